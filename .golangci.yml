@@ -51,6 +51,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling # unchecked Close, Remove and printing
+    rules:
+      - linters: [revive]
+        text: "^var-naming: "
+        source: 'Q\d_' # ggml's type names, such as IQ2_XS, keep their spelling
 
 formatters:
   enable: [gofmt, goimports]
