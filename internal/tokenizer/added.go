@@ -1,0 +1,59 @@
+package tokenizer
+
+// addedTokens is a trie of the tokens that are found by their text. Node 0 is the root.
+type addedTokens struct {
+	opens [256]bool // the bytes that begin a token
+	edges map[edge]int32
+	ends  []int32 // for each node, the token that ends there or noToken
+}
+
+type edge struct {
+	from  int32
+	label byte
+}
+
+func (a *addedTokens) insert(text string, id int32) {
+	if text == "" {
+		return
+	}
+	if a.edges == nil {
+		a.edges, a.ends = map[edge]int32{}, []int32{noToken}
+	}
+	a.opens[text[0]] = true
+	var node int32
+	for i := range len(text) {
+		e := edge{node, text[i]}
+		if node = a.edges[e]; node == 0 {
+			node = int32(len(a.ends))
+			a.edges[e], a.ends = node, append(a.ends, noToken)
+		}
+	}
+	a.ends[node] = id
+}
+
+// longest returns the longest token that text begins with, or noToken.
+func (a *addedTokens) longest(text string) (length int, id int32) {
+	id = noToken
+	var node int32
+	for i := range len(text) {
+		if node = a.edges[edge{node, text[i]}]; node == 0 {
+			break
+		}
+		if a.ends[node] != noToken {
+			length, id = i+1, a.ends[node]
+		}
+	}
+	return length, id
+}
+
+// find returns the leftmost token in text, or an empty span at its end and noToken.
+func (a *addedTokens) find(text string) (start, end int, id int32) {
+	for i := range len(text) {
+		if a.opens[text[i]] {
+			if length, id := a.longest(text[i:]); id != noToken {
+				return i, i + length, id
+			}
+		}
+	}
+	return len(text), len(text), noToken
+}

@@ -1,0 +1,119 @@
+package tokenizer
+
+import (
+	"math"
+	"slices"
+)
+
+// merge is a rule that joins two tokens into one. The lowest rank goes first, and the leftmost among equals.
+type merge struct {
+	rank   uint32
+	result int32
+}
+
+const noRank = math.MaxUint32
+
+// mergeTable holds the rule for each pair of tokens that has one.
+type mergeTable map[uint64]merge
+
+func pair(left, right int32) uint64 { return uint64(uint32(left))<<32 | uint64(uint32(right)) }
+
+func (t mergeTable) rule(left, right int32) merge {
+	if rule, ok := t[pair(left, right)]; ok {
+		return rule
+	}
+	return merge{rank: noRank}
+}
+
+// shortWord is the length up to which searching for the best pair anew beats keeping a queue.
+const shortWord = 48
+
+// merger is the scratch memory of one call to Encode.
+type merger struct {
+	rules []merge // for each token, the rule that joins it with the next
+	links []link
+	queue rankQueue
+}
+
+type link struct{ prev, next int32 }
+
+// merge applies the table to the word ids[start:], in place.
+func (m *merger) merge(table mergeTable, ids []int32, start int) []int32 {
+	word := ids[start:]
+	if len(word) < 2 {
+		return ids
+	}
+	m.rules = slices.Grow(m.rules[:0], len(word))
+	for i := range word[1:] {
+		m.rules = append(m.rules, table.rule(word[i], word[i+1]))
+	}
+	m.rules = append(m.rules, merge{rank: noRank})
+	if len(word) <= shortWord {
+		return ids[:start+m.mergeShort(table, word)]
+	}
+	return ids[:start+m.mergeLong(table, word)]
+}
+
+// mergeShort returns the word's new length.
+func (m *merger) mergeShort(table mergeTable, word []int32) int {
+	rules := m.rules
+	for {
+		best := 0
+		for i, rule := range rules {
+			if rule.rank < rules[best].rank {
+				best = i
+			}
+		}
+		if rules[best].rank == noRank {
+			return len(word)
+		}
+		word[best] = rules[best].result
+		word, rules = slices.Delete(word, best+1, best+2), slices.Delete(rules, best, best+1)
+		if best > 0 {
+			rules[best-1] = table.rule(word[best-1], word[best])
+		}
+		if best+1 < len(word) {
+			rules[best] = table.rule(word[best], word[best+1])
+		}
+	}
+}
+
+// mergeLong does the same over a linked list. The queue may hold pairs that have since changed, which are known by
+// their rank no longer being that of their position.
+func (m *merger) mergeLong(table mergeTable, word []int32) int {
+	end := int32(len(word))
+	m.links = slices.Grow(m.links[:0], len(word))
+	for i := range end {
+		m.links = append(m.links, link{prev: i - 1, next: i + 1})
+		m.queue.push(m.rules[i].rank, i)
+	}
+	links, rules := m.links, m.rules
+	for {
+		rank, left, ok := m.queue.pop()
+		if !ok {
+			break
+		}
+		if rules[left].rank != rank {
+			continue
+		}
+		right := links[left].next
+		prev, next := links[left].prev, links[right].next
+		word[left], links[left].next = rules[left].result, next
+		rules[left].rank, rules[right].rank = noRank, noRank
+		if prev >= 0 {
+			rules[prev] = table.rule(word[prev], word[left])
+			m.queue.push(rules[prev].rank, prev)
+		}
+		if next < end {
+			links[next].prev = left
+			rules[left] = table.rule(word[left], word[next])
+			m.queue.push(rules[left].rank, left)
+		}
+	}
+	length := 0
+	for i := int32(0); i < end; i = links[i].next {
+		word[length] = word[i]
+		length++
+	}
+	return length
+}
