@@ -1,0 +1,135 @@
+package hub
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// repoCache is one repository's part of the Hugging Face cache, which other tools read and write too:
+//
+//	models--org--repo/blobs/<id>                   contents, named by their hash
+//	models--org--repo/snapshots/<commit>/<path>    links to blobs
+//	models--org--repo/refs/<branch>                a commit
+//	.locks/models--org--repo/<id>.lock             held while a blob is written or linked
+type repoCache struct {
+	name, dir, lockDir string
+	symlink            func(target, link string) error
+}
+
+// maxRepoDepth bounds the walk through a snapshot, which follows links.
+const maxRepoDepth = 8
+
+func (env environment) cache(repo string) repoCache {
+	name := "models--" + strings.ReplaceAll(repo, "/", "--")
+	return repoCache{name, filepath.Join(env.cacheDir, name), filepath.Join(env.cacheDir, ".locks", name), os.Symlink}
+}
+
+func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
+func (c repoCache) path(commit string, f file) string {
+	return filepath.Join(c.snapshot(commit), f.path)
+}
+func (c repoCache) blob(f file) string     { return filepath.Join(c.dir, "blobs", f.id) }
+func (c repoCache) partial(f file) string  { return c.blob(f) + ".incomplete" }
+func (c repoCache) lockFile(f file) string { return filepath.Join(c.lockDir, f.id+".lock") }
+
+func (c repoCache) files(commit string) []file {
+	files, _ := listFolder(c.snapshot(commit), maxRepoDepth)
+	return files
+}
+
+// commit returns the commit that ref is, or stood for when it was last fetched; otherwise nothing.
+func (c repoCache) commit(ref string) string {
+	if isCommit(ref) {
+		return ref
+	}
+	stored, _ := os.ReadFile(filepath.Join(c.dir, "refs", ref))
+	if commit := strings.TrimSpace(string(stored)); isCommit(commit) {
+		return commit
+	}
+	return ""
+}
+
+// commits lists the snapshots that may stand for ref, best first. For the main branch any will do:
+// fetching one file moves the branch on, and leaves the others in an older snapshot.
+func (c repoCache) commits(ref string) []string {
+	var commits []string
+	if commit := c.commit(ref); commit != "" {
+		commits = append(commits, commit)
+	}
+	if ref != mainBranch {
+		return commits
+	}
+	var others []string
+	changed := map[string]time.Time{}
+	entries, _ := os.ReadDir(filepath.Join(c.dir, "snapshots"))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && isCommit(entry.Name()) && !slices.Contains(commits, entry.Name()) {
+			others, changed[entry.Name()] = append(others, entry.Name()), info.ModTime()
+		}
+	}
+	slices.SortStableFunc(others, func(a, b string) int { return changed[b].Compare(changed[a]) })
+	return append(commits, others...)
+}
+
+// setRef records the commit of a branch. A cache that cannot be written is still fit to use.
+func (c repoCache) setRef(ref, commit string) {
+	if c.commit(ref) == commit {
+		return
+	}
+	path := filepath.Join(c.dir, "refs", ref)
+	_ = os.MkdirAll(filepath.Dir(path), sharedFolder)
+	_ = writeFile(path, sharedFile, func(w io.Writer) error {
+		_, err := io.WriteString(w, commit) // huggingface_hub would take a newline for part of it
+		return err
+	})
+}
+
+// has reports whether a snapshot holds the file. Its hash was checked by whoever downloaded it.
+func (c repoCache) has(commit string, f file) bool { return sizeOf(c.path(commit, f)) == f.size }
+
+// missingBytes is how much of the files is still to be downloaded.
+func (c repoCache) missingBytes(commit string, files []file) (missing int64) {
+	for _, f := range files {
+		if c.has(commit, f) || sizeOf(c.blob(f)) == f.size {
+			continue
+		}
+		missing += f.size
+		if held := sizeOf(c.partial(f)); held > 0 && held <= f.size {
+			missing -= held
+		}
+	}
+	return missing
+}
+
+// link puts a blob into a snapshot. Without symbolic links, as is usual on Windows, a fresh blob is
+// moved there; an older one is copied, since other snapshots may point to it.
+func (c repoCache) link(commit string, f file, fresh bool) error {
+	path := c.path(commit, f)
+	if err := os.MkdirAll(filepath.Dir(path), sharedFolder); err != nil {
+		return err
+	}
+	target, err := filepath.Rel(filepath.Dir(path), c.blob(f))
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(path) // a broken link, or a file of the wrong size
+	if c.symlink(target, path) == nil {
+		return nil
+	}
+	if fresh {
+		return os.Rename(c.blob(f), path)
+	}
+	blob, err := os.Open(c.blob(f))
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	return writeFile(path, sharedFile, func(w io.Writer) error {
+		_, err := io.Copy(w, blob)
+		return err
+	})
+}

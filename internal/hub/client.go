@@ -1,0 +1,192 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// Attempts in a row that bring nothing. Listing gives up sooner: it is how we learn that there is no network.
+	listAttempts     = 3
+	downloadAttempts = 7
+
+	maxPause = time.Minute
+)
+
+// client speaks to a Hugging Face hub.
+type client struct {
+	env    environment
+	http   *http.Client
+	report *reporter
+	// pause is the wait after a first failure. It doubles with each further one.
+	pause time.Duration
+	// unavailable, once set, answers all further listings.
+	unavailable error
+}
+
+func newClient(env environment, report *reporter) *client {
+	c := &client{env: env, report: report, pause: time.Second}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment} // HTTP/1.1: a stalled request takes its connection with it
+	endpoint, err := url.Parse(env.endpoint)
+	switch {
+	case env.offline:
+		c.unavailable = errors.New("the model is not in the cache, and HF_HUB_OFFLINE forbids a download")
+	case err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https":
+		c.unavailable = errors.New("HF_ENDPOINT is not an http or https address")
+	}
+	c.http = &http.Client{Transport: &authorizer{transport, endpoint, env.token}}
+	return c
+}
+
+// authorizer adds the token to requests for the hub itself, and so not to a redirect to a content
+// network. net/http's own rule would let it through to subdomains and other ports.
+type authorizer struct {
+	*http.Transport
+	hub   *url.URL
+	token string
+}
+
+func (a *authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
+	if a.token != "" && req.URL.Scheme == a.hub.Scheme && strings.EqualFold(req.URL.Host, a.hub.Host) {
+		req = req.Clone(req.Context())
+		req.Header.Set("Authorization", "Bearer "+a.token)
+	}
+	return a.Transport.RoundTrip(req)
+}
+
+// host names the hub in messages, without any password in its address.
+func (c *client) host() string {
+	if endpoint, err := url.Parse(c.env.endpoint); err == nil {
+		return endpoint.Host
+	}
+	return "the hub"
+}
+
+// transientError is a failure that another attempt may not meet.
+type transientError struct {
+	error
+	// wait is the pause that the server asked for.
+	wait time.Duration
+}
+
+func (e transientError) Unwrap() error { return e.error }
+
+// retry calls try until it succeeds, fails for good, or has failed attempts times in a row without advancing.
+func (c *client) retry(ctx context.Context, attempts int, try func() (advanced bool, err error)) error {
+	for failures := 0; ; {
+		advanced, err := try()
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if advanced {
+			failures = 0
+		}
+		failures++
+		transient, ok := errors.AsType[transientError](err)
+		if !ok || failures >= attempts {
+			return err
+		}
+		wait := min(max(c.pause<<(failures-1), transient.wait), maxPause)
+		c.report.note("%v; trying again in %v", err, wait)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// get requests address from byte offset on, and hands a good response to read.
+// A connection that is silent for too long, at any stage, is dropped.
+func (c *client) get(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(c.env.stall, func() { cancel(fmt.Errorf("nothing arrived for %v", c.env.stall)) })
+	defer stall.Stop()
+
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return err
+	}
+	req.Header.Set("User-Agent", "strata")
+	if offset > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		// The wrapper would print a signed address hundreds of characters long.
+		err = fmt.Errorf("cannot reach %s: %w", c.host(), cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			return err
+		}
+		return transientError{error: err}
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
+		return c.refusal(resp)
+	}
+	resp.Body = &watchedBody{resp.Body, func() { stall.Reset(c.env.stall) }, func() error { return context.Cause(ctx) }}
+	return read(resp)
+}
+
+// watchedBody reports each read, and marks a failed one as transient.
+type watchedBody struct {
+	io.ReadCloser
+	alive func()
+	cause func() error
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.alive()
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = dropped(cmp.Or(b.cause(), err))
+	}
+	return n, err
+}
+
+func dropped(cause error) error {
+	return transientError{error: fmt.Errorf("the connection was lost: %w", cause)}
+}
+
+var errGated = errors.New("the repository is gated: accept its terms on its Hugging Face page, and set HF_TOKEN to that account's token")
+
+// refusal explains a response that is not a success.
+func (c *client) refusal(resp *http.Response) error {
+	code, status := resp.Header.Get("X-Error-Code"), resp.StatusCode
+	detail := resp.Header.Get("X-Error-Message")
+	if detail == "" {
+		// A proxy may say in plain text why it refuses.
+		if body, _ := io.ReadAll(io.LimitReader(resp.Body, 200)); !strings.Contains(string(body), "<") {
+			detail = strings.TrimSpace(string(body))
+		}
+	}
+	answer := join(fmt.Sprintf("%s answered %d %s", resp.Request.URL.Host, status, http.StatusText(status)), ": ", printable(detail))
+	switch {
+	case code == "GatedRepo":
+		return errGated
+	case code == "RevisionNotFound":
+		return errors.New("the repository has no such revision")
+	case code == "RepoNotFound" || status == http.StatusUnauthorized:
+		// The hub answers alike for a private repository and for none.
+		hint := "a private one needs HF_TOKEN"
+		if c.env.token != "" {
+			hint = "or else the token is invalid or may not read it"
+		}
+		return fmt.Errorf("no such file or folder, and %s has no such repository (%s)", c.host(), hint)
+	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500:
+		seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
+		return transientError{errors.New(answer), time.Duration(seconds) * time.Second}
+	default:
+		return errors.New(answer)
+	}
+}

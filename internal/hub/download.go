@@ -1,0 +1,197 @@
+package hub
+
+import (
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// download puts files, which must have passed listing.check, into the snapshot of a commit.
+func (r *resolver) download(ctx context.Context, cache repoCache, name repoName, commit string, files []file) (err error) {
+	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return cache.has(commit, f) })
+	total, missing := totalSize(files), cache.missingBytes(commit, files)
+	report := r.report
+	if missing < noticeableBytes {
+		report = newReporter(nil)
+	}
+	task := report.start("downloading "+name.String(), total-missing, total)
+	defer func() { task.end(err) }()
+
+	for i, f := range files {
+		others := total - f.size - cache.missingBytes(commit, files[i+1:])
+		address := r.env.endpoint + (&url.URL{Path: "/" + name.repo + "/resolve/" + commit + "/" + f.path}).EscapedPath()
+		t := &transfer{client: r.client, address: address, file: f, progress: func(held int64) { task.set(others + held) }}
+		if err := t.into(ctx, cache, commit); err != nil {
+			return fmt.Errorf("%s: %w", f.path, explainFullDisk(err, cache.dir, "HF_HUB_CACHE"))
+		}
+	}
+	return nil
+}
+
+// transfer is the download of one file. The first held bytes of out are what hash has seen.
+type transfer struct {
+	client   *client
+	address  string
+	file     file
+	progress func(held int64)
+
+	out  *os.File
+	hash hash.Hash
+	held int64
+}
+
+// into makes the file part of a snapshot, unless another process does so first.
+func (t *transfer) into(ctx context.Context, cache repoCache, commit string) error {
+	f := t.file
+	for _, dir := range []string{cache.lockDir, filepath.Dir(cache.blob(f)), cache.snapshot(commit)} {
+		if err := os.MkdirAll(dir, sharedFolder); err != nil {
+			return err
+		}
+	}
+	unlock, err := lock(ctx, cache.lockFile(f), func() { t.client.report.note("waiting for another process that is downloading %s", f.path) })
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if cache.has(commit, f) {
+		return nil
+	}
+	fresh := sizeOf(cache.blob(f)) != f.size
+	if fresh {
+		if err := t.complete(ctx, cache.partial(f)); err != nil {
+			return err
+		}
+		if err := os.Rename(cache.partial(f), cache.blob(f)); err != nil {
+			return err
+		}
+	}
+	return cache.link(commit, f, fresh)
+}
+
+var errChecksum = errors.New("the download does not match the hub's checksum, and was discarded; try again")
+
+// complete extends the file at path until it is whole and matches its hash.
+// After a failure it keeps what has arrived, unless that is known to be wrong.
+func (t *transfer) complete(ctx context.Context, path string) (err error) {
+	if t.out, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, sharedFile); err != nil {
+		return err
+	}
+	defer func() {
+		if closeErr := t.out.Close(); err == nil {
+			err = closeErr
+		}
+		if errors.Is(err, errChecksum) || err != nil && sizeOf(path) == 0 {
+			_ = os.Remove(path)
+		}
+	}()
+	if err := t.resume(ctx, sizeOf(path)); err != nil {
+		return err
+	}
+	resumed := t.held > 0
+	err = t.finish(ctx)
+	if errors.Is(err, errChecksum) && resumed {
+		t.client.report.note("the part of %s from an earlier download was damaged; starting it again", t.file.path)
+		if err := t.restart(); err != nil {
+			return err
+		}
+		err = t.finish(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return t.out.Sync()
+}
+
+func (t *transfer) resetHash() {
+	t.held, t.hash = 0, sha256.New()
+	if len(t.file.id) == 2*sha1.Size {
+		t.hash = sha1.New()
+		fmt.Fprintf(t.hash, "blob %d\x00", t.file.size)
+	}
+}
+
+func (t *transfer) restart() error {
+	t.resetHash()
+	return t.out.Truncate(0)
+}
+
+// resume hashes the size bytes that an earlier download left.
+func (t *transfer) resume(ctx context.Context, size int64) error {
+	if size > t.file.size {
+		return t.restart()
+	}
+	if size >= noticeableBytes {
+		t.client.report.note("resuming %s after checking the %s already here", t.file.path, formatSize(size))
+	}
+	const step = 16 << 20 // between looks at ctx
+	for t.resetHash(); t.held < size && ctx.Err() == nil; {
+		n, err := io.CopyN(t.hash, t.out, min(step, size-t.held))
+		if err != nil {
+			return err
+		}
+		t.held += n
+	}
+	return context.Cause(ctx)
+}
+
+// finish fetches the rest of the file and checks all of it.
+func (t *transfer) finish(ctx context.Context) error {
+	// Only new ground counts as advancing, or a server that ignores Range could keep us for ever.
+	furthest := t.held
+	err := t.client.retry(ctx, downloadAttempts, func() (bool, error) {
+		if t.held == t.file.size {
+			return false, nil
+		}
+		before := furthest
+		err := t.client.get(ctx, t.address, t.held, t.receive)
+		furthest = max(furthest, t.held)
+		return furthest > before, err
+	})
+	if _, ok := errors.AsType[transientError](err); ok {
+		return fmt.Errorf("%w; the same command resumes the download", err)
+	}
+	if err == nil && hex.EncodeToString(t.hash.Sum(nil)) != t.file.id {
+		return errChecksum
+	}
+	return err
+}
+
+func (t *transfer) receive(resp *http.Response) error {
+	if resp.StatusCode == http.StatusOK {
+		if resp.ContentLength >= 0 && resp.ContentLength != t.file.size {
+			return fmt.Errorf("%s sends %d bytes for a file of %d; check any proxy", resp.Request.URL.Host, resp.ContentLength, t.file.size)
+		}
+		if err := t.restart(); err != nil { // the server ignores Range
+			return err
+		}
+	} else if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", t.held)) {
+		return fmt.Errorf("%s sends the range %q when asked for the bytes from %d", resp.Request.URL.Host, got, t.held)
+	}
+	if _, err := io.CopyBuffer(t, io.LimitReader(resp.Body, t.file.size-t.held), make([]byte, 1<<20)); err != nil {
+		return err
+	}
+	if t.held < t.file.size {
+		return dropped(io.ErrUnexpectedEOF)
+	}
+	return nil
+}
+
+// Write appends to the file.
+func (t *transfer) Write(p []byte) (int, error) {
+	n, err := t.out.WriteAt(p, t.held)
+	t.hash.Write(p[:n])
+	t.held += int64(n)
+	t.progress(t.held)
+	return n, err
+}

@@ -1,0 +1,132 @@
+// Package hub turns the name of a model into a GGUF file on this machine, downloading and
+// importing it if need be.
+//
+// Three things hold throughout. A file appears under its final name only when it is whole and
+// checked. A model that is in the cache can be used whatever state the hub is in. And no large
+// download starts unless the user asked for it.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// unaskedLimit is the most that is downloaded for a model, or an update, that the user did not name.
+const unaskedLimit = 2e9
+
+// starters are tried in order when no model has ever been named.
+var starters = []repoName{
+	{repo: "Qwen/Qwen3.5-0.8B", quant: importQuant},
+	{repo: "Qwen/Qwen3-0.6B", quant: importQuant},
+	{repo: "HuggingFaceTB/SmolLM2-135M-Instruct", quant: importQuant},
+}
+
+// Options adjust Resolve. The hub and its cache are set by the HF_* environment variables.
+type Options struct {
+	// StateDir holds imported models and the name of the last model used.
+	StateDir string
+	// Progress receives progress bars if it is a terminal, and otherwise occasional lines. It may be nil.
+	Progress io.Writer
+}
+
+// Model is a model that is on this machine.
+type Model struct {
+	// Path is its GGUF file, or one of its shards.
+	Path string
+	// Name is a short name to show to users and clients.
+	Name string
+
+	// source is a name that resolves to the same model from any working directory.
+	source string
+}
+
+// Resolve finds the model with the given name: a GGUF file, a folder[:quant], or a Hugging Face
+// org/repo[@revision][:quant]. The empty name means the model last given to Remember or, if there
+// is none, a small starter model.
+func Resolve(ctx context.Context, name string, o Options) (Model, error) {
+	return newResolver(o, os.Getenv).resolve(ctx, name)
+}
+
+type resolver struct {
+	stateDir string
+	env      environment
+	client   *client
+	report   *reporter
+	// unnamed is set when the user did not say which model to use.
+	unnamed bool
+}
+
+func newResolver(o Options, getenv func(string) string) *resolver {
+	env, report := readEnvironment(getenv), newReporter(o.Progress)
+	return &resolver{stateDir: o.StateDir, env: env, client: newClient(env, report), report: report}
+}
+
+func (r *resolver) resolve(ctx context.Context, name string) (Model, error) {
+	defer r.client.http.CloseIdleConnections()
+	if name != "" {
+		return r.named(ctx, name)
+	}
+	r.unnamed = true
+	last, err := lastUsed(r.stateDir)
+	if err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			r.report.note("ignoring %v", err)
+		}
+		return r.starter(ctx)
+	}
+	m, err := r.named(ctx, last)
+	if err != nil && ctx.Err() == nil {
+		// A starter would be a poor surprise for someone whose drive is merely not mounted.
+		return Model{}, fmt.Errorf("the last model used is not available, so name one with --model: %w", err)
+	}
+	return m, err
+}
+
+func (r *resolver) named(ctx context.Context, name string) (Model, error) {
+	info, err := os.Stat(name)
+	if err == nil && info.IsDir() {
+		return r.folder(ctx, name, "")
+	}
+	if err == nil {
+		source, err := filepath.Abs(name)
+		return Model{Path: name, Name: stem(filepath.Base(name)), source: source}, err
+	}
+	if i := strings.LastIndexByte(name, ':'); i > len(filepath.VolumeName(name)) {
+		if info, err := os.Stat(name[:i]); err == nil && info.IsDir() {
+			return r.folder(ctx, name[:i], name[i+1:])
+		}
+	}
+	if repo, ok := parseRepoName(name); ok {
+		m, err := r.remote(ctx, repo)
+		if err != nil {
+			return Model{}, fmt.Errorf("%s: %w", name, err)
+		}
+		return m, nil
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return Model{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder or a Hugging Face org/repo[:quant]", name)
+	}
+	return Model{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+}
+
+func (r *resolver) starter(ctx context.Context) (Model, error) {
+	r.report.note("no model was named, so a small one will do; choose another with --model")
+	var last error
+	for _, name := range starters {
+		if last != nil {
+			r.report.note("skipping %v", last)
+		}
+		m, err := r.remote(ctx, name)
+		if err == nil || ctx.Err() != nil {
+			return m, err
+		}
+		last = fmt.Errorf("%s: %w", name.repo, err)
+	}
+	return Model{}, fmt.Errorf("no starter model could be had, so name one with --model: %w", last)
+}
