@@ -1,0 +1,158 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// Helpers that let kernels be written as expressions. Each result is a fresh register.
+
+type (
+	op  = operand.Op
+	mem = operand.Mem
+	vec = reg.VecVirtual
+	gp  = reg.GPVirtual
+)
+
+const (
+	lanes       = 8
+	vectorBytes = 32
+	cacheLine   = 64
+)
+
+// constants holds the vectors that the current file has defined.
+var constants map[[8]uint32]mem
+
+func constant(words [8]uint32) mem {
+	if _, ok := constants[words]; !ok {
+		constants[words] = asm.StaticGlobal(fmt.Sprintf("constant%d", len(constants)))
+		asm.DataAttributes(attr.RODATA | attr.NOPTR)
+		for i, word := range words {
+			asm.AddDatum(4*i, operand.U32(word))
+		}
+	}
+	return constants[words]
+}
+
+func eachDword(x uint32) mem  { return constant([8]uint32{x, x, x, x, x, x, x, x}) }
+func eachWord(x int) mem      { return eachDword(uint32(uint16(x)) * 0x00010001) }
+func eachByte(x int) mem      { return eachDword(uint32(uint8(x)) * 0x01010101) }
+func eachFloat(x float32) mem { return eachDword(math.Float32bits(x)) }
+
+func imm(n int) op { return operand.U8(n) }
+
+func at(base reg.Register, offset int) mem { return mem{Base: base, Disp: offset} }
+
+// inRegister loads x unless it is a register already.
+func inRegister(x op) vec {
+	if v, ok := x.(vec); ok {
+		return v
+	}
+	v := asm.YMM()
+	asm.VMOVDQU(x, v)
+	return v
+}
+
+// apply emits a two-operand instruction. Only b may stay in memory.
+func apply(instruction func(b, a, dst op), a, b op) vec {
+	dst := asm.YMM()
+	instruction(b, inRegister(a), dst)
+	return dst
+}
+
+// applyAny is apply for the instructions that also have masked forms.
+func applyAny(instruction func(...op), a, b op) vec {
+	return apply(func(b, a, dst op) { instruction(b, a, dst) }, a, b)
+}
+
+func convert(instruction func(...op), x op) vec {
+	dst := asm.YMM()
+	instruction(x, dst)
+	return dst
+}
+
+func and(a, b op) vec      { return apply(asm.VPAND, a, b) }
+func or(a, b op) vec       { return apply(asm.VPOR, a, b) }
+func xor(a, b op) vec      { return apply(asm.VPXOR, a, b) }
+func addInt(a, b op) vec   { return applyAny(asm.VPADDD, a, b) }
+func addWords(a, b op) vec { return applyAny(asm.VPADDW, a, b) }
+func add(a, b op) vec      { return applyAny(asm.VADDPS, a, b) }
+func sub(a, b op) vec      { return applyAny(asm.VSUBPS, a, b) }
+func mul(a, b op) vec      { return applyAny(asm.VMULPS, a, b) }
+func div(a, b op) vec      { return applyAny(asm.VDIVPS, a, b) }
+func toFloat(x op) vec     { return convert(asm.VCVTDQ2PS, x) }
+func fromHalves(m mem) vec { return convert(asm.VCVTPH2PS, m) }
+func broadcast(x op) vec   { return convert(asm.VBROADCASTSS, x) }
+
+// dotWords multiplies 16-bit numbers and adds each pair of products.
+func dotWords(a, b op) vec { return applyAny(asm.VPMADDWD, a, b) }
+
+// lookUp replaces each byte of index with that entry of a 16-byte table.
+func lookUp(table, index op) vec { return applyAny(asm.VPSHUFB, table, index) }
+
+// mulAdd adds a·b to sum, in place.
+func mulAdd(sum vec, a, b op) { asm.VFMADD231PS(b, inRegister(a), sum) }
+
+func zero() vec {
+	v := asm.YMM()
+	asm.VXORPS(v, v, v)
+	return v
+}
+
+func zeros(n int) []vec {
+	all := make([]vec, n)
+	for i := range all {
+		all[i] = zero()
+	}
+	return all
+}
+
+// shift moves the bits of each lane up, or down if by is negative.
+func shift(x op, by int) op {
+	switch {
+	case by > 0:
+		return applyAny(asm.VPSLLD, x, imm(by))
+	case by < 0:
+		return applyAny(asm.VPSRLD, x, imm(-by))
+	}
+	return x
+}
+
+// bitsOf extracts an unsigned field from each lane.
+func bitsOf(x op, from, width int) op {
+	if from+width == 32 {
+		return shift(x, -from)
+	}
+	return and(shift(x, -from), eachDword(1<<width-1))
+}
+
+// noByte makes pickBytes write a zero.
+const noByte = -1
+
+// pickBytes rearranges the four bytes of each lane.
+func pickBytes(x op, from ...int) vec {
+	var index [8]uint32
+	for lane := range index {
+		for i, source := range from {
+			choice := uint32(0x80)
+			if source != noByte {
+				choice = uint32(lane%4*4 + source)
+			}
+			index[lane] |= choice << (8 * i)
+		}
+	}
+	return lookUp(x, constant(index))
+}
+
+// fold combines all lanes of x, and leaves the result in each.
+func fold(x vec, combine func(a, b op) vec) vec {
+	swapped := asm.YMM()
+	asm.VPERM2F128(imm(1), x, x, swapped)
+	x = combine(x, swapped)
+	x = combine(x, applyAny(asm.VPSHUFD, x, imm(0b01_00_11_10)))
+	return combine(x, applyAny(asm.VPSHUFD, x, imm(0b10_11_00_01)))
+}

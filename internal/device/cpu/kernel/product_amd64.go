@@ -1,0 +1,132 @@
+package kernel
+
+import (
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"strata/internal/quant"
+)
+
+func simdVariants() []Variant {
+	// Every processor with these two also converts half-precision floats.
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+		return nil
+	}
+	return []Variant{{"AVX2", func() Set { return &avx2{tables: sharedTables()} }}}
+}
+
+// Pause tells the processor that the caller is waiting in a loop.
+func Pause() { pause() }
+
+var sharedTables = sync.OnceValue(unpackerTables)
+
+// avx2 leaves to plain the ends of vectors, and the odd sizes that no real model has.
+type avx2 struct {
+	plain
+	tables map[quant.Type][]byte
+	row    []byte
+	// ragged takes the results of a panel whose last rows are padding.
+	ragged   [MaxTokens * lanes]float32
+	lastKeys [keysAtOnce]*byte
+}
+
+type quantisedKernel func(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+
+// quantisedKernels are for one token, and for any number.
+var quantisedKernels = [...][2]quantisedKernel{
+	quant.Q2_0:    {mulQ2_0One, mulQ2_0Many},
+	quant.Q4_0:    {mulQ4_0One, mulQ4_0Many},
+	quant.Q4_1:    {mulQ4_1One, mulQ4_1Many},
+	quant.Q5_0:    {mulQ5_0One, mulQ5_0Many},
+	quant.Q5_1:    {mulQ5_1One, mulQ5_1Many},
+	quant.Q8_0:    {mulQ8_0One, mulQ8_0Many},
+	quant.IQ4_NL:  {mulIQ4_NLOne, mulIQ4_NLMany},
+	quant.Q2_K:    {mulQ2_KOne, mulQ2_KMany},
+	quant.Q3_K:    {mulQ3_KOne, mulQ3_KMany},
+	quant.Q4_K:    {mulQ4_KOne, mulQ4_KMany},
+	quant.Q5_K:    {mulQ5_KOne, mulQ5_KMany},
+	quant.Q6_K:    {mulQ6_KOne, mulQ6_KMany},
+	quant.IQ4_XS:  {mulIQ4_XSOne, mulIQ4_XSMany},
+	quant.IQ2_XXS: {mulIQ2_XXSOne, mulIQ2_XXSMany},
+	quant.IQ2_XS:  {mulIQ2_XSOne, mulIQ2_XSMany},
+	quant.IQ2_S:   {mulIQ2_SOne, mulIQ2_SMany},
+	quant.IQ3_XXS: {mulIQ3_XXSOne, mulIQ3_XXSMany},
+	quant.IQ3_S:   {mulIQ3_SOne, mulIQ3_SMany},
+	quant.IQ1_S:   {mulIQ1_SOne, mulIQ1_SMany},
+	quant.IQ1_M:   {mulIQ1_MOne, mulIQ1_MMany},
+}
+
+func (*avx2) Quantise(dst []Block, stride int, x []float32) {
+	blocks := len(x) / BlockValues
+	_ = dst[(blocks-1)*stride]
+	quantiseBlocks((*byte)(unsafe.Pointer(&dst[0])), stride*int(unsafe.Sizeof(Block{})), &x[0], blocks)
+}
+
+func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x []Block, tokens int) {
+	// Assembly checks no bounds.
+	_, _, _ = out[(tokens-1)*stride+m.Rows-1], x[m.Cols/BlockValues*tokens-1], [MaxTokens]struct{}{}[tokens-1]
+	_ = m.Data[PackedBytes(m.Type, m.Rows, m.Cols)-1]
+
+	kernel, table := quantisedKernels[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
+	blocks, input := m.Cols/m.Type.BlockValues(), (*byte)(unsafe.Pointer(&x[0]))
+	whole := m.Rows / lanes * lanes
+	if whole > 0 {
+		kernel(&m.Data[0], whole/lanes, blocks, input, tokens, &out[0], stride, table)
+	}
+	if whole < m.Rows {
+		kernel(&m.Strip(whole, lanes).Data[0], 1, blocks, input, tokens, &k.ragged[0], lanes, table)
+		k.copyRagged(out[whole:], stride, m.Rows-whole, lanes, tokens)
+	}
+}
+
+func (k *avx2) copyRagged(out []float32, stride, rows, height, tokens int) {
+	for t := range tokens {
+		copy(out[t*stride:][:rows], k.ragged[t*height:])
+	}
+}
+
+type floatKernel func(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+
+const (
+	floatPanelRows = 2 * lanes
+	floatTokens    = 6
+	// floatTileBytes of a panel stay in the first-level cache while all tokens pass over them.
+	floatTileBytes = 16 << 10
+)
+
+// floatKernels are for one token and two panels, then for 1 to floatTokens tokens and one panel.
+var floatKernels = [...][floatTokens + 1]floatKernel{
+	quant.F32:  {mulF32TwoPanels, mulF32By1, mulF32By2, mulF32By3, mulF32By4, mulF32By5, mulF32By6},
+	quant.F16:  {mulF16TwoPanels, mulF16By1, mulF16By2, mulF16By3, mulF16By4, mulF16By5, mulF16By6},
+	quant.BF16: {mulBF16TwoPanels, mulBF16By1, mulBF16By2, mulBF16By3, mulBF16By4, mulBF16By5, mulBF16By6},
+}
+
+func (k *avx2) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens int) {
+	_, _, _ = out[(tokens-1)*stride+m.Rows-1], x[tokens*m.Cols-1], m.Data[PackedBytes(m.Type, m.Rows, m.Cols)-1]
+
+	kernels, size := &floatKernels[m.Type], m.Type.BlockBytes()
+	first, whole := 0, m.Rows/floatPanelRows*floatPanelRows
+	for ; tokens == 1 && first+2*floatPanelRows <= whole; first += 2 * floatPanelRows {
+		kernels[0](&m.Data[first*m.Cols*size], m.Cols, &x[0], m.Cols, &out[first], stride, false)
+	}
+	tile := m.Cols
+	if tokens > floatTokens {
+		tile = floatTileBytes / (floatPanelRows * size)
+	}
+	for col := 0; col < m.Cols; col += tile {
+		for row := first; row < whole; row += floatPanelRows {
+			weights := &m.Data[(row*m.Cols+col*floatPanelRows)*size]
+			for t := 0; t < tokens; t += floatTokens {
+				kernel := kernels[min(floatTokens, tokens-t)]
+				kernel(weights, min(tile, m.Cols-col), &x[t*m.Cols+col], m.Cols, &out[t*stride+row], stride, col > 0)
+			}
+		}
+	}
+	for t := 0; whole < m.Rows && t < tokens; t += floatTokens {
+		n := min(floatTokens, tokens-t)
+		kernels[n](&m.Data[whole*m.Cols*size], m.Cols, &x[t*m.Cols], m.Cols, &k.ragged[0], floatPanelRows, false)
+		k.copyRagged(out[t*stride+whole:], stride, m.Rows-whole, floatPanelRows, n)
+	}
+}

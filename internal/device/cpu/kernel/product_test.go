@@ -1,0 +1,194 @@
+package kernel
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"strata/internal/quant"
+	"strata/internal/quant/quanttest"
+)
+
+func eachVariant(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand)) {
+	t.Helper()
+	for _, v := range Variants() {
+		t.Run(v.Name, func(t *testing.T) { test(t, v.New(), rand.New(rand.NewPCG(1, 2))) })
+	}
+}
+
+func eachType(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type)) {
+	t.Helper()
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		for _, typ := range quant.Types() {
+			t.Run(typ.String(), func(t *testing.T) { test(t, k, rng, typ) })
+		}
+	})
+}
+
+func packed(k Set, typ quant.Type, rows, cols int, stored []byte) Matrix {
+	m := Matrix{typ, rows, cols, make([]byte, PackedBytes(typ, rows, cols))}
+	k.Pack(m, stored)
+	return m
+}
+
+func quantised(k Set, x []float32, tokens int) []Block {
+	blocks, cols := make([]Block, len(x)/BlockValues), len(x)/tokens
+	for t := range tokens {
+		k.Quantise(blocks[t:], tokens, x[t*cols:][:cols])
+	}
+	return blocks
+}
+
+func multiply(k Set, m Matrix, x []float32) []float32 {
+	tokens := len(x) / m.Cols
+	out := make([]float32, tokens*m.Rows)
+	if m.Type.IsFloat() {
+		k.MulFloat(out, m.Rows, m, x, tokens)
+	} else {
+		k.MulQuantised(out, m.Rows, m, quantised(k, x, tokens), tokens)
+	}
+	return out
+}
+
+// checkProduct compares with float64 arithmetic on the decoded weights and the rounded activations.
+func checkProduct(t *testing.T, k Set, typ quant.Type, rows int, stored []byte, x []float32) {
+	t.Helper()
+	cols := len(stored) / rows / typ.BlockBytes() * typ.BlockValues()
+	got := multiply(k, packed(k, typ, rows, cols, stored), x)
+	weights := make([]float32, rows*cols)
+	typ.Decode(weights, stored)
+	if !typ.IsFloat() {
+		x = slices.Clone(x)
+		for b, block := range quantised(Plain.New(), x, 1) {
+			for i, code := range block.Codes {
+				x[b*BlockValues+i] = float32(code) * block.Scale
+			}
+		}
+	}
+	for i := range got {
+		var want, size float64
+		for j := range cols {
+			term := float64(weights[i%rows*cols+j]) * float64(x[i/rows*cols+j])
+			want, size = want+term, size+math.Abs(term)
+		}
+		if !(math.Abs(float64(got[i])-want) <= 2e-6*size) {
+			t.Fatalf("token %d, row %d: got %v, want %v", i/rows, i%rows, got[i], want)
+		}
+	}
+}
+
+func columnsFor(typ quant.Type) int {
+	if typ.IsFloat() {
+		return 1031 // more than one tile, and no multiple of anything
+	}
+	return 768
+}
+
+func TestProductsMatchExactArithmetic(t *testing.T) {
+	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		// 301 rows of 768 reach every entry of the largest codebook, with either sign.
+		for _, size := range [][2]int{{301, 1}, {301, 2}, {3, 7}, {21, MaxTokens}} {
+			rows, cols := size[0], columnsFor(typ)
+			checkProduct(t, k, typ, rows, quanttest.Weights(rng, typ, rows*cols, 1), quanttest.Floats(rng, size[1]*cols))
+		}
+	})
+}
+
+func TestNarrowSumsDoNotOverflow(t *testing.T) {
+	eachType(t, func(t *testing.T, k Set, _ *rand.Rand, typ quant.Type) {
+		if typ.IsFloat() {
+			return
+		}
+		var stored []byte
+		for fill := range 256 {
+			block := bytes.Repeat([]byte{byte(fill)}, typ.BlockBytes())
+			quanttest.SetScale(block, typ, func() float32 { return 0.3 })
+			stored = append(stored, block...)
+		}
+		largest := append(slices.Repeat([]float32{1}, typ.BlockValues()), slices.Repeat([]float32{-1}, typ.BlockValues())...)
+		checkProduct(t, k, typ, 256, stored, largest)
+		checkProduct(t, k, typ, 256, stored, largest[:typ.BlockValues()])
+	})
+}
+
+func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
+	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		rows, cols := 53, columnsFor(typ)
+		m, x := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, MaxTokens*cols)
+		all := multiply(k, m, x)
+		for tokens := 1; tokens <= 8; tokens++ {
+			if !slices.Equal(multiply(k, m, x[cols:][:tokens*cols]), all[rows:][:tokens*rows]) {
+				t.Errorf("%d tokens give other bits", tokens)
+			}
+		}
+		for first := 0; first < rows; first += StripRows {
+			if strip := multiply(k, m.Strip(first, StripRows), x[:cols]); !slices.Equal(strip, all[first:][:len(strip)]) {
+				t.Errorf("the strip at %d gives other bits", first)
+			}
+		}
+	})
+}
+
+func TestPackingLosesNothing(t *testing.T) {
+	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		rows, cols := 19, columnsFor(typ)
+		stored := quanttest.Weights(rng, typ, rows*cols, 1)
+		m, got, want := packed(k, typ, rows, cols, stored), make([]float32, rows*cols), make([]float32, rows*cols)
+		typ.Decode(want, stored)
+		for i := range rows {
+			k.Row(got[i*cols:], m, i)
+		}
+		if !slices.Equal(got, want) {
+			t.Error("rows differ from the stored ones")
+		}
+	})
+}
+
+func TestQuantise(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		x := make([]float32, BlockValues)
+		x[0], x[1], x[2], x[17] = -254, 3, 5, 100.9
+		want := Block{Scale: 2, Sum: -73, HalfSums: [2]int16{-123, 50}}
+		want.Codes[0], want.Codes[1], want.Codes[2], want.Codes[17] = -127, 2, 2, 50
+		if got := quantised(k, x, 1)[0]; got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+
+		x = append(quanttest.Floats(rng, 100*BlockValues), make([]float32, 2*BlockValues)...)
+		x[len(x)-1] = 1e-40
+		if !slices.Equal(quantised(k, x, 3), quantised(Plain.New(), x, 3)) {
+			t.Error("blocks differ from the plain ones")
+		}
+
+		x[5] = float32(math.NaN())
+		if scale := quantised(k, x, 1)[0].Scale; !math.IsNaN(float64(scale)) {
+			t.Errorf("a NaN became a scale of %v", scale)
+		}
+	})
+}
+
+// BenchmarkProduct times one core on weights that fit its caches.
+func BenchmarkProduct(b *testing.B) {
+	const rows, cols = 128, 2560
+	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
+	for _, typ := range quant.Types() {
+		m := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
+		for _, tokens := range []int{1, 10, MaxTokens} {
+			b.Run(fmt.Sprint(typ, "/", tokens), func(b *testing.B) {
+				x, out := quanttest.Floats(rng, tokens*cols), make([]float32, tokens*rows)
+				blocks := quantised(k, x, tokens)
+				for b.Loop() {
+					if typ.IsFloat() {
+						k.MulFloat(out, rows, m, x, tokens)
+					} else {
+						k.MulQuantised(out, rows, m, blocks, tokens)
+					}
+				}
+				b.ReportMetric(float64(b.N*rows*cols*tokens)/float64(b.Elapsed()), "Gmadd/s")
+			})
+		}
+	}
+}

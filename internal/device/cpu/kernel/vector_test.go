@@ -1,0 +1,104 @@
+package kernel
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"strata/internal/quant"
+	"strata/internal/quant/quanttest"
+)
+
+func expectClose(t *testing.T, what string, got, want []float32) {
+	t.Helper()
+	for i := range want {
+		if !(math.Abs(float64(got[i]-want[i])) <= 2e-5*(1+math.Abs(float64(want[i])))) {
+			t.Fatalf("%s: value %d of %d is %v, want %v", what, i, len(want), got[i], want[i])
+		}
+	}
+}
+
+var vectorKernels = map[string]func(k Set, dst, x, y []float32){
+	"Dot":        func(k Set, dst, x, y []float32) { dst[0] = k.Dot(x, y) },
+	"Scale":      func(k Set, dst, x, _ []float32) { k.Scale(dst, x, 0.3) },
+	"AddScaled":  func(k Set, dst, x, _ []float32) { k.AddScaled(dst, x, 0.3) },
+	"Mul":        func(k Set, dst, x, y []float32) { k.Mul(dst, x, y, 0.3) },
+	"AddProduct": Set.AddProduct,
+	"Sigmoid":    Set.Sigmoid,
+	"Silu":       Set.Silu,
+	"Exp":        func(k Set, dst, x, _ []float32) { copy(dst, x); dst[len(dst)/2] += k.Exp(dst) },
+}
+
+func TestVectorKernelsMatchThePlainOnes(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		for name, run := range vectorKernels {
+			for _, n := range []int{1, 7, 8, 40, 133} {
+				x, y, got := quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n+1)
+				if n == 40 && name != "Dot" {
+					copy(x, []float32{-1e4, -100, -59, -20, 20, 59, 100, 101})
+				}
+				want := slices.Clone(got)
+				run(k, got[:n], x, y)
+				run(Plain.New(), want[:n], x, y)
+				expectClose(t, name, got, want)
+			}
+		}
+	})
+}
+
+func TestVectorKernelsPassNaNsOn(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		for name, run := range vectorKernels {
+			x, dst := quanttest.Floats(rng, 16), make([]float32, 16)
+			x[0] = float32(math.NaN())
+			if run(k, dst, x, quanttest.Floats(rng, 16)); !math.IsNaN(float64(dst[0])) {
+				t.Errorf("%s turned a NaN into %v", name, dst[0])
+			}
+		}
+	})
+}
+
+func TestAttentionKernelsMatchThePlainOnes(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		for _, size := range [][3]int{{1, 8, 1}, {2, 12, 6}, {3, 64, 8}, {7, 40, 3}, {12, 256, 71}} {
+			heads, width, rows := size[0], size[1], size[2]
+			cache := Cached{Type: quant.F16}
+			for range rows {
+				x, got, want := quanttest.Floats(rng, 2*width), make([]byte, 4*width), make([]byte, 4*width)
+				k.Store(got, quant.F16, x)
+				if Plain.New().Store(want, quant.F16, x); !slices.Equal(got, want) {
+					t.Fatal("Store rounds differently")
+				}
+				cache.Rows = append(cache.Rows, &got[0])
+			}
+			queries, stride := quanttest.Floats(rng, heads*width), rows+1
+			got, want := make([]float32, heads*stride), make([]float32, heads*stride)
+			k.Score(got, stride, queries, width, cache)
+			Plain.New().Score(want, stride, queries, width, cache)
+			expectClose(t, "Score", got, want)
+
+			weights := quanttest.Floats(rng, heads*stride)
+			got, want = slices.Clone(queries), queries
+			k.Mix(got, width, weights, stride, cache, 2*width)
+			Plain.New().Mix(want, width, weights, stride, cache, 2*width)
+			expectClose(t, "Mix", got, want)
+		}
+	})
+}
+
+func TestDeltaMatchesThePlainOne(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		for _, n := range []int{5, 16, 43, 128} {
+			state, plainState := make([]float32, n*n), make([]float32, n*n)
+			for range 9 {
+				q, key, v, got, want := quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), make([]float32, n), make([]float32, n)
+				k.Scale(key, key, 1/float32(math.Sqrt(float64(n))))
+				decay, rate := rng.Float32(), rng.Float32()
+				k.Delta(got, state, q, key, v, decay, rate)
+				Plain.New().Delta(want, plainState, q, key, v, decay, rate)
+				expectClose(t, "Delta", got, want)
+			}
+		}
+	})
+}
