@@ -44,16 +44,12 @@ func (d *decoder) corrupt(format string, args ...any) {
 	d.fail("the file is corrupt: "+format, args...)
 }
 
-func (d *decoder) cutOff() {
-	d.fail("%w: it ends after %d bytes, in %s; download it again", storage.ErrCutOff, d.file.Size(), d.place)
-}
-
 // fill reads until the buffer holds the file's first end bytes.
 func (d *decoder) fill(end int) {
 	switch {
 	case end <= len(d.buf) || d.err != nil:
 	case int64(end) > d.file.Size():
-		d.cutOff()
+		d.fail("%w: it ends after %d bytes, in %s; download it again", storage.ErrCutOff, d.file.Size(), d.place)
 	case end > maxHeaderBytes:
 		d.corrupt("its header runs past %d MiB, in %s", maxHeaderBytes>>20, d.place)
 	default:
@@ -94,7 +90,8 @@ func (d *decoder) count(size int, things string) int {
 	case n > maxHeaderBytes/uint64(size):
 		d.corrupt("%s claims %d %s", d.place, n, things)
 	case int64(n)*int64(size) > d.file.Size()-int64(d.pos):
-		d.cutOff()
+		d.fail("%w or corrupt: %s claims %d %s, and only %d bytes follow; download it again",
+			storage.ErrCutOff, d.place, n, things, d.file.Size()-int64(d.pos))
 	default:
 		return int(n)
 	}
