@@ -3,6 +3,8 @@ package chat
 import (
 	"errors"
 	"log/slog"
+	"strings"
+	"sync"
 
 	"strata/internal/gguf"
 	"strata/internal/sample"
@@ -12,12 +14,44 @@ import (
 // Model is the text side of a model: its tokenizer, template and recommended sampling. It is safe for concurrent use.
 type Model struct {
 	Tokenizer *tokenizer.Tokenizer
+
+	dialect      *dialect
+	presets      presets
+	leadingSpace bool // the vocabulary opens a text with a space that is not part of it
+	warnNoTools  func()
 }
 
 // New reads a model's tokenizer and template. If the file has no usable template it logs one warning and uses a plain one.
 func New(meta gguf.Metadata, log *slog.Logger) (*Model, error) {
 	tok, err := tokenizer.New(meta)
-	return &Model{Tokenizer: tok}, err
+	if err != nil {
+		return nil, err
+	}
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	var d *dialect
+	if source, _ := meta.String("tokenizer.chat_template"); source == "" {
+		err = errors.New("the file has none")
+	} else {
+		d, err = newDialect(source, tok)
+	}
+	if err != nil {
+		log.Warn("no usable chat template; chats use a plain one, which the model may not know", "reason", err)
+		if d, err = fallbackDialect(tok); err != nil {
+			return nil, err
+		}
+	}
+	vocabulary, _ := meta.String("tokenizer.ggml.model")
+	return &Model{
+		Tokenizer:    tok,
+		dialect:      d,
+		presets:      readPresets(meta, d.thinks),
+		leadingSpace: vocabulary == "llama",
+		warnNoTools: sync.OnceFunc(func() {
+			log.Warn("a request offers tools, but this model's chat template has no place for them; it will answer in text")
+		}),
+	}, nil
 }
 
 // Prompt is a conversation made ready for the engine.
@@ -26,34 +60,54 @@ type Prompt struct {
 	Tokens   []int32
 	Thinking bool          // the answer is expected to open with reasoning
 	Sampling sample.Params // the model's recommended settings for this prompt, with no seed
+
+	model       *Model
+	inReasoning bool   // the prompt has opened the reasoning
+	mayReason   bool   // the answer may open it
+	tools       []Tool // those that the answer may call
 }
 
 // Prompt renders a conversation up to the start of the assistant's next turn. A fault of the conversation is a *RequestError.
-func (m *Model) Prompt(c Conversation) (*Prompt, error) { return nil, errors.ErrUnsupported }
+func (m *Model) Prompt(c Conversation) (*Prompt, error) {
+	d := m.dialect
+	vars, err := d.variables(c)
+	if err != nil {
+		return nil, err
+	}
+	text, err := d.template.Render(vars)
+	if err != nil {
+		return nil, requestErrorf("the model's chat template refuses this conversation: %v", err)
+	}
+	thinkingOff := vars[varThinking].IsBool() && !vars[varThinking].AsBool()
+	if thinkingOff && endsWithTag(text, thinkOpen) { // the template has no switch
+		text += "\n" + thinkClose + "\n\n"
+	}
+
+	p := &Prompt{Text: text, Tokens: m.Tokenizer.EncodePrompt(text), model: m, inReasoning: endsWithTag(text, thinkOpen)}
+	if len(p.Tokens) == 0 {
+		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
+	}
+	p.mayReason = d.knowsThinkTags && !p.inReasoning && !endsWithTag(text, thinkClose)
+	p.Thinking = p.inReasoning || p.mayReason && d.thinks && !thinkingOff
+	p.Sampling = m.presets.direct
+	if p.Thinking {
+		p.Sampling = m.presets.thinking
+	}
+	if len(c.Tools) > 0 && !d.showsTools {
+		m.warnNoTools()
+	} else if !c.NoToolCalls {
+		p.tools = c.Tools
+	}
+	return p, nil
+}
+
+func endsWithTag(text, tag string) bool {
+	return strings.HasSuffix(strings.TrimRight(text, whitespace), tag)
+}
 
 // CompletionSampling returns the recommended settings for plain text, which have no penalty and no seed.
-func (m *Model) CompletionSampling() sample.Params { return sample.Params{} }
-
-// NewParser returns a parser for one answer to the prompt. The stop strings apply to its text, not to reasoning or calls.
-func (p *Prompt) NewParser(stop []string) *Parser { return &Parser{} }
-
-// NewTextParser returns a parser for a plain completion: it gives only EventText, and keeps every byte before a stop string.
-func (m *Model) NewTextParser(stop []string) *Parser { return &Parser{} }
-
-// Parser turns the tokens of one answer into events. The events that a method returns are valid until the next call.
-type Parser struct{}
-
-// Token reads the next token. Tokens that end generation, and other control tokens, add no text.
-func (p *Parser) Token(id int32) []Event { return nil }
-
-// Close ends the answer, however it ended, and returns what was held back.
-func (p *Parser) Close() []Event { return nil }
-
-// Stopped returns the stop string that ended the answer, if one did. Generation should end then.
-func (p *Parser) Stopped() (string, bool) { return "", false }
-
-// Calls returns how many tool calls have begun.
-func (p *Parser) Calls() int { return 0 }
-
-// ReasoningTokens returns how many of the tokens so far were reasoning.
-func (p *Parser) ReasoningTokens() int { return 0 }
+func (m *Model) CompletionSampling() sample.Params {
+	p := m.presets.thinking
+	p.PresencePenalty, p.RepetitionPenalty = 0, 0
+	return p
+}

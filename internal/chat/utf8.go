@@ -1,0 +1,39 @@
+package chat
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// utf8Mender turns a stream of bytes into whole characters. As Unicode recommends, a character that breaks off becomes
+// one U+FFFD, and so does each stray byte.
+type utf8Mender struct{ partial string }
+
+func (m *utf8Mender) mend(bytes string) string {
+	bytes, m.partial = m.partial+bytes, ""
+	if utf8.ValidString(bytes) {
+		return bytes
+	}
+	var out strings.Builder
+	for bytes != "" {
+		if !utf8.FullRuneInString(bytes) {
+			m.partial = bytes
+			break
+		}
+		r, size := utf8.DecodeRuneInString(bytes)
+		for size < len(bytes) && !utf8.FullRuneInString(bytes[:size+1]) {
+			size++
+		}
+		out.WriteRune(r)
+		bytes = bytes[size:]
+	}
+	return out.String()
+}
+
+func (m *utf8Mender) flush() string {
+	if m.partial == "" {
+		return ""
+	}
+	m.partial = ""
+	return string(utf8.RuneError)
+}
