@@ -2,18 +2,12 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
-from tokenizers import (
-    AddedToken,
-    Regex,
-    Tokenizer,
-    decoders,
-    models,
-    normalizers,
-    pre_tokenizers,
-    processors,
-    trainers,
-)
+import tokenizers
+
+# The package's type stubs do not match its classes.
+hf: Any = tokenizers
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -47,38 +41,38 @@ TEMPLATE = (
 BOS, END_OF_TEXT, END_OF_TURN = "<|begin_of_text|>", "<|endoftext|>", "<|im_end|>"
 
 
-def write_tokenizer(folder: Path, pre: str) -> Tokenizer:
+def write_tokenizer(folder: Path, pre: str) -> Any:
     """Write a tokenizer of the family `pre`, in the files that this family uses."""
     is_llama = pre == "llama-bpe"
-    tokenizer = Tokenizer(models.BPE(ignore_merges=is_llama))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+    tokenizer = hf.Tokenizer(hf.models.BPE(ignore_merges=is_llama))
+    tokenizer.pre_tokenizer = hf.pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(PATTERNS[pre]), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            hf.pre_tokenizers.Split(hf.Regex(PATTERNS[pre]), "isolated"),
+            hf.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
+    tokenizer.decoder = hf.decoders.ByteLevel()
+    alphabet = hf.pre_tokenizers.ByteLevel.alphabet()
+    trainer = hf.trainers.BpeTrainer(
         vocab_size=360, initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator([CORPUS], trainer)
     tokenizer.add_special_tokens([END_OF_TEXT, "<|im_start|>", END_OF_TURN])
     plain = ["<|fim_pad|>", "<think>", "</think>"]
-    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in plain])
+    tokenizer.add_tokens([hf.AddedToken(text, normalized=False) for text in plain])
 
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END_OF_TURN}
-    steps = [processors.ByteLevel(trim_offsets=False)]
+    steps = [hf.processors.ByteLevel(trim_offsets=False)]
     if is_llama:
         tokenizer.add_special_tokens([BOS])
         special = [(BOS, tokenizer.token_to_id(BOS))]
-        steps.append(processors.TemplateProcessing(f"{BOS} $A", None, special))
+        steps.append(hf.processors.TemplateProcessing(f"{BOS} $A", None, special))
         config |= {"bos_token": BOS, "chat_template": "{{ bos_token }}" + TEMPLATE}
     else:
-        tokenizer.normalizer = normalizers.NFC()
+        tokenizer.normalizer = hf.normalizers.NFC()
         config |= {"pad_token": END_OF_TEXT}
         (folder / "chat_template.jinja").write_text(TEMPLATE)
-    tokenizer.post_processor = processors.Sequence(steps)
+    tokenizer.post_processor = hf.processors.Sequence(steps)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=1) + "\n")
     return tokenizer
