@@ -7,6 +7,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,9 +49,13 @@ type Model struct {
 
 // Resolve finds the model with the given name: a GGUF file, a folder[:quant], or a Hugging Face
 // org/repo[@revision][:quant]. The empty name means the model last given to Remember or, if there
-// is none, a small starter model.
+// is none, a small starter model. If ctx ends the work, the error is ctx.Err().
 func Resolve(ctx context.Context, name string, o Options) (Model, error) {
-	return newResolver(o, os.Getenv).resolve(ctx, name)
+	m, err := newResolver(o, os.Getenv).resolve(ctx, name)
+	if err != nil {
+		return Model{}, cmp.Or(ctx.Err(), err)
+	}
+	return m, nil
 }
 
 type resolver struct {

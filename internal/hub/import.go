@@ -26,13 +26,13 @@ var errNoModel = errors.New("holds neither a GGUF model nor a safetensors checkp
 // checkpointFiles are what an import may read besides config.json and the weights.
 var checkpointFiles = []string{
 	"generation_config.json", "model.safetensors.index.json", "chat_template.jinja", "chat_template.json",
-	"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json",
+	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
 }
 
 // findCheckpoint picks the files of a safetensors checkpoint. The configuration is first and the
 // weights are last, so a download that has the weights has everything.
 func findCheckpoint(files []file) ([]file, bool) {
-	var config, rest, weights, otherWeights []file
+	var config, rest, weights []file
 	for _, f := range slices.SortedFunc(slices.Values(files), func(a, b file) int { return strings.Compare(a.path, b.path) }) {
 		switch {
 		case f.path == "config.json":
@@ -41,13 +41,9 @@ func findCheckpoint(files []file) ([]file, bool) {
 			rest = append(rest, f)
 		case path.Ext(f.path) != ".safetensors" || strings.Contains(f.path, "/"):
 		case strings.HasPrefix(f.path, "consolidated"): // Mistral's second copy of the weights
-			otherWeights = append(otherWeights, f)
 		default:
 			weights = append(weights, f)
 		}
-	}
-	if weights == nil {
-		weights = otherWeights
 	}
 	return slices.Concat(config, rest, weights), config != nil && weights != nil
 }
