@@ -1,0 +1,31 @@
+package apitest
+
+import (
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"strata/internal/api"
+	"strata/internal/chat"
+	"strata/internal/gguf/gguftest"
+)
+
+// ModelName is the name of the scripted model.
+const ModelName = "scripted"
+
+// NewModel returns a scripted engine behind the tiny fixture's vocabulary and Qwen3.8's template.
+// The keys of overrides replace the fixture's.
+func NewModel(tb testing.TB, script Script, overrides map[string]any) (*api.Model, *Engine) {
+	tb.Helper()
+	_, here, _, _ := runtime.Caller(0)
+	meta := gguftest.Open(tb, filepath.Join(here, "../../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")).Meta
+	maps.Copy(meta, overrides)
+	text, err := chat.New(meta, slog.New(slog.DiscardHandler))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	e := &Engine{script: script, tokenizer: text.Tokenizer}
+	return &api.Model{Name: ModelName, Engine: e, Text: text}, e
+}

@@ -1,0 +1,183 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// openWait covers opening a local file, so that a client started with the server is not turned away.
+	// A download takes longer, and a request cannot be checked or streamed without the tokenizer.
+	openWait = 3 * time.Second
+	// retryAfter is in seconds. Clients give up at once on more than 60.
+	retryAfter = "5"
+	// writeTimeout ends the work for a client that has stopped reading.
+	writeTimeout = time.Minute
+	// jobsAtOnce lets one request's answers share batches without filling the queue ahead of other clients.
+	jobsAtOnce = 4
+	// statusHungUp is nginx's status for a client that left. It appears only in the log.
+	statusHungUp = 499
+)
+
+// Exchange is one request and its response.
+type Exchange struct {
+	Request *http.Request
+
+	server   *Server
+	protocol Protocol
+	w        http.ResponseWriter
+	started  time.Time
+	status   int     // 0 until the response has begun
+	stream   *Stream // nil unless it is streamed
+	usage    Usage
+}
+
+// Model returns the model that is being served, or an error that clients retry if there is none yet.
+func (x *Exchange) Model() (*Model, error) {
+	ctx := x.Request.Context()
+	select {
+	case <-x.server.opened:
+		return x.server.model, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-time.After(openWait):
+		return nil, unavailable("the model is still being downloaded or opened; try again shortly")
+	}
+}
+
+// Reply sends v as the whole response.
+func (x *Exchange) Reply(v any) error { return x.write(http.StatusOK, v) }
+
+// Listener hears one answer. Each job of a request has its own, and they run concurrently.
+type Listener interface {
+	Step(Step) error
+	End(Outcome) error
+}
+
+// Run runs the request's jobs, each with its listener, and returns their summed usage.
+// The first failure stops them all.
+func (x *Exchange) Run(jobs []*Job, listener func(job int) Listener) (Usage, error) {
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(x.Request.Context())
+	group.SetLimit(jobsAtOnce)
+	for i, job := range jobs {
+		group.Go(func() error {
+			return x.recovering(func() error {
+				l := listener(i)
+				outcome, err := job.Run(ctx, l.Step)
+				mu.Lock()
+				x.usage.add(outcome.Usage, job.variant)
+				mu.Unlock()
+				if err != nil {
+					return err
+				}
+				return l.End(outcome)
+			})
+		})
+	}
+	err := group.Wait()
+	return x.usage, err
+}
+
+// recovering turns a panic into an error, so that a bug costs one request and its client hears of it.
+func (x *Exchange) recovering(f func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			x.server.options.Log.Error("please report this bug", "panic", cause, "stack", string(debug.Stack()))
+			err = fmt.Errorf("internal error: %v", cause)
+		}
+	}()
+	return f()
+}
+
+// finish tells the client of the handler's error, if it is still there to be told, and logs the request.
+func (x *Exchange) finish(err error) {
+	var failure *Error
+	var last []Event
+	switch {
+	case err == nil:
+	case errors.Is(err, errGone) || errors.Is(err, context.Canceled) && x.Request.Context().Err() != nil:
+		failure = &Error{Status: statusHungUp, Message: errGone.Error()}
+	case x.stream != nil:
+		failure = asError(err)
+		last = append(last, x.protocol.ErrorEvent(failure))
+	default:
+		failure = asError(err)
+		_ = x.write(failure.Status, x.protocol.ErrorBody(failure))
+	}
+	if x.stream != nil {
+		_ = x.stream.Finish(last...)
+	}
+	x.log(failure)
+}
+
+func (x *Exchange) log(failure *Error) {
+	r := x.Request
+	if failure == nil && r.Method != http.MethodPost {
+		return // monitors poll
+	}
+	level, status := slog.LevelInfo, x.status
+	if failure != nil {
+		status = failure.Status
+	}
+	if status >= http.StatusInternalServerError {
+		level = slog.LevelWarn
+	}
+	attrs := []any{"status", status, "took", time.Since(x.started).Round(time.Millisecond)}
+	if u := x.usage; u.PromptTokens > 0 {
+		attrs = append(attrs, "prompt", u.PromptTokens, "cached", u.CachedTokens, "generated", u.GeneratedTokens,
+			"prompt_tok/s", fmt.Sprintf("%.1f", u.PromptSpeed()), "decode_tok/s", fmt.Sprintf("%.1f", u.DecodeSpeed()))
+	}
+	if failure != nil {
+		attrs = append(attrs, "error", failure.Message)
+	}
+	x.server.options.Log.Log(r.Context(), level, fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()), attrs...)
+}
+
+func (x *Exchange) write(status int, v any) error {
+	body, err := encodeLine(v)
+	if err != nil {
+		return err
+	}
+	header := x.w.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("Content-Length", strconv.Itoa(len(body)))
+	switch status {
+	case http.StatusServiceUnavailable:
+		header.Set("Retry-After", retryAfter)
+	case http.StatusUnauthorized:
+		header.Set("WWW-Authenticate", "Bearer")
+	}
+	x.status = status
+	x.w.WriteHeader(status)
+	return transmit(x.w, body)
+}
+
+// encodeLine returns v as one line of JSON, with its newline.
+func encodeLine(v any) ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(v)
+	return line.Bytes(), err
+}
+
+func transmit(w http.ResponseWriter, data []byte) error {
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if _, err := w.Write(data); err != nil || control.Flush() != nil {
+		return errGone
+	}
+	return nil
+}

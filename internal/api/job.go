@@ -1,0 +1,150 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"strata/internal/chat"
+	"strata/internal/engine"
+)
+
+// Job is one answer that has been checked and is ready to run.
+type Job struct {
+	engine    Engine
+	request   engine.Request
+	newParser func() *chat.Parser
+	given     []int32 // the end of the prompt, where that is the start of the answer
+	oneCall   bool
+	variant   bool // another answer to an earlier job's prompt
+}
+
+// Step is what a token adds to an answer. Its fields are valid until the callback returns.
+type Step struct {
+	Token  *engine.Token // nil for events that belong to no generated token
+	Events []chat.Event
+}
+
+// Ending tells why an answer ended.
+type Ending int
+
+// The endings.
+const (
+	EndTurn       Ending = iota // the model was done
+	EndCalls                    // it was done, and waits for the results of its calls
+	EndStopString               // Outcome.StopString says which
+	EndLength                   // the token limit or the end of the context cut it off
+)
+
+// Outcome tells how an answer ended, and what it cost. Only the cost is known of one that failed.
+type Outcome struct {
+	Ending     Ending
+	StopString string
+	Usage
+}
+
+// Prompt returns the tokens that the engine reads.
+func (j *Job) Prompt() []int32 { return j.request.Prompt }
+
+// Variants returns n jobs that answer the prompt independently. The first is j.
+func (j *Job) Variants(n int) []*Job {
+	const stride = 0x9e3779b97f4a7c15 // keeps the variants of neighbouring seeds apart
+	jobs := []*Job{j}
+	for len(jobs) < n {
+		next := *jobs[len(jobs)-1]
+		next.request.Sampling.Seed += stride
+		next.variant = true
+		jobs = append(jobs, &next)
+	}
+	return jobs
+}
+
+// errComplete stops the engine when the text shows that the answer is over.
+var errComplete = errors.New("the answer is complete")
+
+// run is the state of a job that is running.
+type run struct {
+	*Job
+	parser   *chat.Parser
+	emit     func(Step) error
+	usage    Usage
+	started  time.Time
+	callDone bool // the one call that was allowed has ended
+}
+
+// Run generates the answer, and calls emit with each step of it. An error from emit, or the end of ctx,
+// stops the work.
+func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
+	if ctx.Err() != nil {
+		return Outcome{}, context.Cause(ctx)
+	}
+	r := run{Job: j, parser: j.newParser(), emit: emit, started: time.Now()}
+	r.usage.PromptTokens = len(j.request.Prompt)
+	result, err := r.generate(ctx)
+	r.usage.CachedTokens = result.CachedTokens
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+
+	outcome := Outcome{Usage: r.usage}
+	stop, stopped := r.parser.Stopped()
+	switch {
+	case stopped:
+		outcome.Ending, outcome.StopString = EndStopString, stop
+	case !result.Stopped && !r.callDone:
+		outcome.Ending = EndLength
+	case r.parser.Calls() > 0:
+		outcome.Ending = EndCalls
+	}
+	return outcome, err
+}
+
+func (r *run) generate(ctx context.Context) (engine.Result, error) {
+	for _, id := range r.given {
+		if err := r.step(nil, r.parser.Token(id)); err != nil {
+			return engine.Result{}, err
+		}
+	}
+	givenReasoning := r.parser.ReasoningTokens()
+	result, err := r.engine.Generate(ctx, r.request, r.token)
+	r.usage.ReasoningTokens = r.parser.ReasoningTokens() - givenReasoning
+	if err != nil && !errors.Is(err, errComplete) {
+		return result, err
+	}
+	if r.usage.GeneratedTokens == 0 {
+		r.usage.promptTime = time.Since(r.started)
+	}
+	if r.callDone {
+		return result, nil
+	}
+	err = r.step(nil, r.parser.Close())
+	r.callDone = false // Close also ends a call that was cut off
+	return result, err
+}
+
+func (r *run) token(t engine.Token) error {
+	if t.InPrompt {
+		return r.emit(Step{Token: &t})
+	}
+	r.usage.generated(time.Since(r.started))
+	if err := r.step(&t, r.parser.Token(t.ID)); err != nil {
+		return err
+	}
+	if _, stopped := r.parser.Stopped(); stopped || r.callDone {
+		return errComplete
+	}
+	return nil
+}
+
+func (r *run) step(t *engine.Token, events []chat.Event) error {
+	if r.oneCall {
+		if i := slices.IndexFunc(events, func(e chat.Event) bool { return e.Kind == chat.EventCallEnd }); i >= 0 {
+			events, r.callDone = events[:i+1], true
+		}
+	}
+	if t == nil && len(events) == 0 {
+		return nil
+	}
+	return r.emit(Step{Token: t, Events: events})
+}

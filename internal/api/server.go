@@ -1,0 +1,141 @@
+// Package api is what every wire protocol shares: routing, access, limits, event streams, and running a
+// prompt against the engine. Each protocol is a folder below it that translates to and from these types.
+package api
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"strata/internal/engine"
+)
+
+const (
+	// headerTimeout and idleTimeout keep forgotten connections from piling up.
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 5 * time.Minute
+	// shutdownGrace is for sending the last error events, which a client that has stopped reading would hold up.
+	shutdownGrace = 3 * time.Second
+)
+
+// Options configure a Server.
+type Options struct {
+	APIKey   string   // if set, every route but /health needs it
+	Host     string   // the name that the server listens on
+	Version  string   // for /status
+	Protocol Protocol // shapes the errors of routes that belong to no protocol
+	Log      *slog.Logger
+}
+
+// Protocol is a wire format's way of reporting errors.
+type Protocol interface {
+	// ErrorBody is the JSON value of a failed response.
+	ErrorBody(*Error) any
+	// ErrorEvent ends a stream that has already begun.
+	ErrorEvent(*Error) Event
+}
+
+// Handler answers a request. An error that it returns goes to the client, whether or not a stream has begun.
+type Handler func(*Exchange) error
+
+// Server routes requests to handlers. It answers from the start, so that the port can be bound before
+// there is a model.
+type Server struct {
+	options Options
+	mux     http.ServeMux
+	routes  []string
+	origins http.CrossOriginProtection
+	started time.Time
+
+	opened chan struct{} // closed once model is set
+	model  *Model
+}
+
+// NewServer returns a server with /health and /status. Protocols add their routes with Handle.
+func NewServer(o Options) *Server {
+	s := &Server{options: o, started: time.Now(), opened: make(chan struct{})}
+	s.mux.Handle("/", s.route(o.Protocol, s.guarded(s.unknownRoute)))
+	s.mux.Handle("/health", s.route(o.Protocol, only(http.MethodGet, s.health)))
+	s.routes = append(s.routes, "/health")
+	s.Handle(http.MethodGet, "/status", o.Protocol, s.status)
+	return s
+}
+
+// Handle adds a route. The path is a pattern of http.ServeMux, and takes one method.
+func (s *Server) Handle(method, path string, p Protocol, h Handler) {
+	s.mux.Handle(path, s.route(p, s.guarded(only(method, h))))
+	if !strings.Contains(path, "{") {
+		s.routes = append(s.routes, path)
+	}
+}
+
+// SetModel gives the server its model, once. The weights may still be loading.
+func (s *Server) SetModel(m *Model) {
+	s.model = m
+	close(s.opened)
+}
+
+// Serve answers requests until ctx ends. Those still in flight then fail with engine.ErrStopped.
+func (s *Server) Serve(ctx context.Context, l net.Listener) error {
+	requests, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer stop(nil)
+	server := &http.Server{
+		Handler:           &s.mux,
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelError),
+	}
+	defer server.Close()
+
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("accepting connections: %w", err)
+	case <-ctx.Done():
+	}
+	stop(engine.ErrStopped)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	_ = server.Shutdown(grace) // Close cuts off whoever is left
+	return nil
+}
+
+func (s *Server) route(p Protocol, h Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		x := &Exchange{Request: r, server: s, protocol: p, w: w, started: time.Now()}
+		x.finish(x.recovering(func() error { return h(x) }))
+	}
+}
+
+func (s *Server) guarded(h Handler) Handler {
+	return func(x *Exchange) error {
+		if err := s.admit(x.Request); err != nil {
+			return err
+		}
+		return h(x)
+	}
+}
+
+func only(method string, h Handler) Handler {
+	return func(x *Exchange) error {
+		r := x.Request
+		if r.Method == method || r.Method == http.MethodHead && method == http.MethodGet {
+			return h(x)
+		}
+		x.w.Header().Set("Allow", method)
+		return &Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%s takes %s, not %s", r.URL.Path, method, r.Method)}
+	}
+}
+
+func (s *Server) unknownRoute(x *Exchange) error {
+	return &Error{
+		Status: http.StatusNotFound, Code: "unknown_url",
+		Message: fmt.Sprintf("there is no route %.200s; the routes are %s", x.Request.URL.Path, strings.Join(s.routes, ", ")),
+	}
+}
