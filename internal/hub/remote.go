@@ -73,7 +73,9 @@ func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoNam
 	// Another tool may have left the checkpoint here.
 	for _, commit := range cache.commits(name.ref()) {
 		if source, ok := findCheckpoint(cache.files(commit)); ok && ctx.Err() == nil {
-			r.report.note("importing from the cache: %v", err)
+			if !r.env.offline {
+				r.report.note("using the cached checkpoint of %s: %v", name.repo, err)
+			}
 			imports, err := r.imports(cache.name, name.quant)
 			if err != nil {
 				return Model{}, err

@@ -39,6 +39,7 @@ type Tensor struct {
 
 // New makes a model from its parts.
 func New(tb testing.TB, meta gguf.Metadata, tensors ...*Tensor) *Model {
+	tb.Helper()
 	return &Model{Meta: meta, Tensors: tensors, tb: tb}
 }
 
