@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"golang.org/x/term"
+
+	"strata/internal/api/apitest"
+	"strata/internal/engine"
+)
+
+func parse(line string) (*commands, error) {
+	c := new(commands)
+	_, err := newParser(c).Parse(strings.Fields(line))
+	return c, err
+}
+
+func TestEngineFlags(t *testing.T) {
+	for line, want := range map[string]engine.Options{
+		"serve": {},
+		"serve --device cpu --kv fp16 --prefill auto":      {},
+		"serve --threads 3 --max-context 99 --prefill 512": {Threads: 3, MaxContext: 99, Chunk: 512},
+		"serve --pool-workers 3":                           {Threads: 4},
+		"serve --pool-workers 0":                           {Threads: 1},
+	} {
+		c, err := parse(line)
+		if err != nil {
+			t.Fatalf("%s: %v", line, err)
+		}
+		got, err := c.Serve.engine()
+		if got.Log = nil; err != nil || got != want {
+			t.Errorf("%s: got %+v, %v; want %+v", line, got, err, want)
+		}
+	}
+}
+
+func TestBadFlags(t *testing.T) {
+	for line, want := range map[string]string{
+		"serve --device vulkan":              "--device vulkan is not in this build",
+		"serve --device cuda":                `--device must be auto or cpu, not "cuda"`,
+		"serve --kv int8":                    "--kv int8 is not in this build",
+		"serve --threads 0":                  "--threads must be at least 1, not 0",
+		"serve --threads 2 --pool-workers 2": "can't be used together",
+		"serve --pool-workers -1":            "--pool-workers must be at least 0",
+		"serve --max-context 1":              "--max-context must be at least 2",
+		"serve --parallel 100000":            "--parallel must be at most",
+		"serve --prefill big":                "--prefill must be auto or a number",
+		"serve --prefill 0":                  "--prefill must be at least 1",
+		"serve --port 65536":                 "--port must be at most 65535",
+		"run":                                "<model>",
+		"run m --top-p 2":                    "--top-p must be from 0 to 1, not 2",
+		"run m --temperature NaN":            "--temperature must be 0 or more",
+		"run m --max-tokens 0":               "--max-tokens must be at least 1",
+		"run m --device vulkan":              "not in this build",
+	} {
+		if _, err := parse(line); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestPipedInput(t *testing.T) {
+	for _, c := range [][3]string{{"Sum up:", "  a\nb\n", "Sum up:\n\n  a\nb"}, {"", "a\xff\r\n", "a\uFFFD"}, {"Hi", "", "Hi"}, {"", "\n", ""}} {
+		if got, err := withInput(c[0], strings.NewReader(c[1])); got != c[2] || (err != nil) != (got == "") {
+			t.Errorf("%q with %q: got %q, %v; want %q", c[0], c[1], got, err, c[2])
+		}
+	}
+}
+
+func TestLoadProgress(t *testing.T) {
+	const want = "loading m: 17.00 of 68.00 GB at 500 MB/s, about 1m42s left"
+	if got := loadProgress("m", engine.Status{LoadedBytes: 17e9, WeightBytes: 68e9}, 34*time.Second); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestDialogue(t *testing.T) {
+	model, scripted := apitest.NewModel(t, apitest.Script{Text: "1\n</think>\n\n2"}, nil)
+	c, err := parse("run m --system Rules --presence-penalty -0.5")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out, screen strings.Builder
+	d := c.Run.newDialogue(model)
+	d.out, d.reasoning, d.notes = &out, dimmed{&screen}, &screen
+
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	if d.ask(t.Context(), "First") != nil || d.ask(stopped, "Stopped") == nil ||
+		d.ask(t.Context(), strings.Repeat("1", apitest.Context)) == nil || d.ask(t.Context(), "Second") != nil {
+		t.Fatal("only the stopped message and the long one should fail")
+	}
+	if want := strings.Repeat("\x1b[2m1\x1b[0m\x1b[2m\n\n\x1b[0m", 2); out.String() != "2\n2\n" || screen.String() != want {
+		t.Errorf("got the answers %q and the reasoning %q", &out, &screen)
+	}
+	request := scripted.Requests()[1]
+	want := "Rules<|im_end|>\n<|im_start|>user\nFirst<|im_end|>\n<|im_start|>assistant\n<think>\n1\n</think>\n\n2<|im_end|>\n" +
+		"<|im_start|>user\nSecond<|im_end|>\n<|im_start|>assistant\n<think>\n"
+	if prompt := model.Text.Tokenizer.Decode(request.Prompt); !strings.HasSuffix(prompt, want) || request.Sampling.PresencePenalty != -0.5 {
+		t.Errorf("got %+v and the prompt %q", request.Sampling, prompt)
+	}
+}
+
+func TestKeys(t *testing.T) {
+	const typed = "mistake\x1b[D\x03see \x1b[200~a\r\n\tb\rc\x1b[201~!\r" + "\x1b[A\x7f?\r" + "\x04"
+	for _, in := range []io.Reader{strings.NewReader(typed), iotest.OneByteReader(strings.NewReader(typed))} {
+		editor := term.NewTerminal(struct {
+			io.Reader
+			io.Writer
+		}{&keys{in: bufio.NewReader(in)}, io.Discard}, "")
+		for _, want := range []string{"see a␤\tb␤c!", "see a␤\tb␤c?"} {
+			if got, err := editor.ReadLine(); got != want || err != nil {
+				t.Errorf("got %q, %v; want %q", got, err, want)
+			}
+		}
+	}
+}

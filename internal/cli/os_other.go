@@ -1,0 +1,17 @@
+//go:build !windows
+
+package cli
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/term"
+)
+
+const errAddressInUse = syscall.EADDRINUSE
+
+// enableEscapes tells whether f is a terminal that obeys escape sequences.
+func enableEscapes(f *os.File) bool {
+	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+
+	"strata/internal/api"
+	"strata/internal/chat"
+)
+
+type runCommand struct {
+	Model  string   `arg:"" help:"${model}"`
+	Prompt []string `arg:"" optional:"" help:"Answer this and leave. Piped input is added after it."`
+
+	System    string        `placeholder:"TEXT" help:"The system message."`
+	Think     *bool         `negatable:"" help:"Reason before answering. By default, as the model prefers."`
+	MaxTokens *int          `placeholder:"N" help:"Most tokens in an answer, reasoning included."`
+	Sampling  samplingFlags `embed:"" group:"Sampling (by default, as the model recommends)"`
+	options
+}
+
+// samplingFlags converts to api.Sampling.
+type samplingFlags struct {
+	Temperature       *float32 `placeholder:"T" help:"0 always takes the likeliest token."`
+	TopK              *int     `placeholder:"N" help:"Keep the N likeliest tokens; 0 keeps all."`
+	TopP              *float32 `placeholder:"P" help:"Keep the likeliest tokens that add up to this probability."`
+	MinP              *float32 `placeholder:"P" help:"Keep tokens that are at least P times as likely as the best."`
+	PresencePenalty   *float32 `placeholder:"X" help:"Lower every token that is already in the answer."`
+	FrequencyPenalty  *float32 `placeholder:"X" help:"Lower a token for each time that it is in the answer."`
+	RepetitionPenalty *float32 `placeholder:"X" help:"Scale down tokens of the prompt and the answer; 1 is off."`
+	Seed              *int64   `placeholder:"N" help:"Make the answer repeatable."`
+}
+
+// Validate is called by the parser.
+func (c *runCommand) Validate() error {
+	if fault, ok := errors.AsType[*api.Error](api.Sampling(c.Sampling).Check()); ok {
+		return errors.New("--" + strings.ReplaceAll(fault.Message, "_", "-"))
+	}
+	_, err := c.engine()
+	if c.MaxTokens != nil {
+		err = cmp.Or(err, checkRange("--max-tokens", *c.MaxTokens, 1, math.MaxInt))
+	}
+	return err
+}
+
+func (c *runCommand) Run() error {
+	prompt := strings.Join(c.Prompt, " ")
+	piped := !term.IsTerminal(int(os.Stdin.Fd()))
+	if piped {
+		var err error
+		if prompt, err = withInput(prompt, os.Stdin); err != nil {
+			return err
+		}
+	}
+
+	ctx, interrupts := watchInterrupts()
+	defer interrupts.close()
+	s := session{name: c.Model, flags: &c.options, parallel: 1}
+	s.use = func(ctx context.Context, m *api.Model) error {
+		d := c.newDialogue(m)
+		if prompt == "" {
+			return chatInTerminal(ctx, d, interrupts)
+		}
+		return d.ask(ctx, prompt)
+	}
+	err := s.run(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Canceled
+	}
+	return err
+}
+
+// withInput appends piped input to the prompt.
+func withInput(prompt string, in io.Reader) (string, error) {
+	input, err := io.ReadAll(io.LimitReader(in, api.MaxBodyBytes+1))
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("reading standard input: %w", err)
+	case len(input) > api.MaxBodyBytes:
+		return "", fmt.Errorf("standard input is larger than %d MiB", api.MaxBodyBytes>>20)
+	}
+	text := strings.TrimRight(strings.ToValidUTF8(string(input), "\uFFFD"), "\r\n")
+	switch {
+	case prompt == "" && text == "":
+		return "", errors.New("there is nothing to answer: give a prompt after the model, or on standard input")
+	case prompt == "" || text == "":
+		return prompt + text, nil
+	}
+	return prompt + "\n\n" + text, nil
+}
+
+func (c *runCommand) newDialogue(m *api.Model) *dialogue {
+	d := &dialogue{
+		model:    m,
+		settings: api.Settings{Sampling: api.Sampling(c.Sampling), MaxTokens: c.MaxTokens},
+		options:  chat.Options{Thinking: c.Think},
+		system:   c.System,
+		out:      os.Stdout,
+		notes:    os.Stderr,
+	}
+	if enableEscapes(os.Stderr) {
+		d.reasoning = os.Stderr
+		if os.Getenv("NO_COLOR") == "" {
+			d.reasoning = dimmed{os.Stderr}
+		}
+	}
+	return d
+}
