@@ -15,6 +15,9 @@ func mulVectors(dst *float32, x *float32, y *float32, factor float32, n int)
 func addProductVectors(dst *float32, x *float32, y *float32, n int)
 
 //go:noescape
+func addPositiveVectors(dst *float32, x *float32, n int)
+
+//go:noescape
 func sigmoidVectors(dst *float32, x *float32, y *float32, n int)
 
 //go:noescape

@@ -102,6 +102,30 @@ label1:
 	VZEROUPPER
 	RET
 
+// func addPositiveVectors(dst *float32, x *float32, n int)
+// Requires: AVX
+TEXT ·addPositiveVectors(SB), $0-24
+	XORQ   AX, AX
+	MOVQ   dst+0(FP), CX
+	MOVQ   x+8(FP), DX
+	VXORPS Y0, Y0, Y0
+	MOVQ   n+16(FP), BX
+	CMPQ   BX, $+8
+	JL     label1
+
+label2:
+	VMAXPS  (DX)(AX*1), Y0, Y1
+	VADDPS  (CX)(AX*1), Y1, Y1
+	VMOVUPS Y1, (CX)(AX*1)
+	ADDQ    $+32, AX
+	SUBQ    $+8, BX
+	CMPQ    BX, $+8
+	JGE     label2
+
+label1:
+	VZEROUPPER
+	RET
+
 // func sigmoidVectors(dst *float32, x *float32, y *float32, n int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·sigmoidVectors(SB), $0-32

@@ -81,6 +81,8 @@ type Set interface {
 	Mul(dst, x, y []float32, factor float32)
 	// AddProduct adds x·y to dst.
 	AddProduct(dst, x, y []float32)
+	// AddPositive adds max(x, 0) to dst.
+	AddPositive(dst, x []float32)
 	// Sigmoid sets dst to σ(x)·y.
 	Sigmoid(dst, x, y []float32)
 	// Silu sets dst to x·σ(x)·y.

@@ -102,6 +102,12 @@ func (*plain) AddProduct(dst, x, y []float32) {
 	}
 }
 
+func (*plain) AddPositive(dst, x []float32) {
+	for i := range dst {
+		dst[i] += max(x[i], 0)
+	}
+}
+
 // Logistic is σ(x).
 func Logistic(x float32) float32 { return float32(1 / (1 + math.Exp(-float64(x)))) }
 

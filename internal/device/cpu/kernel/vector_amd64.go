@@ -41,6 +41,12 @@ func (k *avx2) AddProduct(dst, x, y []float32) {
 	k.plain.AddProduct(dst[n:], x[n:], y[n:])
 }
 
+func (k *avx2) AddPositive(dst, x []float32) {
+	n := inVectors(dst)
+	addPositiveVectors(start(dst, n), start(x, n), n)
+	k.plain.AddPositive(dst[n:], x[n:])
+}
+
 func (k *avx2) Sigmoid(dst, x, y []float32) {
 	n := inVectors(dst)
 	sigmoidVectors(start(dst, n), start(x, n), start(y, n), n)

@@ -20,14 +20,15 @@ func expectClose(t *testing.T, what string, got, want []float32) {
 }
 
 var vectorKernels = map[string]func(k Set, dst, x, y []float32){
-	"Dot":        func(k Set, dst, x, y []float32) { dst[0] = k.Dot(x, y) },
-	"Scale":      func(k Set, dst, x, _ []float32) { k.Scale(dst, x, 0.3) },
-	"AddScaled":  func(k Set, dst, x, _ []float32) { k.AddScaled(dst, x, 0.3) },
-	"Mul":        func(k Set, dst, x, y []float32) { k.Mul(dst, x, y, 0.3) },
-	"AddProduct": Set.AddProduct,
-	"Sigmoid":    Set.Sigmoid,
-	"Silu":       Set.Silu,
-	"Exp":        func(k Set, dst, x, _ []float32) { copy(dst, x); dst[len(dst)/2] += k.Exp(dst) },
+	"Dot":         func(k Set, dst, x, y []float32) { dst[0] = k.Dot(x, y) },
+	"Scale":       func(k Set, dst, x, _ []float32) { k.Scale(dst, x, 0.3) },
+	"AddScaled":   func(k Set, dst, x, _ []float32) { k.AddScaled(dst, x, 0.3) },
+	"Mul":         func(k Set, dst, x, y []float32) { k.Mul(dst, x, y, 0.3) },
+	"AddProduct":  Set.AddProduct,
+	"AddPositive": func(k Set, dst, x, _ []float32) { k.AddPositive(dst, x) },
+	"Sigmoid":     Set.Sigmoid,
+	"Silu":        Set.Silu,
+	"Exp":         func(k Set, dst, x, _ []float32) { copy(dst, x); dst[len(dst)/2] += k.Exp(dst) },
 }
 
 func TestVectorKernelsMatchThePlainOnes(t *testing.T) {

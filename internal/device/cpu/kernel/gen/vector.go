@@ -20,6 +20,10 @@ func vectorKernels() {
 	elementwise("addProductVectors", "dst, x, y *float32", func() func(dst, x, y mem) vec {
 		return func(dst, x, y mem) vec { return plusProduct(dst, x, y) }
 	}, "dst", "x", "y")
+	elementwise("addPositiveVectors", "dst, x *float32", func() func(dst, x, _ mem) vec {
+		nothing := zero()
+		return func(dst, x, _ mem) vec { return add(applyAny(asm.VMAXPS, nothing, x), dst) }
+	}, "dst", "x")
 	elementwise("sigmoidVectors", "dst, x, y *float32", func() func(dst, x, y mem) vec {
 		return func(_, x, y mem) vec { return overLogistic(y, x) }
 	}, "dst", "x", "y")

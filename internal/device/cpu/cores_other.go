@@ -1,0 +1,5 @@
+//go:build !linux && !windows
+
+package cpu
+
+func physicalCores() int { return 0 }

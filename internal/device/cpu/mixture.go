@@ -1,0 +1,146 @@
+package cpu
+
+import (
+	"strata/internal/device"
+	"strata/internal/device/cpu/kernel"
+)
+
+// expertJob runs the routed experts. A choice is one of a row's experts, numbered row·Used + i. Choices are sorted by
+// expert, so that an expert's weights are read and unpacked once for all of its tokens.
+type expertJob struct {
+	device *Device
+	op     *device.Mixture
+	x, out grid
+	// projected has the shared expert's gate and up, then its weight's logit, then the router's scores.
+	projected grid
+
+	experts []int32   // by choice
+	weights []float32 // by choice
+	places  []int32   // by choice: its place in the sorted order
+	rows    []int32   // by place
+	counts  []int32   // by expert
+
+	hidden, results grid // by place
+	groups, pieces  []expertPiece
+}
+
+// expertPiece is some of an expert's tokens, and a strip of its matrices.
+type expertPiece struct {
+	expert, place, tokens int
+	first, rows           int
+}
+
+type (
+	routeJob   expertJob
+	gateUpJob  expertJob
+	downJob    expertJob
+	combineJob expertJob
+)
+
+// Mixture implements device.Operations.
+func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+	out, dst := d.push(x.Rows, x.Cols)
+	defer d.Release(d.Mark())
+	j, choices := &d.experts, x.Rows*op.Used
+	j.device, j.op, j.x, j.out = d, op, d.grid(x), dst
+	j.projected = d.project(x, op.Shared.Gate, op.Shared.Up, op.SharedGate, op.Router)
+	d.finishFeedForward(dst, j.projected, &op.Shared)
+
+	sized(&j.experts, choices)
+	sized(&j.weights, choices)
+	d.pool.Run((*routeJob)(j), x.Rows)
+	j.group()
+	j.hidden, j.results = d.temporary(choices, op.Experts.Gate.Rows), d.temporary(choices, x.Cols)
+	d.pool.Run((*gateUpJob)(j), j.cut(op.Experts.Gate))
+	d.pool.Run((*downJob)(j), j.cut(op.Experts.Down))
+	d.pool.Run((*combineJob)(j), x.Rows)
+	return out
+}
+
+func (j *routeJob) Do(w *worker, row int) {
+	used, scores := j.op.Used, j.projected.row(row)[j.projected.cols-j.op.Router.Rows:]
+	experts, weights := j.experts[row*used:][:used], j.weights[row*used:][:used]
+	w.ranking.best(experts, scores)
+	for i, expert := range experts {
+		weights[i] = scores[expert]
+	}
+	w.Scale(weights, weights, 1/w.Exp(weights))
+}
+
+// group sorts the choices by expert, and lists each expert's tokens in tiles.
+func (j *expertJob) group() {
+	counts := sized(&j.counts, j.op.Router.Rows)
+	clear(counts)
+	for _, expert := range j.experts {
+		counts[expert]++
+	}
+	j.groups = j.groups[:0]
+	place := 0
+	for expert, count := range counts {
+		counts[expert] = int32(place)
+		for end := place + int(count); place < end; {
+			tokens := evenTile(end-place, kernel.MaxTokens)
+			j.groups = append(j.groups, expertPiece{expert: expert, place: place, tokens: tokens})
+			place += tokens
+		}
+	}
+	places, rows := sized(&j.places, len(j.experts)), sized(&j.rows, len(j.experts))
+	for choice, expert := range j.experts {
+		places[choice], rows[counts[expert]] = counts[expert], int32(choice/j.op.Used)
+		counts[expert]++
+	}
+}
+
+// cut divides the groups' products with a matrix into pieces, and returns their number.
+func (j *expertJob) cut(m *device.Weight) int {
+	j.pieces = j.pieces[:0]
+	rowBytes, leftRows := m.Type.RowBytes(m.Cols), len(j.groups)*m.Rows
+	for _, piece := range j.groups {
+		for ; piece.first < m.Rows; piece.first += piece.rows {
+			piece.rows = min(m.Rows-piece.first, j.device.stripRows(leftRows*rowBytes, rowBytes, streamedStripBytes))
+			j.pieces, leftRows = append(j.pieces, piece), leftRows-piece.rows
+		}
+	}
+	return len(j.pieces)
+}
+
+func (p *expertPiece) strip(d *Device, m *device.Weight) kernel.Matrix {
+	return d.matrix(m, p.expert).Strip(p.first, p.rows)
+}
+
+func (j *gateUpJob) Do(w *worker, piece int) {
+	p, op, cols := &j.pieces[piece], &j.op.Experts, j.x.cols
+	x := tile{p.tokens, sized(&w.floats[0], p.tokens*cols), sized(&w.blocks, p.tokens*cols/kernel.BlockValues)}
+	for t, row := range j.rows[p.place:][:p.tokens] {
+		if op.Gate.Type.IsFloat() || op.Up.Type.IsFloat() {
+			copy(x.floats[t*cols:], j.x.row(int(row)))
+		}
+		if !op.Gate.Type.IsFloat() || !op.Up.Type.IsFloat() {
+			w.Quantise(x.blocks[t:], p.tokens, j.x.row(int(row)))
+		}
+	}
+	both := grid{sized(&w.floats[1], p.tokens*2*p.rows), 2 * p.rows}
+	w.multiply(both.values, both.cols, p.strip(j.device, op.Gate), x)
+	w.multiply(both.values[p.rows:], both.cols, p.strip(j.device, op.Up), x)
+	for t := range p.tokens {
+		w.Silu(j.hidden.row(p.place + t)[p.first:][:p.rows], both.row(t), both.row(t)[p.rows:])
+	}
+}
+
+func (j *downJob) Do(w *worker, piece int) {
+	p, down := &j.pieces[piece], j.op.Experts.Down
+	x := tile{tokens: p.tokens, floats: j.hidden.values[p.place*down.Cols:][:p.tokens*down.Cols]}
+	if !down.Type.IsFloat() {
+		x.blocks = sized(&w.blocks, len(x.floats)/kernel.BlockValues)
+		w.quantise(x)
+	}
+	w.multiply(j.results.values[p.place*down.Rows+p.first:], down.Rows, p.strip(j.device, down), x)
+}
+
+func (j *combineJob) Do(w *worker, row int) {
+	out := j.out.row(row)
+	w.Scale(out, out, kernel.Logistic(j.projected.row(row)[2*j.op.Shared.Gate.Rows]))
+	for choice := row * j.op.Used; choice < (row+1)*j.op.Used; choice++ {
+		w.AddScaled(out, j.results.row(int(j.places[choice])), j.weights[choice])
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !linux && !windows
+
+package pool
+
+import "runtime"
+
+func yieldCore() { runtime.Gosched() }

@@ -1,0 +1,105 @@
+package cpu
+
+import (
+	"context"
+	"sync"
+
+	"strata/internal/arena"
+	"strata/internal/device"
+	"strata/internal/device/cpu/kernel"
+)
+
+const (
+	cacheLine = 64
+	// loadBytes at a time keep a drive streaming, and stay in the processor's cache between the read and the packing.
+	loadBytes = 2 << 20
+)
+
+// Matrices stay in their own types, packed for the kernels. Vectors and taps become float32, and taps are turned so
+// that each lies along the channels.
+
+func heldBytes(w *device.Weight) int {
+	if w.Form == device.Matrix {
+		return w.Count * kernel.PackedBytes(w.Type, w.Rows, w.Cols)
+	}
+	return 4 * w.Rows * w.Cols
+}
+
+func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
+func ceilDiv(n, divisor int) int  { return (n + divisor - 1) / divisor }
+
+func (d *Device) matrix(w *device.Weight, i int) kernel.Matrix {
+	size := kernel.PackedBytes(w.Type, w.Rows, w.Cols)
+	return kernel.Matrix{Type: w.Type, Rows: w.Rows, Cols: w.Cols, Data: d.weights[w.Index][i*size:][:size]}
+}
+
+func (d *Device) floats(w *device.Weight) []float32 { return arena.View[float32](d.weights[w.Index]) }
+
+// RAMBytes implements device.Device.
+func (d *Device) RAMBytes(weights []*device.Weight) (total int64) {
+	for _, w := range weights {
+		total += int64(roundUp(heldBytes(w), cacheLine))
+	}
+	return total
+}
+
+// loadPiece is some rows of one matrix.
+type loadPiece struct {
+	weight              *device.Weight
+	matrix, first, rows int
+}
+
+// Load implements device.Device. It has goroutines of its own, since they wait on the drive.
+func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, progress func(bytes int64)) error {
+	d.weights = make([][]byte, len(weights))
+	for i, w := range weights {
+		d.weights[i], ram = ram[:heldBytes(w)], ram[roundUp(heldBytes(w), cacheLine):]
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	pieces := make(chan loadPiece)
+	var loaders sync.WaitGroup
+	for range d.threads + 1 {
+		loaders.Go(func() {
+			kernels, buffer := d.variant.New(), []byte(nil)
+			for piece := range pieces {
+				stored := sized(&buffer, piece.rows*piece.weight.Type.RowBytes(piece.weight.Cols))
+				if err := piece.weight.ReadRows(stored, piece.matrix, piece.first); err != nil {
+					fail(err)
+					continue
+				}
+				d.place(kernels, piece, stored)
+				progress(int64(len(stored)))
+			}
+		})
+	}
+	for _, w := range weights {
+		step := w.Rows
+		if w.Form == device.Matrix {
+			step = roundUp(ceilDiv(loadBytes, w.Type.RowBytes(w.Cols)), kernel.StripRows)
+		}
+		for matrix := range w.Count {
+			for first := 0; first < w.Rows && ctx.Err() == nil; first += step {
+				pieces <- loadPiece{w, matrix, first, min(step, w.Rows-first)}
+			}
+		}
+	}
+	close(pieces)
+	loaders.Wait()
+	return context.Cause(ctx)
+}
+
+func (d *Device) place(kernels kernel.Set, piece loadPiece, stored []byte) {
+	switch w := piece.weight; w.Form {
+	case device.Matrix:
+		kernels.Pack(d.matrix(w, piece.matrix).Strip(piece.first, piece.rows), stored)
+	case device.Vector:
+		w.Type.Decode(d.floats(w), stored)
+	case device.Taps:
+		byChannel, byTap := make([]float32, w.Rows*w.Cols), d.floats(w)
+		w.Type.Decode(byChannel, stored)
+		for i, x := range byChannel {
+			byTap[i%w.Cols*w.Rows+i/w.Cols] = x
+		}
+	}
+}

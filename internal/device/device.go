@@ -1,0 +1,78 @@
+// Package device defines the operations that a model is written in. Back ends implement them.
+//
+// Operations work on a batch of rows, which may come from several sequences: a prompt chunk and a decode step differ
+// only in their row counts. They are coarse, so that a back end can fuse inside them, and they may be queued: only
+// Read waits, and it reports any error. A device serves one goroutine at a time.
+package device
+
+import "context"
+
+// Buffer is rows of float32 numbers on the device.
+type Buffer struct {
+	Slot       int // its place on the device's stack of buffers
+	Rows, Cols int
+}
+
+// Memory is a sequence's state, or a page of its cache. It is zero at first.
+type Memory interface {
+	Free()
+}
+
+// PagePositions is the number of positions in a page of the key/value cache.
+const PagePositions = 256
+
+// Span is the rows of a batch that continue one sequence.
+type Span struct {
+	First, Rows int
+	Position    int // of the first row
+	State       Memory
+	Pages       []Memory // enough for the last row
+}
+
+// Device is a back end.
+type Device interface {
+	// Name begins with the back end's name.
+	Name() string
+	// RAMBytes is the size of the memory that Load needs.
+	RAMBytes(weights []*Weight) int64
+	// Load reads the weights, in which each is at its own Index. It may call progress from any goroutine, with the
+	// number of stored bytes just read.
+	Load(ctx context.Context, weights []*Weight, ram []byte, progress func(bytes int64)) error
+	Alloc(bytes int) (Memory, error)
+	Close()
+
+	// Each operation pushes its result on a stack. Release pops all that were pushed since Mark.
+	Mark() int
+	Release(mark int)
+	// Upload makes a buffer of values.
+	Upload(values []float32, cols int) Buffer
+	// Read returns a buffer's values, which the caller may change until the next operation.
+	Read(x Buffer) ([]float32, error)
+
+	Operations
+}
+
+// Operations are the arithmetic of a model. All but the residual's updates leave their inputs alone.
+type Operations interface {
+	// Embed gives each token its row of table, as many times over as there are streams.
+	Embed(table *Weight, tokens []int32, streams int) Buffer
+	// Gather copies the given rows.
+	Gather(x Buffer, rows []int32) Buffer
+	// Norm is the root-mean-square norm.
+	Norm(x Buffer, n Norm) Buffer
+	// MatMul multiplies each row by the matrices, and sets their results side by side.
+	MatMul(x Buffer, matrices []*Weight) Buffer
+	FeedForward(x Buffer, op *FeedForward) Buffer
+	Mixture(x Buffer, op *Mixture) Buffer
+	DeltaNet(x Buffer, op *DeltaNet, spans []Span) Buffer
+	Attention(x Buffer, op *Attention, spans []Span) Buffer
+	// ReadStreams returns a sublayer's input and, if op has an Inject matrix, the gates of its output.
+	ReadStreams(residual Buffer, op *GatedRead) (x, gates Buffer)
+
+	// Add adds y to the residual.
+	Add(residual, y Buffer)
+	// WriteStreams adds y to each of the residual's streams, times that stream's gate.
+	WriteStreams(residual, y, gates Buffer)
+	// NGram adds the contribution of n-gram embeddings to the residual.
+	NGram(residual, embeddings Buffer, op *NGram, spans []Span)
+}
