@@ -82,9 +82,7 @@ func composeSegment(segment string) string {
 }
 
 func composePair(starter, next rune) (rune, bool) {
-	both := string([]rune{starter, next})
-	composed := norm.NFC.String(both)
+	composed := norm.NFC.String(string([]rune{starter, next}))
 	r, size := utf8.DecodeRuneInString(composed)
-	// The second test guards against norm, which looks pairs up by the low 16 bits of each character.
-	return r, size == len(composed) && norm.NFD.String(composed) == norm.NFD.String(both)
+	return r, size == len(composed)
 }

@@ -1,22 +1,19 @@
 package tokenizer
 
-import (
-	"container/heap"
-	"slices"
-)
+import "container/heap"
 
-// rankQueue yields positions by rank, and from left to right within a rank. It keeps a list for each rank and a heap
-// of those lists, so the heap is bounded by the vocabulary rather than by the text. A list is filled in a few
-// left-to-right sweeps, which leaves little to sort.
+// rankQueue yields positions by rank, and from left to right within a rank.
+//
+// Merging sweeps a word from left to right once for each rank, so the positions of a rank arrive in a few ascending
+// runs. The queue is a heap of those runs rather than of positions: its size follows the vocabulary, not the word.
 type rankQueue struct {
-	lists   map[uint32]*rankList
-	waiting listHeap // the lists that are not empty
+	latest  map[uint32]*run // for each rank, the run that may still grow
+	waiting runHeap         // the runs that are not empty
 }
 
-type rankList struct {
+type run struct {
 	rank      uint32
 	positions []int32
-	unsorted  bool
 }
 
 // push ignores noRank.
@@ -24,47 +21,50 @@ func (q *rankQueue) push(rank uint32, position int32) {
 	if rank == noRank {
 		return
 	}
-	list := q.lists[rank]
-	if list == nil {
-		if q.lists == nil {
-			q.lists = map[uint32]*rankList{}
-		}
-		list = &rankList{rank: rank}
-		q.lists[rank] = list
+	r := q.latest[rank]
+	if r != nil && len(r.positions) > 0 && r.positions[len(r.positions)-1] <= position {
+		r.positions = append(r.positions, position)
+		return
 	}
-	if n := len(list.positions); n == 0 {
-		heap.Push(&q.waiting, list)
-	} else if position < list.positions[n-1] {
-		list.unsorted = true
+	if q.latest == nil {
+		q.latest = map[uint32]*run{}
 	}
-	list.positions = append(list.positions, position)
+	r = &run{rank: rank, positions: []int32{position}}
+	q.latest[rank] = r
+	heap.Push(&q.waiting, runHead{r.order(), r})
 }
 
 func (q *rankQueue) pop() (rank uint32, position int32, ok bool) {
 	if len(q.waiting) == 0 {
 		return 0, 0, false
 	}
-	list := q.waiting[0]
-	if list.unsorted {
-		slices.Sort(list.positions)
-		list.unsorted = false
-	}
-	position, list.positions = list.positions[0], list.positions[1:]
-	if len(list.positions) == 0 {
+	r := q.waiting[0].run
+	position, r.positions = r.positions[0], r.positions[1:]
+	if len(r.positions) == 0 {
 		heap.Pop(&q.waiting)
+	} else {
+		q.waiting[0].order = r.order()
+		heap.Fix(&q.waiting, 0)
 	}
-	return list.rank, position, true
+	return r.rank, position, true
 }
 
-type listHeap []*rankList
+func (r *run) order() uint64 { return uint64(r.rank)<<32 | uint64(r.positions[0]) }
 
-func (h listHeap) Len() int           { return len(h) }
-func (h listHeap) Less(i, j int) bool { return h[i].rank < h[j].rank }
-func (h listHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *listHeap) Push(list any)     { *h = append(*h, list.(*rankList)) }
+// runHead keeps a run's order beside it, so that comparing touches no other memory.
+type runHead struct {
+	order uint64
+	run   *run
+}
 
-func (h *listHeap) Pop() any {
-	last := (*h)[len(*h)-1]
+type runHeap []runHead
+
+func (h runHeap) Len() int           { return len(h) }
+func (h runHeap) Less(i, j int) bool { return h[i].order < h[j].order }
+func (h runHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *runHeap) Push(head any)     { *h = append(*h, head.(runHead)) }
+
+func (h *runHeap) Pop() any {
 	*h = (*h)[:len(*h)-1]
-	return last
+	return nil // the queue has already read it
 }

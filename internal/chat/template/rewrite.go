@@ -9,10 +9,9 @@ import (
 const stringLiteral = `'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"`
 
 var (
-	// tagPattern matches a comment, a statement or an expression.
-	tagPattern = regexp.MustCompile(`(?s)\{#.*?#\}|\{%(?:` + stringLiteral + `|[^'"])*?%\}|\{\{(?:` + stringLiteral + `|[^'"])*?\}\}+`)
-	// codePattern matches what has to change inside a tag: a string literal, or the use of a filter.
-	codePattern   = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*\w+`)
+	openerPattern = regexp.MustCompile(`\{[{%#]`)
+	// codePattern matches what has to change inside a tag: a string literal, the use of a filter, or a closing brace.
+	codePattern   = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*\w+|\}`)
 	escapePattern = regexp.MustCompile(`(?s)\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)`)
 
 	lineEnds     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
@@ -30,11 +29,15 @@ func rewrite(source string) string {
 		}
 	}
 	var previous tag
-	done := 0
-	for _, span := range tagPattern.FindAllStringIndex(source, -1) {
-		current := parseTag(source[span[0]:span[1]])
-		text := previous.trimAfter(source[done:span[0]])
-		textStart := span[0] - len(text)
+	for done := 0; ; {
+		start, end := nextTag(source, done)
+		text := previous.trimAfter(source[done:start])
+		if start == end {
+			writeText(text)
+			out.WriteString(source[start:]) // nothing, or an unclosed tag for the engine to report
+			return out.String()
+		}
+		current, textStart := parseTag(source[start:end]), start-len(text)
 		writeText(current.trimBefore(text, textStart == 0 || source[textStart-1] == '\n'))
 		switch current.kind {
 		case '{':
@@ -42,14 +45,42 @@ func rewrite(source string) string {
 		case '%':
 			out.WriteString("{% " + rewriteCode(current.code) + " %}")
 		}
-		previous, done = current, span[1]
+		previous, done = current, end
 	}
-	if rest := previous.trimAfter(source[done:]); strings.Contains(rest, "{%") || strings.Contains(rest, "{{") {
-		out.WriteString(rest) // an unclosed tag, which the engine reports
-	} else {
-		writeText(rest)
+}
+
+// nextTag returns the span of the first tag in source[from:]. It is empty if there is none, or if that is not closed.
+func nextTag(source string, from int) (start, end int) {
+	opener := openerPattern.FindStringIndex(source[from:])
+	if opener == nil {
+		return len(source), len(source)
 	}
-	return out.String()
+	start = from + opener[0]
+	isComment, closer := source[start+1] == '#', source[start+1:start+2]+"}"
+	if closer == "{}" {
+		closer = "}}"
+	}
+	var quote byte
+	for i, depth := start+2, 0; i < len(source); i++ {
+		switch c := source[i]; {
+		case quote != 0:
+			if c == '\\' {
+				i++
+			} else if c == quote {
+				quote = 0
+			}
+		case depth == 0 && strings.HasPrefix(source[i:], closer):
+			return start, i + len(closer)
+		case isComment:
+		case c == '\'' || c == '"':
+			quote = c
+		case c == '{':
+			depth++
+		case c == '}':
+			depth--
+		}
+	}
+	return start, start
 }
 
 // tag is a {{ }}, {% %} or {# #}.
@@ -98,6 +129,9 @@ func (t tag) trimAfter(text string) string {
 // rewriteCode renames the filters that this package has, and spells out the escapes that the engine does not know.
 func rewriteCode(code string) string {
 	return codePattern.ReplaceAllStringFunc(code, func(match string) string {
+		if match == "}" {
+			return "} " // the engine would take two in a row for the end of the tag
+		}
 		if match[0] != '|' {
 			return escapePattern.ReplaceAllStringFunc(match, func(escape string) string {
 				if r, _, _, err := strconv.UnquoteChar(escape, 0); err == nil {

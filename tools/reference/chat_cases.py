@@ -1,0 +1,161 @@
+"""Write conversations and small templates, with the text that transformers renders for each.
+
+python tools/reference/chat_cases.py conversations > internal/chat/testdata/conversations.json
+python tools/reference/chat_cases.py snippets > internal/chat/template/testdata/snippets.json
+
+Needs transformers and gguf. Conversations use the template of testdata/qwen4exp-tiny.
+"""
+
+import json
+import sys
+from typing import Any
+
+import gguf
+from transformers.utils.chat_template_utils import render_jinja_template
+
+Json = dict[str, Any]
+
+FIXTURE = "testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf"
+
+VALUES = {
+    "z": [1, 1.0, -0.0, 1e-5, 0.0001, 1e16, 123456.5, 2**70, True, None],
+    "a": {
+        "empty": {},
+        "none": [],
+        "text": "<é>&\"'\\/\n\t\x00\x7f\u00a0\u2028🙂",
+        "it's": "it's",
+    },
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "edit",
+            "description": "Change a file — «carefully» & <once>",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "path": {"type": "string"},
+                    "line": {"type": "integer", "maximum": 9007199254740991},
+                    "fuzz": {"type": "number", "default": 1.0},
+                },
+                "required": ["path"],
+            },
+        },
+    },
+    {"type": "function", "function": {"name": "now"}},
+]
+
+SNIPPETS = [
+    "{{ v | tojson }}",
+    "{{ v|tojson(indent=2) }}",
+    "{{ v | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
+    "{{ v }} {{ v.z[1] | string }} {{ none }} {{ v.z[7] }} [{{ missing }}]",
+    r"[{{ ' \x1c\u3000a b\x1f\n' | trim }}] [{{ 'xax' | trim('x') }}] {{ '\r\'\u00e9 | tojson }} \d' }}",
+    "a\n  {% if true %}\n  b\n  {% endif %}\n  {# note #}\nc\n",
+    "a {{ 1 }}{%- if true -%}{{ 2 }} b {% endif %}{{ 3 }}\nc",
+    "a\n  {%+ if true +%}\nb {#- it's -#} c\r\n{% endif %}\n\n",
+    "{% set x = {'a': {'b': 1}} %}{{ {'a': {'b': x}} | tojson }}{{ 1 }}} 'quoted' \\n \"}",
+    "{% macro m(x) %}\n <{{ x }}>\n{% endmacro %}{{ m(1) | trim if true else 'no' }}",
+    "{% set s %} a {% endset %}[{{ s }}]{% for i in [1, 2, 3] %}{% if i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}",
+    "{{ strftime_now('%Y-%m-%d') | length }}",
+]
+
+
+def say(role: str, content: Any, **fields: Any) -> Json:
+    return {"role": role, "content": content, **fields}
+
+
+def call(name: str, arguments: Json) -> Json:
+    return {
+        "id": "call12345",
+        "type": "function",
+        "function": {"name": name, "arguments": arguments},
+    }
+
+
+def conversations() -> list[Json]:
+    system, user = say("system", " Be brief.\n"), say("user", "Héllo 你好\x1f")
+    result = say("tool", "done\n", tool_call_id="call12345")
+    edit = call(
+        "edit",
+        {"path": "\ta.go\n", "line": 3, "fuzz": 1.0, "all": False, "more": VALUES},
+    )
+    chat = [
+        system,
+        user,
+        say("assistant", "Hi.", reasoning_content="Greet."),
+        say("user", "Go on"),
+    ]
+    parts = [{"type": "text", "text": "one "}, {"type": "text", "text": "two"}]
+    return [
+        {"messages": [user]},
+        {"messages": [user], "kwargs": {"enable_thinking": False}},
+        {
+            "messages": [say("system", ""), user, user],
+            "kwargs": {"reasoning_effort": "medium"},
+        },
+        {"messages": chat, "kwargs": {"reasoning_effort": "low"}},
+        {"messages": chat, "kwargs": {"preserve_thinking": False}},
+        {"messages": [say("system", parts), say("user", parts)]},
+        {
+            "messages": [system, user, say("assistant", "", tool_calls=[edit]), result],
+            "tools": TOOLS,
+        },
+        {
+            "messages": [
+                user,
+                say(
+                    "assistant",
+                    "Both.",
+                    reasoning_content="Two.",
+                    tool_calls=[call("now", {}), edit],
+                ),
+                result,
+                result,
+                say("user", "Thanks"),
+            ],
+            "tools": TOOLS,
+        },
+    ]
+
+
+def render(
+    template: str, messages: list[Json], tools: list[Json] | None, variables: Json
+) -> str:
+    texts, _ = render_jinja_template(
+        [messages],
+        tools=tools,
+        chat_template=template,
+        add_generation_prompt=True,
+        **variables,
+    )
+    return str(texts[0])
+
+
+def main() -> None:
+    cases: list[Json]
+    if sys.argv[1:] == ["snippets"]:
+        cases = [
+            {"source": source, "text": render(source, [], None, {"v": VALUES})}
+            for source in SNIPPETS
+        ]
+    else:
+        template = gguf.GGUFReader(FIXTURE).fields["tokenizer.chat_template"].contents()
+        cases = [
+            case
+            | {
+                "text": render(
+                    template,
+                    case["messages"],
+                    case.get("tools"),
+                    case.get("kwargs", {}),
+                )
+            }
+            for case in conversations()
+        ]
+    print(json.dumps({"version": 1, "v": VALUES, "cases": cases}))
+
+
+if __name__ == "__main__":
+    main()
