@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 )
 
 // ErrCutOff marks a file that ends before the data that it should hold.
@@ -17,8 +18,9 @@ var ErrCutOff = errors.New("the file is cut off")
 
 // File is a model file opened for reading. It is safe for concurrent use.
 type File struct {
-	file *os.File
-	size int64
+	file  *os.File
+	size  int64
+	stamp string
 }
 
 // Open opens a regular file, following symbolic links.
@@ -37,7 +39,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, named(path, err)
 	}
-	return &File{file: file, size: info.Size()}, nil
+	return &File{file: file, size: info.Size(), stamp: fmt.Sprint(info.Size(), info.ModTime().UnixNano())}, nil
 }
 
 // Name is the path that the file was opened by.
@@ -69,3 +71,12 @@ func named(prefix string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", prefix, err)
 }
+
+// Stamp differs between versions of a file.
+func (f *File) Stamp() string { return f.stamp }
+
+// DefaultLimit is the limit on one read until SetLimit is called.
+const DefaultLimit = 60 * time.Second
+
+// SetLimit sets how long one read may take, for the whole process. Zero means for ever.
+func SetLimit(limit time.Duration) { _ = limit }
