@@ -31,10 +31,16 @@ func TestOpenCode(t *testing.T) {
 		return
 	}
 	raiseLoopback(t)
+	t.Run("trained", func(t *testing.T) { checkOpenCode(t, serveTrained(t)) })
+	// The fixture talks nonsense, but it has the real architecture, and a template that shows the tools.
+	t.Run("fixture", func(t *testing.T) { checkOpenCode(t, serve(t, "--model", fixture)) })
+}
 
-	s := serveTrained(t)
+func checkOpenCode(t *testing.T, s *server) {
+	t.Helper()
 	var mainStream output
-	client := launch(t, openCode(t, record(t, s, &mainStream), "What is the capital of France?"))
+	window := must(s.client.Models.Get(t.Context(), "local")).JSON.ExtraFields["max_model_len"].Raw()
+	client := launch(t, openCode(t, record(t, s, &mainStream), window, "What is the capital of France?"))
 	if code := client.wait(); code != 0 {
 		t.Fatalf("OpenCode's exit status is %d", code)
 	}
@@ -108,7 +114,7 @@ func record(t *testing.T, s *server, answers io.Writer) string {
 }
 
 // openCode returns the command with a fresh home, and with everything that would download something turned off.
-func openCode(t *testing.T, serverURL, prompt string) *exec.Cmd {
+func openCode(t *testing.T, serverURL, window, prompt string) *exec.Cmd {
 	t.Helper()
 	home := t.TempDir()
 	cmd := command(t, "opencode", "run", prompt)
@@ -125,13 +131,13 @@ func openCode(t *testing.T, serverURL, prompt string) *exec.Cmd {
 	config := filepath.Join(home, "CONFIG", "opencode")
 	writeFile(t, filepath.Join(config, "node_modules", ".keep"), nil)
 	writeFile(t, filepath.Join(config, "package-lock.json"), []byte(`{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`))
-	// A model this small rambles, so its answer is kept short and greedy.
+	// Models this small ramble, so the answer is kept short and greedy, with no reasoning.
 	writeFile(t, filepath.Join(config, "opencode.json"), fmt.Appendf(nil, `{
 		"autoupdate": false, "share": "disabled", "lsp": false, "formatter": false,
 		"enabled_providers": ["strata"], "model": "strata/local", "agent": {"build": {"temperature": 0}},
 		"provider": {"strata": {
 			"npm": "@ai-sdk/openai-compatible",
 			"options": {"baseURL": "%s/v1", "apiKey": %q},
-			"models": {"local": {"temperature": true, "limit": {"context": 8192, "output": 48}}}}}}`, serverURL, apiKey))
+			"models": {"local": {"temperature": true, "options": {"reasoningEffort": "none"}, "limit": {"context": %s, "output": 48}}}}}}`, serverURL, apiKey, window))
 	return cmd
 }

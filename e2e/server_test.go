@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -56,7 +58,10 @@ func serve(t *testing.T, flags ...string) *server {
 
 func (s *server) get(t *testing.T, path string) (int, []byte) {
 	t.Helper()
-	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+path, nil))))
+	response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+path, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	return response.StatusCode, must(io.ReadAll(response.Body))
 }
@@ -204,9 +209,37 @@ func TestBadCommandLines(t *testing.T) {
 	wantFailure(t, "nothing to answer", "run", fixture)
 }
 
+func listen(t *testing.T) (l net.Listener, port string) {
+	t.Helper()
+	l = must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	return l, strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+}
+
 func TestPortInUseIsFoundBeforeTheModel(t *testing.T) {
-	taken := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	taken, port := listen(t)
 	defer taken.Close()
-	port := strconv.Itoa(taken.Addr().(*net.TCPAddr).Port)
 	wantFailure(t, "port "+port+" is already in use", "serve", "--port", port, "--model", "absent.gguf")
+}
+
+func TestAnswersAndStopsDuringADownload(t *testing.T) {
+	var asked atomic.Bool
+	silentHub := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		asked.Store(true)
+		<-r.Context().Done()
+	}))
+	t.Cleanup(silentHub.Close)
+	free, port := listen(t)
+	free.Close()
+	cmd := strata(t, "serve", "--port", port, "--model", "some/model")
+	cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=0", "HF_ENDPOINT="+silentHub.URL)
+	s := &server{process: launch(t, cmd), url: "http://127.0.0.1:" + port}
+	if !s.reaches(asked.Load) {
+		t.Fatal("the server did not ask the hub")
+	}
+	if code, body := s.get(t, "/health"); code != http.StatusServiceUnavailable {
+		t.Errorf("/health: %d %s", code, body)
+	}
+	if err := cmd.Process.Signal(os.Interrupt); err != nil || s.wait() != 0 {
+		t.Errorf("Ctrl-C: %v, exit status %d", err, s.wait())
+	}
 }

@@ -16,9 +16,9 @@ import (
 const trainedModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 // serveTrained fetches the model into the user's Hugging Face cache, and imports it once for all tests.
-func serveTrained(t *testing.T, flags ...string) *server {
+func serveTrained(t *testing.T) *server {
 	t.Helper()
-	cmd := strata(t, append([]string{"serve", "--model", trainedModel, "--state-dir", filepath.Join(workDir, "state")}, flags...)...)
+	cmd := strata(t, "serve", "--model", trainedModel, "--state-dir", filepath.Join(workDir, "state"))
 	cmd.Env = append(os.Environ(), "STRATA_API_KEY="+apiKey)
 	s, ok := tryServe(t, cmd)
 	if !ok {

@@ -31,7 +31,6 @@ func newParser(c *commands) *kong.Kong {
 		kong.Name("strata"),
 		kong.Description("Run language models on your own machine."),
 		kong.Vars{"model": "A GGUF file (any shard), a folder, or a Hugging Face org/repo[:quant]."},
-		kong.WithHyphenPrefixedParameters(true), // for negative numbers
 	)
 }
 

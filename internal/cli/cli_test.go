@@ -47,12 +47,14 @@ func TestBadFlags(t *testing.T) {
 		"serve --kv int8":                    "--kv int8 is not in this build",
 		"serve --threads 0":                  "--threads must be at least 1, not 0",
 		"serve --threads 2 --pool-workers 2": "can't be used together",
-		"serve --pool-workers -1":            "--pool-workers must be at least 0",
+		"serve --pool-workers=-1":            "--pool-workers must be at least 0",
 		"serve --max-context 1":              "--max-context must be at least 2",
 		"serve --parallel 100000":            "--parallel must be at most",
 		"serve --prefill big":                "--prefill must be auto or a number",
 		"serve --prefill 0":                  "--prefill must be at least 1",
 		"serve --port 65536":                 "--port must be at most 65535",
+		"serve --api-key":                    "--api-key",
+		"serve --api-key --device=cpu":       "--api-key",
 		"run":                                "<model>",
 		"run m --top-p 2":                    "--top-p must be from 0 to 1, not 2",
 		"run m --temperature NaN":            "--temperature must be 0 or more",
@@ -82,7 +84,7 @@ func TestLoadProgress(t *testing.T) {
 
 func TestDialogue(t *testing.T) {
 	model, scripted := apitest.NewModel(t, apitest.Script{Text: "1\n</think>\n\n2"}, nil)
-	c, err := parse("run m --system Rules --presence-penalty -0.5")
+	c, err := parse("run m --system Rules --presence-penalty=-0.5")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,9 +22,9 @@ const (
 // options are the flags of every command that loads a model. A nil pointer leaves the choice to the engine.
 type options struct {
 	Device      string `default:"auto" placeholder:"auto|cpu" help:"Where to compute."`
-	Threads     *int   `xor:"threads" placeholder:"N" help:"Compute threads in all. By default, one for each core."`
+	Threads     *int   `xor:"threads" placeholder:"N" help:"Compute threads in all. By default, one for each physical core."`
 	PoolWorkers *int   `xor:"threads" placeholder:"N" help:"The same as --threads N+1."`
-	MaxContext  *int   `placeholder:"N" help:"Tokens in a sequence, prompt and answer together."`
+	MaxContext  *int   `placeholder:"N" help:"Tokens in a sequence, prompt and answer together. By default, what the model was trained for."`
 	KV          string `name:"kv" default:"f16" placeholder:"f16" help:"Format of the attention cache."`
 	Prefill     string `default:"auto" placeholder:"auto|N" help:"Prompt tokens read in one step."`
 	PLEGGUF     string `name:"ple-gguf" placeholder:"FILE" help:"The GGUF file with the n-gram table, if that is not among the model's shards."`
