@@ -94,7 +94,7 @@ func (p *Parser) beginValue(key string) bool {
 }
 
 func (p *Parser) readValue() bool {
-	for i := 0; i < len(p.pending); i++ {
+	for i := range len(p.pending) {
 		if p.pending[i] != '\n' && p.pending[i] != '<' {
 			continue
 		}

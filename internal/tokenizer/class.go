@@ -52,7 +52,7 @@ func classify(r rune) class {
 	case unicode.IsPunct(r):
 		return punctuation
 	}
-	return other
+	return newerClass(r)
 }
 
 // classAt returns the class and the size of the character at text[i:]. At the end of the text it has neither.

@@ -4,13 +4,18 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
+	"golang.org/x/text/unicode/rangetable"
 )
 
-// toNFC returns text in Unicode's composed form. It differs from norm.NFC.String in that it does not break up a run
-// of more than 30 marks by inserting U+034F, which the models' own tokenizers do not do either.
+// normalizable holds the characters that Hugging Face's normalizer has tables for. It leaves newer ones where they are.
+var normalizable = rangetable.Assigned("9.0.0")
+
+// toNFC returns text in Unicode's composed form, as the models' own tokenizers make it. norm.NFC.String would also
+// reorder newer marks, and break up a run of more than 30 marks by inserting U+034F.
 func toNFC(text string) string {
 	if norm.NFC.QuickSpanString(text) == len(text) {
 		return text
@@ -19,26 +24,31 @@ func toNFC(text string) string {
 	out.Grow(len(text))
 	for text != "" {
 		// A segment is a character and all that may combine with it.
-		end, count := 0, 0
-		for end < len(text) {
+		first, size := utf8.DecodeRuneInString(text)
+		end := size
+		for end < len(text) && !isInert(first) && !norm.NFC.PropertiesString(text[end:]).BoundaryBefore() {
 			r, size := utf8.DecodeRuneInString(text[end:])
-			invalid := r == utf8.RuneError && size == 1
-			if end > 0 && (invalid || norm.NFC.PropertiesString(text[end:]).BoundaryBefore()) {
+			if isInert(r) {
 				break
 			}
-			end, count = end+size, count+1
-			if invalid {
-				break
-			}
+			end += size
 		}
-		if segment := text[:end]; count == 1 {
-			out.WriteString(norm.NFC.String(segment))
-		} else {
+		switch segment := text[:end]; {
+		case end > size:
 			out.WriteString(composeSegment(segment))
+		case size == 1 || isInert(first):
+			out.WriteString(segment)
+		default:
+			out.WriteString(norm.NFC.String(segment))
 		}
 		text = text[end:]
 	}
 	return out.String()
+}
+
+// isInert reports whether a character, or a byte that is not UTF-8, takes no part in normalization.
+func isInert(r rune) bool {
+	return r >= utf8.RuneSelf && (r == utf8.RuneError || !unicode.Is(normalizable, r))
 }
 
 // combining is a character and its canonical combining class, which is 0 for a starter.

@@ -129,6 +129,12 @@ func (t *Tokenizer) readBoundaries(meta gguf.Metadata) error {
 	}
 
 	t.stop = []int32{t.eos, eot, eom}
+	more, _ := meta.Ints(keyPrefix + "eos_token_ids")
+	for _, id := range more {
+		if id >= 0 && id < t.Size() {
+			t.stop = append(t.stop, int32(id))
+		}
+	}
 	for _, text := range endings {
 		if id, ok := t.Added(text); ok {
 			t.stop = append(t.stop, id)

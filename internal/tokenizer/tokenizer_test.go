@@ -190,6 +190,13 @@ func TestSequenceStart(t *testing.T) {
 	}
 }
 
+func TestStopTokens(t *testing.T) {
+	tok := readReference(t).sentencePiece(0).with(keys{"eot_token_id": uint32(9), "eos_token_ids": []int32{9, 7, 5000}}).load(t)
+	if got := tok.StopTokens(); !slices.Equal(got, []int32{2, 7, 9}) {
+		t.Errorf("the stop tokens are %v, want </s> and those named", got)
+	}
+}
+
 func TestBadMetadataIsRefusedByName(t *testing.T) {
 	r := readReference(t)
 	bpe, spm := r.byteLevel("qwen2"), r.sentencePiece(0)

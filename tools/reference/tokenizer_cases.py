@@ -70,27 +70,13 @@ NFC = {"qwen35", "qwen2", "seed-coder", "olmo"}
 WHOLE_WORDS = {"llama-bpe", "minicpm5", "tekken"}
 
 ADDED = ["<|im_start|>", "<|im_end|>", "<think>", "<think>er"]
-FRAGMENTS = [
-    *"the The THE river boats HTTPServer camelCase 's 'S 't 're 'LL 'Ve 'd ' 7 2026 3.14159 () => // {} ?! _".split(),
-    *"你好 世界 ， 。 こんにちは カタカナ 한국어 Привет Ελλάδα مرحبا שלום नमस्ते ที่นี่ café Ǆǅ ½ ٣ 🙂 👍🏽 € <| <think".split(),
-    *[" "] * 12,
-    *[
-        "  ",
-        "\n",
-        "\n\n",
-        "\r\n",
-        "\t",
-        "\u00a0",
-        "\u3000",
-        "\u0085",
-        "\u2028",
-        "\u200d",
-        "\x00",
-        "\x1f",
-        "'\u017f",
-    ],
-    *["e\u0301", "\u0323\u0307", "\u1112\u1161\u11ab", "\u212b", "\u095b", "\u02b0"],
-]
+WORDS = """
+the The THE river boats HTTPServer camelCase 's 'S 't 're 'LL 'Ve 'd ' 7 2026 3.14159 () => // {} ?! _
+你好 世界 ， 。 こんにちは カタカナ 한국어 Привет Ελλάδα مرحبا שלום नमस्ते ที่นี่ café Ǆǅ ½ ٣ 🙂 👍🏽 € <| <think
+"""
+GAPS = "  |\n|\n\n|\r\n|\t|\u00a0|\u3000|\u0085|\u2028|\u200d|\x00|\x1f"
+ODDITIES = "'\u017f e\u0301 \u0323\u0307 \u1112\u1161\u11ab \u212b \u095b \u02b0"
+FRAGMENTS = WORDS.split() + [" "] * 12 + GAPS.split("|") + ODDITIES.split()
 
 
 def mixed_text(rng: random.Random, fragments: list[str], length: int) -> str:
@@ -190,6 +176,8 @@ def main() -> None:
         "theriverboats" * 9,
         "a" + "\u0301\u0323" * 20,
     ]
+    # Characters that are newer than the normalizer's tables, and than Go's.
+    texts += ["a\u1dfa\u0323\u0301", "\U0002ebf0the \ua7cbriver\U00010d40's"]
     cases = {
         "version": 1,
         "texts": texts,

@@ -63,10 +63,10 @@ func nextTag(source string, from int) (start, end int) {
 	var quote byte
 	for i, depth := start+2, 0; i < len(source); i++ {
 		switch c := source[i]; {
+		case quote != 0 && c == '\\':
+			i++
 		case quote != 0:
-			if c == '\\' {
-				i++
-			} else if c == quote {
+			if c == quote {
 				quote = 0
 			}
 		case depth == 0 && strings.HasPrefix(source[i:], closer):

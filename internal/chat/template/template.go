@@ -51,11 +51,17 @@ const filterPrefix = "python_"
 
 var filters = map[string]func(args []jinja.Value, kwargs Vars) (jinja.Value, error){
 	"tojson": toJSON,
-	"string": func(args []jinja.Value, _ Vars) (jinja.Value, error) { return jinja.NewString(str(args[0])), nil },
-	"trim": func(args []jinja.Value, _ Vars) (jinja.Value, error) {
-		if len(args) > 1 && args[1].IsString() {
-			return jinja.NewString(strings.Trim(str(args[0]), args[1].AsString())), nil
-		}
-		return jinja.NewString(strings.TrimFunc(str(args[0]), isSpace)), nil
-	},
+	"string": toString,
+	"trim":   trim,
+}
+
+func toString(args []jinja.Value, _ Vars) (jinja.Value, error) {
+	return jinja.NewString(str(args[0])), nil
+}
+
+func trim(args []jinja.Value, _ Vars) (jinja.Value, error) {
+	if len(args) > 1 && args[1].IsString() {
+		return jinja.NewString(strings.Trim(str(args[0]), args[1].AsString())), nil
+	}
+	return jinja.NewString(strings.TrimFunc(str(args[0]), isSpace)), nil
 }
