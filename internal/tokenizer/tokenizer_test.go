@@ -227,7 +227,7 @@ func TestConcurrentUse(t *testing.T) {
 	group.Wait()
 }
 
-// BenchmarkOneWord shows linear time as a rate that does not fall with the size.
+// BenchmarkOneWord encodes text without spaces. If time is linear, the rate is about the same for every size.
 func BenchmarkOneWord(b *testing.B) {
 	tok := readReference(b).byteLevel("qwen35").load(b)
 	for _, size := range []int{1 << 16, 1 << 18, 1 << 20} {

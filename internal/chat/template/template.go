@@ -33,8 +33,8 @@ func (t *Template) Render(vars Vars) (text string, err error) {
 	defer recoverInto(&err)
 	scope := make(Vars, len(vars)+len(filters))
 	maps.Copy(scope, vars)
-	for name, filter := range filters {
-		scope[filterPrefix+name] = jinja.NewCallable(name, filter)
+	for name, apply := range filters {
+		scope[filterPrefix+name] = jinja.NewCallable(name, apply)
 	}
 	return t.compiled.RenderValues(scope)
 }
@@ -49,19 +49,24 @@ func recoverInto(err *error) {
 // filterPrefix sets our filters apart from the engine's, which cannot be replaced under their own names.
 const filterPrefix = "python_"
 
-var filters = map[string]func(args []jinja.Value, kwargs Vars) (jinja.Value, error){
+type filter = func(args []jinja.Value, kwargs Vars) (jinja.Value, error)
+
+var filters = map[string]filter{
 	"tojson": toJSON,
-	"string": toString,
-	"trim":   trim,
+	"string": textFilter(func(text string, _ []jinja.Value) string { return text }),
+	"trim":   textFilter(trim),
 }
 
-func toString(args []jinja.Value, _ Vars) (jinja.Value, error) {
-	return jinja.NewString(str(args[0])), nil
-}
-
-func trim(args []jinja.Value, _ Vars) (jinja.Value, error) {
-	if len(args) > 1 && args[1].IsString() {
-		return jinja.NewString(strings.Trim(str(args[0]), args[1].AsString())), nil
+// textFilter makes a filter of a function of the value's text and the filter's other arguments.
+func textFilter(apply func(text string, args []jinja.Value) string) filter {
+	return func(args []jinja.Value, _ Vars) (jinja.Value, error) {
+		return jinja.NewString(apply(str(args[0]), args[1:])), nil
 	}
-	return jinja.NewString(strings.TrimFunc(str(args[0]), isSpace)), nil
+}
+
+func trim(text string, args []jinja.Value) string {
+	if len(args) > 0 && args[0].IsString() {
+		return strings.Trim(text, args[0].AsString())
+	}
+	return strings.TrimFunc(text, isSpace)
 }
