@@ -1,68 +1,231 @@
 // Package storage is the one place where model files are opened and read.
 //
 // Reads are positional system calls, never touches of a mapping: a page fault on a hung drive
-// would hold up the garbage collector, and with it the whole process.
+// would hold up the garbage collector, and with it the whole process. No call waits for a drive
+// for longer than the limit on one read.
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"time"
+	"sync"
+	"sync/atomic"
 )
 
 // ErrCutOff marks a file that ends before the data that it should hold.
 var ErrCutOff = errors.New("the file is cut off")
 
+// Access says what the system should do about its page cache.
+type Access int
+
+// The ways to read.
+const (
+	// Sequential reads go through the page cache, and the system reads ahead of them.
+	Sequential Access = iota
+	// Random reads go through the page cache, and fetch no more than they ask for.
+	Random
+	// Uncached reads go to the drive. Where the file system refuses them, they are Random.
+	Uncached
+	accesses
+)
+
+// pieceBytes is how much Read asks for at once when it can expect the system to read ahead.
+// A piece is still in the processor's cache when it is copied to the caller.
+const pieceBytes = 512 << 10
+
 // File is a model file opened for reading. It is safe for concurrent use.
 type File struct {
-	file  *os.File
-	size  int64
-	stamp string
+	name      string
+	size      int64
+	stamp     string
+	intercept Interceptor
+
+	// Each way to read has a handle of its own, which the first such read opens.
+	handles [accesses]struct {
+		sync.Mutex
+		handle
+		open bool
+	}
+	refusal atomic.Pointer[error]
+
+	mutex  sync.Mutex
+	closed bool
+	idle   []*carrier
+	stuck  int
+	meter  Meter
 }
 
 // Open opens a regular file, following symbolic links.
 func Open(path string) (*File, error) {
+	f := &File{name: path, intercept: interceptorOf(path)}
+	if err := withinLimit(f.open, f.closeHandles); err != nil {
+		return nil, named(path, err)
+	}
+	return f, nil
+}
+
+func (f *File) open() error {
 	// Look first: opening a named pipe would wait for a writer.
-	info, err := os.Stat(path)
-	switch {
+	switch info, err := os.Stat(f.name); {
 	case err != nil:
-		return nil, named(path, err)
+		return err
 	case info.IsDir():
-		return nil, fmt.Errorf("%s: is a folder, not a file", path)
+		return errors.New("is a folder, not a file")
 	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s: is not a regular file", path)
+		return errors.New("is not a regular file")
 	}
-	file, err := os.Open(path)
+	h, err := openHandle(f.name, Sequential)
 	if err != nil {
-		return nil, named(path, err)
+		return err
 	}
-	return &File{file: file, size: info.Size(), stamp: fmt.Sprint(info.Size(), info.ModTime().UnixNano())}, nil
+	if f.size, f.stamp, err = h.describe(); err != nil {
+		h.close()
+		return err
+	}
+	f.handles[Sequential].handle, f.handles[Sequential].open = h, true
+	return nil
+}
+
+// handleFor returns the best handle that can be had for a way to read, and the way that it serves.
+func (f *File) handleFor(access Access) (handle, Access) {
+	if access == Uncached && f.Refusal() != nil {
+		access = Random
+	}
+	slot := &f.handles[access]
+	slot.Lock()
+	defer slot.Unlock()
+	if !slot.open {
+		h, err := f.reopen(access)
+		if err != nil {
+			if access == Uncached && isRefusal(err) {
+				f.refusal.Store(new(err))
+			}
+			return f.handleFor(access - 1)
+		}
+		slot.handle, slot.open = h, true
+	}
+	return slot.handle, access
+}
+
+// reopen fails if the name has come to mean another file.
+func (f *File) reopen(access Access) (handle, error) {
+	h, err := openHandle(f.name, access)
+	if err == nil && !h.isSameFile(f.handles[Sequential].handle) {
+		h.close()
+		err = fs.ErrNotExist
+	}
+	return h, err
 }
 
 // Name is the path that the file was opened by.
-func (f *File) Name() string { return f.file.Name() }
+func (f *File) Name() string { return f.name }
 
 // Size is the length of the file when it was opened.
 func (f *File) Size() int64 { return f.size }
 
+// Stamp differs between versions of a file, even if the time of modification was set back.
+func (f *File) Stamp() string { return f.stamp }
+
+// Refusal is the error with which the file system refused an uncached read, if it has.
+func (f *File) Refusal() error {
+	if err := f.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Stats counts all reads of the file.
+func (f *File) Stats() Stats {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.meter.Stats()
+}
+
 // ReadAt fills p from offset off, or returns an error that names the file.
 // Reading past the end is ErrCutOff, not io.EOF: callers only ask for bytes that a header promised.
 func (f *File) ReadAt(p []byte, off int64) (int, error) {
-	n, err := f.file.ReadAt(p, off)
-	switch {
-	case errors.Is(err, io.EOF):
-		return n, fmt.Errorf("%s: %w: it ends before byte %d", f.Name(), ErrCutOff, off+int64(len(p)))
-	case err != nil:
-		return n, named(fmt.Sprintf("%s: reading %d bytes at offset %d", f.Name(), len(p), off), err)
-	}
-	return n, nil
+	return f.Read(context.Background(), p, off, Sequential)
 }
 
-// Close releases the file.
-func (f *File) Close() error { return f.file.Close() }
+// Read is ReadAt with a choice of access, and a context that ends the wait. Once it has returned, p is left alone.
+func (f *File) Read(ctx context.Context, p []byte, off int64, access Access) (n int, err error) {
+	piece := pieceBytes
+	if access != Sequential {
+		piece = MaxRead
+	}
+	c := &copier{done: make(chan error, 1)}
+	for n < len(p) && err == nil {
+		c.dst, c.copied = p[n:min(n+piece, len(p))], 0
+		if err = f.Start(c, off+int64(n), len(c.dst), access); err == nil {
+			err = c.wait(ctx)
+		}
+		n += c.copied
+	}
+	return n, err
+}
+
+// copier is the Receiver of a caller who waits.
+type copier struct {
+	mutex  sync.Mutex
+	dst    []byte
+	copied int
+	done   chan error
+}
+
+func (c *copier) Receive(data []byte, err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.dst != nil {
+		c.copied = copy(c.dst, data)
+		c.done <- err
+	}
+}
+
+func (c *copier) wait(ctx context.Context) error {
+	select {
+	case err := <-c.done:
+		return err
+	case <-ctx.Done():
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		c.dst = nil
+		return ctx.Err()
+	}
+}
+
+// Close releases the file, or leaves that to the last of the reads in flight.
+func (f *File) Close() error {
+	f.mutex.Lock()
+	if f.closed {
+		f.mutex.Unlock()
+		return named(f.name, fs.ErrClosed)
+	}
+	f.closed = true
+	for _, c := range f.idle {
+		close(c.work)
+	}
+	f.idle = nil
+	unused := f.meter.inFlight == 0
+	f.mutex.Unlock()
+	if !unused {
+		return nil
+	}
+	if err := withinLimit(func() error { f.closeHandles(); return nil }, func() {}); err != nil {
+		return named(f.name, err)
+	}
+	return nil
+}
+
+func (f *File) closeHandles() {
+	for i := range f.handles {
+		if f.handles[i].open {
+			f.handles[i].close()
+		}
+	}
+}
 
 // named puts prefix before err, in place of the system call and path that package os puts there.
 func named(prefix string, err error) error {
@@ -71,12 +234,3 @@ func named(prefix string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", prefix, err)
 }
-
-// Stamp differs between versions of a file.
-func (f *File) Stamp() string { return f.stamp }
-
-// DefaultLimit is the limit on one read until SetLimit is called.
-const DefaultLimit = 60 * time.Second
-
-// SetLimit sets how long one read may take, for the whole process. Zero means for ever.
-func SetLimit(limit time.Duration) { _ = limit }

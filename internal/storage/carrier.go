@@ -1,0 +1,206 @@
+package storage
+
+// A read that is stuck in the kernel can't be called back, and may write to its buffer at any later time. So each read is
+// made by a carrier: a goroutine with a buffer of its own. When the limit passes, the receiver is told and the carrier is
+// given up; if it ever returns, it ends without a word. Each Start that succeeds is answered exactly once.
+
+import (
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+)
+
+const (
+	// Sector is the alignment of an uncached read's offset, length and memory. It suits drives with smaller sectors too.
+	Sector = 4096
+	// MaxRead is the most that one Start may ask for. Widened to whole sectors, it is still within 2 MiB.
+	MaxRead = largeBuffer - 2*Sector
+	// MaxStuck is how many of a file's reads may be past the limit before new ones fail at once. Each holds a thread.
+	// Until then new ones are tried, since the drive may be stuck on one spot only.
+	MaxStuck = 256
+
+	// A carrier keeps a buffer of up to smallBuffer bytes, and borrows a large one.
+	smallBuffer = 128 << 10
+	largeBuffer = 2 << 20
+)
+
+var largeBuffers = sync.Pool{New: func() any { return (*[largeBuffer]byte)(alignedBytes(largeBuffer)) }}
+
+// Receiver is told the result of a read.
+type Receiver interface {
+	// Receive must not block, nor keep data. It may start more reads. An error names the file.
+	Receive(data []byte, err error)
+}
+
+type request struct {
+	receiver Receiver
+	offset   int64
+	size     int
+	access   Access
+}
+
+type carrier struct {
+	file   *File
+	work   chan request
+	buffer []byte
+	waiter waiter
+
+	timer   *time.Timer
+	givenUp atomic.Bool
+	// Guarded by the file's mutex.
+	current request
+	ticks   int
+}
+
+// Start begins to read size bytes at any offset, and returns at once. Unless it returns an error, the receiver is called
+// later, from another goroutine. Any number of reads may be in flight. In a steady state it does not allocate.
+func (f *File) Start(receiver Receiver, offset int64, size int, access Access) error {
+	r := request{receiver, offset, size, access}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	switch {
+	case f.closed:
+		return f.failure(r, fs.ErrClosed)
+	case offset < 0 || size > MaxRead:
+		return f.failure(r, fs.ErrInvalid)
+	case f.stuck >= MaxStuck:
+		return f.failure(r, fmt.Errorf("%w: %d earlier reads are still stuck", ErrHung, f.stuck))
+	}
+	var c *carrier
+	if last := len(f.idle) - 1; last >= 0 {
+		c, f.idle = f.idle[last], f.idle[:last]
+		c.timer.Reset(tick())
+	} else {
+		c = &carrier{file: f, work: make(chan request, 1)}
+		c.timer = time.AfterFunc(tick(), c.tick)
+		go c.run()
+	}
+	c.current, c.ticks = r, 0
+	f.meter.Begin()
+	c.work <- r
+	return nil
+}
+
+func (f *File) failure(r request, err error) error {
+	return named(fmt.Sprintf("%s: reading %d bytes at offset %d", f.name, r.size, r.offset), err)
+}
+
+func (c *carrier) run() {
+	defer c.waiter.close()
+	for r := range c.work {
+		c.carry(r)
+	}
+}
+
+func (c *carrier) carry(r request) {
+	var buffer []byte
+	if room := r.size + 2*Sector; room > smallBuffer {
+		large := largeBuffers.Get().(*[largeBuffer]byte)
+		defer largeBuffers.Put(large)
+		buffer = large[:]
+	} else {
+		if room > len(c.buffer) {
+			c.buffer = alignedBytes(min(2*room, smallBuffer))
+		}
+		buffer = c.buffer
+	}
+	data, err := c.read(r, buffer)
+	if err != nil {
+		err = c.file.failure(r, err)
+	} else if len(data) < r.size {
+		err = fmt.Errorf("%s: %w: it ends before byte %d", c.file.name, ErrCutOff, r.offset+int64(r.size))
+	}
+	wanted, last := c.finish(len(data))
+	if wanted {
+		r.receiver.Receive(data, err)
+	}
+	if last {
+		c.file.closeHandles()
+	}
+}
+
+// read returns the bytes that were asked for, or fewer at the end of the file.
+func (c *carrier) read(r request, buffer []byte) ([]byte, error) {
+	h, access := c.file.handleFor(r.access)
+	start, end := r.offset, r.offset+int64(r.size)
+	if access == Uncached {
+		start, end = start&^(Sector-1), (end+Sector-1)&^(Sector-1)
+	}
+	skip, got := int(r.offset-start), 0
+	for got < skip+r.size {
+		n, err := c.readOnce(h, buffer[got:end-start], start+int64(got), access)
+		if access == Uncached && isRefusal(err) {
+			c.file.refusal.Store(new(err))
+			return c.read(r, buffer)
+		} else if err != nil {
+			return nil, err
+		}
+		if got += n; n == 0 || access == Uncached && n%Sector != 0 {
+			break
+		}
+	}
+	return buffer[min(skip, got):min(skip+r.size, got)], nil
+}
+
+func (c *carrier) readOnce(h handle, p []byte, offset int64, access Access) (int, error) {
+	// Some file systems accept unaligned reads, which would hide the mistake until it met one that doesn't.
+	if access == Uncached && (uintptr(offset)|uintptr(len(p))|addressOf(p))%Sector != 0 {
+		panic("storage: an uncached read is not aligned")
+	}
+	if c.file.intercept != nil {
+		if err := c.file.intercept(offset, len(p), access); err != nil {
+			return 0, err
+		}
+	}
+	return h.read(p, offset, &c.waiter, &c.givenUp)
+}
+
+// finish says whether the result is still wanted, and whether this was the last read of a closed file. The carrier is
+// idle before its receiver is called, so a read that the receiver starts needs no change of threads.
+func (c *carrier) finish(bytes int) (wanted, last bool) {
+	f := c.file
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	c.timer.Stop()
+	c.current = request{}
+	f.meter.End(bytes)
+	wanted = !c.givenUp.Load()
+	if !wanted {
+		f.stuck--
+	}
+	if wanted && !f.closed {
+		f.idle = append(f.idle, c)
+	} else {
+		close(c.work)
+	}
+	return wanted, f.closed && f.meter.inFlight == 0
+}
+
+func (c *carrier) tick() {
+	f := c.file
+	f.mutex.Lock()
+	r := c.current
+	c.ticks++
+	expired := r.receiver != nil && c.ticks >= ticksInLimit
+	if expired {
+		c.current = request{}
+		c.givenUp.Store(true)
+		f.stuck++
+	} else if r.receiver != nil {
+		c.timer.Reset(tick())
+	}
+	f.mutex.Unlock()
+	if expired {
+		r.receiver.Receive(nil, f.failure(r, overdue()))
+	}
+}
+
+func alignedBytes(size int) []byte {
+	bytes := make([]byte, size+Sector)
+	return bytes[-addressOf(bytes)%Sector:][:size]
+}
+
+func addressOf(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
