@@ -14,7 +14,7 @@ import (
 )
 
 func chatInTerminal(ctx context.Context, d *dialogue, interrupts *interrupts) error {
-	fmt.Fprintf(os.Stderr, "Chatting with %s. Ctrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.\n", d.model.Name)
+	fmt.Fprintf(os.Stderr, "Chatting with %s.\nCtrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.\n", d.model.Name)
 	editor := term.NewTerminal(struct {
 		io.Reader
 		io.Writer
