@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -34,7 +35,7 @@ func TestEngineFlags(t *testing.T) {
 			t.Fatalf("%s: %v", line, err)
 		}
 		got, err := c.Serve.engine()
-		if got.Log = nil; err != nil || got != want {
+		if got.Log = nil; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", line, got, err, want)
 		}
 	}

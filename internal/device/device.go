@@ -2,7 +2,7 @@
 //
 // Operations work on a batch of rows, which may come from several sequences: a prompt chunk and a decode step differ
 // only in their row counts. They are coarse, so that a back end can fuse inside them, and they may be queued: only
-// Read waits, and it reports any error. A device serves one goroutine at a time.
+// Read and Finish wait, and they report any error. A device serves one goroutine at a time.
 package device
 
 import "context"
@@ -13,20 +13,35 @@ type Buffer struct {
 	Rows, Cols int
 }
 
-// Memory is a sequence's state, or a page of its cache. It is zero at first.
+// Memory is a sequence's state, or a page of its cache. It is zero at first. The order of its bytes within each
+// operation's part is the back end's own.
 type Memory interface {
+	// Save copies the contents to dst, and Restore copies them back. Both wait for queued operations.
+	Save(dst []byte) error
+	Restore(src []byte) error
 	Free()
 }
 
-// PagePositions is the number of positions in a page of the key/value cache.
-const PagePositions = 256
+const (
+	// PagePositions is the number of positions in a page of the key/value cache.
+	PagePositions = 256
+	// MaxTentative is the most rows that a sequence can take back.
+	MaxTentative = 7
+)
 
 // Span is the rows of a batch that continue one sequence.
+//
+// Its last rows may be tentative: the next span may begin at any of them, as if the others had never been. Most state
+// allows that by being a ring, indexed by position, with MaxTentative rows to spare. DeltaNet leaves its matrices as
+// they were before the tentative rows, notes those rows in a journal, and next time replays the ones that were kept.
 type Span struct {
 	First, Rows int
 	Position    int // of the first row
+	Tentative   int // the number of such rows
+	Replay      int // how many positions just before this span were tentative in the last one
 	State       Memory
-	Pages       []Memory // enough for the last row
+	// Pages reach the last row. Those before the first row's may be shared with other sequences.
+	Pages []Memory
 }
 
 // Device is a back end.
@@ -35,10 +50,14 @@ type Device interface {
 	Name() string
 	// RAMBytes is the size of the memory that Load needs.
 	RAMBytes(weights []*Weight) int64
-	// Load reads the weights, in which each is at its own Index. It may call progress from any goroutine, with the
-	// number of stored bytes just read.
-	Load(ctx context.Context, weights []*Weight, ram []byte, progress func(bytes int64)) error
-	Alloc(bytes int) (Memory, error)
+	// Load reads the weights, in which each is at its own Index. The ram is zero, or as an earlier Load of the same
+	// weights left it, even a cut-off one, and what it holds is not read again. Load may call loaded from any goroutine,
+	// with the number of stored bytes that are newly in place.
+	Load(ctx context.Context, weights []*Weight, ram []byte, loaded func(bytes int64)) error
+	NewState(bytes int) (Memory, error)
+	NewPage(bytes int) (Memory, error)
+	// CopyPage makes dst equal to src.
+	CopyPage(dst, src Memory)
 	Close()
 
 	// Each operation pushes its result on a stack. Release pops all that were pushed since Mark.
@@ -48,6 +67,8 @@ type Device interface {
 	Upload(values []float32, cols int) Buffer
 	// Read returns a buffer's values, which the caller may change until the next operation.
 	Read(x Buffer) ([]float32, error)
+	// Finish ends a pass that has nothing to read.
+	Finish() error
 
 	Operations
 }
@@ -66,6 +87,10 @@ type Operations interface {
 	Mixture(x Buffer, op *Mixture) Buffer
 	DeltaNet(x Buffer, op *DeltaNet, spans []Span) Buffer
 	Attention(x Buffer, op *Attention, spans []Span) Buffer
+	// Delay gives each row the one at the position before it, which is zero at a sequence's start.
+	Delay(x Buffer, op *Delay, spans []Span) Buffer
+	// Fuse multiplies each of hidden's streams, after the row's embedding, by projection.
+	Fuse(embedding, hidden Buffer, projection *Weight) Buffer
 	// ReadStreams returns a sublayer's input and, if op has an Inject matrix, the gates of its output.
 	ReadStreams(residual Buffer, op *GatedRead) (x, gates Buffer)
 

@@ -4,6 +4,9 @@ import "strata/internal/quant"
 
 // The settings and weights of the coarse operations. σ is the logistic function, and silu(x) = x·σ(x).
 
+// draftingReach is the spare rows in the rings of a draft layer, which runs ahead of a sequence's tentative rows.
+const draftingReach = 2 * MaxTentative
+
 // Norm is Weight·x / sqrt(mean(x²) + Epsilon), with the mean taken over each Width numbers of a row.
 type Norm struct {
 	Weight  *Weight // nil leaves x as it is, where an operation says so
@@ -47,9 +50,15 @@ type DeltaNet struct {
 // Channels is the number of queries', keys' and values' columns.
 func (op *DeltaNet) Channels() int { return (2*op.KeyHeads + op.ValueHeads) * op.Width }
 
-// StateBytes covers each value head's matrix, and the convolution's last inputs.
+// HistoryRows is the length of the ring of the convolution's inputs.
+func (op *DeltaNet) HistoryRows() int { return op.Conv.Cols - 1 + MaxTentative }
+
+// JournalCols is the size of a tentative row's note: its keys, values, rates and decays.
+func (op *DeltaNet) JournalCols() int { return (op.KeyHeads+op.ValueHeads)*op.Width + 2*op.ValueHeads }
+
+// StateBytes covers each value head's matrix, the convolution's ring and the journal.
 func (op *DeltaNet) StateBytes() int {
-	return 4 * (op.ValueHeads*op.Width*op.Width + (op.Conv.Cols-1)*op.Channels())
+	return 4 * (op.ValueHeads*op.Width*op.Width + op.HistoryRows()*op.Channels() + MaxTentative*op.JournalCols())
 }
 
 // Rope turns pair i of a head by its position times Frequencies[i].
@@ -67,8 +76,9 @@ type Attention struct {
 	QueryNorm, KeyNorm     Norm // may be absent
 	Rope                   *Rope
 	Indexer                *Indexer // nil attends to every position
-	Cache                  quant.Type
-	PageOffset             int // in bytes
+	// Cache is F16, F32, or Q8_0 if Width is whole blocks.
+	Cache      quant.Type
+	PageOffset int // in bytes
 }
 
 // Indexer narrows a row's attention to the Blocks best full blocks and the unfinished one. A block's key is the mean of
@@ -81,8 +91,16 @@ type Indexer struct {
 	StateOffset            int // in bytes
 }
 
-// StateBytes covers the sum of the unfinished block's keys.
-func (op *Indexer) StateBytes() int { return 4 * op.Width }
+// StateBytes covers a ring of the last positions' keys.
+func (op *Indexer) StateBytes() int { return 4 * (op.BlockPositions + draftingReach) * op.Width }
+
+// BlockKeyType is never int8: block keys are a small part of the cache, and decide what is seen at all.
+func (op *Attention) BlockKeyType() quant.Type {
+	if op.Cache == quant.F32 {
+		return quant.F32
+	}
+	return quant.F16
+}
 
 // QueryCols is the number of the queries' columns, gates included.
 func (op *Attention) QueryCols() int {
@@ -96,7 +114,7 @@ func (op *Attention) QueryCols() int {
 func (op *Attention) PageBytes() int {
 	bytes := 2 * op.KeyHeads * PagePositions * op.Cache.RowBytes(op.Width)
 	if index := op.Indexer; index != nil {
-		bytes += ((PagePositions-1)/index.BlockPositions + 1) * op.Cache.RowBytes(index.Width)
+		bytes += ((PagePositions-1)/index.BlockPositions + 1) * op.BlockKeyType().RowBytes(index.Width)
 	}
 	return bytes
 }
@@ -111,5 +129,17 @@ type NGram struct {
 	StateOffset                  int // in bytes
 }
 
-// StateBytes covers the convolution's last inputs.
-func (op *NGram) StateBytes() int { return 4 * (op.Conv.Cols - 1) * op.Dilation * op.Conv.Rows }
+// HistoryRows is the length of the ring of the convolution's inputs.
+func (op *NGram) HistoryRows() int { return (op.Conv.Cols-1)*op.Dilation + MaxTentative }
+
+// StateBytes covers that ring.
+func (op *NGram) StateBytes() int { return 4 * op.HistoryRows() * op.Conv.Rows }
+
+// Delay hands a row on to the next position.
+type Delay struct {
+	Width       int
+	StateOffset int // in bytes
+}
+
+// StateBytes covers a ring of the last rows.
+func (op *Delay) StateBytes() int { return 4 * (1 + draftingReach) * op.Width }

@@ -1,72 +1,71 @@
 // Package engine runs requests on a model. One goroutine loops over steps: it admits requests, plans a batch of their
-// next tokens, runs it and samples. Callers only queue requests and collect tokens, so none can hold up a step.
+// next tokens, runs it and samples. It waits for nothing but the device. Callers only queue requests and collect
+// tokens, and a request whose table rows or saved state are still being read sits out until they have come.
 package engine
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
-	"log/slog"
 	"sync"
+	"time"
 
-	"strata/internal/arena"
-	"strata/internal/device"
-	"strata/internal/device/cpu"
-	"strata/internal/device/cpu/kernel"
+	"strata/internal/draft"
 	"strata/internal/gguf"
+	"strata/internal/grammar"
 	"strata/internal/model"
 	"strata/internal/ple"
-	"strata/internal/quant"
+	"strata/internal/prefix"
+	"strata/internal/progress"
+	"strata/internal/tokenizer"
 )
 
-const (
-	// defaultParallel covers an agent's main conversation, its title request and a couple of subagents.
-	defaultParallel = 4
-	// defaultChunk gives each of 512 experts about 10 tokens to spread its unpacking over.
-	defaultChunk = 512
-)
-
-// Options configure an engine. A zero value stands for the default.
-type Options struct {
-	Threads    int
-	MaxContext int // tokens a sequence; the default is what the model was trained for
-	Parallel   int // requests at once
-	Chunk      int // prompt tokens a step
-	// Table is a file with the n-gram table, to use in place of the model's own.
-	Table *gguf.Model
-	Log   *slog.Logger
-}
+// closingTime is for storing saved prefixes at shutdown.
+const closingTime = 5 * time.Second
 
 // Engine serves one model.
 type Engine struct {
-	options Options
-	model   *model.Model
+	options    Options
+	model      *model.Model
+	compiler   func() (*grammar.Compiler, error)
+	newDrafter func(*draft.Costs) drafter
+	// awake holds a value if the loop may have something to do.
+	awake chan struct{}
 
 	mutex   sync.Mutex
 	status  Status
 	queue   []*job
-	ended   error         // why no more requests are taken
-	arrived chan struct{} // holds a value if the queue may have grown
+	running []*job // in order of admission; only the loop changes it, so the loop may read it freely
+	table   *ple.Table
+	ended   error // why no more requests are taken
 }
 
 // New checks that files are a model that can be run. It reads no weights.
 func New(files *gguf.Model, o Options) (*Engine, error) {
-	m, err := model.New(files, model.Options{Table: o.Table, Cache: quant.F16})
+	o.fillDefaults()
+	if o.Draft == nil && model.HasDraftLayer(files) {
+		o.Draft = files
+	}
+	if o.Window == 1 {
+		o.Draft = nil
+	}
+	m, err := model.New(files, model.Options{Table: o.Table, Cache: o.cacheType(), Draft: o.Draft})
 	if err != nil {
 		return nil, err
 	}
-	o.Threads = cmp.Or(o.Threads, cpu.DefaultThreads())
 	o.MaxContext = cmp.Or(o.MaxContext, m.Context)
-	o.Parallel = cmp.Or(o.Parallel, defaultParallel)
-	o.Chunk = cmp.Or(o.Chunk, defaultChunk)
-	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	if o.MaxContext > m.Context {
-		o.Log.Warn(fmt.Sprintf("the model was trained for a context of %d tokens; answers past that may be poor", m.Context))
-	}
-	e := &Engine{options: o, model: m, arrived: make(chan struct{}, 1), status: Status{Device: "cpu"}}
+	e := &Engine{options: o, model: m, newDrafter: newDrafter, awake: make(chan struct{}, 1), status: Status{Device: "cpu", QueueLimit: o.Queue}}
 	for _, w := range m.Weights {
 		e.status.WeightBytes += w.StoredBytes()
 	}
+	e.compiler = sync.OnceValues(func() (*grammar.Compiler, error) {
+		t, err := tokenizer.New(files.Meta)
+		if err != nil {
+			return nil, err
+		}
+		return grammar.NewCompiler(t), nil
+	})
 	return e, nil
 }
 
@@ -76,56 +75,74 @@ func (e *Engine) Context() int { return e.options.MaxContext }
 // Vocab is the number of token ids.
 func (e *Engine) Vocab() int { return e.model.Vocab }
 
-// Status returns a snapshot.
-func (e *Engine) Status() Status {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	status := e.status
-	status.Queued = len(e.queue)
-	return status
-}
+func (e *Engine) wake() { notify(e.awake) }
 
-func (e *Engine) update(change func(*Status)) {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	change(&e.status)
-}
-
-// Run loads the weights and then serves requests. It returns nil once ctx ends, or the reason why loading failed.
+// Run loads the weights and then serves requests. It returns nil once ctx ends, or else the reason why loading or the
+// device failed. Either way, the requests in flight end with an error that wraps ErrStopped.
 func (e *Engine) Run(ctx context.Context) error {
-	d := cpu.New(kernel.Variants()[0], e.options.Threads)
-	defer d.Close()
-	e.update(func(s *Status) { s.Device = d.Name() })
-	err := e.serve(ctx, d)
-	if ctx.Err() != nil {
-		err = nil
+	err := e.serve(ctx)
+	if err == nil || ctx.Err() != nil {
+		e.end(ErrStopped)
+		return nil
 	}
-	e.end(cmp.Or(err, ErrStopped))
+	e.end(fmt.Errorf("%w: %w", ErrStopped, err))
 	return err
 }
 
-func (e *Engine) serve(ctx context.Context, d device.Device) error {
-	ram, err := arena.New(d.RAMBytes(e.model.Weights))
-	if err != nil {
-		return err
+func (e *Engine) serve(ctx context.Context) error {
+	o := &e.options
+	if o.MaxContext > e.model.Context {
+		o.Log.Warn(fmt.Sprintf("the model was trained for a context of %d tokens; answers past that may be poor", e.model.Context))
 	}
-	defer ram.Close()
-	err = d.Load(ctx, e.model.Weights, ram.Bytes, func(bytes int64) {
+	compute, loading := o.Board.Add(progress.Compute, "computing a step", "layers"), o.Board.Add(progress.Drive, "loading the weights", "bytes")
+	loading.Begin(e.Status().WeightBytes)
+	b, err := e.openBackend(ctx, compute, func(bytes int64) {
+		loading.Advance(bytes)
 		e.update(func(s *Status) { s.LoadedBytes += bytes })
 	})
+	loading.End()
 	if err != nil {
 		return err
 	}
-	e.update(func(s *Status) { s.Ready = true })
+	defer b.close()
 
-	var table model.RowReader
-	if e.model.NGrams != nil {
-		table = ple.NewTable(e.model.NGrams.Table)
+	l := &loop{
+		Engine: e, backend: b, runner: model.NewRunner(e.model, b, compute),
+		chunk: cmp.Or(o.Chunk, b.chunk), memory: cmp.Or(o.CacheRAM, b.cacheRAM),
+		busy: o.Board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}
-	runner := model.NewRunner(e.model, d, table)
-	l := &loop{Engine: e, runner: runner, idle: idleSequences{runner: runner}}
-	l.run(ctx)
-	return nil
+	if e.model.NGrams != nil {
+		closeTable, err := e.openTable(b.tableRAM, l.memory)
+		if err != nil {
+			return err
+		}
+		defer closeTable()
+	}
+	l.cache = prefix.New(l.runner, prefix.Options{
+		RAM: l.memory, Disk: o.CacheDisk, Dir: o.State, Wake: e.wake,
+		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.layout)),
+	})
+	defer l.cache.Close(closingTime)
+	e.update(func(s *Status) { s.Ready = true })
+	return l.run(ctx)
+}
+
+func (e *Engine) openTable(ram, reserve int64) (closeTable func(), err error) {
+	o := &e.options
+	// The table gives way under memory pressure, so it need not leave room for the largest cache that there could be.
+	reserve = min(reserve, e.model.SequenceBytes(32<<10)+8*int64(e.model.StateBytes))
+	table, err := ple.Open(e.model.NGrams.Table, ple.Options{
+		Mode: o.TableMode, CopyDir: o.TableCopyDir, RAM: ram, Reserve: reserve,
+		Shared: o.Shared, State: o.State, Board: o.Board, Log: o.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.update(func(*Status) { e.table = table })
+	return func() {
+		e.update(func(*Status) { e.table = nil })
+		table.Close()
+	}, nil
 }
 
 // end fails the queued requests, and all later ones.

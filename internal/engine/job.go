@@ -7,8 +7,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"strata/internal/draft"
+	"strata/internal/grammar"
 	"strata/internal/model"
+	"strata/internal/ple"
+	"strata/internal/prefix"
 	"strata/internal/sample"
 )
 
@@ -18,18 +23,45 @@ type job struct {
 	abandoned atomic.Bool
 
 	// The loop's own.
-	tokens   []int32 // the prompt, then the answer so far
-	sequence *model.Sequence
-	sampler  *sample.Sampler
-	result   Result
+	tokens  []int32 // the prompt, then the answer so far
+	sampler *sample.Sampler
+	matcher *grammar.Matcher // nil leaves the answer free
+	drafter drafter
+	guesses []int32 // for the positions after tokens
+	scored  int     // the prompt's tokens before this one need no log-probability
+	started bool    // it has been admitted before
 
+	// The loop's own, from admission to parking or retirement.
+	sequence *model.Sequence
+	turn     prefix.Turn
+	marks    []mark
+	// guessed is set once the next step's guesses are made and their rows asked for.
+	guessed bool
+	stepped time.Time // when its last step began
+
+	// The loop writes these under the mutex, and may read them without it.
+	mutex              sync.Mutex
+	rows               *ple.Stream
+	progress           Progress
+	admitted, advanced time.Time
+	resumedAt          int
+	result             Result
 	// What the loop has left for the caller. It has no bound, so that a caller who stops reading delays nobody.
-	mutex   sync.Mutex
 	pending []Token
 	done    bool
 	err     error
 	news    chan struct{} // holds a value if there may be something to collect
 }
+
+// drafter is a *draft.Drafter, which tests replace to make guesses right and wrong at will.
+type drafter interface {
+	Begin(text []int32, limit, answers int, hasLayer bool)
+	WantsLayer() bool
+	Offer(token int32, probability, least float32)
+	Guesses() []int32
+}
+
+func newDrafter(costs *draft.Costs) drafter { return draft.New(costs) }
 
 func notify(c chan<- struct{}) {
 	select {
@@ -38,72 +70,113 @@ func notify(c chan<- struct{}) {
 	}
 }
 
-func (j *job) send(t Token) {
+// publish makes a change that callers may see.
+func (j *job) publish(change func()) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	j.pending = append(j.pending, t)
+	change()
+}
+
+func (j *job) send(t Token) {
+	j.publish(func() { j.pending = append(j.pending, t) })
 	notify(j.news)
 }
 
 func (j *job) finish(err error) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	j.done, j.err = true, err
+	j.publish(func() { j.done, j.err = true, err })
 	notify(j.news)
 }
 
-// collect takes the pending tokens, and leaves spare to be filled next.
-func (j *job) collect(spare []Token) (tokens []Token, done bool) {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	tokens, j.pending = j.pending, spare[:0]
-	return tokens, j.done
-}
+func (j *job) generated() int { return len(j.tokens) - len(j.Prompt) }
+
+// unread is the tokens that the job's sequence has yet to read.
+func (j *job) unread() []int32 { return j.tokens[len(j.sequence.Tokens()):] }
+
+// answering reports whether all that is unread is the answer's latest token.
+func (j *job) answering() bool { return j.generated() > 0 && len(j.unread()) == 1 }
 
 // Generate runs a request, and calls emit with each token as it comes. It waits while the model loads. The work stops
 // if ctx ends or emit returns an error.
 func (e *Engine) Generate(ctx context.Context, r Request, emit func(Token) error) (Result, error) {
-	if err := e.check(r); err != nil {
+	j, err := e.newJob(r)
+	if err != nil {
 		return Result{}, err
 	}
-	r.MaxTokens = min(r.MaxTokens, e.Context()-len(r.Prompt))
-	j := &job{Request: r, tokens: slices.Clone(r.Prompt), sampler: sample.New(r.Sampling, r.Prompt), news: make(chan struct{}, 1)}
+	if j.generated() > 0 && j.ended() {
+		return j.result, nil
+	}
 	if err := e.enqueue(j); err != nil {
 		return Result{}, err
 	}
 	defer e.abandon(j)
-	var tokens []Token
+	var (
+		tokens []Token
+		result Result
+	)
 	for done := false; !done; {
 		select {
 		case <-ctx.Done():
-			return j.soFar(), ctx.Err()
+			j.publish(func() { result = j.result })
+			return result, ctx.Err()
 		case <-j.news:
 		}
-		tokens, done = j.collect(tokens)
+		j.publish(func() { tokens, j.pending, result, done = j.pending, tokens[:0], j.result, j.done })
 		for _, t := range tokens {
 			if err := emit(t); err != nil {
-				return j.soFar(), err
+				return result, err
 			}
 		}
 	}
-	return j.result, j.err
+	return result, j.err
 }
 
-// soFar is the result of a job that the caller is giving up.
-func (j *job) soFar() Result {
-	j.mutex.Lock()
-	defer j.mutex.Unlock()
-	return Result{CachedTokens: j.result.CachedTokens}
+func (e *Engine) newJob(r Request) (*job, error) {
+	tokens := slices.Concat(r.Prompt, r.Answered)
+	if err := e.check(r.Prompt, tokens); err != nil {
+		return nil, err
+	}
+	r.MaxTokens = min(r.MaxTokens, e.Context()-len(r.Prompt))
+	j := &job{
+		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt), news: make(chan struct{}, 1),
+		progress: Progress{ID: r.ID, Stage: Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
+	}
+	if r.PromptLogprobs && len(r.Answered) == 0 {
+		j.scored = 1
+	}
+	if r.Constraint != nil {
+		compiler, err := e.compiler()
+		if err == nil {
+			j.matcher, err = compiler.Start(r.Constraint)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, token := range r.Answered {
+		if j.sampler.Record(token); j.matcher != nil {
+			if err := j.matcher.Accept(token); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return j, nil
 }
 
-func (e *Engine) check(r Request) error {
-	if len(r.Prompt) == 0 {
+// ended reports whether the answer's latest token is its last.
+func (j *job) ended() bool {
+	stopped := slices.Contains(j.StopTokens, j.tokens[len(j.tokens)-1])
+	j.publish(func() { j.result.Stopped = stopped })
+	return stopped || j.generated() >= j.MaxTokens
+}
+
+func (e *Engine) check(prompt, tokens []int32) error {
+	if len(prompt) == 0 {
 		return errors.New("the prompt is empty")
 	}
-	if len(r.Prompt) > e.Context() {
-		return fmt.Errorf("the prompt has %d tokens, more than the context of %d", len(r.Prompt), e.Context())
+	if len(tokens) > e.Context() {
+		return fmt.Errorf("the prompt has %d tokens, more than the context of %d", len(tokens), e.Context())
 	}
-	for _, token := range r.Prompt {
+	for _, token := range tokens {
 		if token < 0 || int(token) >= e.Vocab() {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, e.Vocab())
 		}
@@ -117,29 +190,20 @@ func (e *Engine) enqueue(j *job) error {
 	if e.ended != nil {
 		return e.ended
 	}
+	if len(e.queue)+len(e.running) >= e.options.Queue+e.options.Parallel {
+		return ErrBusy
+	}
 	e.queue = append(e.queue, j)
-	notify(e.arrived)
+	e.wake()
 	return nil
 }
 
 func (e *Engine) abandon(j *job) {
 	j.abandoned.Store(true)
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if i := slices.Index(e.queue, j); i >= 0 {
-		e.queue = slices.Delete(e.queue, i, i+1)
-	}
+	e.update(func(*Status) { e.queue = without(e.queue, j) })
+	e.wake()
 }
 
-// dequeue moves the request that has waited longest from the queue to the running ones. It returns nil if there is none.
-func (e *Engine) dequeue() *job {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if len(e.queue) == 0 {
-		return nil
-	}
-	j := e.queue[0]
-	e.queue = slices.Delete(e.queue, 0, 1)
-	e.status.Running++
-	return j
+func without(jobs []*job, j *job) []*job {
+	return slices.DeleteFunc(jobs, func(other *job) bool { return other == j })
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 
+	"strata/internal/grammar"
 	"strata/internal/sample"
 )
 
@@ -10,14 +11,22 @@ import (
 
 // Request asks for a continuation of a prompt.
 type Request struct {
-	Prompt     []int32
+	ID     uint64 // the caller's name for it in Status
+	Prompt []int32
+	// Answered is what an earlier engine generated for this request. The answer goes on from there as it would have,
+	// and those tokens count towards MaxTokens but are not sent again.
+	Answered   []int32
 	MaxTokens  int // clamped to the room left in the context; 0 only reads the prompt
 	Sampling   sample.Params
 	StopTokens []int32 // each ends the answer, and is its last token
+	Constraint *grammar.Spec
+	// Marks are lengths of the prompt at which other conversations' prompts are likely to part from it. The end of its
+	// first turn, which a stop token shows, is taken as one anyway.
+	Marks []int
 
 	Logprobs       bool // report each token's log-probability
 	TopLogprobs    int  // and this many likeliest alternatives
-	PromptLogprobs bool // and do so for the prompt, from its second token on
+	PromptLogprobs bool // and do so for the prompt, from its second token on, unless some tokens are Answered
 }
 
 // Token is one token of an answer, or of a prompt whose log-probabilities were asked for.
@@ -32,20 +41,18 @@ type Token struct {
 type Result struct {
 	Stopped      bool // by a stop token, rather than by MaxTokens or the end of the context
 	CachedTokens int  // prompt tokens that did not have to be computed
+	// Drafted tokens were guessed for the answer, and Accepted ones were right.
+	Drafted, Accepted int
+	// ExpertLookups and ExpertHits, those found in VRAM, cover the steps that the request took part in.
+	ExpertLookups, ExpertHits int64
 }
 
-// ErrStopped ends the requests that are in flight when the engine shuts down.
-var ErrStopped = errors.New("the engine is shutting down")
-
-// Status is a snapshot of the engine.
-type Status struct {
-	Device string // begins with the back end's name
-	Ready  bool   // the weights are loaded
-
-	LoadedBytes, WeightBytes int64
-	Running, Queued          int // requests
-
-	// Totals since the start.
-	PromptTokens, CachedTokens, GeneratedTokens int64
-	ExpertLookups                               int64
-}
+// The errors after which a client should try again.
+var (
+	// ErrStopped ends the requests that are in flight when the engine shuts down.
+	ErrStopped = errors.New("the engine is shutting down")
+	// ErrBusy refuses a request when the queue is full.
+	ErrBusy = errors.New("too many requests are waiting")
+	// ErrUnavailable is wrapped by the error of a request that needed a read which failed.
+	ErrUnavailable = errors.New("the model's drive is not answering")
+)

@@ -3,6 +3,7 @@ package model
 import (
 	"strata/internal/device"
 	"strata/internal/gguf"
+	"strata/internal/quant"
 )
 
 // block computes a sublayer's output from its input.
@@ -83,6 +84,9 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 	op := &device.Attention{Heads: b.count("attention.head_count"), Gated: kind.gated, Cache: b.options.Cache}
 	op.KeyHeads = b.countOr("attention.head_count_kv", op.Heads)
 	op.Width = b.countOr("attention.key_length", b.width/op.Heads)
+	if op.Width%op.Cache.BlockValues() != 0 {
+		op.Cache = quant.F16
+	}
 	b.check(op.Heads%op.KeyHeads == 0, "%d attention heads can't share %d key heads evenly", op.Heads, op.KeyHeads)
 	b.check(b.countOr("attention.value_length", op.Width) == op.Width, "keys and values of different lengths are not supported")
 	in := []*device.Weight{

@@ -20,6 +20,8 @@ type builder struct {
 	width   int
 	epsilon float32
 	rope    *device.Rope
+	// describeDraft fills in what is the architecture's own, if it can have a draft layer.
+	describeDraft func(d *draftLayer, index int, prefix string)
 }
 
 func newBuilder(files *gguf.Model, architecture string, o Options) *builder {

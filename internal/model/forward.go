@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"strata/internal/device"
+	"strata/internal/progress"
 )
 
 // layer mixes positions and then transforms each by itself.
@@ -20,6 +21,7 @@ type sublayer struct {
 // pass is one batch's way through the model.
 type pass struct {
 	device.Device
+	wait    *progress.Wait
 	spans   []device.Span
 	tokens  []int32
 	ngrams  []float32 // each row's n-gram embedding
@@ -34,6 +36,8 @@ func (s *sublayer) forward(p *pass, residual device.Buffer) {
 
 func (m *Model) forward(ctx context.Context, p *pass) ([]float32, error) {
 	defer p.Release(p.Mark())
+	p.wait.Begin(int64(len(m.layers)))
+	defer p.wait.End()
 	residual := p.Embed(m.embedding, p.tokens, m.streams)
 	for i := range m.layers {
 		if err := ctx.Err(); err != nil {
@@ -46,14 +50,23 @@ func (m *Model) forward(ctx context.Context, p *pass) ([]float32, error) {
 			p.Release(mark)
 		}
 		l.mixer.forward(p, residual)
-		// After the last mixer, a row matters only if its own logits are wanted.
-		if i == len(m.layers)-1 && len(p.outputs) < residual.Rows {
-			if len(p.outputs) == 0 {
-				return nil, nil
-			}
-			residual = p.Gather(residual, p.outputs)
+		// After the last mixer, a row matters only for its own logits, or to a draft layer.
+		if i < len(m.layers)-1 || m.draft != nil {
+			l.feed.forward(p, residual)
 		}
-		l.feed.forward(p, residual)
+		p.wait.Advance(1)
+	}
+	if m.draft != nil {
+		m.draft.follow(p, m, residual)
+	}
+	if len(p.outputs) == 0 {
+		return nil, p.Finish()
+	}
+	if len(p.outputs) < residual.Rows {
+		residual = p.Gather(residual, p.outputs)
+	}
+	if m.draft == nil {
+		m.layers[len(m.layers)-1].feed.forward(p, residual)
 	}
 	x, _ := m.head.read(p, residual)
 	return p.Read(p.MatMul(x, m.output))

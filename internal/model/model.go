@@ -2,6 +2,7 @@
 package model
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,8 +25,10 @@ var architectures = map[string]func(*builder){
 
 // Model is the structure of a model, with every tensor's shape checked. It holds no weights' values.
 type Model struct {
-	Vocab   int
-	Context int // that it was trained for
+	// Identity changes with the files and the options, and so whenever a sequence's state could.
+	Identity [32]byte
+	Vocab    int
+	Context  int // that it was trained for
 	// Weights is what a device must load.
 	Weights []*device.Weight
 	// NGrams is nil in a model that has no n-gram table.
@@ -40,6 +43,18 @@ type Model struct {
 	layers    []layer
 	head      connection
 	output    []*device.Weight
+	draft     *draftLayer
+}
+
+// CanDraft reports whether the model has a draft layer.
+func (m *Model) CanDraft() bool { return m.draft != nil }
+
+// Pages is the number of pages of cache that a sequence of n tokens needs.
+func Pages(n int) int { return (n + device.PagePositions - 1) / device.PagePositions }
+
+// SequenceBytes is the memory of a sequence of n tokens.
+func (m *Model) SequenceBytes(n int) int64 {
+	return int64(m.StateBytes) + int64(Pages(n))*int64(m.PageBytes)
 }
 
 // NGrams is a model's n-gram table, which stays in its file.
@@ -52,8 +67,10 @@ type NGrams struct {
 type Options struct {
 	// Table is a file with the n-gram table, to use in place of the model's own.
 	Table *gguf.Model
-	// Cache is the type of the key/value cache.
+	// Cache is the type of the key/value cache. Heads that are not whole blocks of it use F16.
 	Cache quant.Type
+	// Draft is the files with the draft layer, which may be the model's own. With nil, none is built.
+	Draft *gguf.Model
 }
 
 // New builds the model that files describe.
@@ -72,5 +89,28 @@ func New(files *gguf.Model, o Options) (*Model, error) {
 	if b.checkAllUsed(); b.err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Path, b.err)
 	}
+	if o.Draft != nil {
+		if b.addDraftLayer(name); b.err != nil {
+			return nil, fmt.Errorf("%s: %w", o.Draft.Path, b.err)
+		}
+	}
+	b.Identity = identity(name, o.Cache, files, o.Table, o.Draft)
 	return b.Model, nil
+}
+
+func identity(architecture string, cache quant.Type, all ...*gguf.Model) [32]byte {
+	sum := sha256.New()
+	fmt.Fprintln(sum, cache)
+	for _, files := range all {
+		if fmt.Fprintln(sum); files == nil {
+			continue
+		}
+		fmt.Fprint(sum, files.Identity())
+		for _, key := range slices.Sorted(maps.Keys(files.Meta)) {
+			if strings.HasPrefix(key, architecture+".") {
+				fmt.Fprint(sum, key, files.Meta[key])
+			}
+		}
+	}
+	return [32]byte(sum.Sum(nil))
 }

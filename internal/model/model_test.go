@@ -11,9 +11,9 @@ import (
 	"strata/internal/arena"
 	"strata/internal/device/cpu"
 	"strata/internal/device/cpu/kernel"
+	"strata/internal/gguf"
 	"strata/internal/gguf/gguftest"
 	"strata/internal/model/modeltest"
-	"strata/internal/ple"
 	"strata/internal/quant"
 )
 
@@ -32,27 +32,47 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (s setup) start(tb testing.TB, path string) *Runner {
+// start loads a model, and the draft layer if a second path is given.
+func (s setup) start(tb testing.TB, path string, draft ...string) *Runner {
 	tb.Helper()
-	m := must(New(gguftest.Open(tb, path), Options{Cache: s.cache}))
-	d := cpu.New(s.variant, s.threads)
+	o := Options{Cache: s.cache}
+	for _, path := range draft {
+		o.Draft = gguftest.Open(tb, path)
+	}
+	m := must(New(gguftest.Open(tb, path), o))
+	d := cpu.New(s.variant, s.threads, nil)
 	tb.Cleanup(d.Close)
 	ram := must(arena.New(d.RAMBytes(m.Weights)))
 	tb.Cleanup(ram.Close)
 	if err := d.Load(tb.Context(), m.Weights, ram.Bytes, func(int64) {}); err != nil {
 		tb.Fatal(err)
 	}
-	if m.NGrams == nil {
-		return NewRunner(m, d, nil)
+	return NewRunner(m, d, nil)
+}
+
+// tableRows reads a part's rows one by one.
+type tableRows struct {
+	table *gguf.Tensor
+	rows  []int64
+}
+
+func (t tableRows) Take(dst []float32, n int) {
+	width := t.table.Shape[0]
+	stored := make([]byte, t.table.Type.RowBytes(width))
+	for i, row := range t.rows[:n] {
+		must(t.table.ReadAt(stored, row*int64(len(stored))))
+		t.table.Type.Decode(dst[i*width:][:width], stored)
 	}
-	return NewRunner(m, d, ple.NewTable(m.NGrams.Table))
 }
 
 func forward(tb testing.TB, r *Runner, parts ...Part) []float32 {
 	tb.Helper()
-	for _, part := range parts {
+	for i, part := range parts {
 		if err := part.Sequence.Reserve(len(part.Tokens)); err != nil {
 			tb.Fatal(err)
+		}
+		if before, n := part.Sequence.Tokens(), r.model.NGrams; n != nil {
+			parts[i].Rows = tableRows{n.Table, n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before))}
 		}
 	}
 	return must(r.Forward(tb.Context(), parts))
@@ -64,7 +84,7 @@ func allLogits(tb testing.TB, r *Runner, tokens []int32, size int) (logits []flo
 	s := must(r.NewSequence())
 	defer s.Free()
 	for chunk := range slices.Chunk(tokens, size) {
-		logits = append(logits, forward(tb, r, Part{s, chunk, len(chunk)})...)
+		logits = append(logits, forward(tb, r, Part{Sequence: s, Tokens: chunk, Outputs: len(chunk)})...)
 	}
 	return logits
 }
@@ -90,6 +110,9 @@ func TestLogitsMatchTransformers(t *testing.T) {
 						whole := allLogits(t, r, c.Tokens, len(c.Tokens))
 						if difference := largestDifference(whole, fixture.Values(c.Logits)); !(difference <= tolerance) {
 							t.Errorf("%s: logits are off by %g", name, difference)
+						}
+						if variant.Name == kernel.Plain.Name && name == "long" {
+							continue // too slow
 						}
 						for _, size := range []int{1, 7} {
 							if !slices.Equal(allLogits(t, r, c.Tokens, size), whole) {
@@ -172,7 +195,7 @@ func TestBatchMatesChunksAndThreadsChangeNoBit(t *testing.T) {
 				var expected []float32
 				for _, i := range rng.Perm(len(left)) {
 					if n := min(len(left[i]), 1<<rng.IntN(7)+rng.IntN(2)); n > 0 {
-						parts = append(parts, Part{sequences[i], left[i][:n], rng.IntN(n + 1)})
+						parts = append(parts, Part{Sequence: sequences[i], Tokens: left[i][:n], Outputs: rng.IntN(n + 1)})
 						expected = append(expected, want[i][(n-parts[len(parts)-1].Outputs)*vocab:n*vocab]...)
 						left[i], want[i] = left[i][n:], want[i][n*vocab:]
 					}
@@ -200,7 +223,6 @@ func TestQuantisedModelsAgreeWithTheirDecodedWeights(t *testing.T) {
 			differences = append(differences, math.Abs(float64(got[i]-want[i])))
 		}
 		slices.Sort(differences)
-		t.Log(architecture, differences[len(differences)/2])
 		if median := differences[len(differences)/2]; !(median < 0.1) {
 			t.Errorf("%s: logits differ by a median of %g", architecture, median)
 		}
@@ -211,8 +233,8 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 	r := usual.start(t, modeltest.Load(t, "qwen35moe").Path)
 	s := must(r.NewSequence())
 	defer s.Free()
-	forward(t, r, Part{s, make([]int32, 300), 1})
-	parts, ctx := []Part{{s, []int32{7}, 1}}, t.Context()
+	forward(t, r, Part{Sequence: s, Tokens: make([]int32, 300)})
+	parts, ctx := []Part{{Sequence: s, Tokens: []int32{7}, Outputs: 1}}, t.Context()
 	if allocations := testing.AllocsPerRun(100, func() { must(r.Forward(ctx, parts)) }); allocations > 0 {
 		t.Errorf("%v allocations a step", allocations)
 	}

@@ -4,15 +4,21 @@ func buildQwen35(b *builder)    { buildHybrid(b, b.feedForward) }
 func buildQwen35MoE(b *builder) { buildHybrid(b, b.mixture) }
 
 func buildHybrid(b *builder, feed func(prefix string) block) {
-	b.eachLayer(func(index int, prefix string) (l layer) {
-		l.mixer.connection = b.preNorm(prefix + "attn_norm")
-		if b.isRecurrent(index) {
-			l.mixer.block = b.deltaNet(prefix, siluGate)
-		} else {
-			l.mixer.block = b.attention(prefix, attentionKind{normed: true, gated: true})
+	attention := func(prefix string) block { return b.attention(prefix, attentionKind{normed: true, gated: true}) }
+	build := func(prefix string, mixer block) layer {
+		return layer{
+			mixer: sublayer{b.preNorm(prefix + "attn_norm"), mixer},
+			feed:  sublayer{b.preNorm(prefix + "post_attention_norm"), feed(prefix)},
 		}
-		l.feed = sublayer{b.preNorm(prefix + "post_attention_norm"), feed(prefix)}
-		return l
+	}
+	b.eachLayer(func(index int, prefix string) layer {
+		if b.isRecurrent(index) {
+			return build(prefix, b.deltaNet(prefix, siluGate))
+		}
+		return build(prefix, attention(prefix))
 	})
 	b.head = b.preNorm("output_norm")
+	b.describeDraft = func(d *draftLayer, _ int, prefix string) {
+		d.layer, d.head, d.followsHead = build(prefix, attention(prefix)), b.preNorm(prefix+"nextn.shared_head_norm"), true
+	}
 }

@@ -17,21 +17,40 @@ func buildQwen4Exp(b *builder) {
 		ngramLayers = lookUp(&b.keys, "ple.layers", "an array of integers", gguf.Metadata.Ints)
 		b.check(len(ngramLayers) <= 1, "more than one n-gram layer is not supported")
 	}
+	build := func(prefix string, mixer block) layer {
+		return layer{
+			mixer: sublayer{b.gatedStreams(prefix+"hc_attn_", true), mixer},
+			feed:  sublayer{b.gatedStreams(prefix+"hc_ffn_", true), b.mixture(prefix)},
+		}
+	}
 	b.eachLayer(func(index int, prefix string) (l layer) {
+		if b.isRecurrent(index) {
+			l = build(prefix, b.deltaNet(prefix, sigmoidGate))
+		} else {
+			l = build(prefix, b.sparseAttention(index, prefix))
+		}
 		if slices.Contains(ngramLayers, index) {
 			l.ngram = b.ngram(prefix + "ple_")
 		}
-		l.mixer.connection = b.gatedStreams(prefix+"hc_attn_", true)
-		if b.isRecurrent(index) {
-			l.mixer.block = b.deltaNet(prefix, sigmoidGate)
-		} else {
-			blockPositions := ofLayer(&b.keys, "attention.compress_ratios", index, gguf.Metadata.Ints)
-			l.mixer.block = b.attention(prefix, attentionKind{normed: true, gated: true, blockPositions: blockPositions})
-		}
-		l.feed = sublayer{b.gatedStreams(prefix+"hc_ffn_", true), b.mixture(prefix)}
 		return l
 	})
 	b.head = b.gatedStreams("output_hc_", false)
+	b.describeDraft = func(d *draftLayer, index int, prefix string) {
+		d.layer, d.head = build(prefix, b.sparseAttention(index, prefix)), b.gatedStreams(prefix+"nextn.hc_head_", false)
+	}
+}
+
+// sparseAttention goes by the layer's tensors, since some draft files give a block size of 0 to a layer with an indexer.
+func (b *builder) sparseAttention(index int, prefix string) block {
+	kind := attentionKind{normed: true, gated: true}
+	if b.files.Tensor(prefix+"indexer.q_proj.weight") != nil {
+		const key = "attention.compress_ratios"
+		if kind.blockPositions = ofLayer(&b.keys, key, index, gguf.Metadata.Ints); kind.blockPositions == 0 && b.err == nil {
+			kind.blockPositions = slices.Max(lookUp(&b.keys, key, "an array of integers", gguf.Metadata.Ints))
+		}
+		b.check(kind.blockPositions > 0, "%s%s gives no block size for layer %d", b.prefix, key, index)
+	}
+	return b.attention(prefix, kind)
 }
 
 func (b *builder) ngram(prefix string) *device.NGram {

@@ -33,3 +33,16 @@ func Logprobs(logits []float32, token int32, top int) (float32, []Logprob) {
 	}
 	return logprob(logits[token]), alternatives
 }
+
+// Likeliest returns the likeliest token and its probability. Tokens far less likely are left out of the sum.
+func Likeliest(logits []float32) (token int32, probability float32) {
+	const reach = 12
+	token = argmax(logits)
+	best, total := logits[token], uint64(0)
+	for _, logit := range logits {
+		if logit > best-reach {
+			total += weight(float64(best - logit))
+		}
+	}
+	return token, fullWeight / float32(max(total, fullWeight))
+}

@@ -30,11 +30,15 @@ func (d *Device) Attention(x device.Buffer, op *device.Attention, spans []device
 	defer d.Release(d.Mark())
 	j := &d.attention
 	j.device, j.op, j.spans, j.x, j.out = d, op, spans, d.grid(x), dst
-	j.queries = d.temporary(x.Rows, out.Cols)
+	queryCols := out.Cols
+	if op.Indexer != nil {
+		queryCols += op.Indexer.Heads * op.Indexer.Width
+	}
+	j.queries = d.temporary(x.Rows, queryCols)
 	for len(j.rotations) < x.Rows {
 		j.rotations = append(j.rotations, rotation{})
 	}
-	d.pool.Run((*storeJob)(j), x.Rows)
+	d.run((*storeJob)(j), x.Rows)
 	if op.Indexer != nil {
 		j.index.run(j)
 	}
@@ -43,7 +47,7 @@ func (d *Device) Attention(x device.Buffer, op *device.Attention, spans []device
 	for x.Rows*op.Heads/j.headsAtOnce < d.threads && j.headsAtOnce%2 == 0 {
 		j.headsAtOnce /= 2
 	}
-	d.pool.Run(j, x.Rows*op.Heads/j.headsAtOnce)
+	d.run(j, x.Rows*op.Heads/j.headsAtOnce)
 	return out
 }
 
@@ -80,6 +84,9 @@ func (j *storeJob) Do(w *worker, row int) {
 		j.device.norm(op.QueryNorm).apply(w, query, x[h*op.QueryCols()/op.Heads:])
 		rotation.turn(query)
 		w.Scale(query, query, inverseRoot(float32(width)))
+	}
+	if op.Indexer != nil {
+		a.prepareIndexQueries(w, row)
 	}
 	key := sized(&w.floats[0], width)
 	for g := range op.KeyHeads {
@@ -120,15 +127,12 @@ func (j *attentionJob) visible(w *worker, row, keyHead int) []*byte {
 	keys, rowBytes := w.cacheRows[:0], j.op.Cache.RowBytes(j.op.Width)
 	add := func(from, to int) {
 		for from < to {
-			n, run := min(to-from, device.PagePositions-from%device.PagePositions), j.key(span, keyHead, from)
-			for i := range n {
-				keys = append(keys, &run[i*rowBytes])
-			}
-			from += n
+			n := min(to-from, device.PagePositions-from%device.PagePositions)
+			keys, from = appendRows(keys, j.key(span, keyHead, from), n, rowBytes), from+n
 		}
 	}
 	tail := 0
-	if index := j.op.Indexer; index != nil && fullBlocks(index, position) > index.Blocks {
+	if index := j.op.Indexer; j.choices(position) > 0 {
 		for _, block := range j.index.chosenBlocks(row) {
 			add(int(block)*index.BlockPositions, int(block+1)*index.BlockPositions)
 		}
@@ -137,4 +141,12 @@ func (j *attentionJob) visible(w *worker, row, keyHead int) []*byte {
 	add(tail, position+1)
 	w.cacheRows = keys
 	return keys
+}
+
+// appendRows lists n rows that lie end to end.
+func appendRows(rows []*byte, run []byte, n, rowBytes int) []*byte {
+	for i := range n {
+		rows = append(rows, &run[i*rowBytes])
+	}
+	return rows
 }

@@ -14,6 +14,7 @@ import (
 	"strata/internal/device"
 	"strata/internal/device/cpu/kernel"
 	"strata/internal/device/cpu/pool"
+	"strata/internal/progress"
 )
 
 // Device runs each operation as it is called.
@@ -21,6 +22,7 @@ type Device struct {
 	variant kernel.Variant
 	threads int
 	pool    *pool.Pool[*worker]
+	wait    *progress.Wait
 	weights [][]byte
 
 	slots []slot
@@ -57,13 +59,13 @@ func sized[T any](s *[]T, n int) []T {
 	return *s
 }
 
-// New starts a device with the given number of threads.
-func New(variant kernel.Variant, threads int) *Device {
+// New starts a device with the given number of threads, which reports its finished work to wait.
+func New(variant kernel.Variant, threads int, wait *progress.Wait) *Device {
 	workers := make([]*worker, threads)
 	for i := range workers {
 		workers[i] = &worker{Set: variant.New()}
 	}
-	return &Device{variant: variant, threads: threads, pool: pool.New(workers)}
+	return &Device{variant: variant, threads: threads, wait: wait, pool: pool.New(workers)}
 }
 
 // Name gives the kernels' variant and the thread count.
@@ -78,25 +80,10 @@ func (d *Device) Close() {
 	d.product.blockRoom.Free()
 }
 
-type memory struct{ bytes []byte }
-
-func (m *memory) Free() {
-	arena.Free(m.bytes)
-	m.bytes = nil
-}
-
-// Alloc implements device.Device.
-func (d *Device) Alloc(bytes int) (device.Memory, error) {
-	data, err := arena.Alloc(bytes)
-	if err != nil {
-		return nil, err
-	}
-	return &memory{data}, nil
-}
-
-// state returns a layer's part of a sequence's state.
-func state(span *device.Span, offset, bytes int) []float32 {
-	return arena.View[float32](span.State.(*memory).bytes[offset:][:bytes])
+// run does a job, which counts as progress.
+func (d *Device) run(job pool.Job[*worker], pieces int) {
+	d.pool.Run(job, pieces)
+	d.wait.Advance(0)
 }
 
 // Mark implements device.Device.
@@ -142,3 +129,6 @@ func (d *Device) Upload(values []float32, cols int) device.Buffer {
 
 // Read implements device.Device.
 func (d *Device) Read(x device.Buffer) ([]float32, error) { return d.grid(x).values, nil }
+
+// Finish implements device.Device.
+func (d *Device) Finish() error { return nil }

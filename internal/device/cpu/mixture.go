@@ -48,19 +48,19 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 
 	sized(&j.experts, choices)
 	sized(&j.weights, choices)
-	d.pool.Run((*routeJob)(j), x.Rows)
+	d.run((*routeJob)(j), x.Rows)
 	j.group()
 	j.hidden, j.results = d.temporary(choices, op.Experts.Gate.Rows), d.temporary(choices, x.Cols)
-	d.pool.Run((*gateUpJob)(j), j.cut(op.Experts.Gate))
-	d.pool.Run((*downJob)(j), j.cut(op.Experts.Down))
-	d.pool.Run((*combineJob)(j), x.Rows)
+	d.run((*gateUpJob)(j), j.cut(op.Experts.Gate))
+	d.run((*downJob)(j), j.cut(op.Experts.Down))
+	d.run((*combineJob)(j), x.Rows)
 	return out
 }
 
 func (j *routeJob) Do(w *worker, row int) {
 	used, scores := j.op.Used, j.projected.row(row)[j.projected.cols-j.op.Router.Rows:]
 	experts, weights := j.experts[row*used:][:used], j.weights[row*used:][:used]
-	w.ranking.best(experts, scores)
+	w.best(experts, scores)
 	for i, expert := range experts {
 		weights[i] = scores[expert]
 	}

@@ -26,7 +26,7 @@ func (d *Device) NGram(residual, embeddings device.Buffer, op *device.NGram, spa
 	defer d.Release(d.Mark())
 	streams := residual.Cols / op.Value.Rows
 	d.ngram = ngramJob{d, op, spans, streams, d.grid(residual), d.project(embeddings, op.Key, op.Value)}
-	d.pool.Run(&d.ngram, len(spans)*streams)
+	d.run(&d.ngram, len(spans)*streams)
 }
 
 func (j *ngramJob) Do(w *worker, piece int) {

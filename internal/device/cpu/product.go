@@ -90,7 +90,7 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 		leftBytes += int(m.StoredBytes())
 		if !m.Type.IsFloat() && j.blocks == nil {
 			j.blocks = j.blockRoom.Take(len(x.values) / kernel.BlockValues)
-			d.pool.Run((*quantiseJob)(j), ceilDiv(rows, j.tileTokens))
+			d.run((*quantiseJob)(j), ceilDiv(rows, j.tileTokens))
 		}
 	}
 	col := 0
@@ -107,7 +107,7 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 			row, col, leftBytes = row+strip.Rows, col+strip.Rows, leftBytes-strip.Rows*rowBytes
 		}
 	}
-	d.pool.Run(j, len(j.pieces))
+	d.run(j, len(j.pieces))
 }
 
 func (j *productJob) tile(first, tokens int) tile {

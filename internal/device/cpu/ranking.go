@@ -6,7 +6,7 @@ import (
 )
 
 // ranking finds the best of a list of scores, with ties going to the lower index. It is a heap with the worst of the
-// best so far on top, so most scores cost one comparison.
+// best so far on top, so most scores are passed over eight at a time.
 type ranking struct{ heap []uint64 }
 
 // rank orders as scores do, and among equal ones puts the lower index above.
@@ -17,21 +17,25 @@ func rank(score float32, index int) uint64 {
 }
 
 // best fills dst with the indices of the len(dst) highest scores, in ascending order.
-func (r *ranking) best(dst []int32, scores []float32) {
+func (w *worker) best(dst []int32, scores []float32) {
+	r := &w.ranking
 	heap := sized(&r.heap, len(dst))
 	for i := len(heap) - 1; i >= 0; i-- {
 		r.sink(i, rank(scores[i], i))
 	}
-	for i := len(heap); i < len(scores); i++ {
-		if key := rank(scores[i], i); key > heap[0] {
-			r.sink(0, key)
+	for i := len(heap); ; i++ {
+		if i += w.FirstAbove(scores[i:], scores[indexOf(heap[0])]); i == len(scores) {
+			break
 		}
+		r.sink(0, rank(scores[i], i))
 	}
 	for i, key := range heap {
-		dst[i] = int32(^uint32(key))
+		dst[i] = indexOf(key)
 	}
 	slices.Sort(dst)
 }
+
+func indexOf(rank uint64) int32 { return int32(^uint32(rank)) }
 
 // sink puts key in place of entry i, and restores the order below it.
 func (r *ranking) sink(i int, key uint64) {

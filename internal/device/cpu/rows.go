@@ -20,7 +20,7 @@ func (j *rowJob) Do(w *worker, row int) { j.do(j, w, row) }
 
 func (d *Device) eachRow(job rowJob) {
 	d.rows = job
-	d.pool.Run(&d.rows, job.dst.rows())
+	d.run(&d.rows, job.dst.rows())
 }
 
 // Embed implements device.Operations.

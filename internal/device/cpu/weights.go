@@ -2,7 +2,9 @@ package cpu
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"strata/internal/arena"
 	"strata/internal/device"
@@ -35,58 +37,65 @@ func (d *Device) matrix(w *device.Weight, i int) kernel.Matrix {
 
 func (d *Device) floats(w *device.Weight) []float32 { return arena.View[float32](d.weights[w.Index]) }
 
-// RAMBytes implements device.Device.
-func (d *Device) RAMBytes(weights []*device.Weight) (total int64) {
-	for _, w := range weights {
-		total += int64(roundUp(heldBytes(w), cacheLine))
-	}
-	return total
-}
-
 // loadPiece is some rows of one matrix.
 type loadPiece struct {
 	weight              *device.Weight
 	matrix, first, rows int
 }
 
-// Load implements device.Device. It has goroutines of its own, since they wait on the drive.
-func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, progress func(bytes int64)) error {
-	d.weights = make([][]byte, len(weights))
-	for i, w := range weights {
-		d.weights[i], ram = ram[:heldBytes(w)], ram[roundUp(heldBytes(w), cacheLine):]
-	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	pieces := make(chan loadPiece)
-	var loaders sync.WaitGroup
-	for range d.threads + 1 {
-		loaders.Go(func() {
-			kernels, buffer := d.variant.New(), []byte(nil)
-			for piece := range pieces {
-				stored := sized(&buffer, piece.rows*piece.weight.Type.RowBytes(piece.weight.Cols))
-				if err := piece.weight.ReadRows(stored, piece.matrix, piece.first); err != nil {
-					fail(err)
-					continue
-				}
-				d.place(kernels, piece, stored)
-				progress(int64(len(stored)))
-			}
-		})
-	}
+func (p loadPiece) storedBytes() int { return p.rows * p.weight.Type.RowBytes(p.weight.Cols) }
+
+func loadPieces(weights []*device.Weight) (pieces []loadPiece) {
 	for _, w := range weights {
 		step := w.Rows
 		if w.Form == device.Matrix {
 			step = roundUp(ceilDiv(loadBytes, w.Type.RowBytes(w.Cols)), kernel.StripRows)
 		}
 		for matrix := range w.Count {
-			for first := 0; first < w.Rows && ctx.Err() == nil; first += step {
-				pieces <- loadPiece{w, matrix, first, min(step, w.Rows-first)}
+			for first := 0; first < w.Rows; first += step {
+				pieces = append(pieces, loadPiece{w, matrix, first, min(step, w.Rows-first)})
 			}
 		}
 	}
-	close(pieces)
-	loaders.Wait()
-	return context.Cause(ctx)
+	return pieces
+}
+
+// RAMBytes implements device.Device. After the weights comes a byte for each piece, which is set once it is loaded.
+func (d *Device) RAMBytes(weights []*device.Weight) int64 {
+	total := int64(len(loadPieces(weights)))
+	for _, w := range weights {
+		total += int64(roundUp(heldBytes(w), cacheLine))
+	}
+	return total
+}
+
+// Load implements device.Device. It has goroutines of its own, since they wait on the drive.
+func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
+	d.weights = make([][]byte, len(weights))
+	for i, w := range weights {
+		d.weights[i], ram = ram[:heldBytes(w)], ram[roundUp(heldBytes(w), cacheLine):]
+	}
+	pieces, present := loadPieces(weights), ram
+	var next atomic.Int64
+	loaders, ctx := errgroup.WithContext(ctx)
+	for range d.threads + 1 {
+		loaders.Go(func() error {
+			kernels, buffer := d.variant.New(), []byte(nil)
+			for i := int(next.Add(1) - 1); i < len(pieces) && ctx.Err() == nil; i = int(next.Add(1) - 1) {
+				if piece := pieces[i]; present[i] == 0 {
+					stored := sized(&buffer, piece.storedBytes())
+					if err := piece.weight.ReadRows(stored, piece.matrix, piece.first); err != nil {
+						return err
+					}
+					d.place(kernels, piece, stored)
+					present[i] = 1
+				}
+				loaded(int64(pieces[i].storedBytes()))
+			}
+			return ctx.Err()
+		})
+	}
+	return loaders.Wait()
 }
 
 func (d *Device) place(kernels kernel.Set, piece loadPiece, stored []byte) {

@@ -24,6 +24,9 @@ type Fixture struct {
 	Path    string
 	Cases   map[string]Case
 	Prompts []Case
+	// DraftPath is the file with the draft layer, if there is one, and MTP has that layer's cases.
+	DraftPath string
+	MTP       struct{ Whole map[string]Case }
 
 	floats []byte
 }
@@ -35,6 +38,7 @@ type Case struct {
 	Greedy       []int32
 	Top5IDs      [][]int32   `json:"top5_ids"`
 	Top5Logprobs [][]float32 `json:"top5_logprobs"`
+	FirstRow     int         `json:"first_row"`
 	TableRows    [][]int64   `json:"ple_rows"`
 }
 
@@ -52,6 +56,7 @@ func Load(tb testing.TB, architecture string) *Fixture {
 	f := &Fixture{Path: filepath.Join(folder, "model.gguf")}
 	if architecture == "qwen4exp" {
 		f.Path = filepath.Join(folder, "qwen4exp-tiny-00001-of-00002.gguf")
+		f.DraftPath = filepath.Join(folder, "mtp-qwen4exp-tiny.gguf")
 	}
 	index, err := os.ReadFile(filepath.Join(folder, "expected.json"))
 	if err == nil {

@@ -3,34 +3,64 @@
 package kernel
 
 //go:noescape
-func deltaStrip32(state *float32, query *float32, key *float32, n int, value *float32, out *float32, decay float32, rate float32, overlap float32)
+func deltaStrip32(next *float32, state *float32, query *float32, key *float32, n int, value *float32, out *float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
-func deltaStrip8(state *float32, query *float32, key *float32, n int, value *float32, out *float32, decay float32, rate float32, overlap float32)
+func deltaStrip8(next *float32, state *float32, query *float32, key *float32, n int, value *float32, out *float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
-func score1(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+func scoreF16By1(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
 
 //go:noescape
-func mix1By32(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix32F16By1(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
 
 //go:noescape
-func mix1By8(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix8F16By1(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
 
 //go:noescape
-func score2(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+func scoreF16By2(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
 
 //go:noescape
-func mix2By32(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix32F16By2(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
 
 //go:noescape
-func mix2By8(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix8F16By2(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
 
 //go:noescape
-func score3(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+func scoreF16By3(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
 
 //go:noescape
-func mix3By32(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix32F16By3(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
 
 //go:noescape
-func mix3By8(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+func mix8F16By3(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func scoreF32By1(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+
+//go:noescape
+func mix32F32By1(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func mix8F32By1(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func scoreF32By2(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+
+//go:noescape
+func mix32F32By2(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func mix8F32By2(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func scoreF32By3(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+
+//go:noescape
+func mix32F32By3(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func mix8F32By3(out *float32, width int, weights *float32, stride int, rows **byte, n int, offset int)
+
+//go:noescape
+func widenRows(dst *float32, rows **byte, n int, offset int, blocks int)

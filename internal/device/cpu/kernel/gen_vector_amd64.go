@@ -33,6 +33,9 @@ func maxVectors(x *float32, n int) float32
 func expVectors(x *float32, less float32, n int) float32
 
 //go:noescape
+func vectorsNotAbove(x *float32, limit float32, n int) int
+
+//go:noescape
 func halveVectors(dst *byte, x *float32, n int)
 
 //go:noescape

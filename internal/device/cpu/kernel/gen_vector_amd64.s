@@ -492,6 +492,32 @@ label1:
 	VZEROUPPER
 	RET
 
+// func vectorsNotAbove(x *float32, limit float32, n int) int
+// Requires: AVX, AVX2, SSE
+TEXT ·vectorsNotAbove(SB), $0-32
+	MOVQ         x+0(FP), AX
+	MOVSS        limit+8(FP), X0
+	VBROADCASTSS X0, Y0
+	XORQ         CX, CX
+	MOVQ         n+16(FP), DX
+	CMPQ         DX, $+8
+	JL           label2
+
+label3:
+	VCMPPS  $0x11, (AX)(CX*4), Y0, Y1
+	VTESTPS Y1, Y1
+	JNZ     label1
+	ADDQ    $+8, CX
+	SUBQ    $+8, DX
+	CMPQ    DX, $+8
+	JGE     label3
+
+label2:
+label1:
+	MOVQ CX, ret+24(FP)
+	VZEROUPPER
+	RET
+
 // func halveVectors(dst *byte, x *float32, n int)
 // Requires: AVX, F16C
 TEXT ·halveVectors(SB), $0-24

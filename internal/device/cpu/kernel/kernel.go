@@ -54,7 +54,7 @@ func (m Matrix) Strip(first, n int) Matrix {
 
 // Cached is a list of rows in the key/value cache, which lives outside the Go heap.
 type Cached struct {
-	Type quant.Type // F16 or F32
+	Type quant.Type // F16, F32 or Q8_0
 	Rows []*byte
 }
 
@@ -89,7 +89,9 @@ type Set interface {
 	Silu(dst, x, y []float32)
 	// Exp sets x to exp(x − max x), and returns the sum.
 	Exp(x []float32) float32
-	// Store writes x as F16 or F32.
+	// FirstAbove is the index of the first number above limit, or len(x).
+	FirstAbove(x []float32, limit float32) int
+	// Store writes x in one of the types of Cached.
 	Store(dst []byte, t quant.Type, x []float32)
 
 	// Score sets scores[h·stride+i] to head h's query times row i. Each is width long.
@@ -97,8 +99,8 @@ type Set interface {
 	// Mix adds to head h's output weights[h·stride+i] times what lies offset bytes into row i, for each i.
 	Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int)
 	// Delta takes a step of the gated delta rule: S = decay·S; S += k ⊗ rate·(v − Sᵀk); out = Sᵀq.
-	// The order of the state's numbers is the variant's own.
-	Delta(out, state, query, key, value []float32, decay, rate float32)
+	// The new S goes to next, which may be state. The order of its numbers is the variant's own.
+	Delta(out, next, state, query, key, value []float32, decay, rate float32)
 }
 
 // Variant is a set of kernels for one kind of processor.

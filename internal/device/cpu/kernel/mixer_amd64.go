@@ -1,65 +1,111 @@
 package kernel
 
-import "strata/internal/quant"
+import (
+	"slices"
+	"unsafe"
+
+	"strata/internal/quant"
+)
 
 const (
 	headsAtOnce = 3
 	keysAtOnce  = 4
 	wideStrip   = 4 * lanes
-	// cachedTileValues of the cache stay in the first-level cache while all heads pass over them.
-	cachedTileValues = 8 << 10
+	// cachedTileBytes of the cache stay in the first-level cache while all heads pass over them.
+	cachedTileBytes = 16 << 10
 )
 
-var (
-	scoreKernels = [headsAtOnce]func(*float32, int, *float32, int, **byte, int){score1, score2, score3}
-	wideMixes    = [headsAtOnce]func(*float32, int, *float32, int, **byte, int, int){mix1By32, mix2By32, mix3By32}
-	narrowMixes  = [headsAtOnce]func(*float32, int, *float32, int, **byte, int, int){mix1By8, mix2By8, mix3By8}
+type (
+	scoreKernel func(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+	mixKernel   func(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)
 )
 
-func rowsInTile(width int) int { return max(1, cachedTileValues/width/keysAtOnce) * keysAtOnce }
+// attentionKernels are for one type of row, by the number of heads.
+type attentionKernels struct {
+	valueBytes         int
+	score              [headsAtOnce]scoreKernel
+	wideMix, narrowMix [headsAtOnce]mixKernel
+}
+
+var halfKernels, floatRowKernels = attentionKernels{
+	2,
+	[...]scoreKernel{scoreF16By1, scoreF16By2, scoreF16By3},
+	[...]mixKernel{mix32F16By1, mix32F16By2, mix32F16By3},
+	[...]mixKernel{mix8F16By1, mix8F16By2, mix8F16By3},
+}, attentionKernels{
+	4,
+	[...]scoreKernel{scoreF32By1, scoreF32By2, scoreF32By3},
+	[...]mixKernel{mix32F32By1, mix32F32By2, mix32F32By3},
+	[...]mixKernel{mix8F32By1, mix8F32By2, mix8F32By3},
+}
+
+// kernelsFor also gives the number of rows in a tile.
+func kernelsFor(t quant.Type, width int) (kernels *attentionKernels, tileRows int) {
+	if kernels = &floatRowKernels; t == quant.F16 {
+		kernels = &halfKernels
+	}
+	return kernels, max(1, cachedTileBytes/(width*kernels.valueBytes*keysAtOnce)) * keysAtOnce
+}
+
+// tile returns up to n rows from first on, as floats. An int8 tile is widened once for all heads.
+func (k *avx2) tile(c Cached, first, n, offset, width int) (rows []*byte, rowOffset int) {
+	rows = c.Rows[first:min(first+n, len(c.Rows))]
+	if c.Type != quant.Q8_0 {
+		return rows, offset
+	}
+	k.widened, k.widenedRows = slices.Grow(k.widened[:0], n*width)[:n*width], k.widenedRows[:0]
+	widenRows(&k.widened[0], &rows[0], len(rows), offset, width/BlockValues)
+	for i := range rows {
+		k.widenedRows = append(k.widenedRows, (*byte)(unsafe.Pointer(&k.widened[i*width])))
+	}
+	return k.widenedRows, 0
+}
 
 func (k *avx2) Score(scores []float32, stride int, queries []float32, width int, keys Cached) {
-	if keys.Type != quant.F16 || width%lanes != 0 {
+	if width%lanes != 0 {
 		k.plain.Score(scores, stride, queries, width, keys)
 		return
 	}
-	heads, whole := len(queries)/width, len(keys.Rows)&^(keysAtOnce-1)
+	heads := len(queries) / width
 	_ = scores[(heads-1)*stride+len(keys.Rows)-1]
-	for first, tile := 0, rowsInTile(width); first < whole; first += tile {
+	kernels, tileRows := kernelsFor(keys.Type, width)
+	for first := 0; first < len(keys.Rows); first += tileRows {
+		rows, _ := k.tile(keys, first, tileRows, 0, width)
+		whole := len(rows) &^ (keysAtOnce - 1)
 		for h := 0; h < heads; h += headsAtOnce {
-			kernel := scoreKernels[min(headsAtOnce, heads-h)-1]
-			kernel(&scores[h*stride+first], stride, &queries[h*width], width, &keys.Rows[first], min(tile, whole-first)/keysAtOnce)
+			n, out := min(headsAtOnce, heads-h), scores[h*stride+first:]
+			if whole > 0 {
+				kernels.score[n-1](&out[0], stride, &queries[h*width], width, &rows[0], whole/keysAtOnce)
+			}
+			if whole < len(rows) {
+				for i := range k.lastKeys {
+					k.lastKeys[i] = rows[min(whole+i, len(rows)-1)]
+				}
+				kernels.score[n-1](&k.ragged[0], keysAtOnce, &queries[h*width], width, &k.lastKeys[0], 1)
+				k.copyRagged(out[whole:], stride, len(rows)-whole, keysAtOnce, n)
+			}
 		}
-	}
-	if whole == len(keys.Rows) {
-		return
-	}
-	for i := range k.lastKeys {
-		k.lastKeys[i] = keys.Rows[min(whole+i, len(keys.Rows)-1)]
-	}
-	for h := 0; h < heads; h += headsAtOnce {
-		n := min(headsAtOnce, heads-h)
-		scoreKernels[n-1](&k.ragged[0], keysAtOnce, &queries[h*width], width, &k.lastKeys[0], 1)
-		k.copyRagged(scores[h*stride+whole:], stride, len(keys.Rows)-whole, keysAtOnce, n)
 	}
 }
 
 func (k *avx2) Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int) {
-	if values.Type != quant.F16 || width%lanes != 0 {
+	if width%lanes != 0 {
 		k.plain.Mix(out, width, weights, stride, values, offset)
 		return
 	}
-	heads, rows := len(out)/width, len(values.Rows)
-	_ = weights[(heads-1)*stride+rows-1]
-	for first, tile := 0, rowsInTile(width); first < rows; first += tile {
+	heads := len(out) / width
+	_ = weights[(heads-1)*stride+len(values.Rows)-1]
+	kernels, tileRows := kernelsFor(values.Type, width)
+	for first := 0; first < len(values.Rows); first += tileRows {
+		rows, offset := k.tile(values, first, tileRows, offset, width)
 		for col := 0; col < width; {
-			kernels, strip := &wideMixes, wideStrip
+			mix, strip := &kernels.wideMix, wideStrip
 			if width-col < wideStrip {
-				kernels, strip = &narrowMixes, lanes
+				mix, strip = &kernels.narrowMix, lanes
 			}
 			for h := 0; h < heads; h += headsAtOnce {
-				kernel := kernels[min(headsAtOnce, heads-h)-1]
-				kernel(&out[h*width+col], width, &weights[h*stride+first], stride, &values.Rows[first], min(tile, rows-first), offset+2*col)
+				kernel := mix[min(headsAtOnce, heads-h)-1]
+				kernel(&out[h*width+col], width, &weights[h*stride+first], stride, &rows[0], len(rows), offset+col*kernels.valueBytes)
 			}
 			col += strip
 		}
@@ -67,15 +113,15 @@ func (k *avx2) Mix(out []float32, width int, weights []float32, stride int, valu
 }
 
 // Delta keeps the state in strips of columns, each small enough for the first-level cache.
-func (k *avx2) Delta(out, state, query, key, value []float32, decay, rate float32) {
+func (k *avx2) Delta(out, next, state, query, key, value []float32, decay, rate float32) {
 	n, col := len(key), 0
-	_, _ = state[n*len(out)-1], value[len(out)-1]
+	_, _, _ = next[n*len(out)-1], state[n*len(out)-1], value[len(out)-1]
 	overlap := k.Dot(key, query)
 	for ; col+wideStrip <= len(out); col += wideStrip {
-		deltaStrip32(&state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
+		deltaStrip32(&next[col*n], &state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
 	}
 	for ; col+lanes <= len(out); col += lanes {
-		deltaStrip8(&state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
+		deltaStrip8(&next[col*n], &state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
 	}
-	k.plain.Delta(out[col:], state[col*n:], query, key, value[col:], decay, rate)
+	k.plain.Delta(out[col:], next[col*n:], state[col*n:], query, key, value[col:], decay, rate)
 }

@@ -14,6 +14,7 @@ var le = binary.LittleEndian
 // plain keeps matrices as files store them.
 type plain struct {
 	decoded []float32
+	rounded [1]Block
 }
 
 // decode returns n values of src in scratch space.
@@ -133,13 +134,35 @@ func expLess(x []float32, less float32) (sum float32) {
 	return sum
 }
 
-func (*plain) Store(dst []byte, t quant.Type, x []float32) {
+func (*plain) FirstAbove(x []float32, limit float32) int {
 	for i, v := range x {
-		if t == quant.F16 {
+		if v > limit {
+			return i
+		}
+	}
+	return len(x)
+}
+
+func (p *plain) Store(dst []byte, t quant.Type, x []float32) {
+	switch t {
+	case quant.Q8_0:
+		p.storeBlocks(dst, x, p)
+	case quant.F16:
+		for i, v := range x {
 			le.PutUint16(dst[2*i:], quant.ToHalf(v))
-		} else {
+		}
+	default:
+		for i, v := range x {
 			le.PutUint32(dst[4*i:], math.Float32bits(v))
 		}
+	}
+}
+
+func (p *plain) storeBlocks(dst []byte, x []float32, rounder Set) {
+	for ; len(x) > 0; x, dst = x[BlockValues:], dst[quant.Q8_0.BlockBytes():] {
+		rounder.Quantise(p.rounded[:], 1, x[:BlockValues])
+		le.PutUint16(dst, quant.ToHalf(p.rounded[0].Scale))
+		*(*[BlockValues]byte)(dst[2:]) = *(*[BlockValues]byte)(unsafe.Pointer(&p.rounded[0].Codes))
 	}
 }
 
@@ -165,10 +188,10 @@ func (p *plain) Mix(out []float32, width int, weights []float32, stride int, val
 	}
 }
 
-func (p *plain) Delta(out, state, query, key, value []float32, decay, rate float32) {
+func (p *plain) Delta(out, next, state, query, key, value []float32, decay, rate float32) {
 	for j := range out {
-		column := state[j*len(key):][:len(key)]
-		p.Scale(column, column, decay)
+		column := next[j*len(key):][:len(key)]
+		p.Scale(column, state[j*len(key):], decay)
 		p.AddScaled(column, key, rate*(value[j]-p.Dot(column, key)))
 		out[j] = p.Dot(column, query)
 	}

@@ -30,6 +30,9 @@ type avx2 struct {
 	// ragged takes the results of a panel whose last rows are padding.
 	ragged   [MaxTokens * lanes]float32
 	lastKeys [keysAtOnce]*byte
+	// widened is a tile of an int8 cache as floats, and widenedRows lists its rows.
+	widened     []float32
+	widenedRows []*byte
 }
 
 type quantisedKernel func(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)

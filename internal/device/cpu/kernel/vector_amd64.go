@@ -68,11 +68,20 @@ func (*avx2) Exp(x []float32) float32 {
 	return expVectors(start(x, n), largest, n) + expLess(x[n:], largest)
 }
 
+func (k *avx2) FirstAbove(x []float32, limit float32) int {
+	n := inVectors(x)
+	passed := vectorsNotAbove(start(x, n), limit, n)
+	return passed + k.plain.FirstAbove(x[passed:], limit)
+}
+
 func (k *avx2) Store(dst []byte, t quant.Type, x []float32) {
-	n := 0
-	if t == quant.F16 {
-		n = inVectors(x)
+	switch n := inVectors(x); t {
+	case quant.Q8_0:
+		k.storeBlocks(dst, x, k)
+	case quant.F16:
 		halveVectors(unsafe.SliceData(dst[:2*n]), start(x, n), n)
+		k.plain.Store(dst[2*n:], t, x[n:])
+	default:
+		k.plain.Store(dst, t, x)
 	}
-	k.plain.Store(dst[2*n:], t, x[n:])
 }

@@ -62,28 +62,52 @@ func TestVectorKernelsPassNaNsOn(t *testing.T) {
 
 func TestAttentionKernelsMatchThePlainOnes(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
-		for _, size := range [][3]int{{1, 8, 1}, {2, 12, 6}, {3, 64, 8}, {7, 40, 3}, {12, 256, 71}} {
-			heads, width, rows := size[0], size[1], size[2]
-			cache := Cached{Type: quant.F16}
-			for range rows {
-				x, got, want := quanttest.Floats(rng, 2*width), make([]byte, 4*width), make([]byte, 4*width)
-				k.Store(got, quant.F16, x)
-				if Plain.New().Store(want, quant.F16, x); !slices.Equal(got, want) {
-					t.Fatal("Store rounds differently")
+		for _, typ := range []quant.Type{quant.F16, quant.F32, quant.Q8_0} {
+			for _, size := range [][3]int{{1, 8, 1}, {2, 12, 6}, {3, 64, 8}, {7, 40, 3}, {12, 256, 71}} {
+				if size[1]%typ.BlockValues() == 0 {
+					checkAttention(t, k, rng, typ, size[0], size[1], size[2])
 				}
-				cache.Rows = append(cache.Rows, &got[0])
 			}
-			queries, stride := quanttest.Floats(rng, heads*width), rows+1
-			got, want := make([]float32, heads*stride), make([]float32, heads*stride)
-			k.Score(got, stride, queries, width, cache)
-			Plain.New().Score(want, stride, queries, width, cache)
-			expectClose(t, "Score", got, want)
+		}
+	})
+}
 
-			weights := quanttest.Floats(rng, heads*stride)
-			got, want = slices.Clone(queries), queries
-			k.Mix(got, width, weights, stride, cache, 2*width)
-			Plain.New().Mix(want, width, weights, stride, cache, 2*width)
-			expectClose(t, "Mix", got, want)
+func checkAttention(t *testing.T, k Set, rng *rand.Rand, typ quant.Type, heads, width, rows int) {
+	t.Helper()
+	cache, rowBytes := Cached{Type: typ}, typ.RowBytes(width)
+	for range rows {
+		x, got, want := quanttest.Floats(rng, 2*width), make([]byte, 2*rowBytes), make([]byte, 2*rowBytes)
+		k.Store(got, typ, x)
+		if Plain.New().Store(want, typ, x); !slices.Equal(got, want) {
+			t.Fatalf("%v is rounded differently", typ)
+		}
+		decoded := make([]float32, len(x))
+		typ.Decode(decoded, got)
+		if !slices.EqualFunc(decoded, x, func(a, b float32) bool { return math.Abs(float64(a-b)) < 0.025 }) {
+			t.Fatalf("%v stored %v as %v", typ, x, decoded)
+		}
+		cache.Rows = append(cache.Rows, &got[0])
+	}
+	queries, stride := quanttest.Floats(rng, heads*width), rows+1
+	got, want := make([]float32, heads*stride), make([]float32, heads*stride)
+	k.Score(got, stride, queries, width, cache)
+	Plain.New().Score(want, stride, queries, width, cache)
+	expectClose(t, "Score", got, want)
+
+	weights := quanttest.Floats(rng, heads*stride)
+	got, want = slices.Clone(queries), queries
+	k.Mix(got, width, weights, stride, cache, rowBytes)
+	Plain.New().Mix(want, width, weights, stride, cache, rowBytes)
+	expectClose(t, "Mix", got, want)
+}
+
+func TestFirstAbove(t *testing.T) {
+	eachVariant(t, func(t *testing.T, k Set, _ *rand.Rand) {
+		for want := range 28 {
+			x := append(slices.Repeat([]float32{2}, want), slices.Repeat([]float32{3}, 27-want)...)
+			if got := k.FirstAbove(x, 2); got != want {
+				t.Errorf("got %d, want %d", got, want)
+			}
 		}
 	})
 }
@@ -96,8 +120,10 @@ func TestDeltaMatchesThePlainOne(t *testing.T) {
 				q, key, v, got, want := quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), make([]float32, n), make([]float32, n)
 				k.Scale(key, key, 1/float32(math.Sqrt(float64(n))))
 				decay, rate := rng.Float32(), rng.Float32()
-				k.Delta(got, state, q, key, v, decay, rate)
-				Plain.New().Delta(want, plainState, q, key, v, decay, rate)
+				next := make([]float32, n*n)
+				k.Delta(got, next, state, q, key, v, decay, rate)
+				state = next
+				Plain.New().Delta(want, plainState, plainState, q, key, v, decay, rate)
 				expectClose(t, "Delta", got, want)
 			}
 		}

@@ -2,7 +2,7 @@ package main
 
 import "fmt"
 
-// Kernels for attention over half-precision rows, and for DeltaNet.
+// Kernels for attention over rows of the cache, and for DeltaNet.
 
 // maxHeads heads by 4 vectors fill the registers with sums.
 const maxHeads = 3
@@ -10,19 +10,46 @@ const maxHeads = 3
 func mixerKernels() {
 	for _, vectors := range []int{4, 1} {
 		function(fmt.Sprintf("deltaStrip%d", vectors*lanes),
-			"(state, query, key *float32, n int, value, out *float32, decay, rate, overlap float32)",
+			"(next, state, query, key *float32, n int, value, out *float32, decay, rate, overlap float32)",
 			func() { deltaStrip(vectors) })
 	}
-	for heads := 1; heads <= maxHeads; heads++ {
-		function(fmt.Sprintf("score%d", heads),
-			"(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)",
-			func() { score(heads) })
-		for _, vectors := range []int{4, 1} {
-			function(fmt.Sprintf("mix%dBy%d", heads, vectors*lanes),
-				"(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)",
-				func() { mix(heads, vectors) })
+	for _, f := range []rowFormat{{"F16", 2, fromHalves}, {"F32", 4, func(m mem) vec { return inRegister(m) }}} {
+		for heads := 1; heads <= maxHeads; heads++ {
+			function(fmt.Sprintf("score%sBy%d", f.name, heads),
+				"(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)",
+				func() { score(f, heads) })
+			for _, vectors := range []int{4, 1} {
+				function(fmt.Sprintf("mix%d%sBy%d", vectors*lanes, f.name, heads),
+					"(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)",
+					func() { mix(f, heads, vectors) })
+			}
 		}
 	}
+	function("widenRows", "(dst *float32, rows **byte, n, offset, blocks int)", widenRows)
+}
+
+type rowFormat struct {
+	name       string
+	valueBytes int
+	load       func(mem) vec
+}
+
+// widenRows decodes rows of Q8_0.
+func widenRows() {
+	dst, rows := argument("dst"), argument("rows")
+	repeat(argument("n"), func() {
+		block := argument("offset")
+		asm.ADDQ(at(rows, 0), block)
+		repeat(argument("blocks"), func() {
+			scale := convert(asm.VCVTPH2PS, convert(asm.VPBROADCASTW, at(block, 0)).AsX())
+			for i := range 4 {
+				asm.VMOVUPS(mul(toFloat(convert(asm.VPMOVSXBD, at(block, 2+i*lanes))), scale), at(dst, i*vectorBytes))
+			}
+			advance(block, 2+4*lanes)
+			advance(dst, 4*vectorBytes)
+		})
+		advance(rows, 8)
+	})
 }
 
 // deltaStrip takes one step on a strip of the state's columns. The first pass forms both products with the old
@@ -40,6 +67,9 @@ func deltaStrip(vectors int) {
 	recalled, answered := zeros(vectors), zeros(vectors)
 	eachRow(func(row mem, query, key mem) {
 		q, k := broadcast(query), broadcast(key)
+		for line := 0; line < vectors*vectorBytes; line += cacheLine {
+			asm.PREFETCHT0(row.Offset(prefetchDistance + line))
+		}
 		for i := range vectors {
 			s := inRegister(row.Offset(i * vectorBytes))
 			mulAdd(recalled[i], s, k)
@@ -55,20 +85,22 @@ func deltaStrip(vectors int) {
 		mulAdd(result, changes[i], overlap)
 		asm.VMOVUPS(result, at(out, i*vectorBytes))
 	}
+	next := argument("next")
 	eachRow(func(row mem, _, key mem) {
 		k := broadcast(key)
 		for i, change := range changes {
 			s := mul(decay, row.Offset(i*vectorBytes))
 			mulAdd(s, k, change)
-			asm.VMOVUPS(s, row.Offset(i*vectorBytes))
+			asm.VMOVUPS(s, at(next, i*vectorBytes))
 		}
+		advance(next, vectors*vectorBytes)
 	})
 }
 
 // score multiplies each head's query with rows, four at a time.
-func score(heads int) {
+func score(f rowFormat, heads int) {
 	scores, bases := rowsAt(argument("scores"), strideArgument("stride"), heads)
-	width, rows := strideArgument("width"), argument("rows")
+	columns, width, rows := argument("width"), strideArgument("width"), argument("rows")
 	repeat(argument("fours"), func() {
 		var keys [4]gp
 		for i := range keys {
@@ -84,14 +116,14 @@ func score(heads int) {
 			q[h] = inRegister(queries[h])
 		}
 		for i, key := range keys {
-			k := fromHalves(mem{Base: key, Index: column, Scale: 1})
+			k := f.load(mem{Base: key, Index: column, Scale: uint8(f.valueBytes)})
 			for h := range q {
 				mulAdd(sums[4*h+i], k, q[h])
 			}
 		}
 		advance(queryBases[0], vectorBytes)
-		advance(column, vectorBytes/2)
-		asm.CMPQ(address(mem{Base: column, Index: column, Scale: 1}), width)
+		advance(column, lanes)
+		asm.CMPQ(column, columns)
 		asm.JNE(top)
 
 		for h := range heads {
@@ -108,7 +140,7 @@ func score(heads int) {
 }
 
 // mix adds a weighted sum of a strip of the rows to each head's output.
-func mix(heads, vectors int) {
+func mix(f rowFormat, heads, vectors int) {
 	outs, _ := rowsAt(argument("out"), strideArgument("width"), heads)
 	weights, bases := rowsAt(argument("weights"), strideArgument("stride"), heads)
 	rows, offset := argument("rows"), argument("offset")
@@ -125,7 +157,7 @@ func mix(heads, vectors int) {
 			w[h] = broadcast(weights[h])
 		}
 		for i := range vectors {
-			v := fromHalves(mem{Base: row, Index: offset, Scale: 1, Disp: i * vectorBytes / 2})
+			v := f.load(mem{Base: row, Index: offset, Scale: 1, Disp: i * lanes * f.valueBytes})
 			for h := range w {
 				mulAdd(sums[h*vectors+i], v, w[h])
 			}

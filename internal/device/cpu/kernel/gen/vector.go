@@ -33,6 +33,7 @@ func vectorKernels() {
 	function("dotVectors", "(x, y *float32, n int) float32", dot)
 	function("maxVectors", "(x *float32, n int) float32", maximum)
 	function("expVectors", "(x *float32, less float32, n int) float32", expAndSum)
+	function("vectorsNotAbove", "(x *float32, limit float32, n int) int", notAbove)
 	function("halveVectors", "(dst *byte, x *float32, n int)", halve)
 	function("quantiseBlocks", "(dst *byte, strideBytes int, x *float32, blocks int)", quantise)
 	function("pause", "()", func() { asm.PAUSE() })
@@ -116,6 +117,22 @@ func expAndSum() {
 		advance(x, vectorBytes)
 	})
 	returnFloat(fold(sum, add))
+}
+
+// notAbove counts the numbers before the first vector that has one above the limit.
+func notAbove() {
+	const lessThan = 0x11
+	x, limit, passed, found := argument("x"), floatArgument("limit"), asm.GP64(), newLabel()
+	asm.XORQ(passed, passed)
+	whileAtLeast(argument("n"), lanes, func() {
+		above := asm.YMM()
+		asm.VCMPPS(imm(lessThan), mem{Base: x, Index: passed, Scale: 4}, limit, above)
+		asm.VTESTPS(above, above)
+		asm.JNZ(found)
+		advance(passed, lanes)
+	})
+	asm.Label(string(found))
+	asm.Store(passed, asm.ReturnIndex(0))
 }
 
 func halve() {

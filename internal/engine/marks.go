@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+
+	"strata/internal/prefix"
+)
+
+// Where to save a prompt's state. Its end is always saved, and so is the answer's. Any other save ends a chunk early
+// and takes a snapshot's room, so it has to promise some gain.
+const (
+	// leastSaving is the fewest tokens that are worth a save of their own.
+	leastSaving = 48
+	// waypointEvery bounds what an edit in the middle of a long prompt, or a crash, costs.
+	waypointEvery = 4096
+	// A long first prompt that shows no turns is probably an opening and a short question.
+	longOpening, shortQuestion = 2048, 192
+)
+
+// mark is a length of a sequence at which to save it.
+type mark struct {
+	length int
+	kind   prefix.Kind
+}
+
+func addMark(marks []mark, m mark) []mark {
+	i, found := slices.BinarySearchFunc(marks, m, func(a, b mark) int { return cmp.Compare(a.length, b.length) })
+	if found {
+		marks[i].kind = max(marks[i].kind, m.kind)
+		return marks
+	}
+	return slices.Insert(marks, i, m)
+}
+
+func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
+	end := len(j.Prompt)
+	// Attention alone can be resumed anywhere before a save.
+	if l.model.StateBytes > 0 {
+		openings := append([]int{match.Common}, j.Marks...)
+		firstTurn := 1 + slices.IndexFunc(j.Prompt, func(token int32) bool { return slices.Contains(j.StopTokens, token) })
+		if openings = append(openings, firstTurn); j.turn.First() && end-match.Length >= longOpening &&
+			(firstTurn == 0 || firstTurn > end-leastSaving) {
+			openings = append(openings, end-shortQuestion, end-shortQuestion-l.chunk)
+		}
+		slices.Sort(openings)
+		last := match.Length
+		for _, length := range openings {
+			if length-last >= leastSaving && length < end-maxTakenBack {
+				marks, last = append(marks, mark{length, prefix.Opening}), length
+			}
+		}
+	}
+	for length := match.Length + waypointEvery; length < end-waypointEvery/4; length += waypointEvery {
+		marks = addMark(marks, mark{length, prefix.Waypoint})
+	}
+	if match.Length < end {
+		marks = append(marks, mark{end, prefix.End})
+	}
+	return marks
+}
