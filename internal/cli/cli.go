@@ -24,6 +24,9 @@ type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Serve a model over HTTP, with OpenAI's API."`
 	Run     runCommand     `cmd:"" help:"Chat with a model in the terminal, or get one answer."`
 	Version versionCommand `cmd:"" help:"Print the version."`
+	clientCommands
+	engineCommands
+	benchCommands
 }
 
 func newParser(c *commands) *kong.Kong {

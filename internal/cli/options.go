@@ -21,7 +21,7 @@ const (
 
 // options are the flags of every command that loads a model. A nil pointer leaves the choice to the engine.
 type options struct {
-	Device      string `default:"auto" placeholder:"auto|cpu" help:"Where to compute."`
+	deviceFlags
 	Threads     *int   `xor:"threads" placeholder:"N" help:"Compute threads in all. By default, one for each physical core."`
 	PoolWorkers *int   `xor:"threads" placeholder:"N" help:"The same as --threads N+1."`
 	MaxContext  *int   `placeholder:"N" help:"Tokens in a sequence, prompt and answer together. By default, what the model was trained for."`
@@ -54,7 +54,8 @@ func (o *options) engine() (engine.Options, error) {
 		}
 		e.Chunk = count("--prefill", &n, 1, math.MaxInt32)
 	}
-	return e, cmp.Or(append(faults, o.checkDevice(), o.checkKV())...)
+	faults = append(faults, o.deviceFlags.apply(&e.Device), o.checkKV())
+	return e, cmp.Or(faults...)
 }
 
 func checkRange(flag string, n, least, most int) error {
@@ -65,16 +66,6 @@ func checkRange(flag string, n, least, most int) error {
 		return fmt.Errorf("%s must be at most %d, not %d", flag, most, n)
 	}
 	return nil
-}
-
-func (o *options) checkDevice() error {
-	switch o.Device {
-	case "auto", "cpu":
-		return nil
-	case "vulkan":
-		return errors.New("--device vulkan is not in this build, which computes on the CPU; use --device cpu")
-	}
-	return fmt.Errorf("--device must be auto or cpu, not %q", o.Device)
 }
 
 func (o *options) checkKV() error {

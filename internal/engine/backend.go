@@ -21,6 +21,9 @@ const (
 // DeviceOptions choose where to compute.
 type DeviceOptions struct{}
 
+// BackendStatus is what the back end reports of itself.
+type BackendStatus struct{}
+
 // backend is a device that has loaded the model, with the share of memory that is left for the rest.
 type backend struct {
 	device.Device

@@ -13,6 +13,9 @@ import (
 type Status struct {
 	Device string // begins with the back end's name
 	Ready  bool   // the weights are loaded
+	// PID is the engine's process, and Restarts counts those before it. A supervisor fills them in.
+	PID, Restarts int
+	Backend       BackendStatus
 
 	LoadedBytes, WeightBytes    int64
 	Running, Queued, QueueLimit int // requests

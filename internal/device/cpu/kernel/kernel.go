@@ -62,6 +62,8 @@ type Cached struct {
 type Set interface {
 	// Pack fills m from rows as a file stores them.
 	Pack(m Matrix, rows []byte)
+	// Unpack is the reverse of Pack.
+	Unpack(rows []byte, m Matrix)
 	// Row decodes row i of m.
 	Row(dst []float32, m Matrix, i int)
 	// Quantise rounds x to every stride-th block of dst.

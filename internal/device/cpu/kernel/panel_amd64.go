@@ -1,6 +1,10 @@
 package kernel
 
-import "strata/internal/quant"
+import (
+	"slices"
+
+	"strata/internal/quant"
+)
 
 // SIMD kernels read matrices in panels, where each vector lane is a row. Packing only moves bits, so it loses
 // nothing and takes no extra room.
@@ -63,18 +67,27 @@ func (*avx2) Pack(m Matrix, rows []byte) {
 	}
 }
 
-func (k *avx2) Row(dst []float32, m Matrix, i int) {
-	rowBytes, height := m.Type.RowBytes(m.Cols), panelRows(m.Type)
-	if len(k.row) < rowBytes {
-		k.row = make([]byte, rowBytes)
+func (*avx2) Unpack(rows []byte, m Matrix) {
+	rowBytes := m.Type.RowBytes(m.Cols)
+	for i := range m.Rows {
+		unpackRow(rows[i*rowBytes:][:rowBytes], m, i)
 	}
-	panel, row, size := m.Data[i/height*height*rowBytes:], k.row[:rowBytes], m.Type.BlockBytes()
-	if m.Type.IsFloat() {
+}
+
+func (k *avx2) Row(dst []float32, m Matrix, i int) {
+	rowBytes := m.Type.RowBytes(m.Cols)
+	k.row = slices.Grow(k.row[:0], rowBytes)[:rowBytes]
+	unpackRow(k.row, m, i)
+	m.Type.Decode(dst[:m.Cols], k.row)
+}
+
+func unpackRow(row []byte, m Matrix, i int) {
+	height, size := panelRows(m.Type), m.Type.BlockBytes()
+	if panel := m.Data[i/height*height*len(row):]; m.Type.IsFloat() {
 		copyColumns(row, size, panel[floatLane(m.Type, i%height)*size:], height*size, size, m.Cols)
 	} else {
 		panelLayouts[m.Type].unpack(row, panel, i%height, size)
 	}
-	m.Type.Decode(dst[:m.Cols], row)
 }
 
 // floatLane is a row's place within a column. BF16 pairs rows i and i+8, which a shift and a mask then part.

@@ -26,6 +26,8 @@ func (p *plain) decode(t quant.Type, src []byte, n int) []float32 {
 
 func (*plain) Pack(m Matrix, rows []byte) { copy(m.Data, rows) }
 
+func (*plain) Unpack(rows []byte, m Matrix) { copy(rows, m.Data[:m.Rows*m.Type.RowBytes(m.Cols)]) }
+
 func (*plain) Row(dst []float32, m Matrix, i int) { m.Type.Decode(dst[:m.Cols], m.Strip(i, 1).Data) }
 
 func (*plain) Quantise(dst []Block, stride int, x []float32) {

@@ -144,6 +144,10 @@ func TestPackingLosesNothing(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Error("rows differ from the stored ones")
 		}
+		unpacked := make([]byte, len(stored))
+		if k.Unpack(unpacked, m); !bytes.Equal(unpacked, stored) {
+			t.Error("unpacking gives other bytes")
+		}
 	})
 }
 
