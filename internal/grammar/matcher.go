@@ -1,24 +1,143 @@
 package grammar
 
-import "strata/internal/tokenizer"
+import (
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
 
-// Compiler makes matchers for one vocabulary. It is safe for concurrent use.
-type Compiler struct{ tokenizer *tokenizer.Tokenizer }
-
-// NewCompiler returns a compiler for a vocabulary.
-func NewCompiler(t *tokenizer.Tokenizer) *Compiler { return &Compiler{tokenizer: t} }
-
-// Start returns a matcher at the beginning of an answer.
-func (c *Compiler) Start(spec *Spec) (*Matcher, error) { return &Matcher{}, spec.Check() }
+// maxOverrun is how many tokens past its budget the reasoning may take, to finish a character or its closing tag.
+const maxOverrun = 3
 
 // Matcher follows one answer. It is not safe for concurrent use.
-type Matcher struct{}
+//
+// What it allows depends only on the Spec and the tokens accepted so far, so an answer can be resumed by accepting its
+// tokens again. It always allows some token.
+type Matcher struct {
+	vocabulary *vocabulary
+	reasoning  Reasoning
+	stop       []int32
+
+	machine   *machine
+	state     stateID
+	masks     [maxMasks]tokenMask
+	masksMade int
+
+	reasoned int     // tokens
+	tail     string  // the reasoning's last bytes
+	closing  []int32 // the tokens that must come next, once the budget is spent
+}
+
+func newMatcher(v *vocabulary, p *plan) *Matcher {
+	m := &Matcher{vocabulary: v, reasoning: p.Reasoning, machine: newMachine()}
+	m.stop = slices.DeleteFunc(append(v.StopTokens(), p.Stop...), func(id int32) bool { return id < 0 || int(id) >= v.Size() })
+	m.state = m.machine.stateOf(p.start(m.machine, v.leadingSpace))
+	return m
+}
 
 // Mask sets to -Inf the logits of the tokens that may not come next.
-func (m *Matcher) Mask(logits []float32) {}
+func (m *Matcher) Mask(logits []float32) {
+	if len(m.closing) > 0 {
+		only := min(int(m.closing[0]), len(logits))
+		forbid(logits[:only])
+		forbid(logits[min(only+1, len(logits)):])
+		return
+	}
+	m.escapeDeadEnd()
+	known := min(len(logits), m.vocabulary.Size())
+	if m.mask().apply(logits[:known]); !m.machine.states[m.state].free {
+		forbid(logits[known:])
+	}
+}
 
 // Allows reports whether a token may come next.
-func (m *Matcher) Allows(token int32) bool { return true }
+func (m *Matcher) Allows(token int32) bool { return m.after(token) != dead }
 
 // Accept moves past a token. One that may not come next is an error, and changes nothing.
-func (m *Matcher) Accept(token int32) error { return nil }
+func (m *Matcher) Accept(token int32) error {
+	next := m.after(token)
+	if next == dead {
+		return fmt.Errorf("token %d (%q) does not fit the required form of the answer", token, m.vocabulary.Piece(token))
+	}
+	_, wasReasoning := m.inReasoning()
+	m.state = next
+	if len(m.closing) > 0 {
+		m.closing = m.closing[1:]
+	} else if wasReasoning && m.reasoning.Budget > 0 {
+		m.spendBudget(token)
+	}
+	if _, reasoning := m.inReasoning(); !reasoning {
+		m.closing = nil
+	}
+	if m.machine.crowded() {
+		stacks := m.machine.states[m.state].stacks
+		m.machine.forget()
+		m.state = m.machine.stateOf(stacks)
+	}
+	return nil
+}
+
+// after returns the state that a token leads to.
+func (m *Matcher) after(token int32) stateID {
+	if token < 0 || len(m.closing) > 0 && token != m.closing[0] {
+		return dead
+	}
+	next := m.try(token)
+	if next == dead && m.escapeDeadEnd() {
+		return m.try(token)
+	}
+	return next
+}
+
+func (m *Matcher) try(token int32) stateID {
+	var allowed bool
+	switch s := &m.machine.states[m.state]; {
+	case slices.Contains(m.stop, token):
+		allowed = s.ends
+	case m.vocabulary.isSilent(token):
+		allowed = s.free
+	default:
+		return m.machine.stepAll(m.state, m.vocabulary.Piece(token))
+	}
+	if allowed {
+		return m.state
+	}
+	return dead
+}
+
+// escapeDeadEnd frees the rest of the answer if no token could come next, and reports whether it did. That takes a
+// vocabulary that lacks some byte, or a schema that demands markup inside a string.
+func (m *Matcher) escapeDeadEnd() bool {
+	if !m.mask().empty() {
+		return false
+	}
+	m.state = m.machine.stateOf([]*stack{m.machine.push(nil, prose{})})
+	return true
+}
+
+func (m *Matcher) inReasoning() (prose, bool) {
+	if s := m.machine.states[m.state].stacks[0]; s != nil {
+		f, _ := s.top.(prose)
+		return f, f.reasoning
+	}
+	return prose{}, false
+}
+
+// spendBudget counts a token of reasoning, and closes that as the template would once the budget is spent.
+func (m *Matcher) spendBudget(token int32) {
+	m.reasoned++
+	m.tail += m.vocabulary.Piece(token)
+	m.tail = m.tail[max(len(m.tail)-utf8.UTFMax, 0):]
+	if m.reasoned < m.reasoning.Budget {
+		return
+	}
+	f, _ := m.inReasoning()
+	last, size := utf8.DecodeLastRuneInString(m.tail)
+	if unfinished := f.matched > 0 || last == utf8.RuneError && size == 1; unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
+		return
+	}
+	closing := m.vocabulary.Encode("\n" + m.reasoning.Close)
+	if !slices.ContainsFunc(closing, func(id int32) bool { return m.vocabulary.isSilent(id) || slices.Contains(m.stop, id) }) {
+		m.closing = closing
+	}
+}

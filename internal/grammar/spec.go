@@ -71,12 +71,13 @@ const (
 	ReasoningOpen                           // inside the reasoning
 )
 
-// The limits that Check applies. The largest request of a coding agent is some fifty times smaller.
+// The limits that Check applies. A coding agent's own tools are about a dozen, of 32 KB together.
 const (
 	MaxTools       = 2048
 	MaxSchemaBytes = 1 << 20  // of one schema
 	MaxTotalBytes  = 16 << 20 // of all the schemas of a request
 	MaxSchemaDepth = 128      // levels of JSON within a schema
+	MaxNameBytes   = 256      // of a tool
 	maxTagBytes    = 64
 )
 
@@ -102,6 +103,9 @@ func (s *Spec) Check() error {
 	}
 	total := len(s.Output)
 	for _, tool := range s.Tools {
+		if len(tool.Name) > MaxNameBytes {
+			return fmt.Errorf("the name of tool %.80q is longer than the limit of %d bytes", tool.Name, MaxNameBytes)
+		}
 		if total += len(tool.Schema); total > MaxTotalBytes {
 			return fmt.Errorf("the request's schemas add up to more than the limit of %d bytes", MaxTotalBytes)
 		}

@@ -1,0 +1,272 @@
+package grammar
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+const (
+	callOpen  = "<tool_call>"
+	callClose = "</tool_call>"
+
+	// looseGap is all the white space that the answer's parser steps over in markup. Where free text is an alternative,
+	// markup must be recognised wherever the parser would.
+	looseGap = `[ \t\r\n]{0,64}`
+)
+
+var (
+	leadingBlank = builtIn(looseGap)
+	lineFeeds    = builtIn(`\n{0,2}`)
+	maybeSpace   = builtIn(` ?`)
+	outputLead   = builtIn(` ?\n{0,2}`)
+	callOpenTag  = builtIn(`\n{0,2}` + callOpen)
+	callGuard    = guardAgainst(callOpen)
+
+	jsonCallHead = builtIn(spaced(gapPattern, ``, `\{`, `"name"`, `:`, `"`))
+	jsonCallNeck = builtIn(spaced(gapPattern, ``, `,`, `"(arguments|parameters)"`, `:`, ``))
+	jsonCallTail = builtIn(spaced(gapPattern, ``, `\}`, callClose))
+	bareCallTail = builtIn(gapPattern + `\}`)
+
+	looseCallHead = builtIn(spaced(looseGap, ``, `\{`, `("type"`, `:`, `"function"`, `,`, `)?"name"`, `:`, `"`))
+	looseCallNeck = builtIn(spaced(looseGap, ``, `,`, `"(arguments|parameters)"`, `:`, ``))
+)
+
+func spaced(gap string, parts ...string) string { return strings.Join(parts, gap) }
+
+// plan is a Spec made ready for matching.
+type plan struct {
+	Spec
+	compiler *Compiler
+	tools    []lazySchema // those that may be called, in the order of names
+	names    *stringRule  // nil if there are none
+	output   lazySchema
+}
+
+func newPlan(compiler *Compiler, spec *Spec) *plan {
+	p := &plan{Spec: *spec, compiler: compiler, output: lazySchema{text: spec.Output, form: formOutput}}
+	p.Reasoning.Open, p.Reasoning.Close = cmp.Or(p.Reasoning.Open, thinkOpen), cmp.Or(p.Reasoning.Close, thinkClose)
+	p.SingleCall = p.SingleCall || p.Choice == ChoiceNamed
+
+	tools := slices.DeleteFunc(slices.Clone(spec.Tools), func(t Tool) bool {
+		return p.Choice == ChoiceNone || p.Choice == ChoiceNamed && t.Name != p.Name
+	})
+	slices.SortStableFunc(tools, func(a, b Tool) int { return strings.Compare(a.Name, b.Name) })
+	tools = slices.CompactFunc(tools, func(a, b Tool) bool { return a.Name == b.Name })
+	form := formJSON
+	if p.Format == FormatXML {
+		form = formXML
+	}
+	names := make([]string, len(tools))
+	for i, tool := range tools {
+		names[i], p.tools = tool.Name, append(p.tools, lazySchema{text: tool.Schema, form: form})
+	}
+	if len(names) > 0 {
+		p.names = newWordRule(ample(), names)
+	}
+	return p
+}
+
+func (p *plan) mustCall() bool   { return p.Choice == ChoiceRequired || p.Choice == ChoiceNamed }
+func (p *plan) allowsText() bool { return !p.mustCall() && len(p.Output) == 0 }
+
+// start returns the stacks at the end of the prompt.
+func (p *plan) start(m *machine, leadingSpace bool) []*stack {
+	m.kept, m.committed = nil, false
+	if p.Reasoning.Start == ReasoningOpen {
+		m.keep(nil, prose{plan: p, reasoning: true})
+		return m.kept
+	}
+	p.keepAnswer(m, false)
+	if leadingSpace && !p.allowsText() {
+		for i, s := range m.kept {
+			m.kept[i] = m.push(s, expect(maybeSpace))
+		}
+	}
+	if p.Reasoning.Start == ReasoningOptional {
+		m.keep(nil, expect(leadingBlank), opening{plan: p})
+	}
+	return m.kept
+}
+
+// keepAnswer goes on to the answer proper. After reasoning it may not be empty.
+func (p *plan) keepAnswer(m *machine, afterReasoning bool) {
+	switch {
+	case p.allowsText() && afterReasoning:
+		m.keep(nil, expect(leadingBlank), firstByte{p})
+	case p.allowsText():
+		m.keep(nil, prose{plan: p})
+	case !p.mustCall():
+		m.keep(nil, expect(outputLead), output{p}, expect(maybeLineFeed))
+	}
+	switch {
+	case p.names == nil:
+	case p.Format == FormatBare && p.mustCall():
+		m.keep(nil, expect(lineFeeds), expect(jsonCallHead), p.name(quotingName), call{plan: p, bare: true})
+	case p.Format == FormatBare:
+		m.keep(nil, expect(lineFeeds), expect(looseCallHead), p.name(quotingName), call{plan: p, bare: true})
+	case !p.allowsText():
+		m.keep(nil, append([]frame{expect(callOpenTag)}, p.taggedCall()...)...)
+	}
+}
+
+func (p *plan) name(q quoting) text { return text{cursor: p.names.start(), quoting: q, isName: true} }
+
+// taggedCall returns the frames that follow a call's opening tag.
+func (p *plan) taggedCall() []frame {
+	if p.Format == FormatXML {
+		return []frame{expect(functionOpen), p.name(quotingTag), call{plan: p}}
+	}
+	return []frame{expect(jsonCallHead), p.name(quotingName), call{plan: p}}
+}
+
+// opening reads the tag with which a model opens its own reasoning.
+type opening struct {
+	plan    *plan
+	matched int
+}
+
+func (f opening) read(m *machine, c byte, _ *stack) {
+	switch tag := f.plan.Reasoning.Open; {
+	case c != tag[f.matched]:
+	case f.matched+1 < len(tag):
+		m.keep(nil, opening{f.plan, f.matched + 1})
+	default:
+		m.commit(nil, prose{plan: f.plan, reasoning: true})
+	}
+}
+
+// firstByte is the start of a text that must not be blank.
+type firstByte struct{ plan *plan }
+
+func (f firstByte) read(m *machine, c byte, below *stack) {
+	if c > ' ' {
+		prose{plan: f.plan}.read(m, c, below)
+	}
+}
+
+// prose is free text, in which only a tag matters: the end of the reasoning, or the start of a call.
+type prose struct {
+	plan      *plan // nil if nothing matters
+	reasoning bool
+	matched   int // bytes of the tag
+}
+
+func (f prose) tag() string {
+	switch {
+	case f.reasoning:
+		return f.plan.Reasoning.Close
+	case f.plan != nil && len(f.plan.Tools) > 0:
+		return callOpen
+	}
+	return ""
+}
+
+func (f prose) ends() bool { return !f.reasoning }
+
+func (f prose) run() (length int32, exact bool) {
+	if tag := f.tag(); tag != "" && isPlain(rune(tag[len(tag)-1])) {
+		return 0, false
+	}
+	return unlimited, false
+}
+
+func (f prose) read(m *machine, c byte, _ *stack) {
+	tag := f.tag()
+	if tag == "" {
+		m.keep(nil, f)
+		return
+	}
+	seen := tag[:f.matched] + string([]byte{c})
+	for !strings.HasPrefix(tag, seen) {
+		seen = seen[1:]
+	}
+	switch f.matched = len(seen); {
+	case f.matched < len(tag):
+		m.keep(nil, f)
+	case f.reasoning:
+		f.plan.keepAnswer(m, true)
+	case f.plan.names != nil:
+		m.keep(nil, f.plan.taggedCall()...)
+	}
+}
+
+// output is before the JSON that is the whole of an answer.
+type output struct{ plan *plan }
+
+func (f output) read(m *machine, c byte, below *stack) {
+	v := value{node: f.plan.output.get(f.plan.compiler).node}
+	if len(f.plan.Tools) > 0 {
+		v.guard = callGuard()
+	}
+	v.read(m, c, below)
+}
+
+// call lies below the name of a tool.
+type call struct {
+	plan *plan
+	bare bool
+}
+
+func (call) read(*machine, byte, *stack) {}
+func (call) offers(span) bool            { return true }
+
+func (f call) chosen(m *machine, index int, _ *stack) {
+	p, rest := f.plan, arguments{f.plan, index, f.bare}
+	switch {
+	case f.bare && p.mustCall():
+		m.keep(nil, expect(jsonCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
+	case f.bare:
+		m.keep(nil, expect(looseCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
+	case p.Format == FormatXML:
+		m.keep(nil, expect(maybeLineFeed), rest, p.afterCall())
+	default:
+		m.keep(nil, expect(jsonCallNeck), rest, expect(jsonCallTail), p.afterCall())
+	}
+}
+
+func (p *plan) afterCall() frame {
+	switch {
+	case p.SingleCall:
+		return expect(maybeLineFeed)
+	case p.allowsText():
+		return prose{plan: p}
+	}
+	return moreCalls{p}
+}
+
+// arguments is before the arguments of a call. Only here is its tool's schema compiled.
+type arguments struct {
+	plan *plan
+	tool int
+	bare bool
+}
+
+func (f arguments) read(m *machine, c byte, below *stack) {
+	switch schema := &f.plan.tools[f.tool]; {
+	case schema.form == formXML && c == '<':
+		for _, rule := range schema.get(f.plan.compiler).xml {
+			parameters{newTally(rule.object), rule}.read(m, c, below)
+		}
+	case schema.form == formJSON && c == '{':
+		if f.bare { // from here on the parser takes it for a call, and no longer for text
+			m.kept = m.kept[:0]
+		}
+		value{node: schema.get(f.plan.compiler).node}.read(m, c, below)
+		m.committed = f.bare
+	}
+}
+
+// moreCalls is after a call, where only another may follow.
+type moreCalls struct{ plan *plan }
+
+func (moreCalls) ends() bool { return true }
+
+func (f moreCalls) read(m *machine, c byte, _ *stack) {
+	if c == '\n' {
+		m.keep(nil) // the answer may end with it
+	}
+	if c == '\n' || c == '<' {
+		expect(callOpenTag).readBefore(m, c, nil, f.plan.taggedCall()...)
+	}
+}

@@ -1,0 +1,219 @@
+package grammar
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// The grammar is read a byte at a time by a pushdown machine. It may be ambiguous, so the machine's state is a set of
+// stacks. Stacks and states are interned, and each transition is worked out once, so walking the vocabulary is mostly
+// look-ups in a table.
+
+const (
+	// maxStacks bounds the readings that are followed at once. Dropping some admits less, never something wrong.
+	maxStacks = 256
+	// maxStates and maxFrames bound a machine's tables to some 10 MB. Past them it forgets, between two tokens.
+	maxStates = 4096
+	maxFrames = 1 << 15
+)
+
+// frame is what remains to be read of one construct. It is an immutable, comparable value.
+type frame interface {
+	// read offers a byte. The frame passes to m.keep each stack that may result.
+	read(m *machine, c byte, below *stack)
+}
+
+// ender is a frame that may be over without another byte.
+type ender interface{ ends() bool }
+
+// runner is a frame that takes plain characters wholesale. See cursor.run.
+type runner interface {
+	run() (length int32, exact bool)
+}
+
+// stack is a frame and those that follow it. The nil stack is the end of the answer.
+type stack struct {
+	link
+	id uint32
+}
+
+type link struct {
+	top   frame
+	below *stack
+}
+
+type stateID int32
+
+const (
+	unknown stateID = iota // a transition that has not been worked out
+	dead
+)
+
+type state struct {
+	stacks []*stack
+	ends   bool // the answer may end here
+	free   bool // it is in free text, where tokens that add nothing do no harm
+	exact  bool // of its run
+	mask   *tokenMask
+}
+
+type machine struct {
+	stacks map[link]*stack
+	ids    map[string]stateID
+	states []state
+	next   []*[256]stateID
+	runs   []int32
+	serial uint32
+	work   int // frames that were offered a byte, or made
+
+	kept      []*stack // the results of the current transition
+	committed bool
+	key       []byte
+}
+
+func newMachine() *machine {
+	m := &machine{}
+	m.forget()
+	return m
+}
+
+// forget empties the tables. Stacks stay valid; states do not.
+func (m *machine) forget() {
+	m.stacks, m.ids = map[link]*stack{}, map[string]stateID{"": dead}
+	m.states, m.next, m.runs = make([]state, dead+1), make([]*[256]stateID, dead+1), make([]int32, dead+1)
+}
+
+func (m *machine) crowded() bool { return len(m.states) > maxStates || len(m.stacks) > maxFrames }
+
+// push returns a stack on which the frames come in the order given, and then below.
+func (m *machine) push(below *stack, frames ...frame) *stack {
+	for _, f := range slices.Backward(frames) {
+		m.work++
+		key := link{f, below}
+		if below = m.stacks[key]; below == nil {
+			m.serial++
+			below = &stack{key, m.serial}
+			m.stacks[key] = below
+		}
+	}
+	return below
+}
+
+// keep adds a result to the current transition.
+func (m *machine) keep(below *stack, frames ...frame) {
+	if !m.committed && len(m.kept) < maxStacks {
+		m.kept = append(m.kept, m.push(below, frames...))
+	}
+}
+
+// commit makes this the only result of the current transition.
+func (m *machine) commit(below *stack, frames ...frame) {
+	m.kept, m.committed = append(m.kept[:0], m.push(below, frames...)), true
+}
+
+// feed offers a byte to a stack's top frame, and to those below for as long as the one above may be over.
+func (m *machine) feed(s *stack, c byte) {
+	for ; s != nil && len(m.kept) < maxStacks; s = s.below {
+		m.work++
+		if s.top.read(m, c, s.below); !mayEnd(s.top) {
+			return
+		}
+	}
+}
+
+func mayEnd(f frame) bool {
+	e, ok := f.(ender)
+	return ok && e.ends()
+}
+
+func (m *machine) step(from stateID, c byte) stateID {
+	if to := m.next[from][c]; to != unknown {
+		return to
+	}
+	m.kept, m.committed = m.kept[:0], false
+	for _, s := range m.states[from].stacks {
+		m.feed(s, c)
+	}
+	to := m.stateOf(m.kept)
+	m.next[from][c] = to
+	return to
+}
+
+func (m *machine) stepAll(from stateID, text string) stateID {
+	for i := 0; i < len(text) && from != dead; i++ {
+		from = m.step(from, text[i])
+	}
+	return from
+}
+
+func (s *stack) serial() uint32 {
+	if s == nil {
+		return 0
+	}
+	return s.id
+}
+
+// stateOf interns a set of stacks, which it may overwrite.
+func (m *machine) stateOf(stacks []*stack) stateID {
+	if len(stacks) == 0 {
+		return dead
+	}
+	// The key is in the order of derivation, not of age, so that which stacks are dropped never depends on the tables.
+	distinct := stacks[:0]
+	for _, s := range stacks {
+		if !slices.Contains(distinct, s) {
+			distinct = append(distinct, s)
+		}
+	}
+	m.key = m.key[:0]
+	for _, s := range distinct {
+		m.key = binary.LittleEndian.AppendUint32(m.key, s.serial())
+	}
+	if id, known := m.ids[string(m.key)]; known {
+		return id
+	}
+	id, added := stateID(len(m.states)), state{stacks: slices.Clone(distinct)}
+	var longest int32
+	for _, s := range distinct {
+		if s != nil {
+			if r, ok := s.top.(runner); ok {
+				length, exact := r.run()
+				longest, added.exact = max(longest, length), exact && len(distinct) == 1
+			}
+			_, isProse := s.top.(prose)
+			added.free = added.free || isProse
+		}
+		for s != nil && mayEnd(s.top) {
+			s = s.below
+		}
+		added.ends = added.ends || s == nil
+	}
+	m.work += 8
+	m.ids[string(m.key)] = id
+	m.states, m.next, m.runs = append(m.states, added), append(m.next, new([256]stateID)), append(m.runs, longest)
+	return id
+}
+
+// lexeme reads ASCII text that an automaton accepts: markup, white space, a number.
+type lexeme struct {
+	text  *automaton
+	state int32
+}
+
+func (f lexeme) ends() bool { return f.text.accepts[f.state] }
+
+func (f lexeme) read(m *machine, c byte, below *stack) { f.readBefore(m, c, below) }
+
+// readBefore is read for a lexeme that is followed by frames that are not on the stack yet.
+func (f lexeme) readBefore(m *machine, c byte, below *stack, then ...frame) {
+	state, ok := f.text.next(f.state, rune(c))
+	switch {
+	case !ok:
+	case len(f.text.edges[state]) == 0:
+		m.keep(below, then...)
+	default:
+		m.keep(m.push(below, then...), lexeme{f.text, state})
+	}
+}
+
+func expect(text func() *automaton) lexeme { return lexeme{text: text()} }
