@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"reflect"
@@ -14,6 +15,7 @@ import (
 
 	"strata/internal/api/apitest"
 	"strata/internal/engine"
+	"strata/internal/ple"
 )
 
 func parse(line string) (*commands, error) {
@@ -29,12 +31,17 @@ func TestEngineFlags(t *testing.T) {
 		"serve --threads 3 --max-context 99 --prefill 512": {Threads: 3, MaxContext: 99, Chunk: 512},
 		"serve --pool-workers 3":                           {Threads: 4},
 		"serve --pool-workers 0":                           {Threads: 1},
+		"serve --kv int8 --spec 3 --spec-min-p 0.5":        {Int8Cache: true, Window: 3, DraftMinP: 0.5},
+		"serve --ple-io ram --ple-copy d":                  {TableMode: ple.RAM, TableCopyDir: "d"},
+		"serve --cache-ram-mib 2 --cache-disk-mib 3":       {CacheRAM: 2 << 20, CacheDisk: 3 << 20},
+		"serve --cache-disk-mib 0":                         {CacheDisk: -1},
 	} {
 		c, err := parse(line)
 		if err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
 		got, err := c.Serve.engine()
+		want.TableMode, want.Device = cmp.Or(want.TableMode, ple.Auto), got.Device
 		if got.Log = nil; err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", line, got, err, want)
 		}
@@ -43,9 +50,14 @@ func TestEngineFlags(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	for line, want := range map[string]string{
-		"serve --device vulkan":              "--device vulkan is not in this build",
-		"serve --device cuda":                `--device must be auto or cpu, not "cuda"`,
-		"serve --kv int8":                    "--kv int8 is not in this build",
+		"serve --device cuda":                "--device must be",
+		"serve --kv q4_0":                    `--kv must be f16 or int8, not "q4_0"`,
+		"serve --spec 0":                     "--spec must be at least 1",
+		"serve --spec-min-p NaN":             "--spec-min-p must be from 0 to 1",
+		"serve --ple-io fast":                "--ple-io must be auto, direct, mmap or ram",
+		"serve --cache-ram-mib 0":            "--cache-ram-mib must be at least 1",
+		"serve --max-queue 0":                "--max-queue must be at least 1",
+		"serve --watchdog-s=-1":              "must be 0 or more seconds",
 		"serve --threads 0":                  "--threads must be at least 1, not 0",
 		"serve --threads 2 --pool-workers 2": "can't be used together",
 		"serve --pool-workers=-1":            "--pool-workers must be at least 0",
@@ -60,7 +72,6 @@ func TestBadFlags(t *testing.T) {
 		"run m --top-p 2":                    "--top-p must be from 0 to 1, not 2",
 		"run m --temperature NaN":            "--temperature must be 0 or more",
 		"run m --max-tokens 0":               "--max-tokens must be at least 1",
-		"run m --device vulkan":              "not in this build",
 	} {
 		if _, err := parse(line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)

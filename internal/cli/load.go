@@ -15,6 +15,8 @@ import (
 	"strata/internal/engine"
 	"strata/internal/gguf"
 	"strata/internal/hub"
+	"strata/internal/statedir"
+	"strata/internal/storage"
 )
 
 const (
@@ -29,6 +31,7 @@ type session struct {
 	name     string
 	flags    *options
 	parallel int
+	queue    int
 
 	opened func(*api.Model)                        // if set, hears of the model before its weights are read
 	use    func(context.Context, *api.Model) error // runs once they are; the engine stops when it returns
@@ -40,12 +43,23 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	settings.Parallel = s.parallel
+	settings.Parallel, settings.Queue = s.parallel, s.queue
+	settings.State = statedir.Open(s.flags.stateDir(), slog.Default())
+	storage.SetLimit(seconds(s.flags.WatchdogIOS))
+	if settings.Window > engine.MaxWindow {
+		slog.Warn(fmt.Sprintf("--spec %d is lowered to %d, the longest window there is", settings.Window, engine.MaxWindow))
+	}
 	if s.flags.PLEGGUF != "" {
-		if settings.Table, err = gguf.Open(s.flags.PLEGGUF); err != nil {
+		if settings.Table, err = gguf.OpenFile(s.flags.PLEGGUF); err != nil {
 			return err
 		}
 		defer settings.Table.Close()
+	}
+	if s.flags.MTP != "" {
+		if settings.Draft, err = gguf.Open(s.flags.MTP); err != nil {
+			return err
+		}
+		defer settings.Draft.Close()
 	}
 	source, err := hub.Resolve(ctx, s.name, hub.Options{StateDir: s.flags.stateDir(), Progress: os.Stderr})
 	if err != nil {

@@ -2,15 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"time"
 
 	"strata/internal/engine"
+	"strata/internal/ple"
 )
 
 // maxThreads and maxParallel are beyond any machine. They catch a slip before it is allocated for.
@@ -25,10 +27,22 @@ type options struct {
 	Threads     *int   `xor:"threads" placeholder:"N" help:"Compute threads in all. By default, one for each physical core."`
 	PoolWorkers *int   `xor:"threads" placeholder:"N" help:"The same as --threads N+1."`
 	MaxContext  *int   `placeholder:"N" help:"Tokens in a sequence, prompt and answer together. By default, what the model was trained for."`
-	KV          string `name:"kv" default:"f16" placeholder:"f16" help:"Format of the attention cache."`
+	KV          string `name:"kv" default:"f16" placeholder:"f16|int8" help:"Format of the attention cache."`
 	Prefill     string `default:"auto" placeholder:"auto|N" help:"Prompt tokens read in one step."`
-	PLEGGUF     string `name:"ple-gguf" placeholder:"FILE" help:"The GGUF file with the n-gram table, if that is not among the model's shards."`
-	StateDir    string `placeholder:"DIR" help:"Folder for imported models and the name of the last model. By default, strata in the user's cache folder."`
+
+	Spec     *int    `placeholder:"N" help:"Most rows in a verify window: the last token and N-1 guesses. 1 turns drafting off."`
+	SpecMinP float32 `placeholder:"P" help:"End a window at the first guess that the draft layer gives a lower probability."`
+	MTP      string  `name:"mtp" placeholder:"PATH" help:"The draft layer, if that is not in the model."`
+
+	PLEGGUF string `name:"ple-gguf" placeholder:"FILE" help:"The GGUF file with the n-gram table, if that is not among the model's shards."`
+	PLEIO   string `name:"ple-io" default:"auto" placeholder:"auto|direct|mmap|ram" help:"How to read the n-gram table: as suits the drive, uncached, through the page cache, or into RAM."`
+	PLECopy string `name:"ple-copy" placeholder:"DIR" help:"Keep a copy of the n-gram table in this folder, on a faster drive."`
+
+	CacheRAMMiB  *int   `name:"cache-ram-mib" placeholder:"N" help:"RAM for running sequences and saved prompts. By default, what the weights leave room for."`
+	CacheDiskMiB *int   `name:"cache-disk-mib" placeholder:"N" help:"Room for saved prompts in the state folder; 0 stores none. By default, 16 GiB."`
+	StateDir     string `placeholder:"DIR" help:"Folder for caches, imported models and stall reports. By default, strata in the user's cache folder."`
+
+	WatchdogIOS float64 `name:"watchdog-io-s" env:"STRATA_WATCHDOG_IO_S" default:"60" placeholder:"N" help:"Seconds that one read of a model file may take; 0 waits for ever."`
 }
 
 // engine checks the flags and translates them.
@@ -54,7 +68,23 @@ func (o *options) engine() (engine.Options, error) {
 		}
 		e.Chunk = count("--prefill", &n, 1, math.MaxInt32)
 	}
-	faults = append(faults, o.deviceFlags.apply(&e.Device), o.checkKV())
+	e.Window, e.DraftMinP = count("--spec", o.Spec, 1, math.MaxInt), o.SpecMinP
+	if !(o.SpecMinP >= 0 && o.SpecMinP <= 1) {
+		faults = append(faults, fmt.Errorf("--spec-min-p must be from 0 to 1, not %v", o.SpecMinP))
+	}
+	e.TableMode, e.TableCopyDir = ple.Mode(o.PLEIO), o.PLECopy
+	if !slices.Contains([]ple.Mode{ple.Auto, ple.Direct, ple.Mmap, ple.RAM}, e.TableMode) {
+		faults = append(faults, fmt.Errorf("--ple-io must be auto, direct, mmap or ram, not %q", o.PLEIO))
+	}
+	e.CacheRAM = int64(count("--cache-ram-mib", o.CacheRAMMiB, 1, math.MaxInt32)) << 20
+	if o.CacheDiskMiB != nil {
+		e.CacheDisk = cmp.Or(int64(count("--cache-disk-mib", o.CacheDiskMiB, 0, math.MaxInt32))<<20, -1)
+	}
+	e.Int8Cache = o.KV == "int8"
+	if !e.Int8Cache && o.KV != "f16" && o.KV != "fp16" { // the last is upstream Strata's spelling
+		faults = append(faults, fmt.Errorf("--kv must be f16 or int8, not %q", o.KV))
+	}
+	faults = append(faults, o.apply(&e.Device), checkSeconds("--watchdog-io-s (STRATA_WATCHDOG_IO_S)", o.WatchdogIOS))
 	return e, cmp.Or(faults...)
 }
 
@@ -68,15 +98,15 @@ func checkRange(flag string, n, least, most int) error {
 	return nil
 }
 
-func (o *options) checkKV() error {
-	switch o.KV {
-	case "f16", "fp16": // upstream Strata's spelling
-		return nil
-	case "int8":
-		return errors.New("--kv int8 is not in this build; use --kv f16")
+func checkSeconds(flag string, s float64) error {
+	if !(s >= 0) {
+		return fmt.Errorf("%s must be 0 or more seconds, not %v", flag, s)
 	}
-	return fmt.Errorf("--kv must be f16, not %q", o.KV)
+	return nil
 }
+
+// seconds caps a time at some decades, so that it fits.
+func seconds(s float64) time.Duration { return time.Duration(min(s, 1e9) * float64(time.Second)) }
 
 func (o *options) stateDir() string {
 	if o.StateDir != "" {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"math"
 	"net"
 
 	"golang.org/x/sync/errgroup"
@@ -13,7 +14,9 @@ import (
 type serveCommand struct {
 	Model string `placeholder:"MODEL" help:"${model} By default the last one used or, the first time, a small starter."`
 	httpFlags
-	Parallel *int `placeholder:"N" help:"Sequences computed at once; further requests wait their turn."`
+	Parallel  *int    `placeholder:"N" help:"Sequences computed at once; further requests wait their turn."`
+	MaxQueue  *int    `placeholder:"N" help:"Requests that may wait; further ones are told to try again. By default, 64."`
+	WatchdogS float64 `name:"watchdog-s" env:"STRATA_WATCHDOG_S" default:"60" placeholder:"N" help:"Restart an engine that has computed nothing of its work for this many seconds; 0 never does."`
 	options
 }
 
@@ -23,7 +26,10 @@ func (c *serveCommand) Validate() error {
 	if c.Parallel != nil {
 		err = cmp.Or(err, checkRange("--parallel", *c.Parallel, 1, maxParallel))
 	}
-	return cmp.Or(err, c.check())
+	if c.MaxQueue != nil {
+		err = cmp.Or(err, checkRange("--max-queue", *c.MaxQueue, 1, math.MaxInt32))
+	}
+	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), c.check())
 }
 
 func (c *serveCommand) Run() error {
@@ -39,6 +45,9 @@ func (c *serveCommand) Run() error {
 	s := session{name: c.Model, flags: &c.options, opened: server.SetModel}
 	if c.Parallel != nil {
 		s.parallel = *c.Parallel
+	}
+	if c.MaxQueue != nil {
+		s.queue = *c.MaxQueue
 	}
 	s.use = func(ctx context.Context, m *api.Model) error {
 		c.announce(listener.Addr().(*net.TCPAddr), m)
