@@ -2,12 +2,14 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"strata/internal/device"
 	"strata/internal/device/cpu"
 	"strata/internal/device/cpu/kernel"
 	"strata/internal/hardware"
+	"strata/internal/plan"
 	"strata/internal/progress"
 )
 
@@ -18,11 +20,25 @@ const (
 	usualSaves = 24
 )
 
+// ErrDeviceLost is wrapped by Run's error if the GPU or its driver failed. A new engine may well succeed.
+var ErrDeviceLost = errors.New("the GPU was lost")
+
 // DeviceOptions choose where to compute.
-type DeviceOptions struct{}
+type DeviceOptions struct {
+	// ForceCPU overrides the rest, for when the GPU keeps being lost.
+	ForceCPU bool
+}
 
 // BackendStatus is what the back end reports of itself.
-type BackendStatus struct{}
+type BackendStatus struct {
+	Plan []plan.Item
+}
+
+// Machine describes this machine, with the GPU that an engine with these options would use. If there is none, why says so.
+func Machine(DeviceOptions) (machine plan.Machine, why string) {
+	machine.TotalRAM, machine.RAM = hardware.Memory()
+	return machine, "this build computes on the CPU"
+}
 
 // backend is a device that has loaded the model, with the share of memory that is left for the rest.
 type backend struct {
