@@ -42,6 +42,8 @@ type Model struct {
 	Path string
 	// Name is a short name to show to users and clients.
 	Name string
+	// Draft is the file with the draft layer of a catalogue model that has one apart, and otherwise empty.
+	Draft string
 
 	// source is a name that resolves to the same model from any working directory.
 	source string

@@ -92,6 +92,16 @@ func (s importStore) current() (path, revision string) {
 
 // build imports the checkpoint in dir to target, unless that has been done.
 func (s importStore) build(ctx context.Context, target, dir, name string, report *reporter) error {
+	return s.make(ctx, target, name, report, func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
+		return convert.Import(ctx, dir, w, convert.Options{Q8_0: s.quant == importQuant, Name: path.Base(name), Progress: progress})
+	})
+}
+
+// converter writes a GGUF file, and tells progress how many of its bytes are done.
+type converter func(ctx context.Context, w io.Writer, progress func(done, total int64)) error
+
+// make has write make target, unless that has been done.
+func (s importStore) make(ctx context.Context, target, name string, report *reporter, write converter) error {
 	if exists(target) {
 		return nil
 	}
@@ -107,29 +117,25 @@ func (s importStore) build(ctx context.Context, target, dir, name string, report
 		return nil
 	}
 	s.remove(isTemporary) // left by a process that was killed
-	if err := writeFile(target, privateFile, func(w io.Writer) error { return s.convert(ctx, w, dir, name, report) }); err != nil {
+	if err := writeFile(target, privateFile, func(w io.Writer) error { return s.convert(ctx, w, name, report, write) }); err != nil {
 		return explainFullDisk(err, s.dir, "--state-dir")
 	}
 	s.remove(func(name string) bool { return name != filepath.Base(target) })
 	return nil
 }
 
-func (s importStore) convert(ctx context.Context, w io.Writer, dir, name string, report *reporter) error {
+func (s importStore) convert(ctx context.Context, w io.Writer, name string, report *reporter, write converter) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var task *task
-	err := convert.Import(ctx, dir, w, convert.Options{
-		Q8_0: s.quant == importQuant,
-		Name: path.Base(name),
-		Progress: func(done, total int64) {
-			if task == nil { // only now is the size known
-				task = report.start("importing "+withQuant(name, s.quant), 0, total)
-				if err := checkRoom(s.dir, total-done, "--state-dir"); err != nil {
-					cancel(err)
-				}
+	err := write(ctx, w, func(done, total int64) {
+		if task == nil { // only now is the size known
+			task = report.start("importing "+withQuant(name, s.quant), 0, total)
+			if err := checkRoom(s.dir, total-done, "--state-dir"); err != nil {
+				cancel(err)
 			}
-			task.set(done)
-		},
+		}
+		task.set(done)
 	})
 	if task != nil {
 		task.end(err)
@@ -160,17 +166,25 @@ func (r *resolver) importFolder(ctx context.Context, dir string, files []file, q
 	if err != nil {
 		return Model{}, err
 	}
-	// A folder has no commits, so sizes and times stand in for its revision.
+	revision, err := folderRevision(dir, source)
+	if err != nil {
+		return Model{}, err
+	}
+	m := Model{Path: imports.path(revision, source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
+	return m, imports.build(ctx, m.Path, dir, name, r.report)
+}
+
+// folderRevision stands in for a commit, which a folder lacks, with its files' sizes and times.
+func folderRevision(dir string, files []file) (string, error) {
 	var stamps []string
-	for _, f := range source {
+	for _, f := range files {
 		info, err := os.Stat(filepath.Join(dir, f.path))
 		if err != nil {
-			return Model{}, err
+			return "", err
 		}
 		stamps = append(stamps, fmt.Sprint(info.Size(), info.ModTime().UnixNano()))
 	}
-	m := Model{Path: imports.path(digest(stamps...), source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
-	return m, imports.build(ctx, m.Path, dir, name, r.report)
+	return digest(stamps...), nil
 }
 
 func digest(parts ...string) string {

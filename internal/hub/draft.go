@@ -1,0 +1,82 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"strata/internal/convert"
+	"strata/internal/gguf"
+)
+
+// ResolveDraft finds the GGUF file of a draft layer for model. path is such a file, a folder that holds one, or
+// upstream Strata's mtp/rt folder, which is converted once, without loss, into the state folder.
+func ResolveDraft(ctx context.Context, path string, model *gguf.Model, o Options) (string, error) {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", fmt.Errorf("%s: no such file or folder; a draft layer is a GGUF file or upstream Strata's mtp/rt folder", path)
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", path, errors.Unwrap(err))
+	case !info.IsDir():
+		return path, nil
+	}
+	for _, dir := range []string{path, filepath.Join(path, "rt")} {
+		if slices.ContainsFunc(convert.UpstreamDraftFiles, func(name string) bool { return exists(filepath.Join(dir, name)) }) {
+			converted, err := importDraft(ctx, dir, model.Meta, o)
+			return converted, cmp.Or(ctx.Err(), err)
+		}
+	}
+	files, err := listFolder(path, 0)
+	if err != nil {
+		return "", err
+	}
+	if files = slices.DeleteFunc(files, func(f file) bool { return !isGGUF(f.path) }); len(files) != 1 {
+		return "", fmt.Errorf("%s: holds %d GGUF files, and none of upstream Strata's %s; name the draft layer's file",
+			path, len(files), strings.Join(convert.UpstreamDraftFiles, ", "))
+	}
+	return filepath.Join(path, files[0].path), nil
+}
+
+func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options) (string, error) {
+	if o.StateDir == "" {
+		return "", fmt.Errorf("%s: converting it needs a state folder; name one with --state-dir", dir)
+	}
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	var source []file
+	for _, name := range convert.UpstreamDraftFiles {
+		if !exists(filepath.Join(dir, name)) {
+			return "", fmt.Errorf("%s: %s is missing", dir, name)
+		}
+		source = append(source, file{path: name})
+	}
+	revision, err := folderRevision(dir, source)
+	if err != nil {
+		return "", err
+	}
+	// The file repeats the model's dimensions, so releases that have the same share one conversion.
+	arch, _ := model.String("general.architecture")
+	dimensions := []string{abs}
+	for _, key := range slices.Sorted(maps.Keys(model)) {
+		if strings.HasPrefix(key, arch+".") {
+			dimensions = append(dimensions, fmt.Sprint(key, model[key]))
+		}
+	}
+	store := importStore{dir: filepath.Join(o.StateDir, "imports", "draft--"+digest(dimensions...))}
+	target := store.path(revision, source)
+	err = store.make(ctx, target, dir, newReporter(o.Progress), func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
+		return convert.ImportUpstreamDraft(ctx, dir, model, w, progress)
+	})
+	return target, err
+}
