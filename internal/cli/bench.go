@@ -1,3 +1,160 @@
 package cli
 
-type benchCommands struct{}
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"math"
+	"os"
+	"runtime/pprof"
+
+	"strata/internal/bench"
+	"strata/internal/chat"
+	"strata/internal/engine"
+	"strata/internal/gguf"
+	"strata/internal/hub"
+	"strata/internal/statedir"
+)
+
+type benchCommands struct {
+	Bench benchCommand `cmd:"" help:"Measure a model's speed on this machine."`
+}
+
+type benchCommand struct {
+	Model        string `arg:"" optional:"" help:"${model}"`
+	Prompt       []int  `default:"512" placeholder:"N" help:"Prompt lengths to time; 0 for none."`
+	Decode       int    `default:"64" placeholder:"N" help:"Tokens to generate; 0 for none."`
+	Depth        []int  `default:"0" placeholder:"N" help:"Tokens already in the context."`
+	Sequences    []int  `default:"1" placeholder:"N" help:"Sequences that decode at once."`
+	Window       []int  `default:"1" placeholder:"N" help:"Rows a decode step, to time verify windows."`
+	ThreadCounts []int  `placeholder:"N" help:"Run everything with each of these in place of --threads."`
+	Ask          string `type:"existingfile" placeholder:"FILE" help:"Time only the greedy answer to this message, with and without drafts."`
+	Samples      int    `default:"3" placeholder:"N" help:"Runs of each test, after one to warm up."`
+	JSON         bool   `name:"json" help:"Print the reports as JSON."`
+	CPUProfile   string `name:"cpu-profile" placeholder:"FILE" help:"Write a profile for 'go tool pprof'."`
+	options
+}
+
+// Validate is called by the parser.
+func (c *benchCommand) Validate() error {
+	_, err := c.engine()
+	each := func(flag string, least, most int, values ...int) {
+		for _, n := range values {
+			err = cmp.Or(err, checkRange(flag, n, least, most))
+		}
+	}
+	each("--prompt", 0, math.MaxInt32, c.Prompt...)
+	each("--decode", 0, math.MaxInt32, c.Decode)
+	each("--depth", 0, math.MaxInt32, c.Depth...)
+	each("--sequences", 1, maxParallel, c.Sequences...)
+	each("--window", 1, engine.MaxWindow, c.Window...)
+	each("--thread-counts", 1, maxThreads, c.ThreadCounts...)
+	each("--samples", 1, math.MaxInt32, c.Samples)
+	if c.Decode == 0 && (c.Ask != "" || len(c.randomTests()) == 0) {
+		return cmp.Or(err, errors.New("with --decode 0 there is nothing to time"))
+	}
+	return err
+}
+
+func (c *benchCommand) randomTests() (tests []bench.Test) {
+	for _, depth := range c.Depth {
+		for _, prompt := range c.Prompt {
+			if prompt > 0 {
+				tests = append(tests, bench.Test{Prompt: prompt, Depth: depth, Sequences: 1, Window: 1})
+			}
+		}
+		for _, sequences := range c.Sequences {
+			for _, window := range c.Window {
+				if c.Decode > 0 {
+					tests = append(tests, bench.Test{Decode: c.Decode, Depth: depth, Sequences: sequences, Window: window})
+				}
+			}
+		}
+	}
+	return tests
+}
+
+func (c *benchCommand) tests(files *gguf.Model) ([]bench.Test, error) {
+	if c.Ask == "" {
+		return c.randomTests(), nil
+	}
+	message, err := os.ReadFile(c.Ask)
+	if err != nil {
+		return nil, err
+	}
+	text, err := chat.New(files.Meta, slog.Default())
+	if err != nil {
+		return nil, err
+	}
+	prompt, err := text.Prompt(chat.Conversation{Messages: []chat.Message{{Role: chat.RoleUser, Content: string(message)}}})
+	if err != nil {
+		return nil, err
+	}
+	plain := bench.Test{Text: prompt.Tokens, Decode: c.Decode, Sequences: 1, Window: 1}
+	drafted := plain
+	drafted.Window = engine.MaxWindow
+	return []bench.Test{plain, drafted}, nil
+}
+
+func (c *benchCommand) Run() error {
+	ctx, interrupts := watchInterrupts()
+	defer interrupts.close()
+	settings, err := c.engine()
+	if err != nil {
+		return err
+	}
+	if c.StateDir != "" {
+		settings.State = statedir.Open(c.StateDir, slog.Default())
+	}
+	source, err := hub.Resolve(ctx, c.Model, hub.Options{StateDir: c.stateDir(), Progress: os.Stderr})
+	if err != nil {
+		return err
+	}
+	files, err := gguf.Open(source.Path)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	tests, err := c.tests(files)
+	if err != nil {
+		return err
+	}
+	stopProfile, err := c.startProfile()
+	if err != nil {
+		return err
+	}
+	defer stopProfile()
+
+	var reports []*bench.Report
+	if len(c.ThreadCounts) == 0 {
+		c.ThreadCounts = []int{settings.Threads}
+	}
+	for _, settings.Threads = range c.ThreadCounts {
+		report, err := bench.Run(ctx, files, settings, tests, c.Samples)
+		if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		if reports = append(reports, report); !c.JSON {
+			report.Print(os.Stdout)
+		}
+	}
+	if c.JSON {
+		return json.NewEncoder(os.Stdout).Encode(reports)
+	}
+	return nil
+}
+
+func (c *benchCommand) startProfile() (stop func(), err error) {
+	if c.CPUProfile == "" {
+		return func() {}, nil
+	}
+	file, err := os.Create(c.CPUProfile)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		pprof.StopCPUProfile()
+		file.Close()
+	}, pprof.StartCPUProfile(file)
+}

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"strata/internal/draft"
 	"strata/internal/gguf"
 	"strata/internal/grammar"
 	"strata/internal/model"
@@ -26,10 +25,9 @@ const closingTime = 5 * time.Second
 
 // Engine serves one model.
 type Engine struct {
-	options    Options
-	model      *model.Model
-	compiler   func() (*grammar.Compiler, error)
-	newDrafter func(*draft.Costs) drafter
+	options  Options
+	model    *model.Model
+	compiler func() (*grammar.Compiler, error)
 	// awake holds a value if the loop may have something to do.
 	awake chan struct{}
 
@@ -55,7 +53,7 @@ func New(files *gguf.Model, o Options) (*Engine, error) {
 		return nil, err
 	}
 	o.MaxContext = cmp.Or(o.MaxContext, m.Context)
-	e := &Engine{options: o, model: m, newDrafter: newDrafter, awake: make(chan struct{}, 1), status: Status{Device: "cpu", QueueLimit: o.Queue}}
+	e := &Engine{options: o, model: m, awake: make(chan struct{}, 1), status: Status{Device: "cpu", QueueLimit: o.Queue}}
 	for _, w := range m.Weights {
 		e.status.WeightBytes += w.StoredBytes()
 	}
@@ -71,6 +69,9 @@ func New(files *gguf.Model, o Options) (*Engine, error) {
 
 // Context is the most tokens that a prompt and its answer may have together.
 func (e *Engine) Context() int { return e.options.MaxContext }
+
+// Threads is the number of compute threads.
+func (e *Engine) Threads() int { return e.options.Threads }
 
 // Vocab is the number of token ids.
 func (e *Engine) Vocab() int { return e.model.Vocab }
@@ -107,7 +108,7 @@ func (e *Engine) serve(ctx context.Context) error {
 	defer b.close()
 
 	l := &loop{
-		Engine: e, backend: b, runner: model.NewRunner(e.model, b, compute),
+		Engine: e, backend: b, runner: model.NewRunner(e.model, o.WrapDevice(b.Device), compute),
 		chunk: cmp.Or(o.Chunk, b.chunk), memory: cmp.Or(o.CacheRAM, b.cacheRAM),
 		busy: o.Board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}

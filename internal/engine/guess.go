@@ -8,6 +8,14 @@ import (
 	"strata/internal/sample"
 )
 
+// Drafter makes one answer's guesses, as a draft.Drafter does.
+type Drafter interface {
+	Begin(text []int32, limit, answers int, hasLayer bool)
+	WantsLayer() bool
+	Offer(token int32, probability, least float32)
+	Guesses() []int32
+}
+
 // guess drafts the tokens that may follow each answer's latest, and asks for their rows of the table.
 func (l *loop) guess() error {
 	answers := 0
@@ -47,7 +55,7 @@ func (l *loop) beginWindow(j *job, answers int) bool {
 		return false
 	}
 	if j.drafter == nil {
-		j.drafter = l.newDrafter(&l.costs)
+		j.drafter = l.options.NewDrafter(&l.costs)
 	}
 	j.drafter.Begin(j.tokens, limit, answers, l.model.CanDraft())
 	return true

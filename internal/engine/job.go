@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"strata/internal/draft"
 	"strata/internal/grammar"
 	"strata/internal/model"
 	"strata/internal/ple"
@@ -26,7 +25,7 @@ type job struct {
 	tokens  []int32 // the prompt, then the answer so far
 	sampler *sample.Sampler
 	matcher *grammar.Matcher // nil leaves the answer free
-	drafter drafter
+	drafter Drafter
 	guesses []int32 // for the positions after tokens
 	scored  int     // the prompt's tokens before this one need no log-probability
 	started bool    // it has been admitted before
@@ -52,16 +51,6 @@ type job struct {
 	err     error
 	news    chan struct{} // holds a value if there may be something to collect
 }
-
-// drafter is a *draft.Drafter, which tests replace to make guesses right and wrong at will.
-type drafter interface {
-	Begin(text []int32, limit, answers int, hasLayer bool)
-	WantsLayer() bool
-	Offer(token int32, probability, least float32)
-	Guesses() []int32
-}
-
-func newDrafter(costs *draft.Costs) drafter { return draft.New(costs) }
 
 func notify(c chan<- struct{}) {
 	select {

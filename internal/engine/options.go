@@ -7,6 +7,7 @@ import (
 	"strata/internal/arena"
 	"strata/internal/device"
 	"strata/internal/device/cpu"
+	"strata/internal/draft"
 	"strata/internal/gguf"
 	"strata/internal/ple"
 	"strata/internal/progress"
@@ -56,6 +57,10 @@ type Options struct {
 	Shared arena.Source // gives the memory that should outlive this engine
 	Board  *progress.Board
 	Log    *slog.Logger
+
+	// For benchmarks and tests: to choose the guesses, and to watch or break the device.
+	NewDrafter func(*draft.Costs) Drafter
+	WrapDevice func(device.Device) device.Device
 }
 
 func (o *Options) fillDefaults() {
@@ -66,6 +71,12 @@ func (o *Options) fillDefaults() {
 	o.CacheDisk = max(cmp.Or(o.CacheDisk, defaultCacheDisk), 0)
 	o.Board = cmp.Or(o.Board, new(progress.Board))
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	if o.NewDrafter == nil {
+		o.NewDrafter = func(costs *draft.Costs) Drafter { return draft.New(costs) }
+	}
+	if o.WrapDevice == nil {
+		o.WrapDevice = func(d device.Device) device.Device { return d }
+	}
 	if o.Shared == nil {
 		o.Shared = arena.Fresh
 	}

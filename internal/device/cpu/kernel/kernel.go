@@ -105,6 +105,14 @@ type Set interface {
 	Delta(out, next, state, query, key, value []float32, decay, rate float32)
 }
 
+// Limits is what a Set has if it can show its processor's limits. Each call should last well under a millisecond.
+type Limits interface {
+	// Stream reads data as fast as one core can.
+	Stream(data []byte)
+	// Spin does multiply-adds in registers: of float32, or of int8 with 32-bit sums.
+	Spin(float bool, madds int)
+}
+
 // Variant is a set of kernels for one kind of processor.
 type Variant struct {
 	Name string

@@ -25,6 +25,7 @@ func main() {
 		"quantised": quantisedProducts,
 		"float":     floatProducts,
 		"vector":    vectorKernels,
+		"limit":     limitKernels,
 		"mixer":     mixerKernels,
 	} {
 		if err := write(filepath.Join(os.Args[1], "gen_"+name+"_amd64"), emit); err != nil {
