@@ -1,0 +1,49 @@
+package ple
+
+import "time"
+
+const (
+	// maxDepth bounds a prompt's reads in flight, and separately the urgent ones. Each takes a thread.
+	maxDepth = 128
+	// fullDepth fills a SATA drive's queue, so that a disk can choose the shortest path.
+	fullDepth = 32
+	// sharedDepth is the least that prompts keep while others decode.
+	sharedDepth = 4
+	// backlog is the work queued beyond what keeps the drive busy. It covers the time that a finished read may wait for
+	// a core, and it is how long a decode step waits behind a prompt.
+	backlog = 25 * time.Millisecond
+	// headroom lets the depth grow on a drive that could serve more at once.
+	headroom = 1.5
+	// decodeMemory is how long after an urgent read more are expected.
+	decodeMemory = 2 * time.Second
+)
+
+// pacer decides how many reads prompts keep in flight. A read that the drive already has can't be overtaken, so for a
+// decode step to jump the queue, the queue must be kept here and not there.
+type pacer struct {
+	// latency is that of a read on the idle drive.
+	latency  time.Duration
+	urgentAt time.Time
+}
+
+// observe takes in the time of a read that found the drive idle. A fall counts for more than a rise, which is often
+// only a wait for a core.
+func (p *pacer) observe(latency time.Duration) {
+	switch {
+	case p.latency == 0:
+		p.latency = latency
+	case latency < p.latency:
+		p.latency -= (p.latency - latency) / 2
+	default:
+		p.latency += (min(latency, 2*p.latency) - p.latency) / 8
+	}
+}
+
+// depth is by Little's law: a drive that gives this rate is serving rate × latency reads at any moment.
+func (p *pacer) depth(readsPerSecond float64) int {
+	least := fullDepth
+	if time.Since(p.urgentAt) < decodeMemory {
+		least = sharedDepth
+	}
+	return int(min(max(readsPerSecond*(headroom*p.latency.Seconds()+backlog.Seconds()), float64(least)), maxDepth))
+}

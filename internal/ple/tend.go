@@ -1,0 +1,61 @@
+package ple
+
+import (
+	"context"
+	"time"
+
+	"strata/internal/progress"
+)
+
+// tendPeriod is how often free RAM is looked at, and how soon background work that failed is tried again.
+const tendPeriod = time.Second
+
+// tender does a table's background work, one job at a time so that they don't fight over the drive: it makes the copy,
+// measures the drive, and fills RAM or gives it back.
+type tender struct {
+	*Table
+	copying, filling *progress.Wait
+	// copied is set once the copy has been made, or given up.
+	copied bool
+
+	measured   *source
+	measuredAt time.Time
+
+	// passRate is the bytes a second of the latest pass, which is assumed until it is known.
+	passRate float64
+	// ceiling is the rows that the system gave memory for, before it refused more.
+	ceiling int64
+	// What has been logged.
+	saidPlan, saidFull, saidPressure bool
+}
+
+func (t *Table) tend(ctx context.Context) {
+	board := t.options.Board
+	k := &tender{
+		Table: t, passRate: assumedPassRate, ceiling: t.rows,
+		copying: board.Add(progress.Drive, "copying the n-gram table", "rows"),
+		filling: board.Add(progress.Drive, "loading the n-gram table into RAM", "rows"),
+	}
+	k.copied = t.options.CopyDir == "" || k.current() != t.original
+	for {
+		if !k.copied {
+			k.copied = k.makeCopy(ctx)
+		}
+		if t.options.Mode == Auto {
+			k.chooseMode(ctx)
+		}
+		if t.Stats().Mode == RAM {
+			k.fitToRAM(ctx)
+		}
+		if !sleep(ctx, tendPeriod) {
+			return
+		}
+	}
+}
+
+// current is the file that rows come from now.
+func (k *tender) current() *source {
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	return k.source
+}
