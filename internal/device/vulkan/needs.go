@@ -1,0 +1,69 @@
+package vulkan
+
+import (
+	"strata/internal/device"
+	"strata/internal/device/cpu"
+)
+
+// What a memory plan has to know. A sequence's state and pages take their own sizes.
+
+// StagingBytes is the RAM that a device takes for transfers.
+const StagingBytes = 2 * stagingChunks * stagingChunkBytes
+
+const (
+	stagingChunks, stagingChunkBytes = 4, 8 << 20
+	// alignment suits every load in the shaders, and keeps a matrix's first row on a cache line.
+	alignment = 256
+)
+
+func ceilDiv[T int | int64](n, divisor T) T  { return (n + divisor - 1) / divisor }
+func roundUp[T int | int64](n, multiple T) T { return ceilDiv(n, multiple) * multiple }
+
+// heldBytes is the size in VRAM of one matrix. Vectors and taps become float32.
+func heldBytes(w *device.Weight) int64 {
+	if w.Form == device.Matrix {
+		return roundUp(int64(w.Rows)*int64(w.Type.RowBytes(w.Cols)), alignment)
+	}
+	return roundUp(4*int64(w.Rows)*int64(w.Cols), alignment)
+}
+
+// DenseBytes is the VRAM that the weights take, other than routed experts.
+func DenseBytes(weights []*device.Weight) (total int64) {
+	for _, w := range weights {
+		if w.Count == 1 {
+			total += heldBytes(w)
+		}
+	}
+	return total
+}
+
+// SlotBytes gives the VRAM that one expert takes, for each layer.
+//
+// With Config.StreamRows there is also a ring of two layers' worth: twice the most that any layer has outside its slots.
+func SlotBytes(weights []*device.Weight) (sizes []int64) {
+	for _, op := range cpu.ExpertLayers(weights) {
+		sizes = append(sizes, heldBytes(op.Gate)+heldBytes(op.Up)+heldBytes(op.Down))
+	}
+	return sizes
+}
+
+// Workspace estimates the VRAM for the buffers of a pass of so many rows, each of which chooses used experts a layer.
+func Workspace(weights []*device.Weight, rows, used int) int64 {
+	// The widest moment has a residual and its norm, a block's projections, and what it makes of them.
+	const wideBuffers, fixedBytes = 7, 96 << 20
+	wide, routed := 0, 0
+	for _, w := range weights {
+		if w.Count > 1 {
+			routed = max(routed, used*(w.Rows+4*w.Cols))
+		} else if w.Form == device.Matrix && w != weights[0] && w.Rows != weights[0].Rows {
+			wide = max(wide, w.Rows, w.Cols) // not the embedding or the head, whose rows are the vocabulary
+		}
+	}
+	return fixedBytes + 4*int64(rows)*int64(wideBuffers*wide+routed)
+}
+
+// ResidentBytes is the VRAM that Config.KVResident takes, beside a page's indexer keys, which stay in VRAM: at most a
+// sixteenth of the page.
+func ResidentBytes(pageBytes, positions int) int64 {
+	return int64(ceilDiv(positions, device.PagePositions)) * int64(pageBytes)
+}
