@@ -108,14 +108,18 @@ func (a *automaton) next(state int32, r rune) (int32, bool) {
 	return 0, false
 }
 
-func (a *automaton) matches(text string) bool {
-	state, ok := int32(0), true
+func (a *automaton) after(state int32, text string) (_ int32, ok bool) {
 	for _, r := range text {
 		if state, ok = a.next(state, r); !ok {
-			return false
+			return 0, false
 		}
 	}
-	return a.accepts[state]
+	return state, true
+}
+
+func (a *automaton) matches(text string) bool {
+	state, ok := a.after(0, text)
+	return ok && a.accepts[state]
 }
 
 // plainRuns returns for each state how many plain characters may follow it, whichever they are.

@@ -55,6 +55,7 @@ func (c *schemaCompiler) spelling(value any) string {
 func (c *schemaCompiler) addValues(n *node, t term, allowed types, values []any) {
 	var words []string
 	var numbers []json.Number
+	var arrays, objects []keywords
 	for _, value := range values {
 		if typeOfValue(value)&allowed == 0 {
 			continue
@@ -73,10 +74,16 @@ func (c *schemaCompiler) addValues(n *node, t term, allowed types, values []any)
 		case string:
 			words = append(words, value)
 		case []any:
-			n.arrays = appendNew(n.arrays, c.arrayRule(append(slices.Clip(t), c.exactArray(value))))
+			arrays = append(arrays, c.exactArray(value))
 		case keywords:
-			n.objects = appendNew(n.objects, c.objectRule(append(slices.Clip(t), c.exactObject(value))))
+			objects = append(objects, c.exactObject(value))
 		}
+	}
+	for _, exact := range fewOrAny(arrays) {
+		n.arrays = appendNew(n.arrays, c.arrayRule(append(slices.Clip(t), exact)))
+	}
+	for _, exact := range fewOrAny(objects) {
+		n.objects = appendNew(n.objects, c.objectRule(append(slices.Clip(t), exact)))
 	}
 	if len(words) > 0 {
 		c.addWords(n, c.stringRule(t), words)
@@ -84,6 +91,14 @@ func (c *schemaCompiler) addValues(n *node, t term, allowed types, values []any)
 	if len(numbers) > 0 {
 		c.addListedNumbers(n, c.numberRange(t, allowed), numbers)
 	}
+}
+
+// fewOrAny replaces too many alternatives with the schema that admits anything.
+func fewOrAny(alternatives []keywords) []keywords {
+	if len(alternatives) > maxBranches {
+		return []keywords{nil}
+	}
+	return alternatives
 }
 
 func (c *schemaCompiler) addWords(n *node, within *stringRule, words []string) {

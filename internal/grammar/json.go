@@ -100,7 +100,10 @@ func (t tally) offers(names span) bool {
 }
 
 func (t tally) offersDeclared() bool { return t.offers(span{0, len(t.rule.names)}) }
-func (t tally) offersOther() bool    { return t.rule.otherKeys != nil && t.spare() }
+
+func (t tally) offersOther() bool {
+	return t.rule.otherKeys != nil && t.spare() && (t.missing == 0 || t.rule.invitesOthers)
+}
 
 func (t tally) with(index int) tally {
 	if t.rule.max != unlimited || t.count < max(t.rule.min, 1) {

@@ -227,6 +227,7 @@ func (c *schemaCompiler) arrayRule(t term) *arrayRule {
 func (c *schemaCompiler) objectRule(t term) *objectRule {
 	required := map[string]bool{} // by name, of every property that is mentioned
 	var others []any
+	var invitesOthers bool
 	for _, k := range t {
 		properties, _ := k["properties"].(keywords)
 		if !c.budget.spend(stateCost * len(properties)) {
@@ -242,11 +243,12 @@ func (c *schemaCompiler) objectRule(t term) *objectRule {
 				required[name] = true
 			}
 		}
+		invitesOthers = invitesOthers || k["additionalProperties"] != nil || k["patternProperties"] != nil
 		if k["patternProperties"] == nil {
 			others = append(others, k["additionalProperties"])
 		}
 	}
-	r := &objectRule{other: c.nodeOf(others)}
+	r := &objectRule{other: c.nodeOf(others), invitesOthers: invitesOthers}
 	r.min, r.max = t.count("minProperties", "maxProperties")
 	if len(required) == 0 && r.other == anything() && r.min == 0 && r.max == unlimited {
 		return anyObject()

@@ -24,9 +24,17 @@ func (b bitset) empty() bool {
 	return !slices.ContainsFunc(b, func(word uint64) bool { return word != 0 })
 }
 
-func (b bitset) add(other bitset) {
-	for i, word := range other {
-		b[i] |= word
+func (b bitset) add(other bitset) { b.addCommon(other, other) }
+
+func (b bitset) addCommon(x, y bitset) {
+	for i := range b {
+		b[i] |= x[i] & y[i]
+	}
+}
+
+func (b bitset) setCommon(x, y bitset) {
+	for i := range b {
+		b[i] = x[i] & y[i]
 	}
 }
 
@@ -36,55 +44,90 @@ type tokenMask struct {
 	state   stateID
 }
 
-// mask returns the tokens that may follow the current state.
-func (m *Matcher) mask() bitset {
-	states := m.machine.states
-	if known := states[m.state].mask; known != nil {
+// mask returns the tokens that may follow a state. It is valid until the next call.
+func (m *Matcher) mask(id stateID) bitset {
+	if known := m.machine.states[id].mask; known != nil {
 		return known.allowed
 	}
-	mask := &m.masks[m.masksMade%maxMasks]
+	// Every character of a string with a greatest length is a new state, but only long tokens can tell them apart.
+	var unbounded bitset
+	other, alike := m.machine.withoutLengthLimits(id)
+	if other != id && alike > 0 {
+		if unbounded = m.mask(other); alike >= m.vocabulary.longest() {
+			return unbounded
+		}
+	}
+	allowed, covered := m.newMask(id), int32(0)
+	if unbounded == nil {
+		clear(allowed)
+	} else {
+		covered = min(alike, maxCounted)
+		allowed.setCommon(unbounded, m.vocabulary.upTo[covered])
+	}
+	m.fill(allowed, id, covered)
+	return allowed
+}
+
+// newMask gives a state the oldest mask's room.
+func (m *Matcher) newMask(id stateID) bitset {
+	mask, states := &m.masks[m.masksMade%maxMasks], m.machine.states
 	m.masksMade++
 	if mask.allowed == nil {
 		mask.allowed = newBitset(m.vocabulary.Size())
 	} else if int(mask.state) < len(states) && states[mask.state].mask == mask {
 		states[mask.state].mask = nil
 	}
-	mask.state, states[m.state].mask = m.state, mask
-	m.fill(mask.allowed)
+	mask.state, states[id].mask = id, mask
 	return mask.allowed
 }
 
-func (m *Matcher) fill(allowed bitset) {
-	v, s, run := m.vocabulary, m.machine.states[m.state], m.machine.runs[m.state]
+// fill completes a mask that has the tokens up to the covered length.
+func (m *Matcher) fill(allowed bitset, id stateID, covered int32) {
+	v, s, run := m.vocabulary, m.machine.states[id], m.machine.runs[id]
 	m.machine.work = 0
 	if run >= v.plain.longest {
-		copy(allowed, v.allPlain)
-	} else {
-		covered := min(run, maxCounted)
-		if copy(allowed, v.plainUpTo[covered]); !s.exact || run > covered {
-			m.machine.walk(&v.plain, m.state, allowed, true, uint16(covered))
-		}
+		allowed.add(v.allPlain)
+	} else if allowed.addCommon(v.allPlain, v.upTo[min(run, maxCounted)]); !s.exact || run > maxCounted {
+		m.machine.walk(&v.plain, id, allowed, max(covered, min(run, maxCounted)))
 	}
-	m.machine.walk(&v.others, m.state, allowed, false, 0)
+	m.machine.walk(&v.others, id, allowed, covered)
 	if s.free {
 		allowed.add(v.silent)
 	}
-	for _, id := range m.stop {
-		if allowed.unset(id); s.ends {
-			allowed.set(id)
+	for _, stop := range m.stop {
+		if allowed.unset(stop); s.ends {
+			allowed.set(stop)
 		}
 	}
 }
 
-// walk adds the tokens of a trie that may follow a state. If they are plain, those up to the covered length are
-// there already.
-func (m *machine) walk(t *trie, from stateID, allowed bitset, plain bool, covered uint16) {
+// withoutLengthLimits returns a state that differs only in that its strings may go on for ever, and the length in
+// characters up to which no token can tell the two apart.
+func (m *machine) withoutLengthLimits(id stateID) (other stateID, alike int32) {
+	stacks, alike := slices.Clone(m.states[id].stacks), int32(unlimited)
+	for i, s := range stacks {
+		if s == nil {
+			continue
+		}
+		if f, ok := s.top.(text); ok && f.room != unlimited {
+			alike, f.room = min(alike, f.slack()), unlimited
+			stacks[i] = m.push(s.below, f)
+		}
+	}
+	if alike == unlimited {
+		return id, 0
+	}
+	return m.stateOf(stacks), alike
+}
+
+// walk adds the tokens of a trie that may follow a state, but need not add those up to the covered length.
+func (m *machine) walk(t *trie, from stateID, allowed bitset, covered int32) {
 	path := make([]stateID, t.depth+1)
 	path[0] = from
 	nodes := t.nodes
 	for i := int32(0); int(i) < len(nodes)-1; {
 		n := &nodes[i]
-		if plain && n.longest <= covered {
+		if int32(n.longest) <= covered {
 			i = n.end
 			continue
 		}
@@ -97,7 +140,7 @@ func (m *machine) walk(t *trie, from stateID, allowed bitset, plain bool, covere
 			continue
 		}
 		path[n.depth+1] = to
-		if i++; plain && m.runs[to] > 0 && m.runs[to] >= int32(n.longest-n.begun) {
+		if i++; t.isPlain && m.runs[to] > 0 && m.runs[to] >= int32(n.longest-n.begun) {
 			i = n.end // all below it
 		}
 		for _, id := range t.tokens[n.token:nodes[i].token] {

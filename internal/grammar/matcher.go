@@ -45,7 +45,7 @@ func (m *Matcher) Mask(logits []float32) {
 	}
 	m.escapeDeadEnd()
 	known := min(len(logits), m.vocabulary.Size())
-	if m.mask().apply(logits[:known]); !m.machine.states[m.state].free {
+	if m.mask(m.state).apply(logits[:known]); !m.machine.states[m.state].free {
 		forbid(logits[known:])
 	}
 }
@@ -108,7 +108,7 @@ func (m *Matcher) try(token int32) stateID {
 // escapeDeadEnd frees the rest of the answer if no token could come next, and reports whether it did. That takes a
 // vocabulary that lacks some byte, or a schema that demands markup inside a string.
 func (m *Matcher) escapeDeadEnd() bool {
-	if !m.mask().empty() {
+	if !m.mask(m.state).empty() {
 		return false
 	}
 	m.state = m.machine.stateOf([]*stack{m.machine.push(nil, prose{})})

@@ -48,7 +48,11 @@ type objectRule struct {
 
 	other     *node       // the value of any other property
 	otherKeys *stringRule // nil if there can be none
-	min, max  int
+	// invitesOthers tells that the schema speaks of other properties. If it merely does not forbid them, they wait until
+	// the required ones are there: before that, such a key is most likely a misspelling.
+	invitesOthers bool
+
+	min, max int
 }
 
 // nameSet is a set of indexes into a rule's names. It is a string so that frames can be compared.

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"sync"
 	"unicode"
 )
@@ -42,8 +43,7 @@ var ecmaEscape = regexp.MustCompile(`\\\\|\\u[[:xdigit:]]{4}`)
 
 // compilePattern returns the automaton of the texts in which a pattern is found, or nil if it cannot be enforced.
 func compilePattern(b *budget, pattern string) *automaton {
-	// Parsing is dear: a class such as \pL is thousands of ranges, and more if case is folded.
-	if len(pattern) > maxPatternBytes || !b.spend(100*len(pattern)) {
+	if len(pattern) > maxPatternBytes || !b.spend(parsingCost(pattern)) {
 		return nil
 	}
 	pattern = ecmaEscape.ReplaceAllStringFunc(pattern, func(escape string) string {
@@ -67,6 +67,20 @@ func compilePattern(b *budget, pattern string) *automaton {
 	}
 	d := determinizer{program: program, budget: b, visited: make([]int, len(program.Inst))}
 	return explore(b, subset{atStart: true}, d.visit)
+}
+
+var (
+	foldsCase  = regexp.MustCompile(`\(\?[a-zA-Z]*i`)
+	wideRanges = regexp.MustCompile(`-(\\[xu]|[^\x00-\x7f])`)
+)
+
+// parsingCost is paid beforehand. A class such as \pL is hundreds of ranges, and case is folded one character at a time.
+func parsingCost(pattern string) int {
+	cost := 100*len(pattern) + 20_000*strings.Count(strings.ToLower(pattern), `\p`)
+	if foldsCase.MatchString(pattern) {
+		cost += 200_000 * len(wideRanges.FindAllStringIndex(pattern, -1))
+	}
+	return cost
 }
 
 func programSize(tree *syntax.Regexp) int {

@@ -32,6 +32,11 @@ func guardAgainst(pattern string) func() *guard {
 	})
 }
 
+func (g *guard) admits(state int32, text string) bool {
+	_, ok := g.text.after(state, text)
+	return ok
+}
+
 // chooser is a frame that lies below a name, and goes on according to which it was.
 type chooser interface {
 	offers(names span) bool
@@ -104,8 +109,9 @@ func (f text) read(m *machine, c byte, below *stack) {
 func (f text) readEnd(m *machine, c byte, below *stack) {
 	switch {
 	case f.quoting == quotingRaw:
-		// A line feed before the tag is markup, so a value that ends in one needs another.
-		if c == '\n' || !f.newline {
+		// A line feed before the tag is markup, so a value that ends in one needs another. Nor may the tag begin where
+		// the guard says that an earlier one has ended the value.
+		if c == '\n' && f.guard.admits(f.guardState, "\n<") || c == '<' && !f.newline {
 			expect(parameterClose).read(m, c, below)
 		}
 	case f.quoting == quotingTag && c != '>', f.quoting != quotingTag && c != '"':

@@ -103,5 +103,8 @@ func (c cursor) run() (length int32, exact bool) {
 	if r.text == anyString().text {
 		return c.room, true
 	}
-	return max(min(r.runs[c.state], c.room-r.longest[min(c.need, 1)]), 0), false
+	return max(min(r.runs[c.state], c.slack()), 0), false
 }
+
+// slack returns how many characters may follow before the greatest length can rule any out.
+func (c cursor) slack() int32 { return c.room - c.rule.longest[min(c.need, 1)] }

@@ -25,7 +25,7 @@ func holdsPlain(lo, hi rune) bool {
 	return lo < hi || lo == hi && isPlain(lo) // no two of the others are neighbours
 }
 
-// maxCounted is the greatest length for which the plain tokens up to it are listed. Few are longer.
+// maxCounted is the greatest length for which the tokens up to it are listed. Few are longer.
 const maxCounted = 32
 
 // vocabulary is a tokenizer's tokens, indexed for masking.
@@ -35,7 +35,7 @@ const maxCounted = 32
 type vocabulary struct {
 	*tokenizer.Tokenizer
 	plain, others trie
-	plainUpTo     [maxCounted + 1]bitset // by length in characters
+	upTo          [maxCounted + 1]bitset // by length in characters
 	allPlain      bitset
 	silent        bitset // tokens that add no text: control tokens and padding
 	leadingSpace  bool   // a text's first token begins with a space that is not part of it
@@ -44,8 +44,8 @@ type vocabulary struct {
 func newVocabulary(t *tokenizer.Tokenizer) *vocabulary {
 	v := &vocabulary{Tokenizer: t, silent: newBitset(t.Size()), allPlain: newBitset(t.Size())}
 	v.leadingSpace = t.Decode(t.Encode("a")) == " a"
-	for length := range v.plainUpTo {
-		v.plainUpTo[length] = newBitset(t.Size())
+	for length := range v.upTo {
+		v.upTo[length] = newBitset(t.Size())
 	}
 	plain := make([]entry, 0, t.Size())
 	var others []entry
@@ -56,19 +56,38 @@ func newVocabulary(t *tokenizer.Tokenizer) *vocabulary {
 		case utf8.ValidString(piece) && !strings.ContainsFunc(piece, func(r rune) bool { return !isPlain(r) }):
 			plain = append(plain, entry{piece, id})
 			v.allPlain.set(id)
-			if length := utf8.RuneCountInString(piece); length <= maxCounted {
-				v.plainUpTo[length].set(id)
-			}
 		default:
 			others = append(others, entry{piece, id})
 		}
 	}
+	for _, entries := range [][]entry{plain, others} {
+		for _, e := range entries {
+			if length := characters(e.piece); length <= maxCounted {
+				v.upTo[length].set(e.id)
+			}
+		}
+	}
 	for length := range maxCounted {
-		v.plainUpTo[length+1].add(v.plainUpTo[length])
+		v.upTo[length+1].add(v.upTo[length])
 	}
 	v.plain, v.others = newTrie(plain), newTrie(others)
+	v.plain.isPlain = true
 	return v
 }
+
+func (v *vocabulary) longest() int32 { return max(v.plain.longest, v.others.longest) }
+
+// characters returns how many characters a piece has a part in.
+func characters(piece string) (count int) {
+	for i := range len(piece) {
+		if beginsCharacter(piece, i) {
+			count++
+		}
+	}
+	return count
+}
+
+func beginsCharacter(piece string, i int) bool { return i == 0 || utf8.RuneStart(piece[i]) }
 
 // isSilent also covers the logits that a model has beyond its vocabulary.
 func (v *vocabulary) isSilent(id int32) bool { return int(id) >= v.Size() || v.silent.has(id) }
@@ -85,6 +104,7 @@ type trie struct {
 	tokens  []int32
 	depth   int
 	longest int32 // in characters
+	isPlain bool
 }
 
 type trieNode struct {
@@ -115,7 +135,7 @@ func newTrie(entries []entry) trie {
 		closeFrom(shared)
 		var length uint16
 		for depth := range len(e.piece) {
-			if utf8.RuneStart(e.piece[depth]) {
+			if beginsCharacter(e.piece, depth) {
 				length++
 			}
 			if depth >= shared {
