@@ -21,15 +21,21 @@ const (
 // pacer decides how many reads prompts keep in flight. A read that the drive already has can't be overtaken, so for a
 // decode step to jump the queue, the queue must be kept here and not there.
 type pacer struct {
-	// latency is that of a read on the idle drive.
-	latency  time.Duration
+	// latency is from when the idle drive is given reads until the first of them ends, whichever that is.
+	latency time.Duration
+	// roused is when that time began, or zero once it has ended.
+	roused   time.Time
 	urgentAt time.Time
 }
 
-// observe takes in the time of a read that found the drive idle. A fall counts for more than a rise, which is often
-// only a wait for a core.
-func (p *pacer) observe(latency time.Duration) {
-	switch {
+// observe notes the end of a read. A fall in latency counts for more than a rise, which is often only a wait for a core.
+func (p *pacer) observe(succeeded bool) {
+	if p.roused.IsZero() {
+		return
+	}
+	latency := time.Since(p.roused)
+	switch p.roused = (time.Time{}); {
+	case !succeeded:
 	case p.latency == 0:
 		p.latency = latency
 	case latency < p.latency:

@@ -60,8 +60,6 @@ type read struct {
 	owner   *Stream
 	urgent  bool
 	fetches []*fetch // by row
-	// alone is when it began, if the drive was idle then.
-	alone time.Time
 }
 
 // await makes a stream's slot wait for a row, and returns the slot that did so before, or endOfChain.
@@ -183,7 +181,7 @@ func (t *Table) startRead(s *Stream) {
 		f.started, r.fetches, last = true, append(r.fetches, f), row
 	}
 	if t.urgentReads+t.bulkReads == 0 {
-		r.alone = time.Now()
+		t.pacer.roused = time.Now()
 	}
 	if r.urgent {
 		t.pacer.urgentAt = time.Now()
@@ -218,9 +216,7 @@ func (r *read) Receive(stored []byte, err error) {
 	if !r.owner.riding {
 		t.demanded = time.Now()
 	}
-	if err == nil && !r.alone.IsZero() {
-		t.pacer.observe(time.Since(r.alone))
-	}
+	t.pacer.observe(err == nil)
 	t.noteRefusal(r.source.file)
 	t.settle(r, stored, err)
 	t.dispatch()
