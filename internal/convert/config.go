@@ -23,6 +23,8 @@ const (
 type config struct {
 	// arch is the GGUF architecture.
 	arch string
+	// draftLayers counts those that the checkpoint has.
+	draftLayers int
 
 	ModelType     string    `json:"model_type"`
 	Architectures []string  `json:"architectures"`
@@ -225,11 +227,14 @@ func (c *config) metadata() gguf.Metadata {
 		own[d.key] = uint32(d.value)
 	}
 	if c.isHybrid() {
-		recurrent := make([]bool, c.Layers)
-		for layer := range recurrent {
+		recurrent := make([]bool, c.Layers+c.draftLayers)
+		for layer := range c.Layers {
 			recurrent[layer] = c.isRecurrent(layer)
 		}
 		own["attention.recurrent_layers"] = recurrent
+	}
+	if c.draftLayers > 0 {
+		own["block_count"], own["nextn_predict_layers"] = uint32(c.Layers+c.draftLayers), uint32(c.draftLayers)
 	}
 	meta := gguf.Metadata{"general.architecture": c.arch}
 	for key, value := range own {

@@ -60,6 +60,8 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 	if err != nil {
 		return err
 	}
+	draft, draftLayers := layOutDraft(c, weights.Tensors)
+	tensors, c.draftLayers = append(tensors, draft...), draftLayers
 	maps.Copy(meta, c.metadata())
 
 	s := &streamer{report: o.Progress}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"reflect"
@@ -321,6 +322,25 @@ func TestBadCheckpointsAreRefusedBeforeWriting(t *testing.T) {
 			if len(written) > 0 {
 				t.Errorf("wrote %d bytes first", len(written))
 			}
+		})
+	}
+}
+
+func TestADamagedDraftLayerIsLeftOut(t *testing.T) {
+	for name, damage := range map[string]func(*checkpoint){
+		"absent": func(c *checkpoint) {
+			maps.DeleteFunc(c.weights, func(name string, _ weight) bool { return strings.HasPrefix(name, "mtp.") })
+		},
+		"incomplete": func(c *checkpoint) { delete(c.weights, "mtp.layers.0.mlp.up_proj.weight") },
+		"unknown":    func(c *checkpoint) { c.weights["mtp.fc.bias"] = c.weights["mtp.norm.weight"] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, want := copyCheckpoint(t, "qwen35"), reference(t, "qwen35")
+			damage(c)
+			want.Tensors = slices.DeleteFunc(want.Tensors, func(w *gguftest.Tensor) bool { return strings.HasPrefix(w.Name, "blk.4.") })
+			got := c.imported(Options{})
+			checkTensors(t, got, want)
+			checkKeys(t, got.Meta, map[string]any{"qwen35.block_count": uint32(4), "qwen35.nextn_predict_layers": nil})
 		})
 	}
 }

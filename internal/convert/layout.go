@@ -15,7 +15,7 @@ func layOut(c *config, stored map[string]*safetensors.Tensor) ([]*tensor, error)
 	embedding := l.take(embeddingName, "model.embed_tokens.weight", c.Vocab, c.Width)
 	for layer := 0; layer < c.Layers && l.err == nil; layer++ {
 		l.to, l.from = fmt.Sprintf("blk.%d.", layer), fmt.Sprintf("model.layers.%d.", layer)
-		l.layer(layer)
+		l.layer(c.isRecurrent(layer))
 	}
 	l.to, l.from = "", ""
 	l.norm("output_norm.weight", "model.norm.weight", c.Width)
@@ -31,15 +31,37 @@ func layOut(c *config, stored map[string]*safetensors.Tensor) ([]*tensor, error)
 	return l.finish()
 }
 
+// layOutDraft returns the GGUF tensors of the draft layers that follow a model's own, and their number. Fine-tuning
+// often loses or damages them, whatever the config says. No answer depends on them, so then there are none.
+func layOutDraft(c *config, stored map[string]*safetensors.Tensor) (tensors []*tensor, layers int) {
+	if !c.isHybrid() {
+		return nil, 0
+	}
+	l := &layout{config: c, planner: newDraftPlanner(stored)}
+	l.to = fmt.Sprintf("blk.%d.nextn.", c.Layers)
+	l.take("eh_proj.weight", "fc.weight", c.Width, 2*c.Width)
+	l.norm("enorm.weight", "pre_fc_norm_embedding.weight", c.Width)
+	l.norm("hnorm.weight", "pre_fc_norm_hidden.weight", c.Width)
+	l.norm("shared_head_norm.weight", "norm.weight", c.Width)
+	for ; l.err == nil && (layers == 0 || len(l.unclaimed) > 0); layers++ {
+		l.to, l.from = fmt.Sprintf("blk.%d.", c.Layers+layers), fmt.Sprintf("layers.%d.", layers)
+		l.layer(false)
+	}
+	if l.err != nil {
+		return nil, 0
+	}
+	return l.tensors, layers
+}
+
 // layout knows each architecture's tensors.
 type layout struct {
 	*config
 	*planner
 }
 
-func (l *layout) layer(layer int) {
+func (l *layout) layer(recurrent bool) {
 	l.norm("attn_norm.weight", "input_layernorm.weight", l.Width)
-	if l.isRecurrent(layer) {
+	if recurrent {
 		l.deltaNet()
 	} else {
 		l.attention()

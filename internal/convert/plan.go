@@ -37,7 +37,19 @@ func newPlanner(stored map[string]*safetensors.Tensor) *planner {
 	return p
 }
 
-// playsNoPart recognises the vision tower, the draft layer, and frequencies that follow from the config.
+// newDraftPlanner hands out the draft layer's tensors, by what follows "mtp." in their names.
+func newDraftPlanner(stored map[string]*safetensors.Tensor) *planner {
+	p := &planner{unclaimed: map[string]*safetensors.Tensor{}}
+	for name, t := range stored {
+		if rest, ok := strings.CutPrefix(strings.TrimPrefix(name, "model."), "mtp."); ok {
+			p.unclaimed[rest] = t
+		}
+	}
+	return p
+}
+
+// playsNoPart recognises what the model proper does not use: the vision tower, the draft layer, and frequencies
+// that follow from the config.
 func playsNoPart(name string) bool {
 	name = strings.TrimPrefix(name, "model.")
 	return strings.HasPrefix(name, "visual.") || strings.HasPrefix(name, "mtp.") || strings.HasSuffix(name, "rotary_emb.inv_freq")

@@ -117,9 +117,11 @@ func (c repoCache) link(commit string, f file, fresh bool) error {
 		return err
 	}
 	_ = os.Remove(path) // a broken link, or a file of the wrong size
-	if c.symlink(target, path) == nil {
+	// Some file systems accept a link and then can't follow it.
+	if c.symlink(target, path) == nil && c.has(commit, f) {
 		return nil
 	}
+	_ = os.Remove(path)
 	if fresh {
 		return os.Rename(c.blob(f), path)
 	}

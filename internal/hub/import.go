@@ -16,7 +16,7 @@ import (
 )
 
 // importVersion is part of an imported file's name. Raise it when the same checkpoint imports differently.
-const importVersion = 1
+const importVersion = 2
 
 // importQuant is the one quantisation that an import can apply.
 const importQuant = "Q8_0"

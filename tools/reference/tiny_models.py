@@ -19,9 +19,10 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import tiny_draft
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tiny_tokenizer import END_OF_TEXT, END_OF_TURN, write_tokenizer
 
 CASES = {"short": 11, "long": 71}
@@ -45,6 +46,7 @@ def hybrid(layers: int, interval: int, rotary: float, mrope: list[int]) -> Any:
     kinds = ["linear_attention"] * (interval - 1) + ["full_attention"]
     return {
         "num_hidden_layers": layers,
+        "mtp_num_hidden_layers": 1,
         # llama.cpp also uses this in DeltaNet's L2 norm, where transformers has 1e-6.
         "rms_norm_eps": 1e-6,
         "full_attention_interval": interval,
@@ -157,7 +159,7 @@ def draw(name: str, shape: tuple[int, ...], norm_mean: float, rng: Any) -> Any:
         return rng.uniform(-3.0, 0.5, shape)
     if name.endswith("linear_attn.norm.weight"):
         return 1 + 0.3 * noise
-    if name.endswith("norm.weight"):
+    if "norm" in name:
         return norm_mean + 0.3 * noise
     if name.endswith(("dt_bias", "conv1d.weight")):
         return 0.6 * noise
@@ -197,8 +199,12 @@ def write_checkpoint(folder: Path, recipe: Recipe, rng: Any) -> None:
     if recipe.wrapper:
         prefix = "model.language_model."
         weights = {k.replace("model.", prefix, 1): v for k, v in weights.items()}
-        for name in ("model.visual.pos_embed.weight", "mtp.fc.weight"):
-            weights[name] = torch.ones(2, 32).bfloat16()
+        weights["model.visual.pos_embed.weight"] = torch.ones(2, 32).bfloat16()
+    if "mtp_num_hidden_layers" in text:
+        own = rng.spawn(1)[0]
+        for name, p in tiny_draft.new_layer(model.model).named_parameters():
+            values = draw(name, tuple(p.shape), norm_mean, own)
+            weights["mtp." + name] = torch.tensor(values).bfloat16()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
@@ -220,7 +226,7 @@ def run(model: Any, tokens: list[int]) -> tuple[Any, float]:
 
 
 def reference_cases(folder: Path, rng: Any) -> dict[str, Any]:
-    """Write expected.f32, and return the cases that point into it."""
+    """Write expected.f32, and return the entries that point into it."""
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=torch.float32,
@@ -229,26 +235,39 @@ def reference_cases(folder: Path, rng: Any) -> dict[str, Any]:
     )
     if report["missing_keys"]:
         sys.exit(f"{folder} lacks {report['missing_keys']}")
-    cases, floats = {}, b""
+    cases: dict[str, Any] = {}
+    floats = bytearray()
+
+    def store(logits: Any) -> dict[str, Any]:
+        place = {"offset": len(floats), "shape": logits.shape}
+        floats.extend(logits.astype("<f4").tobytes())
+        return {"logits": place}
+
     for name, length in CASES.items():
         tokens: list[int] = []
         while len(tokens) < length:
             longer = [*tokens, int(rng.integers(model.config.vocab_size))]
             if run(model, longer)[1] >= EXPERT_MARGIN:
                 tokens = longer
-        logits, _ = run(model, tokens)
-        place = {"offset": len(floats), "shape": logits.shape}
-        cases[name] = {"tokens": tokens, "logits": place}
-        floats += logits.astype("<f4").tobytes()
+        cases[name] = {"tokens": tokens} | store(run(model, tokens)[0])
+    entries: dict[str, Any] = {"cases": cases}
+    weights = load_file(folder / "model.safetensors")
+    if own := {k[4:]: v for k, v in weights.items() if k.startswith("mtp.")}:
+        layer, drafted = tiny_draft.new_layer(model.model), {}
+        layer.load_state_dict(own)
+        for name, case in cases.items():
+            entry, logits = tiny_draft.draft(model, layer, case["tokens"])
+            drafted[name] = entry | store(logits)
+        entries["mtp"] = {"whole": drafted}
     (folder / "expected.f32").write_bytes(floats)
-    return cases
+    return entries
 
 
 def convert(source: Path, folder: Path, pre: str, kind: str, out: Path) -> None:
     """Run llama.cpp's converter, which must be told `pre`: it knows it by a hash."""
     script = str(source / "convert_hf_to_gguf.py")
     argv = [script, str(folder), "--outtype", kind, "--outfile", str(out)]
-    argv += ["--model-name", folder.name] + ["--no-mtp"] * (pre == "qwen35")
+    argv += ["--model-name", folder.name]
     with (
         mock.patch("sys.argv", argv),
         mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value=pre),
@@ -289,7 +308,7 @@ def main() -> None:
         expected = {
             "reference": f"{versions}, float32",
             "files": {"shards": ["model.gguf"], "floats": "expected.f32"},
-            "cases": reference_cases(folder, rng),
+            **reference_cases(folder, rng),
             "q8_0": q8_0_digests(args.source, folder, recipe.pre),
         }
         write_json(folder / "expected.json", expected)
