@@ -1,0 +1,84 @@
+// Answers under way. Each belongs to its chat, and goes on while another is open.
+import { signal } from "@preact/signals";
+import { describe, sentence } from "../format";
+import { settings } from "../settings";
+import { type Active, status } from "../status";
+import { type Chunk, complete } from "./completion";
+import { chats, type Message, save, show } from "./history";
+
+/** Drawing for every token would take cores from the engine. */
+const drawMs = 50;
+const saveMs = 2000;
+const lost = "the connection to the server was lost";
+
+type Run = { stop: () => void; progress: () => Active | undefined };
+
+export const running = signal<ReadonlyMap<string, Run>>(new Map());
+/** What a screen reader is told: an answer once it is whole, not each token. */
+export const announcement = signal("");
+
+/** Gathers chunks into a message. */
+class Draft {
+	message: Message = { role: "assistant", content: "" };
+	private firstToken?: number;
+
+	add({ choices, usage }: Chunk): void {
+		const { delta, finish_reason: finish } = choices?.[0] ?? {};
+		const m = { ...this.message };
+		if (delta?.content) m.content += delta.content;
+		if (delta?.reasoning_content) m.reasoning = (m.reasoning ?? "") + delta.reasoning_content;
+		if (m.content || m.reasoning) this.firstToken ??= performance.now();
+		if (finish) m.end = finish === "length" ? "length" : "done";
+		if (usage) {
+			m.tokens = usage.completion_tokens;
+			const seconds = (performance.now() - (this.firstToken ?? Infinity)) / 1000;
+			if (seconds > 0.1) m.tokensPerSecond = (m.tokens - 1) / seconds;
+		}
+		this.message = m;
+	}
+
+	/** Gives the message an ending, unless the server has. */
+	close(end: Message["end"], error?: string): void {
+		if (!this.message.end) this.message = { ...this.message, end, error };
+	}
+}
+
+/** /status does not say whose a request is. Ours is the first to appear after it was sent. */
+function follow(): Run["progress"] {
+	const earlier = new Set(status.value?.requests.active.map((r) => r.id));
+	return () => status.value?.requests.active.filter((r) => !earlier.has(r.id)).sort((a, b) => a.id - b.id)[0];
+}
+
+/** Makes messages the chat's, followed by the model's answer to them. */
+export async function answer(id: string, messages: Message[]): Promise<void> {
+	if (running.value.has(id)) return;
+	const draft = new Draft();
+	const abort = new AbortController();
+	const updated = Date.now();
+	const chat = () => ({ updated, messages: [...messages, draft.message] });
+	const draw = (): void => {
+		if (chats.value.has(id) && chats.value.get(id)?.messages.at(-1) !== draft.message) show(id, chat());
+	};
+	const keep = (): void => {
+		if (chats.value.has(id)) save(id, chat());
+	};
+
+	save(id, chat());
+	running.value = new Map(running.value).set(id, { stop: () => abort.abort(), progress: follow() });
+	announcement.value = "Waiting for the answer";
+	const timers = [setInterval(draw, drawMs), setInterval(keep, saveMs)];
+	addEventListener("pagehide", keep);
+	try {
+		await complete(messages, settings.value, abort.signal, (chunk) => draft.add(chunk));
+		draft.close("failed", lost);
+	} catch (error) {
+		if (abort.signal.aborted) draft.close("stopped");
+		else draft.close("failed", error instanceof TypeError ? lost : describe(error));
+	}
+	timers.forEach(clearInterval);
+	removeEventListener("pagehide", keep);
+	keep();
+	running.value = new Map([...running.value].filter(([other]) => other !== id));
+	const { end, error, content } = draft.message;
+	announcement.value = end === "stopped" ? "Stopped" : sentence(error ?? content);
+}

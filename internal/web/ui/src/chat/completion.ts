@@ -1,0 +1,48 @@
+// Chat Completions, as a stream.
+import { createParser } from "eventsource-parser";
+import { request } from "../api";
+import type { Settings } from "../settings";
+import type { Message } from "./history";
+
+export type Chunk = {
+	choices?: { delta?: { content?: string | null; reasoning_content?: string | null }; finish_reason?: string | null }[];
+	usage?: { completion_tokens: number } | null;
+	error?: { message: string };
+};
+
+function body(messages: Message[], settings: Settings): object {
+	const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
+	// Reasoning is sent back so that the prompt still matches what the server has cached.
+	const turns = messages
+		.filter((m) => m.content)
+		.map((m) => ({ role: m.role, content: m.content, reasoning_content: m.reasoning }));
+	return {
+		model: "strata",
+		messages: [...system, ...turns],
+		stream: true,
+		stream_options: { include_usage: true },
+		reasoning_effort: settings.effort || undefined,
+		temperature: settings.temperature ?? undefined,
+		max_completion_tokens: settings.maxTokens ?? undefined,
+	};
+}
+
+/** Passes on each chunk of the answer to messages. It throws if the server fails, and returns if the stream ends. */
+export async function complete(
+	messages: Message[],
+	settings: Settings,
+	signal: AbortSignal,
+	receive: (chunk: Chunk) => void,
+): Promise<void> {
+	const response = await request("v1/chat/completions", signal, body(messages, settings));
+	const parser = createParser({
+		onEvent({ data }) {
+			if (data === "[DONE]") return;
+			const chunk: Chunk = JSON.parse(data);
+			if (chunk.error) throw new Error(chunk.error.message);
+			receive(chunk);
+		},
+	});
+	const sink = new WritableStream<string>({ write: (text) => parser.feed(text) });
+	await response.body?.pipeThrough(new TextDecoderStream()).pipeTo(sink);
+}

@@ -1,0 +1,75 @@
+// What the user must know about the server and the browser's storage, above whichever view is open.
+import type { ComponentChildren } from "preact";
+import { deleted, title, undoRemove } from "./chat/history";
+import { bytes, sentence } from "./format";
+import { phase, poll, status } from "./status";
+import { backUp, remove, unreadable, unsaved } from "./store";
+import { Progress } from "./widgets";
+
+type Props = { text: string; urgent?: boolean; actions?: Record<string, () => void>; children?: ComponentChildren };
+
+function Notice({ text, urgent, actions = {}, children }: Props) {
+	return (
+		<div class={urgent ? "notice urgent" : "notice"}>
+			<p role={urgent ? "alert" : "status"}>{text}</p>
+			{children}
+			{Object.entries(actions).map(([label, act]) => (
+				<button key={label} type="button" onClick={act}>
+					{label}
+				</button>
+			))}
+		</div>
+	);
+}
+
+function ServerNotice() {
+	const { loaded_bytes: done = 0, weight_bytes: total = 0 } = status.value?.model ?? {};
+	const weights = total > 0 && <Progress label={`${bytes(done)} of ${bytes(total)}`} done={done} total={total} />;
+	switch (phase.value) {
+		case "loading":
+			return (
+				<Notice text={total > 0 ? "The model is loading." : "The model is being fetched or opened."}>{weights}</Notice>
+			);
+		case "restarting":
+			return <Notice text="The engine is restarting. Answers go on once it is back.">{weights}</Notice>;
+		case "offline":
+			return <Notice urgent text="The server is not answering. This page reconnects when it is back." />;
+		case "refused":
+			return <Notice urgent text={sentence(poll.value?.refusal?.message ?? "")} />;
+		default:
+			return null;
+	}
+}
+
+function discardUnreadable(): void {
+	if (confirm("Delete the unreadable records for good?")) unreadable.value.forEach(remove);
+}
+
+export function Notices() {
+	const damaged = unreadable.value.size;
+	return (
+		<div class="notices">
+			<ServerNotice />
+			{unsaved.value.size > 0 && (
+				<Notice
+					urgent
+					text="Your latest changes are not saved: the browser's storage is full, blocked or damaged. Download them, or delete old chats to make room."
+					actions={{ Download: backUp }}
+				/>
+			)}
+			{damaged > 0 && (
+				<Notice
+					urgent
+					text={`${damaged} saved ${damaged > 1 ? "records are" : "record is"} damaged or from a newer Strata. Nothing has been deleted.`}
+					actions={{ Download: backUp, Delete: discardUnreadable }}
+				/>
+			)}
+			{deleted.value && (
+				<Notice
+					text={`Deleted “${title(deleted.value.chat)}”.`}
+					actions={{ Undo: undoRemove, Dismiss: () => (deleted.value = undefined) }}
+				/>
+			)}
+		</div>
+	);
+}

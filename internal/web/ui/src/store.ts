@@ -1,0 +1,96 @@
+// The browser's storage. Each record is JSON with a version. One that can't be read is left as it is, and one that
+// can't be written is held in memory; both are reported, and both are part of a backup.
+import { signal } from "@preact/signals";
+import * as v from "valibot";
+
+const prefix = "strata.";
+const version = 1;
+
+/** The names of records that are damaged, or of another version. */
+export const unreadable = signal<ReadonlySet<string>>(new Set());
+/** The text of records that storage refused, by name. */
+export const unsaved = signal<ReadonlyMap<string, string>>(new Map());
+
+/** A browser that blocks site data throws at the mere mention of its storage. */
+function storage(): Storage | undefined {
+	try {
+		return localStorage;
+	} catch {
+		return undefined;
+	}
+}
+
+export const names = (): string[] =>
+	Object.keys(storage() ?? {})
+		.filter((key) => key.startsWith(prefix))
+		.map((key) => key.slice(prefix.length));
+
+export function read<S extends v.GenericSchema>(name: string, schema: S): v.InferOutput<S> | undefined {
+	const text = storage()?.getItem(prefix + name);
+	if (typeof text !== "string") return undefined;
+	try {
+		return v.parse(v.object({ version: v.literal(version), data: schema }), JSON.parse(text)).data;
+	} catch {
+		unreadable.value = new Set(unreadable.peek()).add(name);
+		return undefined;
+	}
+}
+
+export function write(name: string, data: unknown): void {
+	flush(new Map(unsaved.peek()).set(name, JSON.stringify({ version, data })));
+}
+
+export function remove(name: string): void {
+	storage()?.removeItem(prefix + name);
+	unreadable.value = new Set([...unreadable.peek()].filter((other) => other !== name));
+	flush(new Map([...unsaved.peek()].filter(([other]) => other !== name)));
+}
+
+function flush(pending: Map<string, string>): void {
+	for (const [name, text] of pending) {
+		if (unreadable.peek().has(name)) continue;
+		try {
+			localStorage.setItem(prefix + name, text);
+			pending.delete(name);
+		} catch {
+			// It stays pending, and is tried again with the next change.
+		}
+	}
+	unsaved.value = pending;
+}
+
+/** Calls back with the name of each record that another tab writes or removes. */
+export function watch(changed: (name: string) => void): void {
+	addEventListener("storage", ({ key }) => {
+		if (key?.startsWith(prefix)) changed(key.slice(prefix.length));
+	});
+}
+
+/** Downloads every record, the unreadable ones as the text that they are. */
+export function backUp(): void {
+	const stored = (name: string): string => storage()?.getItem(prefix + name) ?? "null";
+	const readable = names().filter((name) => !unreadable.value.has(name));
+	const texts = [...readable.map((name) => [name, stored(name)] as const), ...unsaved.value];
+	const backup = {
+		version,
+		records: Object.fromEntries(texts.map(([name, text]) => [name, parse(text)])),
+		unreadable: Object.fromEntries([...unreadable.value].map((name) => [name, stored(name)])),
+	};
+	const link = document.createElement("a");
+	link.href = URL.createObjectURL(new Blob([JSON.stringify(backup, null, 1)], { type: "application/json" }));
+	link.download = "strata-chats.json";
+	link.click();
+	setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+function parse(text: string): unknown {
+	try {
+		return JSON.parse(text);
+	} catch {
+		return text;
+	}
+}
+
+addEventListener("beforeunload", (event) => {
+	if (unsaved.value.size > 0) event.preventDefault();
+});

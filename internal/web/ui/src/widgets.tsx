@@ -1,0 +1,81 @@
+import { useSignal } from "@preact/signals";
+import { Check, Copy, type IconNode } from "lucide";
+import { h } from "preact";
+import { count, duration, sentence } from "./format";
+import { type Active, stage } from "./status";
+
+export function Icon({ of }: { of: IconNode }) {
+	return (
+		<svg class="icon" viewBox="0 0 24 24" aria-hidden="true">
+			{of.map(([tag, attributes]) => h(tag, attributes))}
+		</svg>
+	);
+}
+
+export function IconButton({ icon, label, onClick }: { icon: IconNode; label: string; onClick: () => void }) {
+	return (
+		<button type="button" class="quiet" aria-label={label} title={label} onClick={onClick}>
+			<Icon of={icon} />
+		</button>
+	);
+}
+
+async function copy(text: string): Promise<void> {
+	if (navigator.clipboard) return navigator.clipboard.writeText(text);
+	// Plain HTTP from another machine, as on a phone, has only the older interface.
+	const fill = (event: ClipboardEvent): void => {
+		event.clipboardData?.setData("text/plain", text);
+		event.preventDefault();
+	};
+	document.addEventListener("copy", fill);
+	const copied = document.execCommand("copy");
+	document.removeEventListener("copy", fill);
+	if (!copied) throw new Error("the browser refused to copy");
+}
+
+export function CopyButton({ text, label }: { text: string; label: string }) {
+	const outcome = useSignal("");
+	const click = async (): Promise<void> => {
+		outcome.value = await copy(text).then(
+			() => "Copied",
+			() => "Could not copy",
+		);
+		setTimeout(() => (outcome.value = ""), 2000);
+	};
+	return (
+		<span class="copy">
+			<span role="status">{outcome.value}</span>
+			<IconButton icon={outcome.value === "Copied" ? Check : Copy} label={label} onClick={click} />
+		</span>
+	);
+}
+
+/** A line of text, above a bar if there is a total. */
+export function Progress({ label, done = 0, total = 0 }: { label: string; done?: number; total?: number }) {
+	return (
+		<div class="progress">
+			<span>{label}</span>
+			{total > 0 && <progress aria-label={label} value={done} max={total} />}
+		</div>
+	);
+}
+
+export function RequestProgress({ request: r }: { request: Active }) {
+	let label = sentence(r.stage);
+	if (r.stage === stage.answering) return <Progress label={`${label}: ${count(r.generated)} tokens`} />;
+	if (r.stage === stage.queued) return <Progress label="Waiting in the queue" />;
+	label += `: ${count(r.done)} of ${count(r.tokens)} tokens`;
+	if (r.left_s > 0) label += `, about ${duration(Math.max(r.left_s, 1))} left`;
+	return (
+		<>
+			<Progress label={label} done={r.done} total={r.tokens} />
+			{r.rows_done < r.rows && (
+				<Progress
+					label={`From the drive: ${count(r.rows_done)} of ${count(r.rows)} rows`}
+					done={r.rows_done}
+					total={r.rows}
+				/>
+			)}
+		</>
+	);
+}
