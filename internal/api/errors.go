@@ -49,7 +49,7 @@ func asError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
-	if errors.Is(err, engine.ErrStopped) {
+	if errors.Is(err, engine.ErrStopped) || errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrUnavailable) {
 		return unavailable(err.Error())
 	}
 	return &Error{Status: http.StatusInternalServerError, Message: err.Error()}

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"runtime/debug"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -38,8 +38,9 @@ type Exchange struct {
 	protocol Protocol
 	w        http.ResponseWriter
 	started  time.Time
-	status   int     // 0 until the response has begun
-	stream   *Stream // nil unless it is streamed
+	status   int                    // 0 until the response has begun
+	stream   *Stream                // nil unless it is streamed
+	jobs     atomic.Pointer[[]*Job] // nil until they run
 	usage    Usage
 }
 
@@ -68,6 +69,7 @@ type Listener interface {
 // Run runs the request's jobs, each with its listener, and returns their summed usage.
 // The first failure stops them all.
 func (x *Exchange) Run(jobs []*Job, listener func(job int) Listener) (Usage, error) {
+	x.jobs.Store(&jobs)
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(x.Request.Context())
 	group.SetLimit(jobsAtOnce)
@@ -75,7 +77,12 @@ func (x *Exchange) Run(jobs []*Job, listener func(job int) Listener) (Usage, err
 		group.Go(func() error {
 			return x.recovering(func() error {
 				l := listener(i)
-				outcome, err := job.Run(ctx, l.Step)
+				outcome, err := job.Run(ctx, func(s Step) error {
+					if x.stream != nil {
+						x.stream.release()
+					}
+					return l.Step(s)
+				})
 				mu.Lock()
 				x.usage.add(outcome.Usage, job.variant)
 				mu.Unlock()
@@ -104,45 +111,24 @@ func (x *Exchange) recovering(f func() error) (err error) {
 // finish tells the client of the handler's error, if it is still there to be told, and logs the request.
 func (x *Exchange) finish(err error) {
 	var failure *Error
-	var last []Event
-	switch {
-	case err == nil:
-	case errors.Is(err, errGone) || errors.Is(err, context.Canceled) && x.Request.Context().Err() != nil:
+	if x.stream != nil && err != nil && x.stream.withdraw() {
+		x.stream = nil
+	}
+	gone := errors.Is(err, errGone) || errors.Is(err, context.Canceled) && x.Request.Context().Err() != nil
+	if gone {
 		failure = &Error{Status: statusHungUp, Message: errGone.Error()}
+	} else if err != nil {
+		failure = asError(err)
+	}
+	switch tell := failure != nil && !gone; {
+	case x.stream != nil && tell:
+		_ = x.stream.Finish(func() []Event { return x.stream.voice.Fail(failure) })
 	case x.stream != nil:
-		failure = asError(err)
-		last = append(last, x.protocol.ErrorEvent(failure))
-	default:
-		failure = asError(err)
+		_ = x.stream.Finish(func() []Event { return nil })
+	case tell:
 		_ = x.write(failure.Status, x.protocol.ErrorBody(failure))
 	}
-	if x.stream != nil {
-		_ = x.stream.Finish(last...)
-	}
-	x.log(failure)
-}
-
-func (x *Exchange) log(failure *Error) {
-	r := x.Request
-	if failure == nil && r.Method != http.MethodPost {
-		return // monitors poll
-	}
-	level, status := slog.LevelInfo, x.status
-	if failure != nil {
-		status = failure.Status
-	}
-	if status >= http.StatusInternalServerError {
-		level = slog.LevelWarn
-	}
-	attrs := []any{"status", status, "took", time.Since(x.started).Round(time.Millisecond)}
-	if u := x.usage; u.PromptTokens > 0 {
-		attrs = append(attrs, "prompt", u.PromptTokens, "cached", u.CachedTokens, "generated", u.GeneratedTokens,
-			"prompt_tok/s", fmt.Sprintf("%.1f", u.PromptSpeed()), "decode_tok/s", fmt.Sprintf("%.1f", u.DecodeSpeed()))
-	}
-	if failure != nil {
-		attrs = append(attrs, "error", failure.Message)
-	}
-	x.server.options.Log.Log(r.Context(), level, fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()), attrs...)
+	x.record(failure)
 }
 
 func (x *Exchange) write(status int, v any) error {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -20,10 +21,36 @@ func (s *Server) admit(r *http.Request) error {
 	if err := checkHost(r, s.options.Host); err != nil {
 		return err
 	}
-	if s.origins.Check(r) != nil {
-		return forbidden("requests from other sites' web pages are refused")
+	if s.origins.Check(r) != nil && !s.trusts(r.Header.Get("Origin")) {
+		return forbidden("requests from other sites' web pages are refused", "--cors-origin")
 	}
 	return nil
+}
+
+func (s *Server) trusts(origin string) bool {
+	return origin != "" && slices.ContainsFunc(s.options.Origins, func(o string) bool { return o == "*" || strings.EqualFold(o, origin) })
+}
+
+// shareAcrossOrigins lets a trusted site's page read the response. It reports whether the request was a browser's
+// preflight, which it has then answered.
+func (s *Server) shareAcrossOrigins(w http.ResponseWriter, r *http.Request) bool {
+	header, origin := w.Header(), r.Header.Get("Origin")
+	if len(s.options.Origins) > 0 {
+		header.Add("Vary", "Origin")
+	}
+	if !s.trusts(origin) {
+		return false
+	}
+	header.Set("Access-Control-Allow-Origin", origin)
+	header.Set("Access-Control-Expose-Headers", "Retry-After")
+	if r.Method != http.MethodOptions {
+		return false
+	}
+	header.Set("Access-Control-Allow-Methods", "GET, POST")
+	header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
+	header.Set("Access-Control-Max-Age", "600")
+	w.WriteHeader(http.StatusNoContent)
+	return true
 }
 
 func checkKey(r *http.Request, key string) error {
@@ -44,23 +71,26 @@ func sameSecret(a, b string) bool {
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }
 
-// checkHost stops DNS rebinding: a page whose owner points its name at loopback passes every origin
+// checkHost stops DNS rebinding: a page whose owner points its name at this machine passes every origin
 // check, but its requests still carry that name. Addresses, and names that nobody can register, are safe.
 func checkHost(r *http.Request, ownName string) error {
-	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); !ok || !local.IP.IsLoopback() {
-		return nil
-	}
 	name := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 	if _, err := netip.ParseAddr(name); err == nil || name == "" || strings.EqualFold(name, ownName) {
 		return nil
 	}
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	overNetwork := local != nil && !local.IP.IsLoopback()
 	switch name[strings.LastIndexByte(name, '.')+1:] {
 	case "localhost", "internal":
 		return nil
+	case name, "local", "lan", "arpa":
+		if overNetwork {
+			return nil
+		}
 	}
-	return forbidden(fmt.Sprintf("requests for the host %q are refused", name))
+	return forbidden(fmt.Sprintf("requests for the host %.200q are refused", name), "--api-key")
 }
 
-func forbidden(what string) *Error {
-	return &Error{Status: http.StatusForbidden, Message: what + " unless the server is started with --api-key"}
+func forbidden(what, flag string) *Error {
+	return &Error{Status: http.StatusForbidden, Message: what + " unless the server is started with " + flag}
 }

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"strata/internal/chat"
 	"strata/internal/engine"
 )
+
+// lastID numbers the requests of this process.
+var lastID atomic.Uint64
 
 // Job is one answer that has been checked and is ready to run.
 type Job struct {
@@ -54,7 +58,7 @@ func (j *Job) Variants(n int) []*Job {
 	for len(jobs) < n {
 		next := *jobs[len(jobs)-1]
 		next.request.Sampling.Seed += stride
-		next.variant = true
+		next.request.ID, next.variant = lastID.Add(1), true
 		jobs = append(jobs, &next)
 	}
 	return jobs
@@ -82,7 +86,7 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	r := run{Job: j, parser: j.newParser(), emit: emit, started: time.Now()}
 	r.usage.PromptTokens = len(j.request.Prompt)
 	result, err := r.generate(ctx)
-	r.usage.CachedTokens = result.CachedTokens
+	r.usage.take(result)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

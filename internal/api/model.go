@@ -89,7 +89,7 @@ func (m *Model) newJob(field string, prompt []int32, recommended sample.Params, 
 	}
 
 	r := engine.Request{
-		Prompt: prompt, MaxTokens: room, Sampling: s.over(recommended),
+		ID: lastID.Add(1), Prompt: prompt, MaxTokens: room, Sampling: s.over(recommended),
 		Logprobs: s.Logprobs, TopLogprobs: s.TopLogprobs, PromptLogprobs: s.PromptLogprobs,
 	}
 	r.Sampling.LogitBias = maps.Clone(s.LogitBias)

@@ -24,10 +24,13 @@ const (
 
 // Options configure a Server.
 type Options struct {
-	APIKey   string   // if set, every route but /health needs it
-	Host     string   // the name that the server listens on
-	Version  string   // for /status
-	Protocol Protocol // shapes the errors of routes that belong to no protocol
+	APIKey string // if set, every route but /health and the page's files needs it
+	Host   string // the name that the server listens on
+	// Origins are those of other sites whose pages may use the server. "*" stands for all.
+	Origins  []string
+	Version  string       // for /status
+	Protocol Protocol     // shapes the errors of routes that belong to no protocol
+	Page     http.Handler // the web page and its files; may be nil
 	Log      *slog.Logger
 }
 
@@ -35,8 +38,6 @@ type Options struct {
 type Protocol interface {
 	// ErrorBody is the JSON value of a failed response.
 	ErrorBody(*Error) any
-	// ErrorEvent ends a stream that has already begun.
-	ErrorEvent(*Error) Event
 }
 
 // Handler answers a request. An error that it returns goes to the client, whether or not a stream has begun.
@@ -50,18 +51,29 @@ type Server struct {
 	routes  []string
 	origins http.CrossOriginProtection
 	started time.Time
+	traffic traffic
+	ledger  ledger
+	metrics *metrics
 
 	opened chan struct{} // closed once model is set
 	model  *Model
 }
 
-// NewServer returns a server with /health and /status. Protocols add their routes with Handle.
+// NewServer returns a server with /health, /status and /metrics. Protocols add their routes with Handle.
 func NewServer(o Options) *Server {
 	s := &Server{options: o, started: time.Now(), opened: make(chan struct{})}
-	s.mux.Handle("/", s.route(o.Protocol, s.guarded(s.unknownRoute)))
+	s.mux.Handle("/", s.route(o.Protocol, s.elsewhere))
 	s.mux.Handle("/health", s.route(o.Protocol, only(http.MethodGet, s.health)))
 	s.routes = append(s.routes, "/health")
 	s.Handle(http.MethodGet, "/status", o.Protocol, s.status)
+	s.metrics = newMetrics(func() engine.Status {
+		_, status := s.snapshot()
+		return status
+	})
+	s.Handle(http.MethodGet, "/metrics", o.Protocol, func(x *Exchange) error {
+		s.metrics.handler.ServeHTTP(x.w, x.Request)
+		return nil
+	})
 	return s
 }
 
@@ -109,6 +121,17 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 func (s *Server) route(p Protocol, h Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		x := &Exchange{Request: r, server: s, protocol: p, w: w, started: time.Now()}
+		if s.shareAcrossOrigins(w, r) {
+			return
+		}
+		if r.Method == http.MethodPost {
+			if !s.traffic.enter() {
+				w.Header().Set("Connection", "close")
+				x.finish(unavailable("the server is shutting down"))
+				return
+			}
+			defer s.traffic.leave()
+		}
 		x.finish(x.recovering(func() error { return h(x) }))
 	}
 }
@@ -130,12 +153,5 @@ func only(method string, h Handler) Handler {
 		}
 		x.w.Header().Set("Allow", method)
 		return &Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%s takes %s, not %s", r.URL.Path, method, r.Method)}
-	}
-}
-
-func (s *Server) unknownRoute(x *Exchange) error {
-	return &Error{
-		Status: http.StatusNotFound, Code: "unknown_url",
-		Message: fmt.Sprintf("there is no route %.200s; the routes are %s", x.Request.URL.Path, strings.Join(s.routes, ", ")),
 	}
 }

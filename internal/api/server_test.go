@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -19,14 +18,15 @@ import (
 // plain is the smallest protocol: POST /say streams a completion's token ids as named events.
 type plain struct{}
 
-func (plain) ErrorBody(e *api.Error) any        { return e }
-func (plain) ErrorEvent(e *api.Error) api.Event { return api.Event{Name: "error", Data: e} }
+func (plain) ErrorBody(e *api.Error) any            { return e }
+func (plain) Fail(e *api.Error) []api.Event         { return []api.Event{{Name: "error", Data: e}} }
+func (plain) KeepAlive(p *api.Progress) []api.Event { return []api.Event{{Name: "wait", Data: p}} }
 
 type relay struct{ *api.Stream }
 
 func (r relay) Step(s api.Step) error { return r.Send(api.Event{Name: "token", Data: s.Token.ID}) }
 func (r relay) End(api.Outcome) error {
-	return r.Finish(api.Event{Name: "end", Data: api.Literal("bye")})
+	return r.Finish(func() []api.Event { return []api.Event{{Name: "end", Data: api.Literal("bye")}} })
 }
 
 func say(x *api.Exchange) error {
@@ -42,7 +42,7 @@ func say(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	stream := x.Stream(func() (api.Event, bool) { return api.Event{Name: "wait", Data: 0}, true })
+	stream := x.Stream(plain{})
 	_, err = x.Run([]*api.Job{job}, func(int) api.Listener {
 		if request.Panic {
 			panic("a bug")
@@ -112,9 +112,9 @@ func TestLifeCycle(t *testing.T) {
 		wantStatus(t, f.Do("HEAD /health", ""), 200)
 		apitest.MatchJSON(t, wantStatus(t, f.Do("GET /status", ""), 200), fmt.Sprintf(`{
 			"status":"ok", "device":"cpu (scripted)", "model":{"name":"scripted","context":4096},
-			"engine":{"pid":%d,"restarts":0}, "tokens":{"generated":%d},
+			"engine":{"pid":0,"restarts":0}, "tokens":{"generated":%d},
 			"experts":{"vram_hits":0,"vram_misses":0}, "speculation":{"drafted":0,"accepted":0}}`,
-			os.Getpid(), len(f.model.Text.Tokenizer.Encode("ab"))+1))
+			len(f.model.Text.Tokenizer.Encode("ab"))+1))
 	})
 }
 

@@ -2,16 +2,19 @@ package api
 
 import (
 	"net/http"
-	"os"
+	"strings"
 	"time"
 
 	"strata/internal/engine"
+	"strata/internal/plan"
+	"strata/internal/progress"
 )
 
 // The stages of a server's life, as /health and /status name them.
 const (
-	stageLoading = "loading"
-	stageReady   = "ok"
+	stageLoading  = "loading"
+	stageReady    = "ok"
+	stageDraining = "draining"
 )
 
 // snapshot returns the model, which is nil until it has been opened, and its engine's status.
@@ -24,7 +27,10 @@ func (s *Server) snapshot() (*Model, engine.Status) {
 	}
 }
 
-func stage(e engine.Status) string {
+func (s *Server) stage(e *engine.Status) string {
+	if _, draining := s.traffic.state(); draining {
+		return stageDraining
+	}
 	if e.Ready {
 		return stageReady
 	}
@@ -33,60 +39,64 @@ func stage(e engine.Status) string {
 
 func (s *Server) health(x *Exchange) error {
 	_, e := s.snapshot()
-	code := http.StatusOK
-	if !e.Ready {
+	stage, code := s.stage(&e), http.StatusOK
+	if stage != stageReady {
 		code = http.StatusServiceUnavailable
 	}
-	return x.write(code, map[string]string{"status": stage(e)})
+	return x.write(code, map[string]string{"status": stage})
 }
 
-type statusReport struct {
-	Status  string `json:"status"`
-	Version string `json:"version"`
-	Uptime  int64  `json:"uptime_s"`
-	Device  string `json:"device"`
-	Model   struct {
-		Name        string `json:"name"`
-		Context     int    `json:"context"`
-		WeightBytes int64  `json:"weight_bytes"`
-		LoadedBytes int64  `json:"loaded_bytes"`
-	} `json:"model"`
-	Engine struct {
-		PID      int `json:"pid"`
-		Restarts int `json:"restarts"`
-	} `json:"engine"`
-	Requests struct {
-		Running int `json:"running"`
-		Queued  int `json:"queued"`
-	} `json:"requests"`
-	Tokens struct {
-		Prompt    int64 `json:"prompt"`
-		Cached    int64 `json:"cached"`
-		Generated int64 `json:"generated"`
-	} `json:"tokens"`
-	Experts struct {
-		Lookups    int64 `json:"lookups"`
-		VRAMHits   int64 `json:"vram_hits"`
-		VRAMMisses int64 `json:"vram_misses"`
-	} `json:"experts"`
-	Speculation struct {
-		Drafted  int64 `json:"drafted"`
-		Accepted int64 `json:"accepted"`
-	} `json:"speculation"`
-}
+// object is a JSON object that is only ever written.
+type object = map[string]any
 
-// status reports zero restarts, VRAM look-ups and drafts: the engine runs in this process, on the CPU,
-// one token a step.
 func (s *Server) status(x *Exchange) error {
 	m, e := s.snapshot()
-	r := statusReport{Status: stage(e), Version: s.options.Version, Uptime: int64(time.Since(s.started).Seconds()), Device: e.Device}
+	name, window := "", 0
 	if m != nil {
-		r.Model.Name, r.Model.Context = m.Name, m.Engine.Context()
+		name, window = m.Name, m.Engine.Context()
 	}
-	r.Model.WeightBytes, r.Model.LoadedBytes = e.WeightBytes, e.LoadedBytes
-	r.Engine.PID = os.Getpid()
-	r.Requests.Running, r.Requests.Queued = e.Running, e.Queued
-	r.Tokens.Prompt, r.Tokens.Cached, r.Tokens.Generated = e.PromptTokens, e.CachedTokens, e.GeneratedTokens
-	r.Experts.Lookups = e.ExpertLookups
-	return x.Reply(r)
+	table, cache := &e.Table, &e.Cache
+	return x.Reply(object{
+		"status": s.stage(&e), "version": s.options.Version, "uptime_s": int64(time.Since(s.started).Seconds()), "device": e.Device,
+		"model":  object{"name": name, "context": window, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes},
+		"engine": object{"pid": e.PID, "restarts": e.Restarts},
+		"requests": object{
+			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.ledger.list(),
+			"active": each(e.Requests, func(p engine.Progress) any { return newProgress(p, &e) }),
+		},
+		"tokens":      object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
+		"experts":     expertFigures(&e),
+		"speculation": object{"drafted": e.Drafted, "accepted": e.Accepted},
+		"waits": each(e.Waits, func(w progress.State) any {
+			return object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
+		}),
+		"table": object{
+			"mode": table.Mode, "file": table.File, "rows_asked": table.RowsAsked, "rows_read": table.RowsRead, "reads": table.Reads,
+			"reads_per_s": rounded(table.ReadsPerSecond), "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
+		},
+		"cache": object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
+		"plan": each(e.Backend.Plan, func(i plan.Item) any {
+			return object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
+		}),
+	})
+}
+
+// expertFigures counts no misses without a GPU, where nothing is looked for in VRAM.
+func expertFigures(e *engine.Status) object {
+	var misses int64
+	if onGPU(e.Device) {
+		misses = e.ExpertLookups - e.ExpertHits
+	}
+	return object{"lookups": e.ExpertLookups, "vram_hits": e.ExpertHits, "vram_misses": misses}
+}
+
+func onGPU(device string) bool { return !strings.HasPrefix(device, "cpu") }
+
+// each returns a JSON array, which is never null.
+func each[T any](items []T, describe func(T) any) []any {
+	out := make([]any, len(items))
+	for i, item := range items {
+		out[i] = describe(item)
+	}
+	return out
 }

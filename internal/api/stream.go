@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -8,9 +9,13 @@ import (
 	"time"
 )
 
-// keepAlivePeriod keeps well inside the promise that a stream is never silent for five seconds, even
-// when every core is busy.
-const keepAlivePeriod = 2 * time.Second
+const (
+	// keepAlivePeriod keeps well inside the promise that a stream is never silent for five seconds, even
+	// when every core is busy.
+	keepAlivePeriod = 2 * time.Second
+	// verdictWait is ample for the engine to refuse a request, even from another process.
+	verdictWait = 500 * time.Millisecond
+)
 
 // errGone ends the work for a client that can no longer be written to.
 var errGone = errors.New("the client hung up")
@@ -24,78 +29,113 @@ type Event struct {
 // Literal is event data that is sent as it is.
 type Literal string
 
+// Voice gives the events that a protocol's stream needs besides those of the answer. No other event is made or sent
+// while one of its methods runs.
+type Voice interface {
+	// KeepAlive breaks a silence. It must be an empty event of the protocol's own, because some clients time out on
+	// a stream of mere comments or pings. It returns nothing if the stream is about to finish.
+	KeepAlive(*Progress) []Event
+	// Fail ends the stream with an error that clients retry.
+	Fail(*Error) []Event
+}
+
 // Stream sends server-sent events. Its methods may be called concurrently.
 type Stream struct {
+	voice Voice
+
 	mu       sync.Mutex
 	w        http.ResponseWriter
 	timer    *time.Timer
+	unsent   bytes.Buffer
+	held     bool // nothing has been sent, so the request can still be refused with a status
 	finished bool
 }
 
-// Stream sends the response's headers at once. From then on, whenever the stream has been silent for a
-// while, it sends what keepAlive returns. That must be an empty event of the protocol's own, because some
-// clients time out on a stream of mere comments. No other event is sent while keepAlive runs. It returns
-// false if the stream is about to finish.
-func (x *Exchange) Stream(keepAlive func() (Event, bool)) *Stream {
+// Stream sends the response's headers, and keeps the stream alive from then on. Only if the queue may be full do they
+// wait a moment, because clients heed the Retry-After of a refusal, and an error in a stream has none.
+func (x *Exchange) Stream(voice Voice) *Stream {
 	header := x.w.Header()
 	header.Set("Content-Type", "text/event-stream")
 	header.Set("Cache-Control", "no-cache")
 	header.Set("X-Accel-Buffering", "no") // or nginx would hold the events back
-	x.status = http.StatusOK
-	_ = transmit(x.w, nil) // the next Send fails too
 
-	s := &Stream{w: x.w}
+	s := &Stream{voice: voice, w: x.w, held: x.server.crowded()}
+	x.status, x.stream = http.StatusOK, s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.timer = time.AfterFunc(keepAlivePeriod, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.finished {
-			return
-		}
-		if e, ok := keepAlive(); ok {
-			_ = s.send(e) // a failed write also ends the request's context
-		}
+	s.timer = time.AfterFunc(verdictWait, func() {
+		progress := x.progress()
+		_ = s.Make(func() []Event { // a failed write also ends the request's context
+			s.held = false
+			return voice.KeepAlive(progress)
+		})
 	})
-	x.stream = s
+	_ = s.send(nil) // the next one fails too
 	return s
 }
 
-// Send sends one event.
-func (s *Stream) Send(e Event) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.send(e)
-}
+// Send sends events.
+func (s *Stream) Send(events ...Event) error { return s.Make(func() []Event { return events }) }
 
-// Finish sends the stream's last events, with no keep-alive between or after them.
-func (s *Stream) Finish(events ...Event) error {
+// Make sends the events that a function returns, for a protocol whose events depend on those before them.
+func (s *Stream) Make(events func() []Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.finished = true
-	defer s.timer.Stop()
-	for _, e := range events {
-		if err := s.send(e); err != nil {
-			return err
-		}
+	if s.finished {
+		return nil
+	}
+	if made := events(); len(made) > 0 {
+		return s.send(made)
 	}
 	return nil
 }
 
-func (s *Stream) send(e Event) error {
-	var frame []byte
-	if e.Name != "" {
-		frame = fmt.Appendf(frame, "event: %s\n", e.Name)
+// Finish sends the stream's last events, with no keep-alive between or after them.
+func (s *Stream) Finish(events func() []Event) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.timer.Stop()
+	if s.finished {
+		return nil
 	}
-	if literal, ok := e.Data.(Literal); ok {
-		frame = fmt.Appendf(frame, "data: %s\n\n", literal)
-	} else {
+	s.finished, s.held = true, false
+	return s.send(events())
+}
+
+// release lets a held stream begin with its next event.
+func (s *Stream) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = false
+}
+
+// withdraw gives up a stream of which nothing has been sent, and reports whether it did.
+func (s *Stream) withdraw() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finished = s.finished || s.held
+	return s.held
+}
+
+func (s *Stream) send(events []Event) error {
+	for _, e := range events {
+		if e.Name != "" {
+			fmt.Fprintf(&s.unsent, "event: %s\n", e.Name)
+		}
+		if literal, ok := e.Data.(Literal); ok {
+			fmt.Fprintf(&s.unsent, "data: %s\n\n", literal)
+			continue
+		}
 		line, err := encodeLine(e.Data)
 		if err != nil {
 			return err
 		}
-		frame = fmt.Appendf(frame, "data: %s\n", line)
+		fmt.Fprintf(&s.unsent, "data: %s\n", line)
+	}
+	if s.held {
+		return nil
 	}
 	defer s.timer.Reset(keepAlivePeriod)
-	return transmit(s.w, frame)
+	defer s.unsent.Reset()
+	return transmit(s.w, s.unsent.Bytes())
 }

@@ -7,11 +7,15 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"strata/internal/api"
 	"strata/internal/api/openai"
+	"strata/internal/web"
 )
 
 // httpFlags say where to listen, and whom to serve.
@@ -19,19 +23,36 @@ type httpFlags struct {
 	Host   string `default:"127.0.0.1" help:"Address to listen on."`
 	Port   int    `default:"8080" help:"Port to listen on; 0 takes a free one."`
 	APIKey string `env:"STRATA_API_KEY" placeholder:"KEY" help:"Refuse requests without this key."`
+
+	AllowNoKey bool     `help:"Listen beyond this machine without --api-key, so that anyone who can reach it may use it."`
+	CORSOrigin []string `name:"cors-origin" placeholder:"ORIGIN" help:"Let pages from this site, such as https://app.example, use the server. With --api-key, * stands for all."`
 }
 
-func (c *httpFlags) check() error { return checkRange("--port", c.Port, 0, math.MaxUint16) }
+func (c *httpFlags) check() error {
+	for _, origin := range c.CORSOrigin {
+		switch u, err := url.Parse(origin); {
+		case origin == "*" && c.APIKey == "":
+			return errors.New("--cors-origin '*' would let every web page use the server; add --api-key, or name the site")
+		case origin != "*" && (err != nil || u.Host == "" || !strings.EqualFold(origin, u.Scheme+"://"+u.Host)):
+			return fmt.Errorf("--cors-origin must be a scheme and a host with no path, such as https://app.example, not %q", origin)
+		}
+	}
+	return checkRange("--port", c.Port, 0, math.MaxUint16)
+}
 
 func (c *httpFlags) newServer() *api.Server {
-	server := api.NewServer(api.Options{APIKey: c.APIKey, Host: c.Host, Version: version(), Protocol: openai.Protocol{}, Log: slog.Default()})
+	server := api.NewServer(api.Options{
+		APIKey: c.APIKey, Host: c.Host, Origins: c.CORSOrigin, Version: version(),
+		Protocol: openai.Protocol{}, Page: web.Handler(), Log: slog.Default(),
+	})
 	openai.Register(server)
 	return server
 }
 
 func (c *httpFlags) listen(ctx context.Context) (net.Listener, error) {
 	address := net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(c.Port))
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	config := net.ListenConfig{Control: func(_, resolved string, _ syscall.RawConn) error { return c.checkReach(resolved) }}
+	listener, err := config.Listen(ctx, "tcp", address)
 	if errors.Is(err, errAddressInUse) {
 		return nil, fmt.Errorf("port %d is already in use on %s; stop the program that has it, or choose another with --port", c.Port, c.Host)
 	}
@@ -39,6 +60,14 @@ func (c *httpFlags) listen(ctx context.Context) (net.Listener, error) {
 		return nil, fmt.Errorf("cannot listen on %s: %w", address, cause.Err)
 	}
 	return listener, err
+}
+
+// checkReach judges the address that the host's name stands for, before it is bound.
+func (c *httpFlags) checkReach(resolved string) error {
+	if address, err := netip.ParseAddrPort(resolved); c.APIKey != "" || c.AllowNoKey || err == nil && address.Addr().IsLoopback() {
+		return nil
+	}
+	return errors.New("anyone on the network could use the server; add --api-key KEY, or --allow-no-key if that is what you want")
 }
 
 func (c *httpFlags) announce(address *net.TCPAddr, m *api.Model) {

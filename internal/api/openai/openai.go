@@ -37,9 +37,6 @@ func (Protocol) ErrorBody(e *api.Error) any {
 	return map[string]errorDetail{"error": detail}
 }
 
-// ErrorEvent implements api.Protocol.
-func (p Protocol) ErrorEvent(e *api.Error) api.Event { return api.Event{Data: p.ErrorBody(e)} }
-
 func orNull(s string) *string {
 	if s == "" {
 		return nil

@@ -13,13 +13,14 @@ import (
 
 // envelope is a whole response, or one chunk of a streamed one. C is its type of choice.
 type envelope[C any] struct {
-	ID             string  `json:"id"`
-	Object         string  `json:"object"`
-	Created        int64   `json:"created"`
-	Model          string  `json:"model"`
-	Choices        []C     `json:"choices"`
-	Usage          *usage  `json:"usage,omitempty"`
-	PromptTokenIDs []int32 `json:"prompt_token_ids,omitempty"`
+	ID             string        `json:"id"`
+	Object         string        `json:"object"`
+	Created        int64         `json:"created"`
+	Model          string        `json:"model"`
+	Choices        []C           `json:"choices"`
+	Usage          *usage        `json:"usage,omitempty"`
+	PromptTokenIDs []int32       `json:"prompt_token_ids,omitempty"`
+	Progress       *api.Progress `json:"progress,omitempty"`
 }
 
 func newEnvelope[C any](idPrefix, object string, m *api.Model) envelope[C] {
@@ -74,22 +75,31 @@ type chunks[C any] struct {
 	head   envelope[C]
 	stream *api.Stream
 	ended  []atomic.Bool
+	empty  func(index int) C
 }
 
-// newChunks begins the stream. Its keep-alive is an empty chunk of an answer that has not ended: after
-// the last chunk of an answer, clients would take it to undo the finish reason.
+// newChunks begins the stream.
 func newChunks[C any](x *api.Exchange, head envelope[C], answers int, empty func(index int) C) *chunks[C] {
-	c := &chunks[C]{head: head, ended: make([]atomic.Bool, answers)}
-	c.stream = x.Stream(func() (api.Event, bool) {
-		for i := range c.ended {
-			if !c.ended[i].Load() {
-				return api.Event{Data: c.wrap(empty(i))}, true
-			}
-		}
-		return api.Event{}, false
-	})
+	c := &chunks[C]{head: head, ended: make([]atomic.Bool, answers), empty: empty}
+	c.stream = x.Stream(c)
 	return c
 }
+
+// KeepAlive is an empty chunk of an answer that has not ended: after the last chunk of an answer, clients would take
+// it to undo the finish reason.
+func (c *chunks[C]) KeepAlive(p *api.Progress) []api.Event {
+	for i := range c.ended {
+		if !c.ended[i].Load() {
+			chunk := c.wrap(c.empty(i))
+			chunk.Progress = p
+			return []api.Event{{Data: chunk}}
+		}
+	}
+	return nil
+}
+
+// Fail implements api.Voice.
+func (*chunks[C]) Fail(e *api.Error) []api.Event { return []api.Event{{Data: Protocol{}.ErrorBody(e)}} }
 
 func (c *chunks[C]) wrap(choice C) envelope[C] {
 	chunk := c.head
@@ -106,13 +116,14 @@ func (c *chunks[C]) end(index int, choice C) error {
 }
 
 func (c *chunks[C]) finish(o *Options, u api.Usage) error {
-	done := api.Event{Data: api.Literal("[DONE]")}
-	if !o.StreamOptions.IncludeUsage {
-		return c.stream.Finish(done)
-	}
-	last := c.head
-	last.Usage = newUsage(u)
-	return c.stream.Finish(api.Event{Data: last}, done)
+	return c.stream.Finish(func() (events []api.Event) {
+		if o.StreamOptions.IncludeUsage {
+			last := c.head
+			last.Usage = newUsage(u)
+			events = append(events, api.Event{Data: last})
+		}
+		return append(events, api.Event{Data: api.Literal("[DONE]")})
+	})
 }
 
 // tokenIDs starts a list for return_token_ids. It is nil, and left out of the JSON, unless that was asked for.

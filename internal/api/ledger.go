@@ -1,0 +1,76 @@
+package api
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+)
+
+// recentRequests is about what fits on a screen.
+const recentRequests = 32
+
+// finished is what is remembered of a request. It holds none of its text.
+type finished struct {
+	ID         uint64  `json:"id"`
+	API        string  `json:"api"`
+	Started    int64   `json:"started"`
+	Status     int     `json:"status"`
+	Prompt     int     `json:"prompt_tokens"`
+	Cached     int     `json:"cached_tokens"`
+	Generated  int     `json:"generated_tokens"`
+	FirstToken float64 `json:"first_token_s"`
+	PromptTPS  float64 `json:"prompt_tps"`
+	DecodeTPS  float64 `json:"decode_tps"`
+}
+
+// ledger keeps the latest requests that reached the engine.
+type ledger struct {
+	mu     sync.Mutex
+	recent []finished // newest first
+}
+
+func (l *ledger) add(f finished) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recent = slices.Insert(l.recent[:min(len(l.recent), recentRequests-1)], 0, f)
+}
+
+func (l *ledger) list() []finished {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return append([]finished{}, l.recent...)
+}
+
+// record enters a request in the ledger, the metrics and the log.
+func (x *Exchange) record(failure *Error) {
+	r, s, u := x.Request, x.server, x.usage
+	if failure == nil && r.Method != http.MethodPost {
+		return // monitors poll
+	}
+	level, status := slog.LevelInfo, x.status
+	if failure != nil {
+		status = failure.Status
+	}
+	if status >= http.StatusInternalServerError {
+		level = slog.LevelWarn
+	}
+	s.metrics.observe(r.Pattern, status, time.Since(x.started), u)
+
+	attrs := []any{"status", status, "took", time.Since(x.started).Round(time.Millisecond)}
+	if jobs := x.jobs.Load(); jobs != nil {
+		s.ledger.add(finished{
+			ID: (*jobs)[0].request.ID, API: r.Pattern, Started: x.started.Unix(), Status: status,
+			Prompt: u.PromptTokens, Cached: u.CachedTokens, Generated: u.GeneratedTokens,
+			FirstToken: rounded(u.firstToken.Seconds()), PromptTPS: rounded(u.PromptSpeed()), DecodeTPS: rounded(u.DecodeSpeed()),
+		})
+		_, e := s.snapshot()
+		attrs = append(attrs, u.logAttrs(e.Device)...)
+	}
+	if failure != nil {
+		attrs = append(attrs, "error", failure.Message)
+	}
+	s.options.Log.Log(r.Context(), level, fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()), attrs...)
+}

@@ -1,0 +1,62 @@
+package api
+
+import (
+	"math"
+	"slices"
+
+	"strata/internal/engine"
+)
+
+// Progress is how far a request has got, in /status and in the keep-alive events of its stream.
+type Progress struct {
+	ID    uint64 `json:"id"`
+	Stage string `json:"stage"`
+	// Done of the prompt's Tokens are cached or computed, and Generated ones have followed.
+	Done      int `json:"done"`
+	Tokens    int `json:"tokens"`
+	Generated int `json:"generated"`
+	// RowsDone of the n-gram table's Rows have arrived. While some have not, ReadsPerSecond is the drive's rate.
+	RowsDone       int64   `json:"rows_done"`
+	Rows           int64   `json:"rows"`
+	ReadsPerSecond float64 `json:"reads_per_s"`
+	// Left is the seconds that the rest of the prompt should take, or 0 if that is unknown.
+	Left float64 `json:"left_s"`
+	// LoadedBytes of the model's WeightBytes are in memory. They are given only while it loads.
+	LoadedBytes int64 `json:"loaded_bytes,omitempty"`
+	WeightBytes int64 `json:"weight_bytes,omitempty"`
+}
+
+func newProgress(p engine.Progress, s *engine.Status) Progress {
+	out := Progress{
+		ID: p.ID, Stage: string(p.Stage), Done: p.Done, Tokens: p.Tokens, Generated: p.Generated,
+		RowsDone: p.RowsDone, Rows: p.Rows, Left: rounded(p.Left.Seconds()),
+	}
+	if p.RowsDone < p.Rows {
+		out.ReadsPerSecond = rounded(s.Table.ReadsPerSecond)
+	}
+	if !s.Ready {
+		out.Stage, out.LoadedBytes, out.WeightBytes = stageLoading, s.LoadedBytes, s.WeightBytes
+	}
+	return out
+}
+
+// progress describes the first of the request's jobs that the engine has. It is nil if there are no jobs yet.
+func (x *Exchange) progress() *Progress {
+	jobs := x.jobs.Load()
+	if jobs == nil {
+		return nil
+	}
+	_, status := x.server.snapshot()
+	first := &(*jobs)[0].request
+	found := engine.Progress{ID: first.ID, Stage: engine.Queued, Tokens: len(first.Prompt)}
+	for _, p := range status.Requests {
+		if slices.ContainsFunc(*jobs, func(j *Job) bool { return j.request.ID == p.ID }) {
+			found = p
+			break
+		}
+	}
+	return new(newProgress(found, &status))
+}
+
+// rounded drops the digits that mean nothing.
+func rounded(v float64) float64 { return math.Round(v*1000) / 1000 }
