@@ -1,0 +1,283 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"math"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+)
+
+var fullSize = flag.Bool("full-size", false, "run the slow-drive tests with the report's prompts and a 28.8 GB sparse table, and take times")
+
+// smallHeadRows makes a table of 72 MB.
+const smallHeadRows = 50_001
+
+// answer is a greedy completion. Its log-probabilities would show a single wrong row.
+type answer struct {
+	tokens   []int32
+	logprobs []float64
+	// Its first and last tokens came this long after it was asked for.
+	first, last time.Duration
+}
+
+func (a answer) equals(b answer) bool {
+	return len(a.tokens) > 0 && slices.Equal(a.tokens, b.tokens) && slices.Equal(a.logprobs, b.logprobs)
+}
+
+func (s *server) tryAnswer(ctx context.Context, prompt []int32, tokens int64) (a answer, err error) {
+	began := time.Now()
+	stream := s.client.Completions.NewStreaming(ctx,
+		openai.CompletionNewParams{MaxTokens: openai.Int(tokens), Temperature: openai.Float(0), Logprobs: openai.Int(1)},
+		option.WithJSONSet("prompt", prompt), option.WithJSONSet("ignore_eos", true), option.WithJSONSet("return_token_ids", true))
+	defer stream.Close()
+	for stream.Next() {
+		for _, choice := range stream.Current().Choices {
+			ids := tokenIDsOf(choice)
+			if len(ids) > 0 {
+				if a.last = time.Since(began); a.tokens == nil {
+					a.first = a.last
+				}
+			}
+			a.tokens, a.logprobs = append(a.tokens, ids...), append(a.logprobs, choice.Logprobs.TokenLogprobs...)
+		}
+	}
+	return a, stream.Err()
+}
+
+func tokenIDsOf(choice openai.CompletionChoice) (ids []int32) {
+	_ = json.Unmarshal([]byte(choice.JSON.ExtraFields["token_ids"].Raw()), &ids) // an empty event has none
+	return ids
+}
+
+func (s *server) mustAnswer(t *testing.T, prompt []int32, tokens int64) answer {
+	t.Helper()
+	a, err := s.tryAnswer(t.Context(), prompt, tokens)
+	if err != nil || len(a.tokens) != int(tokens) {
+		t.Errorf("%d tokens of %d: %v", len(a.tokens), tokens, err)
+	}
+	return a
+}
+
+// servePatiently is serve for as long as the test lasts, with more variables.
+func servePatiently(t *testing.T, env []string, flags ...string) *server {
+	t.Helper()
+	usual := strata(t)
+	cmd := exec.CommandContext(t.Context(), usual.Path, append([]string{"serve"}, flags...)...)
+	cmd.Env, cmd.WaitDelay = append(usual.Env, env...), usual.WaitDelay
+	s, ok := tryServe(t, cmd)
+	if !ok {
+		t.Fatal("the server did not start")
+	}
+	return s
+}
+
+func (s *server) wantNoRestart(t *testing.T) {
+	t.Helper()
+	_, body := s.get(t, "/status")
+	if decode[struct{ Engine struct{ Restarts int } }](t, body).Engine.Restarts != 0 {
+		t.Errorf("the engine was restarted: %s", body)
+	}
+}
+
+func (s *server) awaitLog(t *testing.T, text string) {
+	t.Helper()
+	if !s.reaches(func() bool { return strings.Contains(s.stderr.String(), text) }) {
+		t.Fatalf("the server never said %q", text)
+	}
+}
+
+// OpenCode's title request and its prompt overlap, and the drive needs several watchdog periods for their rows.
+func TestSlowDriveServesTheReportsRequests(t *testing.T) {
+	const answerTokens = 8
+	prompts, watchdog := [][]int32{freshPrompt(1, 30), freshPrompt(2, 400)}, "STRATA_WATCHDOG_S=6"
+	var model *tableModel
+	if *fullSize {
+		prompts, watchdog = [][]int32{freshPrompt(1, 588), freshPrompt(2, 8069)}, "STRATA_WATCHDOG_S=60"
+		model = writeTableModel(t, realHeadRows, prompts...)
+	} else {
+		model = writeTableModel(t, smallHeadRows)
+	}
+	both := func(t *testing.T, s *server) (answers [2]answer) {
+		t.Helper()
+		var clients sync.WaitGroup
+		for i, prompt := range prompts {
+			clients.Go(func() { answers[i] = s.mustAnswer(t, prompt, answerTokens) })
+		}
+		clients.Wait()
+		return answers
+	}
+	want := both(t, serve(t, "--model", model.path(), "--ple-io", "mmap"))
+	distinct := len(model.distinctRows(slices.Concat(prompts[0], want[0].tokens), slices.Concat(prompts[1], want[1].tokens)))
+	t.Logf("a fast drive: first tokens after %v and %v; %d distinct rows", want[0].first, want[1].first, distinct)
+
+	for name, flags := range map[string][]string{"default": nil, "direct": {"--ple-io", "direct"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			drive := mountSlow(t, model.dir, tableShard)
+			flags = append(flags, "--model", drive.model(), "--state-dir", t.TempDir())
+			s := servePatiently(t, []string{watchdog}, flags...)
+			before := drive.send("count")
+			got := both(t, s)
+			after := drive.send("count")
+			reads := after.reads - before.reads
+			t.Logf("first tokens after %v and %v; %d reads, %d MB, at most %d in flight; the drive needs %.1fs for the rows one by one\n%s",
+				got[0].first, got[1].first, reads, (after.bytes-before.bytes)/1e6, after.peak, float64(distinct)/slowRate, &s.stderr)
+			s.wantNoRestart(t)
+			if !got[0].equals(want[0]) || !got[1].equals(want[1]) {
+				t.Errorf("the answers are %v, not %v", got, want)
+			}
+			if name == "direct" && (reads > distinct*105/100 || reads < distinct/2 || after.peak < 16) {
+				t.Errorf("%d reads for %d distinct rows, and %d in flight", reads, distinct, after.peak)
+			}
+		})
+	}
+}
+
+func TestSlowDriveIsLeftAloneOnceTheTableIsInRAM(t *testing.T) {
+	t.Parallel()
+	model := writeTableModel(t, smallHeadRows)
+	drive := mountSlow(t, model.dir, tableShard)
+	slow, fast := serve(t, "--model", drive.model()), serve(t, "--model", model.path())
+	slow.awaitLog(t, "RAM holds")
+	rounds, promptTokens, answerTokens := 1, 500, int64(16)
+	if *fullSize {
+		rounds, promptTokens, answerTokens = 5, 2048, 256
+	}
+	before := drive.send("count")
+	best := [2][2]time.Duration{{math.MaxInt64, math.MaxInt64}, {math.MaxInt64, math.MaxInt64}}
+	for round := range uint64(rounds) {
+		var answers [2]answer
+		for i, s := range []*server{slow, fast} {
+			a := s.mustAnswer(t, freshPrompt(round, promptTokens), answerTokens)
+			answers[i], best[i] = a, [2]time.Duration{min(best[i][0], a.first), min(best[i][1], a.last-a.first)}
+		}
+		if !answers[0].equals(answers[1]) {
+			t.Errorf("the answer is %v, not %v", answers[0], answers[1])
+		}
+	}
+	t.Logf("prompt and decode, best of %d: %v from RAM, %v from a fast drive", rounds, best[0], best[1])
+	if reads := drive.send("count").reads - before.reads; reads != 0 {
+		t.Errorf("%d reads", reads)
+	}
+}
+
+func TestSlowDriveIsNotAskedTwiceForARow(t *testing.T) {
+	t.Parallel()
+	model, state := writeTableModel(t, smallHeadRows), t.TempDir()
+	drive := mountSlow(t, model.dir, tableShard)
+	flags := []string{"--model", drive.model(), "--ple-io", "direct", "--state-dir", state}
+	prompt := freshPrompt(3, 200)
+	distinct := len(model.distinctRows(prompt))
+	want := serve(t, "--model", model.path()).mustAnswer(t, prompt, 1)
+
+	// The client hangs up halfway, and asks again.
+	s := serve(t, flags...)
+	start := drive.send("count").reads
+	ctx, hangUp := context.WithCancel(t.Context())
+	go func() {
+		defer hangUp()
+		s.reaches(func() bool { return drive.send("count").reads-start > distinct/2 })
+	}()
+	if _, err := s.tryAnswer(ctx, prompt, 1); !errors.Is(err, context.Canceled) {
+		t.Fatalf("the first request ended with %v", err)
+	}
+	s.reaches(func() bool { return s.status(t).Requests.Running == 0 })
+	got := s.mustAnswer(t, prompt, 1)
+	if reads := drive.send("count").reads - start; reads > distinct || !got.equals(want) {
+		t.Errorf("%d reads for %d distinct rows; %v, not %v", reads, distinct, got, want)
+	}
+
+	// The server is killed. All else in the state folder goes, since a saved state would spare the rows by itself.
+	s.reaches(func() bool {
+		files, _ := filepath.Glob(filepath.Join(state, "rows", "[0-9a-f]*"))
+		return len(files) == 1 && must(os.Stat(files[0])).Size() > int64(distinct*(tableRowBytes+12))
+	})
+	must(0, s.cmd.Process.Kill())
+	s.wait()
+	onlyRows := t.TempDir()
+	must(0, os.Rename(filepath.Join(state, "rows"), filepath.Join(onlyRows, "rows")))
+	s = serve(t, append(flags, "--state-dir", onlyRows)...)
+	start = drive.send("count").reads
+	got = s.mustAnswer(t, prompt, 1)
+	if reads := drive.send("count").reads - start; reads*100 >= distinct || !got.equals(want) {
+		t.Errorf("after the restart, %d reads for %d distinct rows; %v, not %v", reads, distinct, got, want)
+	}
+}
+
+func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
+	t.Parallel()
+	model := writeTableModel(t, smallHeadRows)
+	drive := mountSlow(t, model.dir, tableShard)
+	s := servePatiently(t, []string{"STRATA_WATCHDOG_S=6", "STRATA_WATCHDOG_IO_S=8"}, "--model", drive.model(), "--ple-io", "direct")
+	known, fresh := freshPrompt(4, 20), freshPrompt(5, 40)
+	before := s.mustAnswer(t, known, 4)
+
+	drive.send("hang")
+	defer drive.send("resume")
+	failures := make(chan error, 2)
+	go func() {
+		_, err := s.tryAnswer(t.Context(), fresh, 4)
+		failures <- err
+	}()
+	go func() {
+		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{}, option.WithJSONSet("prompt", freshPrompt(6, 40)))
+		if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode < http.StatusInternalServerError {
+			t.Errorf("clients do not retry %v", err)
+		}
+		failures <- err
+	}()
+	s.reaches(func() bool { return drive.send("count").inFlight > 0 })
+	if during := s.mustAnswer(t, known, 4); !during.equals(before) {
+		t.Errorf("with the drive hung, the answer is %v, not %v", during, before)
+	}
+	for range cap(failures) {
+		if code, body := s.get(t, "/health"); code != http.StatusOK {
+			t.Errorf("/health: %d %s", code, body)
+		}
+		if err := <-failures; err == nil || !strings.Contains(err.Error(), tableShard) {
+			t.Errorf("the error does not name the file: %v", err)
+		}
+	}
+
+	drive.send("resume")
+	if got, want := s.mustAnswer(t, fresh, 4), serve(t, "--model", model.path()).mustAnswer(t, fresh, 4); !got.equals(want) {
+		t.Errorf("once the drive is back, the answer is %v, not %v", got, want)
+	}
+	s.wantNoRestart(t)
+}
+
+func TestSlowDriveServesOpenCode(t *testing.T) {
+	const modelVar = "STRATA_E2E_SLOW_MODEL"
+	if model := os.Getenv(modelVar); model != "" {
+		raiseLoopback(t)
+		s := serve(t, "--model", model)
+		checkOpenCode(t, s)
+		s.wantNoRestart(t)
+		return
+	}
+	for _, program := range []string{"opencode", "rg"} {
+		if _, err := exec.LookPath(program); err != nil {
+			unavailable(t, "%v", err)
+		}
+	}
+	model := writeTableModel(t, smallHeadRows)
+	drive := mountSlow(t, model.dir, ".gguf")
+	t.Setenv(modelVar, drive.model())
+	runAgainOffline(t)
+	if counts := drive.send("count"); int64(counts.bytes) < model.size {
+		t.Errorf("the model did not come from the slow drive: %+v", counts)
+	}
+}
