@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"math"
 	"net/http"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/packages/ssestream"
 )
 
 var fullSize = flag.Bool("full-size", false, "run the slow-drive tests with the report's prompts and a 28.8 GB sparse table, and take times")
@@ -227,17 +229,17 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 
 	drive.send("hang")
 	defer drive.send("resume")
-	failures := make(chan error, 2)
+	failures := make(chan string, 2)
 	go func() {
 		_, err := s.tryAnswer(t.Context(), fresh, 4)
-		failures <- err
+		failures <- errorText(err)
 	}()
 	go func() {
 		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{}, option.WithJSONSet("prompt", freshPrompt(6, 40)))
 		if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode < http.StatusInternalServerError {
 			t.Errorf("clients do not retry %v", err)
 		}
-		failures <- err
+		failures <- errorText(err)
 	}()
 	s.reaches(func() bool { return drive.send("count").inFlight > 0 })
 	if during := s.mustAnswer(t, known, 4); !during.equals(before) {
@@ -247,8 +249,8 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 		if code, body := s.get(t, "/health"); code != http.StatusOK {
 			t.Errorf("/health: %d %s", code, body)
 		}
-		if err := <-failures; err == nil || !strings.Contains(err.Error(), tableShard) {
-			t.Errorf("the error does not name the file: %v", err)
+		if text := <-failures; !strings.Contains(text, tableShard) {
+			t.Errorf("the error does not name the file: %s", text)
 		}
 	}
 
@@ -257,6 +259,17 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 		t.Errorf("once the drive is back, the answer is %v, not %v", got, want)
 	}
 	s.wantNoRestart(t)
+}
+
+// errorText is what the server said, in a response or in the middle of a stream.
+func errorText(err error) string {
+	if e, ok := errors.AsType[*openai.Error](err); ok {
+		return e.Message
+	}
+	if e, ok := errors.AsType[*ssestream.StreamError](err); ok {
+		return string(e.Event.Data)
+	}
+	return fmt.Sprint(err)
 }
 
 func TestSlowDriveServesOpenCode(t *testing.T) {

@@ -8,7 +8,8 @@ import (
 )
 
 // tendPeriod is how often free RAM is looked at, and how soon background work that failed is tried again.
-const tendPeriod = time.Second
+// Another program can take a gigabyte in well under a second.
+const tendPeriod = 250 * time.Millisecond
 
 // tender does a table's background work, one job at a time so that they don't fight over the drive: it makes the copy,
 // measures the drive, and fills RAM or gives it back.

@@ -123,7 +123,7 @@ func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 			{minMargin + tableBytes/2 + 1<<20, tableBytes / 2}, {1 << 30, tableBytes}, {minMargin + tableBytes/20, tableBytes / 20}, {0, 0}, {1 << 30, tableBytes},
 		} {
 			r.available.Store(step.available)
-			time.Sleep(3 * tendPeriod)
+			time.Sleep(3 * time.Second)
 			if s := table.Stats(); s.BytesInRAM != step.held {
 				r.Errorf("with %d bytes free: %+v", step.available, s)
 			}
