@@ -5,31 +5,77 @@
 // size, so each layer has its own slots, and a swap stays within a layer.
 package experts
 
-import "sync"
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+)
+
+// These gave the fewest misses on the traces in the tests, with an upload counted as two. Times are in tokens, and
+// rates in uses a token.
+const (
+	// An expert's expected rate lies between its lasting rate, which is steady enough to tell rare experts apart, and
+	// its recent one, which follows the subject.
+	recentTime, lastingTime = 64, 4096
+	// How far towards the recent one is fitted to each layer's own routing, over about fitReviews. The fit looks only
+	// one review ahead, and a swap must pay for longer, so it is discounted to persistence.
+	fitReviews, persistence = 64, 0.85
+	// A swap must promise leastGain, and margin times the evicted expert's rate on top, or noise would swap experts to and fro.
+	leastGain, margin = 0.02, 0.5
+)
+
+const (
+	// reviewPeriod is the tokens between looks at all experts. A look costs about as much as a few misses.
+	reviewPeriod = 8
+	// swapsPerReview bounds one layer's swaps, so that a change of subject is followed in all layers at once.
+	swapsPerReview = 8
+	// heaviestPass is the most tokens that one pass counts as. A prompt's chunk tells the subject, but it should not
+	// erase what answers have shown.
+	heaviestPass = 32
+)
 
 // Swap gives the slot of the expert Out to the expert In.
 type Swap struct {
 	Layer, In, Out int
 }
 
-// Policy keeps the experts that are likeliest to be used next in VRAM. It is safe for concurrent use, and only
-// NewPolicy, Place, Shrink and Profile allocate.
+// Policy keeps the experts that are likeliest to be used next in VRAM. It is safe for concurrent use, and Observe and
+// Swaps never allocate.
 type Policy struct {
 	mutex  sync.Mutex
 	layers []layer
-	swaps  []Swap
+	due    bool // a review
+	// proposals are those of the last review that have not been taken, the best last. No two share an expert.
+	proposals []proposal
+	swaps     []Swap
 }
 
 type layer struct {
-	uses     []float32
-	resident []bool
+	recent, lasting []float32 // rates
+	uses            []float32 // since the last review
+	resident        []bool
+	tokens          float64 // since the last review
+	history         float64 // the tokens that the lasting rates stand for
+	// trust is the recent rates' weight. It comes from a least-squares fit of how far they departed from the lasting
+	// rates, and how far the uses then followed.
+	trust, departed, followed float32
+}
+
+type proposal struct {
+	Swap
+	gain float32
 }
 
 // NewPolicy returns a policy that expects what the profile does. Nothing is resident yet.
 func NewPolicy(profile *Profile) *Policy {
-	p := &Policy{layers: make([]layer, profile.Layers)}
+	most := profile.Layers * swapsPerReview
+	p := &Policy{layers: make([]layer, profile.Layers), proposals: make([]proposal, 0, most), swaps: make([]Swap, 0, most)}
 	for i := range p.layers {
-		p.layers[i] = layer{append([]float32(nil), profile.layer(i)...), make([]bool, profile.Experts)}
+		p.layers[i] = layer{
+			recent: slices.Clone(profile.layer(i)), lasting: slices.Clone(profile.layer(i)),
+			uses: make([]float32, profile.Experts), resident: make([]bool, profile.Experts), history: profile.tokens,
+		}
 	}
 	return p
 }
@@ -40,10 +86,15 @@ func (p *Policy) Place(layer, slots int) []int {
 	defer p.mutex.Unlock()
 	l := &p.layers[layer]
 	clear(l.resident)
-	placed := ranked(l.uses)[:slots]
+	rates := make([]float32, len(l.uses))
+	for expert := range rates {
+		rates[expert] = l.expected(expert)
+	}
+	placed := ranked(rates)[:slots]
 	for _, expert := range placed {
 		l.resident[expert] = true
 	}
+	p.proposals = p.proposals[:0]
 	return placed
 }
 
@@ -54,15 +105,20 @@ func (p *Policy) Shrink(layer int, evicted []int) {
 	for _, expert := range evicted {
 		p.layers[layer].resident[expert] = false
 	}
+	p.proposals = p.proposals[:0]
 }
 
 // Observe notes a layer's routing in one pass: the experts of each of rows rows, hits and misses alike.
 func (p *Policy) Observe(layer, rows int, chosen []int32) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
+	l, tokens := &p.layers[layer], min(rows, heaviestPass)
+	weight := float32(tokens) / float32(rows)
 	for _, expert := range chosen {
-		p.layers[layer].uses[expert] += 1 / float32(rows)
+		l.uses[expert] += weight
 	}
+	l.tokens += float64(tokens)
+	p.due = p.due || l.tokens >= reviewPeriod
 }
 
 // Swaps proposes at most limit swaps, the most valuable first, and takes them as done. Call it between passes, with as
@@ -70,21 +126,108 @@ func (p *Policy) Observe(layer, rows int, chosen []int32) {
 func (p *Policy) Swaps(limit int) []Swap {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
+	if p.due {
+		p.review()
+	}
 	p.swaps = p.swaps[:0]
-	for i := 0; i < len(p.layers) && len(p.swaps) < limit; i++ {
-		l, in, out := &p.layers[i], -1, -1
-		for expert, uses := range l.uses {
-			switch {
-			case l.resident[expert] && (out < 0 || uses < l.uses[out]):
-				out = expert
-			case !l.resident[expert] && (in < 0 || uses > l.uses[in]):
-				in = expert
-			}
-		}
-		if in >= 0 && out >= 0 && l.uses[in] > l.uses[out]+1.5 {
-			l.resident[in], l.resident[out] = true, false
-			p.swaps = append(p.swaps, Swap{i, in, out})
-		}
+	for last := len(p.proposals) - 1; last >= 0 && len(p.swaps) < limit; last-- {
+		s := p.proposals[last].Swap
+		resident := p.layers[s.Layer].resident
+		resident[s.In], resident[s.Out] = true, false
+		p.proposals, p.swaps = p.proposals[:last], append(p.swaps, s)
 	}
 	return p.swaps
+}
+
+// Profile returns what has been learned for good.
+func (p *Policy) Profile() *Profile {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.review()
+	profile := &Profile{Layers: len(p.layers)}
+	for _, l := range p.layers {
+		profile.Experts, profile.rates, profile.tokens = len(l.lasting), append(profile.rates, l.lasting...), max(profile.tokens, l.history)
+	}
+	return profile
+}
+
+func (p *Policy) review() {
+	p.due, p.proposals = false, p.proposals[:0]
+	for i := range p.layers {
+		p.layers[i].learn()
+		p.propose(i)
+	}
+	slices.SortFunc(p.proposals, func(a, b proposal) int { return cmp.Compare(a.gain, b.gain) })
+}
+
+// learn moves the rates towards those since the last review. With little history, they are its plain mean.
+func (l *layer) learn() {
+	if l.tokens == 0 {
+		return
+	}
+	step := func(time float64) float32 { return float32(l.tokens / (min(l.history, time) + l.tokens)) }
+	recentStep, lastingStep, perToken := step(recentTime), step(lastingTime), float32(1/l.tokens)
+	l.followed, l.departed = l.followed*(1-1.0/fitReviews), l.departed*(1-1.0/fitReviews)
+	for expert, uses := range l.uses {
+		rate := uses*perToken + leastRate
+		recent, lasting := l.recent[expert], l.lasting[expert]
+		weighted := (recent - lasting) / (recent + lasting + usualRate) // a count's noise grows with its rate
+		l.followed, l.departed = l.followed+weighted*(rate-lasting), l.departed+weighted*(recent-lasting)
+		l.recent[expert] += recentStep * (rate - l.recent[expert])
+		l.lasting[expert] += lastingStep * (rate - l.lasting[expert])
+	}
+	clear(l.uses)
+	l.trust = persistence * min(max(l.followed/(l.departed+leastRate), 0), 1)
+	l.history, l.tokens = min(l.history+l.tokens, lastingTime), 0
+}
+
+// leastRate keeps an unused expert's rates from decaying into subnormal numbers, which are slow.
+const leastRate = 1e-9
+
+func (l *layer) expected(expert int) float32 {
+	return l.lasting[expert] + l.trust*(l.recent[expert]-l.lasting[expert])
+}
+
+// propose pairs a layer's hottest absent experts with its coldest resident ones.
+func (p *Policy) propose(layer int) {
+	l, hottest, coldest := &p.layers[layer], newShortlist(), newShortlist()
+	for expert, resident := range l.resident {
+		if rate := l.expected(expert); resident {
+			coldest.offer(expert, -rate)
+		} else {
+			hottest.offer(expert, rate)
+		}
+	}
+	for i, in := range hottest {
+		out := coldest[i]
+		if gain := in.score + out.score; gain > leastGain-margin*out.score {
+			p.proposals = append(p.proposals, proposal{Swap{layer, in.expert, out.expert}, gain})
+		}
+	}
+}
+
+// shortlist has the highest scores that it was offered, from the top down. Empty places score -Inf.
+type shortlist [swapsPerReview]candidate
+
+type candidate struct {
+	expert int
+	score  float32
+}
+
+func newShortlist() (s shortlist) {
+	for i := range s {
+		s[i].score = float32(math.Inf(-1))
+	}
+	return s
+}
+
+func (s *shortlist) offer(expert int, score float32) {
+	i := len(s) - 1
+	if score <= s[i].score {
+		return
+	}
+	for ; i > 0 && score > s[i-1].score; i-- {
+		s[i] = s[i-1]
+	}
+	s[i] = candidate{expert, score}
 }

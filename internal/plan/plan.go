@@ -1,8 +1,30 @@
 // Package plan decides where every byte of a running model goes: VRAM, RAM or the drive. Make is a pure function of the
-// model's sizes, the machine and the flags, so that a plan can be made for a model that has not been downloaded.
+// model's sizes, the machine and the flags, so a plan can be made for a model that has not been downloaded.
+//
+// Invariants:
+//   - The items' VRAM never exceeds what is free less the reserve: Windows would page silently, at a seventh of the speed.
+//   - Their RAM, with an integrated GPU's VRAM, never exceeds what is free.
+//   - Every expert has a place in VRAM, in RAM or in the file.
 package plan
 
-// Item is one part of a running model, and the bytes that it may take in each tier.
+import (
+	"cmp"
+	"slices"
+)
+
+const (
+	// DefaultReserve is the VRAM that is left to the desktop and the driver.
+	DefaultReserve = 700 << 20
+	// usualParallel is assumed for a plan that no engine asks for.
+	usualParallel = 4
+	// usualSaves are those of a few conversations, with their openings and side requests.
+	usualSaves = 24
+	// unlimited stands for the RAM of a system that won't say.
+	unlimited = 1 << 50
+)
+
+// Item is one part of a running model, and the bytes that it may take in each tier. Disk is what is read from the
+// model's files while it runs.
 type Item struct {
 	Name            string
 	VRAM, RAM, Disk int64
@@ -14,7 +36,7 @@ type Machine struct {
 	RAM, TotalRAM int64
 	// GPU is nil to compute on the CPU alone.
 	GPU *GPU
-	// SlowDrive is set if the n-gram table's drive is known to be slow.
+	// SlowDrive is set if the n-gram table's drive is slow, or may prove so. The table then wants RAM.
 	SlowDrive bool
 }
 
@@ -32,11 +54,49 @@ type Options struct {
 	Context  int // tokens a sequence
 	Parallel int // sequences at once
 	Chunk    int // prompt tokens a step
+	// RAM is the bytes to use, whatever is free.
+	RAM int64
+	// CacheRAM is the bound on running sequences and saved prefixes together.
+	CacheRAM int64
+
+	// Reserve is the VRAM to leave free.
+	Reserve *int64
+	// ExpertCache is the VRAM for experts, counted in experts of the largest size.
+	ExpertCache *int
+	// KVResident is the positions whose keys and values are in VRAM, with the rest in RAM. With 0, all are in VRAM.
+	KVResident *int
+	// Allot divides bytes among layers whose experts have the given sizes. By default all get as many slots.
+	Allot func(budget int64, expertBytes []int64) (slots []int)
 }
 
 // Plan is a place for everything.
 type Plan struct {
 	Items []Item
+	// VRAM and RAM are what there was to spend. VRAM is 0 without a GPU.
+	VRAM, RAM int64
+	// Notes tell of wishes that could not be met.
+	Notes []string
+
+	// Chunk is the prompt tokens a step.
+	Chunk int
+	// CacheRAM bounds running sequences and saved prefixes together. It may count on the table's giving way.
+	CacheRAM int64
+	// TableRAM is for the n-gram table.
+	TableRAM int64
+	// Context is the most tokens that one sequence is sure to have room for.
+	Context int
+
+	// Experts is the number in each layer, and Slots how many of them are in VRAM.
+	Experts int
+	Slots   []int
+	// Held is how many others are in RAM. If it is nil RAM has them all, and copies of those in VRAM too.
+	Held []int
+	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, or 0 for never.
+	StreamRows int
+	// KVResident is as in Options.
+	KVResident int
+	// Workspace is the VRAM for a pass's buffers.
+	Workspace int64
 }
 
 // Total is the sum of the items.
@@ -48,17 +108,58 @@ func (p *Plan) Total() Item {
 	return total
 }
 
-// Summary says in a few words where the experts are, for a list of models.
-func (p *Plan) Summary() string { return "all in RAM" }
+// planner has a plan's inputs, with the defaults filled in, and its items as they grow.
+type planner struct {
+	*Plan
+	model   *Model
+	machine Machine
+	options Options
 
-// Lines describes the plan, a line for each tier.
-func (p *Plan) Lines() []string { return []string{p.Summary()} }
+	dense, experts, workspace, sequences, table Item
+}
 
 // Make places a model on a machine. If it can't run there, the error is a *Shortage.
-func Make(m Model, machine Machine, _ Options) (*Plan, error) {
-	p := &Plan{Items: []Item{{Name: "dense weights", RAM: m.Dense}, {Name: "experts", RAM: m.allExperts()}, {Name: "n-gram table", Disk: m.Table}}}
-	if need := p.Total().RAM; machine.TotalRAM > 0 && need > machine.RAM {
-		return nil, &Shortage{"RAM", need, machine.RAM}
+func Make(m Model, machine Machine, o Options) (*Plan, error) {
+	p, short := attempt(&m, machine, o)
+	if short != nil {
+		short.advise(&m, machine, o)
+		return nil, short
 	}
 	return p, nil
+}
+
+func attempt(m *Model, machine Machine, o Options) (*Plan, *Shortage) {
+	o.Context, o.Parallel = cmp.Or(o.Context, m.Context), cmp.Or(o.Parallel, usualParallel)
+	if o.Reserve == nil {
+		o.Reserve = new(int64(DefaultReserve))
+	}
+	if machine.TotalRAM == 0 && machine.RAM == 0 {
+		machine.RAM = unlimited
+	}
+	p := planner{Plan: &Plan{RAM: cmp.Or(o.RAM, machine.RAM), Experts: m.Experts, Slots: m.everyLayer(0)}, model: m, machine: machine, options: o}
+	p.dense.Name, p.experts.Name, p.workspace.Name = "dense weights", "experts", "workspace"
+	p.sequences.Name, p.table.Name = "KV and saved states", "n-gram table"
+
+	place := p.placeOnCPU
+	if machine.GPU != nil {
+		place = p.placeOnGPU
+	}
+	if short := place(); short != nil {
+		return nil, short
+	}
+	p.shareWhatIsLeft()
+	p.Items = slices.DeleteFunc([]Item{p.dense, p.experts, p.sequences, p.workspace, p.table}, func(i Item) bool { return i == Item{Name: i.Name} })
+	p.noteShortfalls()
+	return p.Plan, nil
+}
+
+// mostCache is as much as sequences and saved prefixes could use well.
+func (p *planner) mostCache() int64 {
+	m, o := p.model, &p.options
+	return cmp.Or(o.CacheRAM, min(int64(o.Parallel)*m.sequence(o.Context)+usualSaves*m.State, p.RAM/4))
+}
+
+// rowsBytes is the workspace for a chunk.
+func (p *planner) rowsBytes(chunk int) int64 {
+	return int64(min(chunk, p.options.Context)) * p.model.Row
 }

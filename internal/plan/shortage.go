@@ -6,8 +6,42 @@ import "fmt"
 type Shortage struct {
 	Tier       string // "RAM" or "VRAM"
 	Need, Free int64
+	advice     string
 }
 
 func (s *Shortage) Error() string {
-	return fmt.Sprintf("the model needs %d MiB of %s, and %d MiB is free", s.Need>>20, s.Tier, s.Free>>20)
+	return fmt.Sprintf("the model needs %s of %s, and %s is free; %s", size(s.Need), s.Tier, size(s.Free), s.advice)
+}
+
+// advise looks for one flag that would make the model fit, and otherwise says how much smaller it would have to be.
+func (s *Shortage) advise(m *Model, machine Machine, o Options) {
+	for _, way := range []struct {
+		flag   string
+		change func(*Options)
+	}{
+		{"a smaller --prefill", func(o *Options) { o.Chunk = leastChunk }},
+		{"--kv-resident auto", func(o *Options) { o.KVResident = nil }},
+		{"--parallel 1", func(o *Options) { o.Parallel = 1 }},
+		{"a smaller --max-context", func(o *Options) { o.Context = pagePositions }},
+		{"a smaller --vram-reserve-mib", func(o *Options) { o.Reserve = new(int64) }},
+		{"a larger --ram-mib", func(o *Options) { o.RAM = 0 }},
+	} {
+		changed := o
+		way.change(&changed)
+		if _, short := attempt(m, machine, changed); short == nil {
+			s.advice = "it would fit with " + way.flag
+			return
+		}
+	}
+	what, weights := "dense weights", m.Dense
+	if machine.GPU == nil {
+		what, weights = "weights", m.Dense+m.allExperts()
+	}
+	s.advice = fmt.Sprintf("free %s more", size(s.Need-s.Free))
+	if s.Tier == "RAM" && s.Need > machine.TotalRAM {
+		s.advice = "add RAM"
+	}
+	if fitting := weights - (s.Need - s.Free); fitting > 0 {
+		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", size(fitting), what, size(weights))
+	}
 }

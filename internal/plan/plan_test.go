@@ -1,0 +1,249 @@
+package plan
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+const gib = 1 << 30
+
+// released is ISTA's IQ2_XS with a Q2_0 draft layer, from the published sizes of its shards and its experts' types.
+func released() Model {
+	const weights, values, down = 39225954592, 2 * 640 * 2560 / 256, 640 * 2560 / 64 * 18
+	m := FlashNext(weights+28800138432, 28800138432, 512)
+	m.ExpertBytes = slices.Concat(
+		slices.Repeat([]int64{values*82 + down}, 34), slices.Repeat([]int64{values*66 + down}, 11), slices.Repeat([]int64{values*56 + down}, 3))
+	m.Dense = weights - m.allExperts()
+	m.ExpertBytes, m.Draft = append(m.ExpertBytes, 3*down), true
+	return m
+}
+
+var (
+	targetPC   = Machine{RAM: 46 * gib, TotalRAM: 63 * gib, GPU: &GPU{VRAM: 23 * gib}, SlowDrive: true}
+	smallCard  = Machine{RAM: 28 * gib, TotalRAM: 32 * gib, GPU: &GPU{VRAM: 11 * gib}}
+	integrated = Machine{RAM: 58 * gib, TotalRAM: 64 * gib, GPU: &GPU{VRAM: 32 * gib, Integrated: true}}
+	noGPU      = Machine{RAM: 58 * gib, TotalRAM: 64 * gib}
+)
+
+func mustMake(t *testing.T, m Model, machine Machine, o Options) *Plan {
+	t.Helper()
+	p, err := Make(m, machine, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Log("\n" + strings.Join(slices.Concat(p.Lines(), p.Notes), "\n"))
+	checkInvariants(t, &m, machine, o, p)
+	return p
+}
+
+func (p *Plan) item(name string) Item {
+	for _, item := range p.Items {
+		if item.Name == name {
+			return item
+		}
+	}
+	return Item{}
+}
+
+// checkInvariants adds up what a back end would allocate from the plan's settings, and not only from its items.
+func checkInvariants(t rapid.TB, m *Model, machine Machine, o Options, p *Plan) {
+	t.Helper()
+	parallel, context, reserve := int64(max(o.Parallel, 1)), max(o.Context, 0), int64(700<<20)
+	if o.Parallel == 0 {
+		parallel = 4
+	}
+	if context == 0 {
+		context = m.Context
+	}
+	if o.Reserve != nil {
+		reserve = *o.Reserve
+	}
+	var inVRAM, inRAM, ring int64
+	for layer, bytes := range m.ExpertBytes {
+		slots, held := p.Slots[layer], m.Experts
+		if p.Held != nil {
+			if held = p.Held[layer] + 1; held < 1 || slots+held-1 > m.Experts {
+				t.Fatalf("layer %d has %d experts in VRAM and %d in RAM", layer, slots, held-1)
+			}
+		}
+		if slots < 0 || slots > m.Experts {
+			t.Fatalf("layer %d has %d slots", layer, slots)
+		}
+		inVRAM, inRAM = inVRAM+int64(slots)*bytes, inRAM+int64(held)*bytes
+		if p.StreamRows > 0 {
+			ring = max(ring, 2*int64(m.Experts-slots)*bytes)
+		}
+	}
+	total := p.Total()
+	ram := total.RAM
+	if gpu := machine.GPU; gpu != nil {
+		kv := max(p.CacheRAM, m.sequence(context))
+		if p.KVResident > 0 {
+			kv = parallel*m.State + m.pages(p.KVResident) + max(p.CacheRAM, m.pages(context))/16
+		}
+		if used := m.Dense + inVRAM + ring + p.Workspace + kv; used > total.VRAM || total.VRAM > gpu.VRAM-reserve {
+			t.Fatalf("%d bytes of VRAM are used, %d planned and %d to be had", used, total.VRAM, gpu.VRAM-reserve)
+		}
+		if gpu.Integrated {
+			ram += total.VRAM
+		}
+	}
+	if experts := p.item("experts"); experts.RAM != inRAM || experts.VRAM != inVRAM || experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
+		t.Fatalf("the experts' item is %+v, with %d bytes in slots and %d held", experts, inVRAM, inRAM)
+	}
+	if ram > p.RAM || o.RAM == 0 && p.RAM != machine.RAM {
+		t.Fatalf("%d bytes of RAM are planned, of %d", ram, p.RAM)
+	}
+	if table := p.item("n-gram table"); table.RAM+table.Disk != m.Table || p.Chunk < 1 || p.Context < min(context, 4096) {
+		t.Fatalf("the table is %+v, the chunk %d and the context %d", table, p.Chunk, p.Context)
+	}
+	for _, item := range p.Items {
+		if min(item.VRAM, item.RAM, item.Disk) < 0 {
+			t.Fatalf("%+v", item)
+		}
+	}
+}
+
+func TestTheTargetPCHoldsMostOfTheTable(t *testing.T) {
+	m := released()
+	p := mustMake(t, m, targetPC, Options{})
+	if experts := p.item("experts"); p.Held == nil || experts.Disk > 0 || experts.VRAM < 12*gib {
+		t.Errorf("the experts should be in VRAM or in RAM, and not in both: %+v", experts)
+	}
+	if p.TableRAM < m.Table*6/10 || p.Context != 262144 || p.Slots[48] != 512 || p.StreamRows == 0 || p.Chunk < 2048 {
+		t.Errorf("%+v", p)
+	}
+	if left := 23*gib - 700<<20 - p.Total().VRAM; left > 100<<20 {
+		t.Errorf("%d MiB of VRAM are unused", left>>20)
+	}
+}
+
+func TestExpertsHaveCopiesOnlyInRAMThatIsSpare(t *testing.T) {
+	fastDrive, large := targetPC, targetPC
+	fastDrive.SlowDrive, fastDrive.RAM = false, 56*gib
+	large.RAM, large.TotalRAM = 120*gib, 128*gib
+	if p := mustMake(t, released(), fastDrive, Options{}); p.Held != nil || p.TableRAM > 0 {
+		t.Errorf("with a fast drive: %+v", p)
+	}
+	if p := mustMake(t, released(), large, Options{}); p.Held != nil || p.TableRAM != released().Table {
+		t.Errorf("with 128 GiB: %+v", p)
+	}
+}
+
+func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
+	p := mustMake(t, released(), smallCard, Options{})
+	if experts := p.item("experts"); experts.VRAM < 2*gib || experts.RAM < 24*gib || experts.Disk == 0 || p.Context < 32768 {
+		t.Errorf("%+v, with a context of %d", experts, p.Context)
+	}
+	if notes := strings.Join(p.Notes, "\n"); !strings.Contains(notes, "read from the drive") || !strings.Contains(notes, "of the context's 262144") {
+		t.Errorf("the notes are %q", notes)
+	}
+}
+
+func TestAnIntegratedGPUSharesTheRAM(t *testing.T) {
+	p := mustMake(t, released(), integrated, Options{})
+	if experts := p.item("experts"); experts.VRAM < 20*gib || experts.Disk > 0 || p.Held == nil || p.StreamRows > 0 {
+		t.Errorf("%+v", p)
+	}
+	mustMake(t, released(), Machine{RAM: 26 * gib, TotalRAM: 32 * gib, GPU: integrated.GPU}, Options{})
+}
+
+func TestWithoutAGPUAllWeightsAreInRAM(t *testing.T) {
+	m := released()
+	p := mustMake(t, m, noGPU, Options{})
+	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" || len(p.Notes) > 0 {
+		t.Errorf("%+v", p)
+	}
+	if _, err := Make(m, Machine{}, Options{}); err != nil {
+		t.Errorf("a system that won't say what is free: %v", err)
+	}
+}
+
+func TestASmallModelIsAllInVRAM(t *testing.T) {
+	if p := mustMake(t, Estimate(5e9), smallCard, Options{}); p.KVResident > 0 || p.Summary() != "all in VRAM" || p.Chunk != 2048 {
+		t.Errorf("%+v", p)
+	}
+}
+
+func TestTheExpertCacheIsCountedInLargestExperts(t *testing.T) {
+	m := released()
+	if got := mustMake(t, m, targetPC, Options{ExpertCache: new(4000)}).item("experts").VRAM; got > 4000*m.ExpertBytes[0] || got < 3950*m.ExpertBytes[0] {
+		t.Errorf("%d bytes", got)
+	}
+	if p := mustMake(t, m, targetPC, Options{ExpertCache: new(0)}); sum(p.Slots) > 0 || len(p.Notes) > 0 {
+		t.Errorf("%+v", p)
+	}
+	if p := mustMake(t, m, targetPC, Options{ExpertCache: new(20000)}); len(p.Notes) != 1 || !strings.Contains(p.Notes[0], "asks for 20000") {
+		t.Errorf("the notes are %q", p.Notes)
+	}
+}
+
+func TestAShortageSaysWhatWouldFit(t *testing.T) {
+	card := func(vram int64) Machine { return Machine{RAM: 58 * gib, TotalRAM: 64 * gib, GPU: &GPU{VRAM: vram}} }
+	for _, c := range []struct {
+		machine Machine
+		options Options
+		want    string
+	}{
+		{Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, Options{}, "of RAM, and 28.0 GiB is free; add RAM, or choose a model with at most 26.4 GiB of weights"},
+		{Machine{RAM: 28 * gib, TotalRAM: 64 * gib}, Options{}, "free 10.8 GiB more"},
+		{noGPU, Options{RAM: 20 * gib}, "a larger --ram-mib"},
+		{card(2 * gib), Options{}, "of VRAM, and 2.0 GiB is free"},
+		{card(8 * gib), Options{Chunk: 8192}, "a smaller --prefill"},
+		{card(8 * gib), Options{KVResident: new(0)}, "--kv-resident auto"},
+		{card(8 * gib), Options{Parallel: 32}, "--parallel 1"},
+		{card(8 * gib), Options{Reserve: new(int64(6 * gib))}, "a smaller --vram-reserve-mib"},
+	} {
+		_, err := Make(released(), c.machine, c.options)
+		if short, ok := errors.AsType[*Shortage](err); !ok || short.Need <= short.Free || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
+func drawCase(t *rapid.T) (m Model, machine Machine, o Options) {
+	bytes := func(name string, bits int) int64 {
+		return rapid.Int64Range(512, 1023).Draw(t, name) << (bits - rapid.IntRange(0, 7).Draw(t, name+"'s scale")) >> 10
+	}
+	maybe := func(name string, most int) *int { return rapid.Ptr(rapid.IntRange(0, most), true).Draw(t, name) }
+	some := func(name string, value int64) int64 { return rapid.SampledFrom([]int64{0, value}).Draw(t, "has "+name) }
+	m = Model{
+		Dense: bytes("dense", 32), Table: some("table", bytes("table", 35)), Context: int(bytes("context", 18)),
+		State: some("state", bytes("state", 27)), Page: bytes("page", 23), Row: bytes("row", 20), Workspace: 96 << 20, Staging: 64 << 20,
+		Experts: rapid.IntRange(2, 512).Draw(t, "experts"), Draft: rapid.Bool().Draw(t, "draft"),
+	}
+	for range rapid.IntRange(0, 8).Draw(t, "layers") {
+		m.ExpertBytes = append(m.ExpertBytes, bytes("expert", 24))
+	}
+	machine = Machine{RAM: bytes("RAM", 37), SlowDrive: rapid.Bool().Draw(t, "slow")}
+	machine.TotalRAM = machine.RAM + bytes("taken", 34)
+	if rapid.IntRange(0, 4).Draw(t, "GPU") < 4 {
+		machine.GPU = &GPU{VRAM: bytes("VRAM", 36), Integrated: rapid.Bool().Draw(t, "integrated")}
+	}
+	return m, machine, Options{
+		Context: int(some("context", bytes("max context", 19))), Parallel: rapid.IntRange(0, 16).Draw(t, "parallel"),
+		Chunk: int(some("chunk", bytes("chunk", 13))), RAM: some("limit", bytes("limit", 37)), CacheRAM: some("cache", bytes("cache", 34)),
+		ExpertCache: maybe("expert cache", 5000), KVResident: maybe("resident", 1<<16),
+		Reserve: rapid.Ptr(rapid.Int64Range(0, gib), true).Draw(t, "reserve"),
+	}
+}
+
+func TestNoPlanOverfillsAnything(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m, machine, o := drawCase(t)
+		p, err := Make(m, machine, o)
+		if again, _ := Make(m, machine, o); !reflect.DeepEqual(p, again) {
+			t.Fatalf("two plans differ:\n%+v\n%+v", p, again)
+		}
+		if err == nil {
+			checkInvariants(t, &m, machine, o, p)
+		} else if short, _ := errors.AsType[*Shortage](err); short.Need <= short.Free || strings.Contains(err.Error(), " -") && !strings.Contains(err.Error(), " --") {
+			t.Fatal(err)
+		}
+	})
+}
