@@ -168,7 +168,7 @@ func (f prose) run() (length int32, exact bool) {
 	if tag := f.tag(); tag != "" && isPlain(rune(tag[len(tag)-1])) {
 		return 0, false
 	}
-	return unlimited, false
+	return unlimited, true
 }
 
 func (f prose) read(m *machine, c byte, _ *stack) {

@@ -1,6 +1,7 @@
 package grammar_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -56,6 +57,13 @@ func TestToolChoice(t *testing.T) {
 	r.expect(t, grammar.Spec{}, "<tool_call>a"+endOfTurn)
 	r.expect(t, grammar.Spec{Tools: twoTools, Output: []byte(grammar.AnyObject)},
 		`{"a": [1]}`+endOfTurn, readCall+endOfTurn, "¦a", "¦[", `{"a": "<tool_call¦>`, "{}¦<")
+}
+
+func TestLargeSchemaIsEnforcedToItsEnd(t *testing.T) {
+	schema := `{"additionalProperties":false,"properties":{` + joined(2000, func(i int) string {
+		return fmt.Sprintf(`"property_%04d":{"enum":["on","off",%d]}`, i, i)
+	}) + `}}`
+	xmlRig().expect(t, grammar.Spec{Output: []byte(schema)}, `{"property_1999":1999}`+endOfTurn, `{"property_1999":199¦8`)
 }
 
 func TestBareCalls(t *testing.T) {

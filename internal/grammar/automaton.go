@@ -11,7 +11,7 @@ import (
 // unlimited stands for no bound on a count. Sums of two such fit an int32.
 const unlimited = 1 << 29
 
-// budget is the work that a compilation may still do, in units of some ten nanoseconds and as many bytes.
+// budget is the work that a compilation may still do, in units of roughly 20 ns and a few bytes.
 type budget int
 
 func (b *budget) spend(units int) bool {

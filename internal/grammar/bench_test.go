@@ -83,6 +83,7 @@ var largeVocabulary = sync.OnceValues(func() (*tokenizer.Tokenizer, error) {
 		return nil, err
 	}
 	defer file.Close()
+	file.Meta["tokenizer.ggml.pre"] = "qwen35" // only the pieces matter here
 	return tokenizer.New(file.Meta)
 })
 
@@ -147,6 +148,11 @@ func timeMasks(b *testing.B, compiler *grammar.Compiler, spec grammar.Spec, answ
 		}
 	}
 	b.ReportMetric(total.Seconds()*1e3/float64(b.N*len(answer)), "ms/token")
+	var undisturbed time.Duration
+	for _, took := range best {
+		undisturbed += took
+	}
+	b.ReportMetric(undisturbed.Seconds()*1e3/float64(len(answer)), "best-ms/token")
 	b.ReportMetric(slices.Max(best).Seconds()*1e3, "worst-ms")
 }
 

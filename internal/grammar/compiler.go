@@ -7,7 +7,7 @@ import (
 	"strata/internal/tokenizer"
 )
 
-// cacheBudget bounds the compiled schemas that are kept between requests, in units of budget: some 60 MB at most.
+// cacheBudget bounds the compiled schemas that are kept between requests, in units of budget: tens of megabytes.
 const cacheBudget = 4 * schemaBudget
 
 // Compiler makes matchers for one vocabulary. It is safe for concurrent use.
@@ -100,12 +100,12 @@ func (c *Compiler) remember(key schemaKey, schema *compiledSchema) {
 func compileSchema(text []byte, f form) *compiledSchema {
 	c := newSchemaCompiler(text)
 	s := &compiledSchema{node: c.compile()}
-	s.cost = 1000 + len(text) + schemaBudget - int(max(c.budget, 0))
 	if s.node == nil || f != formOutput && len(s.node.objects) == 0 {
 		s.node = anything()
 	}
-	if f == formXML {
+	if c.budget = max(c.budget, 0) + xmlBudget; f == formXML {
 		s.xml = c.xmlRules(s.node.objects)
 	}
+	s.cost = 1000 + len(text) + schemaBudget + xmlBudget - int(max(c.budget, 0))
 	return s
 }

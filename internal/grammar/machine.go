@@ -158,7 +158,7 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 	if len(stacks) == 0 {
 		return dead
 	}
-	// The key is in the order of derivation, not of age, so that which stacks are dropped never depends on the tables.
+	// They stay in the order of their derivation, so that which ones are dropped never depends on the tables.
 	distinct := stacks[:0]
 	for _, s := range stacks {
 		if !slices.Contains(distinct, s) {

@@ -9,7 +9,7 @@ import (
 const (
 	// maxMasks is how many masks a matcher keeps. One is 31 KB with 248,320 tokens.
 	maxMasks = 64
-	// maxMaskWork bounds the new transitions of one mask to some 10 ms. Only a schema with hundreds of overlapping
+	// maxMaskWork bounds the new transitions of one mask to tens of milliseconds. Only a schema with hundreds of overlapping
 	// alternatives gets there. The mask then lacks some longer tokens, whose text can still be written in shorter ones.
 	maxMaskWork = 60_000
 )

@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // maxDigits bounds both parts of a number, so that none goes on for ever. A 64-bit value needs 20.
@@ -122,7 +123,8 @@ func (r *numberRange) read(n numeral, c byte) (numeral, bool) {
 			n.part, n.negativeExponent = partExponent, c == '-'
 			return n, true
 		}
-		return numeral{negative: true}, c == '-' && n == numeral{}
+		least := r.bounds[0].value
+		return numeral{negative: true}, c == '-' && n == numeral{} && (least == nil || least.Sign() < 0)
 	case '.':
 		n.order = r.wholeOrder(n)
 		n.scientific = n.part == partWhole && n.digits == 1
@@ -146,6 +148,9 @@ func (r *numberRange) readDigit(n numeral, c byte) numeral {
 		}
 	}
 	for i, b := range r.bounds {
+		if b.value == nil {
+			continue
+		}
 		digits, other := b.whole, byte('0')
 		if n.part == partFraction {
 			digits = b.fraction
@@ -205,18 +210,26 @@ func (r *numberRange) accepts(n numeral) bool {
 	return true
 }
 
+// powersOfTen has the ends of every decade that an exponent of two digits can name.
+var powersOfTen = sync.OnceValue(func() map[int]*big.Rat {
+	powers := map[int]*big.Rat{}
+	for exponent := -99; exponent <= 100; exponent++ {
+		powers[exponent] = rational(json.Number("1e" + strconv.Itoa(exponent)))
+	}
+	return powers
+})
+
 // holdsDecade reports whether the range has all the numbers of n's sign and exponent.
 func (r *numberRange) holdsDecade(n numeral) bool {
-	near := new(big.Rat).SetInt(new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n.exponent)), nil))
+	exponent := n.exponent
 	if n.negativeExponent {
-		near.Inv(near)
+		exponent = -exponent
 	}
-	outer := 1
+	near, far, outer := powersOfTen()[exponent], powersOfTen()[exponent+1], 1
 	if n.negative {
-		near.Neg(near)
-		outer = 0
+		near, far, outer = new(big.Rat).Neg(near), new(big.Rat).Neg(far), 0
 	}
 	limit := r.bounds[outer]
 	limit.exclusive = false // the decade stops short of its far end
-	return r.admits(near) && limit.admits(near.Mul(near, big.NewRat(10, 1)), directions[outer])
+	return r.admits(near) && limit.admits(far, directions[outer])
 }

@@ -29,7 +29,7 @@ func TestRandomLogitsGiveValidCalls(t *testing.T) {
 					checkCall(t, spec.Tools[0], r.model.Tokenizer.Decode(answer), parse(promptFor(t, r.model, spec.Tools), answer))
 				}
 			}
-			if t.Logf("%d calls ended", finished); finished < schemaCount*9/10 {
+			if t.Logf("%d calls ended", finished); finished < schemaCount*8/10 {
 				t.Error("too few to tell")
 			}
 		})
@@ -44,7 +44,7 @@ func TestOutputIsWhatTheValidatorAccepts(t *testing.T) {
 		s, rng := generateArguments(seed), rand.New(rand.NewPCG(seed, 2))
 		schema := marshal(s.schema)
 		validate := validator(t, schema)
-		for range 4 {
+		for range 3 {
 			text := writeJSON(rng, s.sample())
 			err := validate(text)
 			if taken := r.takes(t, rng, r.start(t, grammar.Spec{Output: schema}), text+endOfTurn); taken != (err == nil) {

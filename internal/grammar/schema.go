@@ -16,8 +16,10 @@ import (
 //   - What is not understood, or is past the budget, only ever admits more.
 
 const (
-	// schemaBudget bounds the time and memory of one schema. A coding agent's tools take a few percent of it.
+	// schemaBudget bounds the time and memory of one schema. It is enough for some thousands of properties.
 	schemaBudget = 3_000_000
+	// xmlBudget is kept back for the XML form's own rules, without which a value could be misread.
+	xmlBudget = schemaBudget / 4
 	// maxBranches bounds the alternatives of one value. Past it, an anyOf is left out.
 	maxBranches = 256
 	// maxReferenceDepth bounds a chain of references and combinations that all describe the same value.
@@ -62,8 +64,8 @@ func newSchemaCompiler(text []byte) *schemaCompiler {
 // compile returns the node of the whole schema, and nil if no value fits it.
 func (c *schemaCompiler) compile() *node {
 	root := c.nodeOf([]any{c.root})
-	for i := 0; i < len(c.pending); i++ {
-		c.build(c.pending[i].node, c.pending[i].schemas)
+	for built := 0; built != len(c.pending); built++ { // building one node discovers more
+		c.build(c.pending[built].node, c.pending[built].schemas)
 	}
 	if !c.settle() || !root.possible {
 		return nil

@@ -271,7 +271,8 @@ func writeJSON(rng *rand.Rand, value any) string {
 	}
 	text := write(value)
 	var indented bytes.Buffer
-	if style == 2 && json.Indent(&indented, []byte(text), "", "    ") == nil {
+	tooDeep := strings.Repeat(" ", 61)
+	if style == 2 && json.Indent(&indented, []byte(text), "", "    ") == nil && !strings.Contains(indented.String(), tooDeep) {
 		return indented.String()
 	}
 	return text
@@ -285,13 +286,13 @@ func writeCall(rng *rand.Rand, format grammar.Format, name string, arguments obj
 	case grammar.FormatBare:
 		return fmt.Sprintf(`{"name": %q, "parameters": %s}`, name, writeJSON(rng, arguments))
 	}
-	text := "<tool_call>\n<function=" + name + ">\n"
+	var text strings.Builder
 	for _, key := range shuffledKeys(rng, arguments) {
 		value, isString := arguments[key].(string)
 		if !isString {
 			value = writeJSON(rng, arguments[key])
 		}
-		text += "<parameter=" + key + ">\n" + value + "\n</parameter>\n"
+		fmt.Fprintf(&text, "<parameter=%s>\n%s\n</parameter>\n", key, value)
 	}
-	return text + "</function>\n</tool_call>"
+	return "<tool_call>\n<function=" + name + ">\n" + text.String() + "</function>\n</tool_call>"
 }

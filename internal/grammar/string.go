@@ -230,7 +230,7 @@ func (f *text) readEscape(below *stack) bool {
 // codeUnits returns the range of values that the beginning of a \u escape may come to.
 func codeUnits(escape string) (lo, hi rune, ok bool) {
 	if len(escape) <= 2 {
-		return 0, 0xffff, strings.HasPrefix(`\u`, escape)
+		return 0, 0xffff, escape == `\u`[:len(escape)]
 	}
 	value, err := strconv.ParseUint(escape[2:], 16, 16)
 	shift := 4 * (len(`\u0000`) - len(escape))

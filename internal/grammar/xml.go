@@ -51,7 +51,6 @@ type xmlValue struct {
 
 // xmlRules returns the alternatives of a tool's arguments.
 func (c *schemaCompiler) xmlRules(objects []*objectRule) (rules []*xmlRule) {
-	c.budget = max(c.budget, 0) + schemaBudget/4
 	stated := map[string]types{} // the parser cannot know which alternative is meant
 	var statedOther types
 	for _, r := range objects {
