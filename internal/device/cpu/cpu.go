@@ -47,8 +47,9 @@ type slot struct {
 type worker struct {
 	kernel.Set
 	floats    [2][]float32
-	blocks    []kernel.Block
+	rounded   [2][]byte
 	cacheRows []*byte
+	steps     []kernel.DeltaStep
 	ranking   ranking
 	rotation  rotation
 }
@@ -77,7 +78,9 @@ func (d *Device) Close() {
 	for i := range d.slots {
 		d.slots[i].room.Free()
 	}
-	d.product.blockRoom.Free()
+	for i := range d.product.room {
+		d.product.room[i].Free()
+	}
 }
 
 // run does a job, which counts as progress.

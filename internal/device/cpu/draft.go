@@ -7,7 +7,7 @@ func (d *Device) Delay(x device.Buffer, op *device.Delay, spans []device.Span) d
 	out, dst := d.push(x.Rows, x.Cols)
 	for s := range spans {
 		span := &spans[s]
-		last := ring{state(span, op.StateOffset, op.StateBytes()), op.Width}
+		last := newRing(state(span, op.StateOffset, op.StateBytes()), op.Width)
 		for i := range span.Rows {
 			copy(dst.row(span.First+i), last.at(span.Position+i-1))
 			copy(last.at(span.Position+i), d.grid(x).row(span.First+i))

@@ -43,9 +43,13 @@ func state(span *device.Span, offset, bytes int) []float32 {
 }
 
 // ring holds the rows of the last few positions. A new sequence's ring is zero, and so are the rows before its start.
-type ring grid
-
-func (r ring) at(position int) []float32 {
-	length := grid(r).rows()
-	return grid(r).row((position + length) % length)
+type ring struct {
+	grid
+	length uint32
 }
+
+func newRing(values []float32, cols int) ring {
+	return ring{grid{values, cols}, uint32(len(values) / cols)}
+}
+
+func (r ring) at(position int) []float32 { return r.row(int((uint32(position) + r.length) % r.length)) }

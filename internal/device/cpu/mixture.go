@@ -110,13 +110,12 @@ func (p *expertPiece) strip(d *Device, m *device.Weight) kernel.Matrix {
 
 func (j *gateUpJob) Do(w *worker, piece int) {
 	p, op, cols := &j.pieces[piece], &j.op.Experts, j.x.cols
-	x := tile{p.tokens, sized(&w.floats[0], p.tokens*cols), sized(&w.blocks, p.tokens*cols/kernel.BlockValues)}
+	needed := formsFor(op.Gate, op.Up)
+	x := w.newTile(needed, p.tokens, cols)
+	x.floats = sized(&w.floats[0], p.tokens*cols)
 	for t, row := range j.rows[p.place:][:p.tokens] {
-		if op.Gate.Type.IsFloat() || op.Up.Type.IsFloat() {
+		if w.round(&x, t, j.x.row(int(row))); needed.floats {
 			copy(x.floats[t*cols:], j.x.row(int(row)))
-		}
-		if !op.Gate.Type.IsFloat() || !op.Up.Type.IsFloat() {
-			w.Quantise(x.blocks[t:], p.tokens, j.x.row(int(row)))
 		}
 	}
 	both := grid{sized(&w.floats[1], p.tokens*2*p.rows), 2 * p.rows}
@@ -129,10 +128,10 @@ func (j *gateUpJob) Do(w *worker, piece int) {
 
 func (j *downJob) Do(w *worker, piece int) {
 	p, down := &j.pieces[piece], j.op.Experts.Down
-	x := tile{tokens: p.tokens, floats: j.hidden.values[p.place*down.Cols:][:p.tokens*down.Cols]}
-	if !down.Type.IsFloat() {
-		x.blocks = sized(&w.blocks, len(x.floats)/kernel.BlockValues)
-		w.quantise(x)
+	x := w.newTile(formsFor(down), p.tokens, down.Cols)
+	x.floats = j.hidden.values[p.place*down.Cols:][:p.tokens*down.Cols]
+	for t := range p.tokens {
+		w.round(&x, t, j.hidden.row(p.place+t))
 	}
 	w.multiply(j.results.values[p.place*down.Rows+p.first:], down.Rows, p.strip(j.device, down), x)
 }

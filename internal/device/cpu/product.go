@@ -1,9 +1,12 @@
 package cpu
 
 import (
+	"slices"
+
 	"strata/internal/arena"
 	"strata/internal/device"
 	"strata/internal/device/cpu/kernel"
+	"strata/internal/quant"
 )
 
 const (
@@ -16,27 +19,62 @@ const (
 	reusedStripBytes, streamedStripBytes = 256 << 10, 1 << 20
 )
 
+// groups are the two ways of rounding activations.
+var groups = [2]kernel.Group{kernel.SmallGroup, kernel.WideGroup}
+
+// forms says what some matrices need their input as.
+type forms struct {
+	floats  bool
+	rounded [len(groups)]bool
+}
+
+func groupIndex(t quant.Type) int { return slices.Index(groups[:], kernel.GroupFor(t)) }
+
+func formsFor(matrices ...*device.Weight) (f forms) {
+	for _, m := range matrices {
+		if m.Type.IsFloat() {
+			f.floats = true
+		} else {
+			f.rounded[groupIndex(m.Type)] = true
+		}
+	}
+	return f
+}
+
 // tile is some tokens' activations, in the forms that the matrices at hand need.
 type tile struct {
-	tokens int
-	floats []float32
-	blocks []kernel.Block
+	tokens  int
+	floats  []float32
+	rounded [len(groups)][]byte
+}
+
+// newTile has the worker's scratch space for its rounded forms.
+func (w *worker) newTile(f forms, tokens, cols int) tile {
+	x := tile{tokens: tokens}
+	for i, group := range groups {
+		if f.rounded[i] {
+			x.rounded[i] = sized(&w.rounded[i], group.Bytes(tokens*cols))
+		}
+	}
+	return x
+}
+
+// round fills in a token's rounded forms.
+func (w *worker) round(x *tile, token int, values []float32) {
+	for i, data := range x.rounded {
+		if data != nil {
+			w.Round(kernel.Rounded{Group: groups[i], Tokens: x.tokens, Data: data}, token, values)
+		}
+	}
 }
 
 func (w *worker) multiply(out []float32, stride int, m kernel.Matrix, x tile) {
 	if m.Type.IsFloat() {
 		w.MulFloat(out, stride, m, x.floats, x.tokens)
-	} else {
-		w.MulQuantised(out, stride, m, x.blocks, x.tokens)
+		return
 	}
-}
-
-// quantise fills the tile's blocks from its floats.
-func (w *worker) quantise(x tile) {
-	cols := len(x.floats) / x.tokens
-	for t := range x.tokens {
-		w.Quantise(x.blocks[t:], x.tokens, x.floats[t*cols:][:cols])
-	}
+	i := groupIndex(m.Type)
+	w.MulQuantised(out, stride, m, kernel.Rounded{Group: groups[i], Tokens: x.tokens, Data: x.rounded[i]})
 }
 
 // evenTile is the size of the fewest tiles of at most limit tokens that are all about the same.
@@ -48,11 +86,11 @@ func (d *Device) stripRows(leftBytes, rowBytes, limitBytes int) int {
 	return max(1, min(leftBytes/(2*d.threads), limitBytes)/rowBytes/minStripRows) * minStripRows
 }
 
-// productJob multiplies one input by several matrices, which share its quantisation.
+// productJob multiplies one input by several matrices, which share its rounding.
 type productJob struct {
 	x, out     grid
-	blockRoom  arena.Scratch[kernel.Block]
-	blocks     []kernel.Block
+	room       [len(groups)]arena.Scratch[byte]
+	rounded    [len(groups)][]byte
 	tileTokens int
 	pieces     []productPiece
 }
@@ -80,7 +118,7 @@ func (d *Device) project(x device.Buffer, matrices ...*device.Weight) grid {
 
 func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 	j, rows := &d.product, x.rows()
-	j.x, j.out, j.blocks, j.pieces = x, out, nil, j.pieces[:0]
+	j.x, j.out, j.pieces = x, out, j.pieces[:0]
 	j.tileTokens = evenTile(rows, kernel.MaxTokens)
 	leftBytes, limitBytes := 0, streamedStripBytes
 	if rows > j.tileTokens {
@@ -88,10 +126,15 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 	}
 	for _, m := range matrices {
 		leftBytes += int(m.StoredBytes())
-		if !m.Type.IsFloat() && j.blocks == nil {
-			j.blocks = j.blockRoom.Take(len(x.values) / kernel.BlockValues)
-			d.run((*quantiseJob)(j), ceilDiv(rows, j.tileTokens))
+	}
+	needed := formsFor(matrices...)
+	for i, group := range groups {
+		if j.rounded[i] = nil; needed.rounded[i] {
+			j.rounded[i] = j.room[i].Take(group.Bytes(len(x.values)))
 		}
+	}
+	if slices.Contains(needed.rounded[:], true) {
+		d.run((*roundJob)(j), ceilDiv(rows, j.tileTokens))
 	}
 	col := 0
 	for _, m := range matrices {
@@ -112,8 +155,10 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 
 func (j *productJob) tile(first, tokens int) tile {
 	x := tile{tokens: tokens, floats: j.x.values[first*j.x.cols:][:tokens*j.x.cols]}
-	if j.blocks != nil {
-		x.blocks = j.blocks[first*j.x.cols/kernel.BlockValues:]
+	for i, data := range j.rounded {
+		if data != nil {
+			x.rounded[i] = data[groups[i].Bytes(first*j.x.cols):]
+		}
 	}
 	return x
 }
@@ -123,11 +168,14 @@ func (j *productJob) Do(w *worker, piece int) {
 	w.multiply(j.out.values[p.first*j.out.cols+p.col:], j.out.cols, p.strip, j.tile(p.first, p.tokens))
 }
 
-type quantiseJob productJob
+type roundJob productJob
 
-func (j *quantiseJob) Do(w *worker, piece int) {
+func (j *roundJob) Do(w *worker, piece int) {
 	first := piece * j.tileTokens
-	w.quantise((*productJob)(j).tile(first, min(j.tileTokens, j.x.rows()-first)))
+	x := (*productJob)(j).tile(first, min(j.tileTokens, j.x.rows()-first))
+	for t := range x.tokens {
+		w.round(&x, t, j.x.row(first+t))
+	}
 }
 
 // FeedForward implements device.Operations.

@@ -72,6 +72,7 @@ func (d *Device) RAMBytes(weights []*device.Weight) int64 {
 // Load implements device.Device. It has goroutines of its own, since they wait on the drive.
 func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
 	d.weights = make([][]byte, len(weights))
+	all := ram
 	for i, w := range weights {
 		d.weights[i], ram = ram[:heldBytes(w)], ram[roundUp(heldBytes(w), cacheLine):]
 	}
@@ -87,7 +88,7 @@ func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte,
 					if err := piece.weight.ReadRows(stored, piece.matrix, piece.first); err != nil {
 						return err
 					}
-					d.place(kernels, piece, stored)
+					d.place(kernels, piece, stored, all)
 					present[i] = 1
 				}
 				loaded(int64(pieces[i].storedBytes()))
@@ -98,10 +99,12 @@ func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte,
 	return loaders.Wait()
 }
 
-func (d *Device) place(kernels kernel.Set, piece loadPiece, stored []byte) {
+func (d *Device) place(kernels kernel.Set, piece loadPiece, stored, ram []byte) {
 	switch w := piece.weight; w.Form {
 	case device.Matrix:
-		kernels.Pack(d.matrix(w, piece.matrix).Strip(piece.first, piece.rows), stored)
+		strip := d.matrix(w, piece.matrix).Strip(piece.first, piece.rows)
+		arena.UseHugePages(ram, strip.Data[:len(stored)])
+		kernels.Pack(strip, stored)
 	case device.Vector:
 		w.Type.Decode(d.floats(w), stored)
 	case device.Taps:

@@ -39,7 +39,10 @@ func vectorsNotAbove(x *float32, limit float32, n int) int
 func halveVectors(dst *byte, x *float32, n int)
 
 //go:noescape
-func quantiseBlocks(dst *byte, strideBytes int, x *float32, blocks int)
+func roundSmall(codes *byte, trailer *byte, tokens int, x *float32, blocks int)
+
+//go:noescape
+func roundWide(codes *byte, trailer *byte, tokens int, x *float32, blocks int)
 
 //go:noescape
 func pause()

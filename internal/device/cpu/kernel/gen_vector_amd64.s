@@ -540,68 +540,71 @@ label1:
 	VZEROUPPER
 	RET
 
-// func quantiseBlocks(dst *byte, strideBytes int, x *float32, blocks int)
+// func roundSmall(codes *byte, trailer *byte, tokens int, x *float32, blocks int)
 // Requires: AVX, AVX2
-TEXT ·quantiseBlocks(SB), $0-32
-	MOVQ dst+0(FP), AX
-	MOVQ strideBytes+8(FP), CX
-	MOVQ x+16(FP), DX
-	MOVQ blocks+24(FP), BX
+TEXT ·roundSmall(SB), $0-40
+	MOVQ   codes+0(FP), AX
+	MOVQ   trailer+8(FP), CX
+	MOVQ   x+24(FP), DX
+	MOVQ   tokens+16(FP), BX
+	IMUL3Q $0x00000020, BX, BX
+	MOVQ   tokens+16(FP), SI
+	IMUL3Q $0x00000008, SI, SI
+	MOVQ   tokens+16(FP), DI
+	IMUL3Q $0x00000028, DI, DI
+	MOVQ   blocks+32(FP), R8
 
 label1:
 	VMOVDQU    (DX), Y0
-	VPAND      constant14<>+0(SB), Y0, Y1
-	VMOVDQU    32(DX), Y2
-	VPAND      constant14<>+0(SB), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VMOVDQU    64(DX), Y3
-	VPAND      constant14<>+0(SB), Y3, Y4
-	VPMAXSD    Y4, Y1, Y1
-	VMOVDQU    96(DX), Y4
-	VPAND      constant14<>+0(SB), Y4, Y5
-	VPMAXSD    Y5, Y1, Y1
-	VPERM2F128 $0x01, Y1, Y1, Y5
-	VPMAXSD    Y5, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y5
-	VPMAXSD    Y5, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y5
-	VPMAXSD    Y5, Y1, Y1
-	VMULPS     constant15<>+0(SB), Y1, Y5
-	VMOVSS     X5, 32(AX)
-	VPMAXSD    constant17<>+0(SB), Y1, Y1
-	VMOVDQU    constant16<>+0(SB), Y5
-	VDIVPS     Y1, Y5, Y1
-	VMULPS     Y1, Y0, Y0
-	VCVTPS2DQ  Y0, Y0
-	VMULPS     Y1, Y2, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     Y1, Y3, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     Y1, Y4, Y1
+	VPAND      constant14<>+0(SB), Y0, Y0
+	VMOVDQU    32(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    64(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    96(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMULPS     constant15<>+0(SB), Y0, Y1
+	VMOVSS     X1, (CX)
+	VPMAXSD    constant17<>+0(SB), Y0, Y0
+	VMOVDQU    constant16<>+0(SB), Y1
+	VDIVPS     Y0, Y1, Y0
+	VMULPS     (DX), Y0, Y1
 	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y2, Y0, Y4
-	VPACKSSDW  Y1, Y3, Y5
-	VPACKSSWB  Y5, Y4, Y4
-	VMOVDQU    constant18<>+0(SB), Y5
-	VPERMD     Y4, Y5, Y4
-	VMOVDQU    Y4, (AX)
-	VPADDD     Y1, Y3, Y1
-	VPSLLD     $0x10, Y1, Y1
-	VPADDD     Y2, Y0, Y0
-	VPBLENDW   $0xaa, Y1, Y0, Y0
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y0
+	VCVTPS2DQ  Y0, Y0
+	VPACKSSDW  Y2, Y1, Y1
+	VPACKSSDW  Y0, Y3, Y0
+	VPACKSSWB  Y0, Y1, Y0
+	VMOVDQU    constant18<>+0(SB), Y1
+	VPERMD     Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)
+	VMOVDQU    constant19<>+0(SB), Y1
+	VPMADDUBSW Y0, Y1, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VPADDW     Y1, Y0, Y0
 	VPSHUFD    $0x4e, Y0, Y1
 	VPADDW     Y1, Y0, Y0
 	VPSHUFD    $0xb1, Y0, Y1
 	VPADDW     Y1, Y0, Y0
-	VMOVSS     X0, 40(AX)
-	VPMADDWD   constant19<>+0(SB), Y0, Y0
-	VCVTDQ2PS  Y0, Y0
-	VMOVSS     X0, 36(AX)
+	VMOVSS     X0, 4(CX)
 	ADDQ       $+128, DX
-	ADDQ       CX, AX
-	DECQ       BX
+	ADDQ       BX, AX
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	DECQ       R8
 	JNZ        label1
 	VZEROUPPER
 	RET
@@ -656,15 +659,385 @@ DATA constant18<>+24(SB)/4, $0x00000003
 DATA constant18<>+28(SB)/4, $0x00000007
 GLOBL constant18<>(SB), RODATA|NOPTR, $32
 
-DATA constant19<>+0(SB)/4, $0x00010001
-DATA constant19<>+4(SB)/4, $0x00010001
-DATA constant19<>+8(SB)/4, $0x00010001
-DATA constant19<>+12(SB)/4, $0x00010001
-DATA constant19<>+16(SB)/4, $0x00010001
-DATA constant19<>+20(SB)/4, $0x00010001
-DATA constant19<>+24(SB)/4, $0x00010001
-DATA constant19<>+28(SB)/4, $0x00010001
+DATA constant19<>+0(SB)/4, $0x01010101
+DATA constant19<>+4(SB)/4, $0x01010101
+DATA constant19<>+8(SB)/4, $0x01010101
+DATA constant19<>+12(SB)/4, $0x01010101
+DATA constant19<>+16(SB)/4, $0x01010101
+DATA constant19<>+20(SB)/4, $0x01010101
+DATA constant19<>+24(SB)/4, $0x01010101
+DATA constant19<>+28(SB)/4, $0x01010101
 GLOBL constant19<>(SB), RODATA|NOPTR, $32
+
+// func roundWide(codes *byte, trailer *byte, tokens int, x *float32, blocks int)
+// Requires: AVX, AVX2
+TEXT ·roundWide(SB), $0-40
+	MOVQ   codes+0(FP), AX
+	MOVQ   trailer+8(FP), CX
+	MOVQ   x+24(FP), DX
+	MOVQ   tokens+16(FP), BX
+	IMUL3Q $0x00000020, BX, BX
+	MOVQ   tokens+16(FP), SI
+	IMUL3Q $0x00000040, SI, SI
+	MOVQ   tokens+16(FP), DI
+	IMUL3Q $0x00000140, DI, DI
+	MOVQ   blocks+32(FP), R8
+
+label1:
+	VMOVDQU    (DX), Y0
+	VPAND      constant14<>+0(SB), Y0, Y0
+	VMOVDQU    32(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    64(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    96(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    128(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    160(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    192(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    224(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    256(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    288(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    320(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    352(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    384(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    416(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    448(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    480(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    512(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    544(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    576(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    608(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    640(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    672(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    704(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    736(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    768(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    800(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    832(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    864(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    896(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    928(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    960(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVDQU    992(DX), Y1
+	VPAND      constant14<>+0(SB), Y1, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMULPS     constant15<>+0(SB), Y0, Y1
+	VMOVSS     X1, (CX)
+	VPMAXSD    constant17<>+0(SB), Y0, Y0
+	VMOVDQU    constant16<>+0(SB), Y1
+	VDIVPS     Y0, Y1, Y0
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 32(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 16(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 36(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 18(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 40(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 20(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 44(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 22(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 48(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 24(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 52(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 26(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y4
+	VCVTPS2DQ  Y4, Y4
+	VPACKSSDW  Y2, Y1, Y5
+	VPACKSSDW  Y4, Y3, Y6
+	VPACKSSWB  Y6, Y5, Y5
+	VMOVDQU    constant18<>+0(SB), Y6
+	VPERMD     Y5, Y6, Y5
+	VMOVDQU    Y5, (AX)
+	VPADDD     Y4, Y3, Y3
+	VPSLLD     $0x10, Y3, Y3
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPERM2F128 $0x01, Y1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0x4e, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VPSHUFD    $0xb1, Y1, Y2
+	VPADDW     Y2, Y1, Y1
+	VMOVSS     X1, 56(CX)
+	VPMADDWD   constant20<>+0(SB), Y1, Y1
+	VPEXTRW    $0x00, X1, 28(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	VMULPS     (DX), Y0, Y1
+	VCVTPS2DQ  Y1, Y1
+	VMULPS     32(DX), Y0, Y2
+	VCVTPS2DQ  Y2, Y2
+	VMULPS     64(DX), Y0, Y3
+	VCVTPS2DQ  Y3, Y3
+	VMULPS     96(DX), Y0, Y0
+	VCVTPS2DQ  Y0, Y0
+	VPACKSSDW  Y2, Y1, Y4
+	VPACKSSDW  Y0, Y3, Y5
+	VPACKSSWB  Y5, Y4, Y4
+	VMOVDQU    constant18<>+0(SB), Y5
+	VPERMD     Y4, Y5, Y4
+	VMOVDQU    Y4, (AX)
+	VPADDD     Y0, Y3, Y0
+	VPSLLD     $0x10, Y0, Y0
+	VPADDD     Y2, Y1, Y1
+	VPBLENDW   $0xaa, Y0, Y1, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VPADDW     Y1, Y0, Y0
+	VPSHUFD    $0x4e, Y0, Y1
+	VPADDW     Y1, Y0, Y0
+	VPSHUFD    $0xb1, Y0, Y1
+	VPADDW     Y1, Y0, Y0
+	VMOVSS     X0, 60(CX)
+	VPMADDWD   constant20<>+0(SB), Y0, Y0
+	VPEXTRW    $0x00, X0, 30(CX)
+	ADDQ       $+128, DX
+	ADDQ       BX, AX
+	ADDQ       SI, AX
+	ADDQ       DI, CX
+	DECQ       R8
+	JNZ        label1
+	VZEROUPPER
+	RET
+
+DATA constant20<>+0(SB)/4, $0x00010001
+DATA constant20<>+4(SB)/4, $0x00010001
+DATA constant20<>+8(SB)/4, $0x00010001
+DATA constant20<>+12(SB)/4, $0x00010001
+DATA constant20<>+16(SB)/4, $0x00010001
+DATA constant20<>+20(SB)/4, $0x00010001
+DATA constant20<>+24(SB)/4, $0x00010001
+DATA constant20<>+28(SB)/4, $0x00010001
+GLOBL constant20<>(SB), RODATA|NOPTR, $32
 
 // func pause()
 // Requires: AVX

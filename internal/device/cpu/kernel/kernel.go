@@ -10,21 +10,11 @@ import "strata/internal/quant"
 //go:generate go run -C gen . ..
 
 const (
-	// BlockValues is the number of activations that share a scale.
-	BlockValues = 32
 	// MaxTokens is the most that MulQuantised takes at once.
 	MaxTokens = 32
 	// StripRows is what the first row of a strip must be a multiple of.
 	StripRows = 16
 )
-
-// Block is a run of activations rounded to int8, with the sums that the weights' offsets are multiplied by.
-type Block struct {
-	Codes    [BlockValues]int8
-	Scale    float32
-	Sum      float32
-	HalfSums [2]int16
-}
 
 // Matrix is weights in the layout of the Set that packed them.
 type Matrix struct {
@@ -66,10 +56,10 @@ type Set interface {
 	Unpack(rows []byte, m Matrix)
 	// Row decodes row i of m.
 	Row(dst []float32, m Matrix, i int)
-	// Quantise rounds x to every stride-th block of dst.
-	Quantise(dst []Block, stride int, x []float32)
-	// MulQuantised sets out[t·stride+i] to row i times token t, whose block b is x[b·tokens+t].
-	MulQuantised(out []float32, stride int, m Matrix, x []Block, tokens int)
+	// Round fills in one token of dst from x.
+	Round(dst Rounded, token int, x []float32)
+	// MulQuantised sets out[t·stride+i] to row i times token t of x, whose group is the type's GroupFor.
+	MulQuantised(out []float32, stride int, m Matrix, x Rounded)
 	// MulFloat sets out[t·stride+i] to row i times token t, which is row t of x.
 	MulFloat(out []float32, stride int, m Matrix, x []float32, tokens int)
 
@@ -100,9 +90,17 @@ type Set interface {
 	Score(scores []float32, stride int, queries []float32, width int, keys Cached)
 	// Mix adds to head h's output weights[h·stride+i] times what lies offset bytes into row i, for each i.
 	Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int)
-	// Delta takes a step of the gated delta rule: S = decay·S; S += k ⊗ rate·(v − Sᵀk); out = Sᵀq.
-	// The new S goes to next, which may be state. The order of its numbers is the variant's own.
-	Delta(out, next, state, query, key, value []float32, decay, rate float32)
+	// Delta takes steps of the gated delta rule from state, and leaves the last S in next, which may be state. The
+	// order of S's numbers is the variant's own.
+	Delta(next, state []float32, steps []DeltaStep)
+}
+
+// DeltaStep is S = Decay·S; S += Key ⊗ Rate·(Value − SᵀKey); Out = SᵀQuery.
+type DeltaStep struct {
+	Out, Query, Key, Value []float32
+	Decay, Rate            float32
+	// Overlap is the product of Query and Key.
+	Overlap float32
 }
 
 // Limits is what a Set has if it can show its processor's limits. Each call should last well under a millisecond.

@@ -54,7 +54,7 @@ func (k *avx2) tile(c Cached, first, n, offset, width int) (rows []*byte, rowOff
 		return rows, offset
 	}
 	k.widened, k.widenedRows = slices.Grow(k.widened[:0], n*width)[:n*width], k.widenedRows[:0]
-	widenRows(&k.widened[0], &rows[0], len(rows), offset, width/BlockValues)
+	widenRows(&k.widened[0], &rows[0], len(rows), offset, width/tileValues)
 	for i := range rows {
 		k.widenedRows = append(k.widenedRows, (*byte)(unsafe.Pointer(&k.widened[i*width])))
 	}
@@ -112,16 +112,25 @@ func (k *avx2) Mix(out []float32, width int, weights []float32, stride int, valu
 	}
 }
 
-// Delta keeps the state in strips of columns, each small enough for the first-level cache.
-func (k *avx2) Delta(out, next, state, query, key, value []float32, decay, rate float32) {
-	n, col := len(key), 0
-	_, _, _ = next[n*len(out)-1], state[n*len(out)-1], value[len(out)-1]
-	overlap := k.Dot(key, query)
-	for ; col+wideStrip <= len(out); col += wideStrip {
-		deltaStrip32(&next[col*n], &state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
+// Delta keeps the state in strips of columns, each of which stays in the first-level cache through all the steps.
+func (k *avx2) Delta(next, state []float32, steps []DeltaStep) {
+	if len(steps) == 0 {
+		return
 	}
-	for ; col+lanes <= len(out); col += lanes {
-		deltaStrip8(&next[col*n], &state[col*n], &query[0], &key[0], n, &value[col], &out[col], decay, rate, overlap)
+	n, col := len(steps[0].Key), 0
+	_, _ = next[n*n-1], state[n*n-1]
+	for n-col >= lanes {
+		step, strip := deltaStrip32, wideStrip
+		if n-col < wideStrip {
+			step, strip = deltaStrip8, lanes
+		}
+		from := &state[col*n]
+		for i := range steps {
+			s := &steps[i]
+			step(&next[col*n], from, start(s.Query, n), start(s.Key, n), n, &s.Value[:n][col], &s.Out[:n][col], s.Decay, s.Rate, s.Overlap)
+			from = &next[col*n]
+		}
+		col += strip
 	}
-	k.plain.Delta(out[col:], next[col*n:], state[col*n:], query, key, value[col:], decay, rate)
+	k.deltaFrom(col, next, state, steps)
 }

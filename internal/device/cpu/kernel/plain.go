@@ -14,7 +14,8 @@ var le = binary.LittleEndian
 // plain keeps matrices as files store them.
 type plain struct {
 	decoded []float32
-	rounded [1]Block
+	widened []float32
+	rounded [tileValues + smallTrailer]byte
 }
 
 // decode returns n values of src in scratch space.
@@ -30,39 +31,46 @@ func (*plain) Unpack(rows []byte, m Matrix) { copy(rows, m.Data[:m.Rows*m.Type.R
 
 func (*plain) Row(dst []float32, m Matrix, i int) { m.Type.Decode(dst[:m.Cols], m.Strip(i, 1).Data) }
 
-func (*plain) Quantise(dst []Block, stride int, x []float32) {
-	for b := range len(x) / BlockValues {
-		block, values := &dst[b*stride], x[b*BlockValues:][:BlockValues]
+func (*plain) Round(dst Rounded, token int, x []float32) {
+	for first := 0; first < len(x); first += int(dst.Group) {
+		values, trailer := x[first:][:dst.Group], dst.trailer(token, first)
 		var largest float32
 		for _, v := range values {
 			largest = max(largest, v, -v)
 		}
-		*block = Block{Scale: largest * (1.0 / 127)}
+		clear(trailer)
+		le.PutUint32(trailer, math.Float32bits(largest*(1.0/127)))
 		factor := 127 / max(largest, 1e-30)
 		for i, v := range values {
-			block.Codes[i] = int8(math.RoundToEven(float64(v * factor)))
-			block.HalfSums[i/16] += int16(block.Codes[i])
+			code := int16(math.RoundToEven(float64(v * factor)))
+			dst.codes(token, first+i&^(tileValues-1))[i%tileValues] = byte(code)
+			addTo := func(field int) { le.PutUint16(trailer[field:], le.Uint16(trailer[field:])+uint16(code)) }
+			if dst.Group == SmallGroup {
+				addTo(laneSumsField + i&2)
+			} else {
+				addTo(tileSumsField + i/32*2)
+				addTo(halfSumsField + i/16*2)
+			}
 		}
-		block.Sum = float32(block.HalfSums[0] + block.HalfSums[1])
 	}
 }
 
-func (p *plain) MulQuantised(out []float32, stride int, m Matrix, x []Block, tokens int) {
-	for i := range m.Rows {
-		row := p.decode(m.Type, m.Strip(i, 1).Data, m.Cols)
-		for t := range tokens {
-			var total float32
-			for b := range m.Cols / BlockValues {
-				block, weights := &x[b*tokens+t], (*[BlockValues]float32)(row[b*BlockValues:])
-				var sum float32
-				for j, w := range weights {
-					sum += w * float32(block.Codes[j])
-				}
-				total += sum * block.Scale
+func (r Rounded) scale(token, col int) float32 {
+	return math.Float32frombits(le.Uint32(r.trailer(token, col)))
+}
+
+func (p *plain) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
+	// Widening the activations once is far cheaper than reading codes for each row.
+	p.widened = slices.Grow(p.widened[:0], x.Tokens*m.Cols)
+	for t := range x.Tokens {
+		for col := 0; col < m.Cols; col += tileValues {
+			scale := x.scale(t, col)
+			for _, code := range x.codes(t, col) {
+				p.widened = append(p.widened, scale*float32(int8(code)))
 			}
-			out[t*stride+i] = total
 		}
 	}
+	p.MulFloat(out, stride, m, p.widened, x.Tokens)
 }
 
 func (p *plain) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens int) {
@@ -74,11 +82,12 @@ func (p *plain) MulFloat(out []float32, stride int, m Matrix, x []float32, token
 	}
 }
 
-func (*plain) Dot(x, y []float32) (sum float32) {
+func (*plain) Dot(x, y []float32) float32 {
+	var sum float64
 	for i, v := range x {
-		sum += v * y[i]
+		sum += float64(v) * float64(y[i])
 	}
-	return sum
+	return float32(sum)
 }
 
 func (*plain) Scale(dst, x []float32, factor float32) {
@@ -161,10 +170,11 @@ func (p *plain) Store(dst []byte, t quant.Type, x []float32) {
 }
 
 func (p *plain) storeBlocks(dst []byte, x []float32, rounder Set) {
-	for ; len(x) > 0; x, dst = x[BlockValues:], dst[quant.Q8_0.BlockBytes():] {
-		rounder.Quantise(p.rounded[:], 1, x[:BlockValues])
-		le.PutUint16(dst, quant.ToHalf(p.rounded[0].Scale))
-		*(*[BlockValues]byte)(dst[2:]) = *(*[BlockValues]byte)(unsafe.Pointer(&p.rounded[0].Codes))
+	block := Rounded{SmallGroup, 1, p.rounded[:]}
+	for ; len(x) > 0; x, dst = x[tileValues:], dst[quant.Q8_0.BlockBytes():] {
+		rounder.Round(block, 0, x[:tileValues])
+		le.PutUint16(dst, quant.ToHalf(block.scale(0, 0)))
+		copy(dst[2:], block.codes(0, 0)[:])
 	}
 }
 
@@ -190,11 +200,17 @@ func (p *plain) Mix(out []float32, width int, weights []float32, stride int, val
 	}
 }
 
-func (p *plain) Delta(out, next, state, query, key, value []float32, decay, rate float32) {
-	for j := range out {
-		column := next[j*len(key):][:len(key)]
-		p.Scale(column, state[j*len(key):], decay)
-		p.AddScaled(column, key, rate*(value[j]-p.Dot(column, key)))
-		out[j] = p.Dot(column, query)
+func (p *plain) Delta(next, state []float32, steps []DeltaStep) { p.deltaFrom(0, next, state, steps) }
+
+// deltaFrom works on the columns from first on.
+func (p *plain) deltaFrom(first int, next, state []float32, steps []DeltaStep) {
+	for _, s := range steps {
+		for j, n := first, len(s.Key); j < n; j++ {
+			column := next[j*n:][:n]
+			p.Scale(column, state[j*n:], s.Decay)
+			p.AddScaled(column, s.Key, s.Rate*(s.Value[j]-p.Dot(column, s.Key)))
+			s.Out[j] = p.Dot(column, s.Query)
+		}
+		state = next
 	}
 }

@@ -30,8 +30,7 @@ type avx2 struct {
 	// ragged takes the results of a panel whose last rows are padding.
 	ragged   [MaxTokens * lanes]float32
 	lastKeys [keysAtOnce]*byte
-	// widened is a tile of an int8 cache as floats, and widenedRows lists its rows.
-	widened     []float32
+	// widenedRows lists the rows of a tile of an int8 cache, as floats.
 	widenedRows []*byte
 }
 
@@ -61,19 +60,23 @@ var quantisedKernels = [...][2]quantisedKernel{
 	quant.IQ1_M:   {mulIQ1_MOne, mulIQ1_MMany},
 }
 
-func (*avx2) Quantise(dst []Block, stride int, x []float32) {
-	blocks := len(x) / BlockValues
-	_ = dst[(blocks-1)*stride]
-	quantiseBlocks((*byte)(unsafe.Pointer(&dst[0])), stride*int(unsafe.Sizeof(Block{})), &x[0], blocks)
+func (*avx2) Round(dst Rounded, token int, x []float32) {
+	round := roundSmall
+	if dst.Group == WideGroup {
+		round = roundWide
+	}
+	_ = dst.trailer(token, len(x)-1)
+	round(&dst.codes(token, 0)[0], &dst.trailer(token, 0)[0], dst.Tokens, &x[0], len(x)/int(dst.Group))
 }
 
-func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x []Block, tokens int) {
+func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 	// Assembly checks no bounds.
-	_, _, _ = out[(tokens-1)*stride+m.Rows-1], x[m.Cols/BlockValues*tokens-1], [MaxTokens]struct{}{}[tokens-1]
+	tokens := x.Tokens
+	_, _, _ = out[(tokens-1)*stride+m.Rows-1], x.Data[GroupFor(m.Type).Bytes(m.Cols*tokens)-1], [MaxTokens]struct{}{}[tokens-1]
 	_ = m.Data[PackedBytes(m.Type, m.Rows, m.Cols)-1]
 
 	kernel, table := quantisedKernels[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
-	blocks, input := m.Cols/m.Type.BlockValues(), (*byte)(unsafe.Pointer(&x[0]))
+	blocks, input := m.Cols/m.Type.BlockValues(), &x.Data[0]
 	whole := m.Rows / lanes * lanes
 	if whole > 0 {
 		kernel(&m.Data[0], whole/lanes, blocks, input, tokens, &out[0], stride, table)

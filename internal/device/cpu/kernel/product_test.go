@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"strata/internal/quant"
 	"strata/internal/quant/quanttest"
@@ -34,12 +35,12 @@ func packed(k Set, typ quant.Type, rows, cols int, stored []byte) Matrix {
 	return m
 }
 
-func quantised(k Set, x []float32, tokens int) []Block {
-	blocks, cols := make([]Block, len(x)/BlockValues), len(x)/tokens
+func rounded(k Set, group Group, x []float32, tokens int) Rounded {
+	r, cols := Rounded{group, tokens, make([]byte, group.Bytes(len(x)))}, len(x)/tokens
 	for t := range tokens {
-		k.Quantise(blocks[t:], tokens, x[t*cols:][:cols])
+		k.Round(r, t, x[t*cols:][:cols])
 	}
-	return blocks
+	return r
 }
 
 func multiply(k Set, m Matrix, x []float32) []float32 {
@@ -48,7 +49,7 @@ func multiply(k Set, m Matrix, x []float32) []float32 {
 	if m.Type.IsFloat() {
 		k.MulFloat(out, m.Rows, m, x, tokens)
 	} else {
-		k.MulQuantised(out, m.Rows, m, quantised(k, x, tokens), tokens)
+		k.MulQuantised(out, m.Rows, m, rounded(k, GroupFor(m.Type), x, tokens))
 	}
 	return out
 }
@@ -62,9 +63,10 @@ func checkProduct(t *testing.T, k Set, typ quant.Type, rows int, stored []byte, 
 	typ.Decode(weights, stored)
 	if !typ.IsFloat() {
 		x = slices.Clone(x)
-		for b, block := range quantised(Plain.New(), x, 1) {
-			for i, code := range block.Codes {
-				x[b*BlockValues+i] = float32(code) * block.Scale
+		for group := range slices.Chunk(x, int(GroupFor(typ))) {
+			largest := max(slices.Max(group), -slices.Min(group))
+			for i, v := range group {
+				group[i] = float32(math.RoundToEven(float64(v*(127/largest)))) * (largest / 127)
 			}
 		}
 	}
@@ -151,30 +153,30 @@ func TestPackingLosesNothing(t *testing.T) {
 	})
 }
 
-func TestQuantise(t *testing.T) {
+func TestRound(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
-		x := make([]float32, BlockValues)
+		x := make([]float32, SmallGroup)
 		x[0], x[1], x[2], x[17] = -254, 3, 5, 100.9
-		want := Block{Scale: 2, Sum: -73, HalfSums: [2]int16{-123, 50}}
-		want.Codes[0], want.Codes[1], want.Codes[2], want.Codes[17] = -127, 2, 2, 50
-		if got := quantised(k, x, 1)[0]; got != want {
+		want := append(make([]byte, len(x)), 0, 0, 0, 0x40, 256-75, 0xff, 2, 0) // a scale of 2, and sums of −75 and 2
+		want[0], want[1], want[2], want[17] = 256-127, 2, 2, 50
+		if got := rounded(k, SmallGroup, x, 1).Data; !bytes.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
-
-		x = append(quanttest.Floats(rng, 100*BlockValues), make([]float32, 2*BlockValues)...)
-		x[len(x)-1] = 1e-40
-		if !slices.Equal(quantised(k, x, 3), quantised(Plain.New(), x, 3)) {
-			t.Error("blocks differ from the plain ones")
-		}
-
-		x[5] = float32(math.NaN())
-		if scale := quantised(k, x, 1)[0].Scale; !math.IsNaN(float64(scale)) {
-			t.Errorf("a NaN became a scale of %v", scale)
+		for _, group := range []Group{SmallGroup, WideGroup} {
+			x = append(quanttest.Floats(rng, 100*int(group)), make([]float32, 2*group)...)
+			x[len(x)-1] = 1e-40
+			if !bytes.Equal(rounded(k, group, x, 3).Data, rounded(Plain.New(), group, x, 3).Data) {
+				t.Errorf("groups of %d differ from the plain ones", group)
+			}
+			x[5] = float32(math.NaN())
+			if scale := rounded(k, group, x, 1).scale(0, 0); !math.IsNaN(float64(scale)) {
+				t.Errorf("a NaN became a scale of %v", scale)
+			}
 		}
 	})
 }
 
-// BenchmarkProduct times one core on weights that fit its caches.
+// BenchmarkProduct times one core on weights that fit its caches, and reports the best call.
 func BenchmarkProduct(b *testing.B) {
 	const rows, cols = 128, 2560
 	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
@@ -183,15 +185,18 @@ func BenchmarkProduct(b *testing.B) {
 		for _, tokens := range []int{1, 10, MaxTokens} {
 			b.Run(fmt.Sprint(typ, "/", tokens), func(b *testing.B) {
 				x, out := quanttest.Floats(rng, tokens*cols), make([]float32, tokens*rows)
-				blocks := quantised(k, x, tokens)
+				blocks := rounded(k, GroupFor(typ), x, tokens)
+				best := time.Hour
 				for b.Loop() {
+					began := time.Now()
 					if typ.IsFloat() {
 						k.MulFloat(out, rows, m, x, tokens)
 					} else {
-						k.MulQuantised(out, rows, m, blocks, tokens)
+						k.MulQuantised(out, rows, m, blocks)
 					}
+					best = min(best, time.Since(began))
 				}
-				b.ReportMetric(float64(b.N*rows*cols*tokens)/float64(b.Elapsed()), "Gmadd/s")
+				b.ReportMetric(float64(rows*cols*tokens)/float64(best), "Gmadd/s")
 			})
 		}
 	}

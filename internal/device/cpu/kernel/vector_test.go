@@ -116,15 +116,22 @@ func TestDeltaMatchesThePlainOne(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
 		for _, n := range []int{5, 16, 43, 128} {
 			state, plainState := make([]float32, n*n), make([]float32, n*n)
-			for range 9 {
-				q, key, v, got, want := quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), make([]float32, n), make([]float32, n)
-				k.Scale(key, key, 1/float32(math.Sqrt(float64(n))))
-				decay, rate := rng.Float32(), rng.Float32()
+			for count := 1; count < 5; count++ {
+				var got, want []DeltaStep
+				for range count {
+					s := DeltaStep{make([]float32, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), rng.Float32(), rng.Float32(), 0}
+					k.Scale(s.Key, s.Key, 1/float32(math.Sqrt(float64(n))))
+					s.Overlap = k.Dot(s.Key, s.Query)
+					got, s.Out = append(got, s), make([]float32, n)
+					want = append(want, s)
+				}
 				next := make([]float32, n*n)
-				k.Delta(got, next, state, q, key, v, decay, rate)
+				k.Delta(next, state, got)
+				Plain.New().Delta(plainState, plainState, want)
+				for i := range got {
+					expectClose(t, "Delta", got[i].Out, want[i].Out)
+				}
 				state = next
-				Plain.New().Delta(want, plainState, plainState, q, key, v, decay, rate)
-				expectClose(t, "Delta", got, want)
 			}
 		}
 	})

@@ -25,11 +25,23 @@ func codebookFormats() []format {
 	}
 }
 
-// indices loads the k-th of a row's four indices.
-type indices func(row, k int, dst gp)
+// indices loads the k-th of a row's four indices, and the next. One load does for both, since loads are what limits
+// the look-ups.
+type indices func(row, k int) [2]gp
 
-func byteIndices(m mem) indices {
-	return func(row, k int, dst gp) { asm.MOVBQZX(m.Offset(4*row+k), dst) }
+// byteIndices are in every step-th dword, n times.
+func (b *block) byteIndices(n, step int) []indices {
+	all := make([]indices, n)
+	for i := range all {
+		all[i] = func(row, k int) [2]gp {
+			first, both := asm.GP64(), asm.GP64()
+			asm.MOVWLZX(b.dword(i*step).Offset(4*row+k), both.As32())
+			asm.MOVBLZX(both.As8(), first.As32())
+			asm.SHRL(imm(8), both.As32())
+			return [2]gp{first, both}
+		}
+	}
+	return all
 }
 
 // wideIndices joins the low and high bytes of n dwords' indices on the stack, well ahead of their use.
@@ -39,53 +51,67 @@ func (b *block) wideIndices(n int, bytes func(i int) (low, high op)) []indices {
 		low, high := bytes(i)
 		low = inRegister(low)
 		pairs := [2]mem{b.spill(applyAny(asm.VPUNPCKLBW, low, high)), b.spill(applyAny(asm.VPUNPCKHBW, low, high))}
-		all[i] = func(row, k int, dst gp) { asm.MOVWQZX(pairs[row/2%2].Offset(row/4*16+row%2*8+2*k), dst) }
-	}
-	return all
-}
-
-// entries fetches each row's k-th entry.
-func (b *block) entries(load indices, k int) (all vec) {
-	for row := range lanes {
-		index := asm.GP64()
-		load(row, k, index)
-		entry := broadcast(mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes})
-		if row == 0 {
-			all = entry
-		} else {
-			asm.VPBLENDD(imm(1<<row), entry, all, all)
+		all[i] = func(row, k int) [2]gp {
+			first, both := asm.GP64(), asm.GP64()
+			asm.MOVL(pairs[row/2%2].Offset(row/4*16+row%2*8+2*k), both.As32())
+			asm.MOVWLZX(both.As16(), first.As32())
+			asm.SHRL(imm(16), both.As32())
+			return [2]gp{first, both}
 		}
 	}
 	return all
 }
 
-// eights fetches groups of 8 values from a codebook of 8 values an entry.
-func (b *block) eights(load indices) func(group int) vec {
-	return func(group int) vec { return b.entries(load, group) }
+// entries fetches each row's k-th and next entries.
+func (b *block) entries(load indices, k int) (all [2]vec) {
+	for row := range lanes {
+		for i, index := range load(row, k) {
+			if entry := broadcast(mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes}); row == 0 {
+				all[i] = entry
+			} else {
+				asm.VPBLENDD(imm(1<<row), entry, all[i], all[i])
+			}
+		}
+	}
+	return all
+}
+
+// eights fetches groups of 8 values, in order, from a codebook of 8 values an entry.
+func (b *block) eights(loads []indices) func(index, group int) vec {
+	var pair [2]vec
+	return func(index, group int) vec {
+		if group%2 == 0 {
+			pair = b.entries(loads[index], group)
+		}
+		return pair[group%2]
+	}
 }
 
 // fours fetches groups of 8 values from a codebook of 4 values an entry.
-func (b *block) fours(loads ...indices) func(group int) vec {
-	return func(group int) vec {
-		load, k := loads[group/2], group%2*2
-		return or(b.entries(load, k), shift(b.entries(load, k+1), 4))
+func (b *block) fours(loads []indices) func(index, group int) vec {
+	return func(index, group int) vec {
+		pair := b.entries(loads[2*index+group/2], group%2*2)
+		return or(pair[0], shift(pair[1], 4))
 	}
 }
 
 // nibbles makes a tile of the nibbles themselves.
-func nibbles(fetch func(group int) vec, finish func(vec) vec) (t tile) {
-	for group := range 4 {
-		packed := fetch(group)
-		t.codes[2*group], t.codes[2*group+1] = finish(byteField(packed, 0, 4, 0)), finish(byteField(packed, 4, 4, 0))
-	}
-	return t
+func nibbles(fetch func(group int) vec, finish func(vec) vec) tile {
+	var packed vec
+	mask := inRegister(eachByte(15))
+	return tile{codes: func(j int) (op, op) {
+		if j%2 == 0 {
+			packed = fetch(j / 2)
+		}
+		return finish(and(shift(packed, -j%2*4), mask)), nil
+	}}
 }
 
 // signedLevels makes a tile of the levels that the nibbles and their signs name.
-func (b *block) signedLevels(fetch func(group int) vec, signs op) tile {
+func (b *block) signedLevels(fetch func(index, group int) vec, index int, signs op) tile {
 	signs, table := inRegister(signs), inRegister(at(b.table, 0))
 	return nibbles(
-		func(group int) vec { return or(fetch(group), and(shift(signs, 3-group), eachByte(0x88))) },
+		func(group int) vec { return or(fetch(index, group), and(shift(signs, 3-group), eachByte(0x88))) },
 		func(nibble vec) vec { return lookUp(table, nibble) })
 }
 
@@ -99,92 +125,93 @@ func withParity(signs op) vec {
 	return xor(signs, and(folded, eachDword(0xf0000000)))
 }
 
-// oddScale is unit·(2·field + 1).
-func oddScale(x op, from, width int, unit mem) vec {
-	return mul(toFloat(or(and(shift(x, 1-from), eachDword((1<<width-1)<<1)), eachDword(1))), unit)
-}
-
-// oddPair is 2·field + 1 for two neighbouring fields, as 16-bit numbers.
-func oddPair(x op, from, width int) vec {
-	x = inRegister(x)
-	pair := asm.YMM()
-	asm.VPBLENDW(imm(0xaa), shift(x, 17-from-width), shift(x, 1-from), pair)
-	return or(and(pair, eachWord((1<<width-1)<<1)), eachWord(1))
-}
-
-// unit is the block's scale divided by a constant.
-func (b *block) unit(divisor float32) mem {
-	return b.spill(mul(fromHalves(b.half(0)), eachFloat(1/divisor)))
-}
-
-func openIQ2_XXS(b *block) func(int) tile {
-	d := b.unit(8)
-	return func(index int) tile {
-		signs := b.dword(2*index + 1)
-		t := b.signedLevels(b.eights(byteIndices(b.dword(2*index))), withParity(signs))
-		return t.centred(oddScale(signs, 28, 4, d), largestIQ2)
+// oddPair is 2·field + 1 for two fields of the same width, as 16-bit numbers.
+func oddPair(x op, first, second, width int) func() vec {
+	return func() vec {
+		x, pair := inRegister(x), asm.YMM()
+		asm.VPBLENDW(imm(0xaa), shift(x, 17-second), shift(x, 1-first), pair)
+		return or(and(pair, eachWord((1<<width-1)<<1)), eachWord(1))
 	}
 }
 
+func openIQ2_XXS(b *block) func(int) tile {
+	b.unit = b.takeUnit(0, 1.0/8)
+	fetch := b.eights(b.byteIndices(tilesPerBlock, 2))
+	return func(index int) tile {
+		signs := b.dword(2*index + 1)
+		return b.signedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ2)
+	}
+}
+
+// nibbleScales reads a tile's two scales from the 16 that begin at a dword.
+func (b *block) nibbleScales(first, index int) func() vec {
+	return oddPair(b.dword(first+index/4), index%4*8, index%4*8+4, 4)
+}
+
 func openIQ2_XS(b *block) func(int) tile {
-	d := b.unit(8)
-	loads := b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	b.unit, b.byHalves = b.takeUnit(0, 1.0/8), true
+	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		// The product moves bit k to bit 8k.
 		return b.dword(2 * i), and(applyAny(asm.VPMULLD, bitsOf(b.dword(2*i+1), 28, 4), eachDword(0x00204081)), eachByte(1))
-	})
+	}))
 	return func(index int) tile {
-		t := b.signedLevels(b.eights(loads[index]), withParity(b.dword(2*index+1)))
-		return b.centredHalves(t, d, oddPair(b.dword(16+index/4), index%4*8, 4), largestIQ2)
+		return b.signedLevels(fetch, index, withParity(b.dword(2*index+1))).centred(b.nibbleScales(16, index), largestIQ2)
 	}
 }
 
 func openIQ2_S(b *block) func(int) tile {
-	d := b.unit(8)
-	loads := b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	b.unit, b.byHalves = b.takeUnit(0, 1.0/8), true
+	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), byteField(b.dword(16+i/4), i%4*2, 2, 0)
-	})
+	}))
 	return func(index int) tile {
-		t := b.signedLevels(b.eights(loads[index]), b.dword(8+index))
-		return b.centredHalves(t, d, oddPair(b.dword(18+index/4), index%4*8, 4), largestIQ2)
+		return b.signedLevels(fetch, index, b.dword(8+index)).centred(b.nibbleScales(18, index), largestIQ2)
 	}
 }
 
 func openIQ3_XXS(b *block) func(int) tile {
-	d := b.unit(4)
+	b.unit = b.takeUnit(0, 1.0/4)
+	fetch := b.fours(b.byteIndices(2*tilesPerBlock, 1))
 	return func(index int) tile {
 		signs := b.dword(16 + index)
-		t := b.signedLevels(b.fours(byteIndices(b.dword(2*index)), byteIndices(b.dword(2*index+1))), withParity(signs))
-		return t.centred(oddScale(signs, 28, 4, d), largestIQ3XXS)
+		return b.signedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ3XXS)
 	}
 }
 
 func openIQ3_S(b *block) func(int) tile {
-	d := b.unit(1)
-	loads := b.wideIndices(2*tilesPerBlock, func(i int) (low, high op) {
+	b.unit = b.takeUnit(0, 1)
+	fetch := b.fours(b.wideIndices(2*tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), spreadBit(b.dword(16+i/8), i%8, 0)
-	})
+	}))
 	return func(index int) tile {
-		t := b.signedLevels(b.fours(loads[2*index:]...), b.dword(18+index))
-		return t.centred(oddScale(b.dword(26), 4*index, 4, d), largestIQ3S)
+		return b.signedLevels(fetch, index, b.dword(18+index)).centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S)
 	}
 }
 
-// The IQ1 table has the shift's sign as the top bit of its index, and nibbles of 4·value + 4.5.
-
-func asIs(v vec) vec { return v }
+// shiftedLevels makes a tile of the IQ1 table, which has the shift's sign as the top bit of its index. Its nibbles
+// are 4·value + 4.5, so in eighths a value is 2·code − 9.
+func shiftedLevels(fetch func(index, group int) vec, index int, scales func() vec) tile {
+	t := nibbles(func(group int) vec { return fetch(index, group) }, func(v vec) vec { return v }).centred(scales, 9)
+	single := t.factors
+	t.factors = func() op {
+		pair := single()
+		return addWords(pair, pair)
+	}
+	return t
+}
 
 func openIQ1_S(b *block) func(int) tile {
-	d := b.unit(4)
-	loads := b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	b.unit = b.takeUnit(0, 1.0/8)
+	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		fields, first := inRegister(b.dword(8+i/2)), i%2*16
 		high = and(applyAny(asm.VPSRAD, shift(fields, 16-first), imm(31)), eachByte(8))
 		for k := range 4 {
 			high = or(high, and(shift(fields, 8*k-first-3*k), eachDword(7<<(8*k))))
 		}
 		return b.dword(i), high
-	})
+	}))
 	return func(index int) tile {
-		return nibbles(b.eights(loads[index]), asIs).centred(oddScale(b.dword(8+index/2), index%2*16+12, 3, d), 4.5)
+		return shiftedLevels(fetch, index, oddPair(b.dword(8+index/2), index%2*16+12, index%2*16+12, 3))
 	}
 }
 
@@ -194,15 +221,12 @@ func openIQ1_M(b *block) func(int) tile {
 		scattered = accumulate(or, scattered, and(shift(b.dword(12+k/2), 4*k-12-k%2*16), eachDword(15<<(4*k))))
 	}
 	packed := applyAny(asm.VPERMQ, applyAny(asm.VPACKUSDW, scattered, scattered), imm(0b10_00))
-	d := b.spill(mul(convert(asm.VCVTPH2PS, packed.AsX()), eachFloat(1.0/8)))
-	loads := b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	b.unit, b.byHalves = b.spill(mul(convert(asm.VCVTPH2PS, packed.AsX()), eachFloat(1.0/8))), true
+	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), byteField(b.dword(8+i/2), i%2*4, 4, 0)
-	})
+	}))
 	return func(index int) tile {
-		t := nibbles(b.eights(loads[index]), asIs)
-		scales := oddPair(b.dword(12+index/4), index/2%2*16+index%2*6, 3)
-		t = b.centredHalves(t, d, scales, 9)
-		t.halfScales = addWords(scales, scales)
-		return t
+		first := index/2%2*16 + index%2*6
+		return shiftedLevels(fetch, index, oddPair(b.dword(12+index/4), first, first+3, 3))
 	}
 }

@@ -9,14 +9,17 @@ import (
 
 // Helpers for arguments, loops and stack space.
 
-// labels numbers the loops of the current function.
-var labels int
+// The current function's signature, and the number of its labels.
+var (
+	currentSignature string
+	labels           int
+)
 
 // function emits a function whose pointers do not escape.
 func function(name, signature string, body func()) {
-	labels = 0
+	currentSignature, labels = "func"+signature, 0
 	asm.Function(name)
-	asm.SignatureExpr("func" + signature)
+	asm.SignatureExpr(currentSignature)
 	asm.Pragma("noescape")
 	body()
 	asm.VZEROUPPER()

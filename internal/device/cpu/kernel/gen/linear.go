@@ -5,10 +5,10 @@ package main
 
 func linearFormats() []format {
 	return []format{
-		{"Q2_0", 64, 1, 4, 3, openQ2_0},
-		{"Q4_0", 32, 1, 4, 15, openSmall(4, false)},
+		{"Q2_0", 64, 1, 4, 2, openQ2_0},
+		{"Q4_0", 32, 1, 4, 8, openSmall(4, false)},
 		{"Q4_1", 32, 2, 4, 15, openSmall(4, true)},
-		{"Q5_0", 32, 1, 5, 31, openSmall(5, false)},
+		{"Q5_0", 32, 1, 5, 16, openSmall(5, false)},
 		{"Q5_1", 32, 2, 5, 31, openSmall(5, true)},
 		{"Q8_0", 32, 1, 8, 128, openQ8_0},
 		{"IQ4_NL", 32, 1, 4, 127, openIQ4_NL},
@@ -36,152 +36,150 @@ func (b *block) lane(first, i, n, width, to int) vec {
 // spreadBit returns the j-th four bits of a dword that has been through kernel's spreadBits, one in each byte.
 func spreadBit(x op, j, to int) vec { return byteField(x, j/2+j%2*4, 1, to) }
 
-// eachCode fills a tile with the codes that begin at each fourth value of the block.
-func eachCode(index int, codes func(i int) vec) (t tile) {
-	for j := range t.codes {
-		t.codes[j] = codes(tileValues*index + 4*j)
+// plainCodes gives a tile the codes that begin at each fourth value of the block.
+func plainCodes(index int, codes func(i int) vec) tile {
+	return tile{codes: func(j int) (op, op) { return codes(tileValues*index + 4*j), nil }}
+}
+
+// scaledBy gives a small block's tile the scale in its first field.
+func (b *block) scaledBy(t tile, centre int) tile {
+	t.scale, t.centre = func() op { return fromHalves(b.half(0)) }, centre
+	return t
+}
+
+// centred gives a tile weights of unit·factor·(code − centre).
+func (t tile) centred(factors func() vec, centre int) tile {
+	var pair vec
+	t.factors = func() op {
+		pair = factors()
+		return pair
 	}
+	t.offsets = func() op { return applyAny(asm.VPMULLW, pair, eachWord(-centre)) }
 	return t
 }
 
-// centred gives t weights of scale·(code − offset).
-func (t tile) centred(scale op, offset float32) tile {
-	t.scale = inRegister(scale)
-	t.bias = mul(t.scale, eachFloat(-offset))
-	return t
+// takeUnit takes the block's unit from a float16 field.
+func (b *block) takeUnit(field int, factor float32) mem {
+	return b.spill(mul(fromHalves(b.half(field)), eachFloat(factor)))
 }
 
-// centredHalves gives t weights of scale·halfScales·(code − offset).
-func (b *block) centredHalves(t tile, scale mem, halfScales vec, offset int) tile {
-	t.scale, t.halfScales = scale, halfScales
-	t.halfOffsets = b.spill(applyAny(asm.VPMULLW, halfScales, eachWord(-offset)))
-	return t
-}
-
-// signedPair widens two neighbouring signed bytes of a block's 16 scales.
-func signedPair(scales op, index int) vec {
-	return applyAny(asm.VPSRAW, pickBytes(scales, noByte, index%2*2, noByte, index%2*2+1), imm(8))
+// signedPair widens two signed bytes of each lane.
+func signedPair(x op, first, second int) vec {
+	return applyAny(asm.VPSRAW, pickBytes(x, noByte, first, noByte, second), imm(8))
 }
 
 func openQ2_0(b *block) func(int) tile {
 	return func(index int) tile {
-		t := eachCode(index, func(i int) vec { return byteField(b.dword(i/16), i/4%4*2, 2, 0) })
-		return t.centred(fromHalves(b.half(0)), 1)
+		return b.scaledBy(plainCodes(index, func(i int) vec { return byteField(b.dword(i/16), i/4%4*2, 2, 0) }), 1)
 	}
 }
 
 func openSmall(width int, hasMinimum bool) func(*block) func(int) tile {
 	return func(b *block) func(int) tile {
 		return func(index int) tile {
-			t := eachCode(index, func(i int) vec {
+			t := plainCodes(index, func(i int) vec {
 				if width == 4 {
 					return b.lane(0, i, 16, 4, 0)
 				}
 				return or(b.lane(1, i, 16, 4, 0), spreadBit(b.dword(0), i/4, 4))
 			})
 			if !hasMinimum {
-				return t.centred(fromHalves(b.half(0)), float32(int(1)<<(width-1)))
+				return b.scaledBy(t, 1<<(width-1))
 			}
-			t.scale, t.bias = fromHalves(b.half(0)), fromHalves(b.half(1))
-			return t
+			t.minimum = func() op { return fromHalves(b.half(1)) }
+			return b.scaledBy(t, 0)
 		}
 	}
 }
 
 func openQ8_0(b *block) func(int) tile {
-	return func(int) (t tile) {
-		for j := range t.codes {
-			t.codes[j], t.signs[j] = convert(asm.VPABSB, b.dword(j)), b.dword(j)
-		}
-		t.scale = fromHalves(b.half(0))
-		return t
+	return func(int) tile {
+		return b.scaledBy(tile{codes: func(j int) (op, op) { return convert(asm.VPABSB, b.dword(j)), b.dword(j) }}, 0)
 	}
 }
 
 // levels unpacks 4-bit codes that name entries of the table of signed levels.
-func (b *block) levels(first, index int) (t tile) {
+func (b *block) levels(first, index int) tile {
 	table := inRegister(at(b.table, 0))
-	defer func(spills int) { b.spills = spills }(b.spills) // the next tile may reuse the slots
-	for j := range t.codes {
+	return tile{codes: func(j int) (op, op) {
 		level := lookUp(table, b.lane(first, tileValues*index+4*j, 16, 4, 0))
-		t.signs[j], t.codes[j] = b.spill(level), convert(asm.VPABSB, level)
-	}
-	return t
+		return convert(asm.VPABSB, level), level
+	}}
 }
 
 func openIQ4_NL(b *block) func(int) tile {
-	return func(index int) tile {
-		t := b.levels(0, index)
-		t.scale = fromHalves(b.half(0))
-		return t
-	}
+	return func(index int) tile { return b.scaledBy(b.levels(0, index), 0) }
 }
 
 func openIQ4_XS(b *block) func(int) tile {
-	d, high := b.spill(fromHalves(b.half(0))), b.spill(convert(asm.VPMOVZXWD, b.half(1)))
+	b.unit = b.takeUnit(0, 1)
+	high := b.spill(convert(asm.VPMOVZXWD, b.half(1)))
 	return func(index int) tile {
 		t := b.levels(1, index)
-		scale := or(bitsOf(b.dword(0), 4*index, 4), and(shift(high, 4-2*index), eachDword(0x30)))
-		t.scale = mul(toFloat(applyAny(asm.VPSUBD, scale, eachDword(32))), d)
+		t.factors = func() op {
+			scale := or(bitsOf(b.dword(0), 4*index, 4), and(shift(high, 4-2*index), eachDword(0x30)))
+			return signedPair(applyAny(asm.VPSUBD, scale, eachDword(32)), 0, 0)
+		}
 		return t
 	}
 }
 
 func openQ2_K(b *block) func(int) tile {
-	d, m := b.spill(fromHalves(b.half(0))), b.spill(mul(fromHalves(b.half(1)), eachFloat(-1)))
+	b.unit, b.offsetUnit, b.byHalves = b.takeUnit(0, 1), b.takeUnit(1, -1), true
 	return func(index int) tile {
-		t := eachCode(index, func(i int) vec { return b.lane(4, i, 32, 2, 0) })
-		both := pickBytes(b.dword(index/2), index%2*2, noByte, index%2*2+1, noByte)
-		t.halfOffsets = b.spill(byteField(both, 4, 4, 0))
-		t.scale, t.bias, t.halfScales = d, m, byteField(both, 0, 4, 0)
+		t := plainCodes(index, func(i int) vec { return b.lane(4, i, 32, 2, 0) })
+		nibbles := func(from int) func() op {
+			return func() op {
+				return byteField(pickBytes(b.dword(index/2), index%2*2, noByte, index%2*2+1, noByte), from, 4, 0)
+			}
+		}
+		t.factors, t.offsets = nibbles(0), nibbles(4)
 		return t
 	}
 }
 
 func openQ3_K(b *block) func(int) tile {
-	d := b.spill(fromHalves(b.half(0)))
+	b.unit, b.byHalves = b.takeUnit(0, 1), true
 	var scales [4]mem
 	for i := range scales {
 		scales[i] = b.spill(applyAny(asm.VPSUBB, or(b.lane(24, 4*i, 8, 4, 0), b.lane(26, 4*i, 4, 2, 4)), eachByte(32)))
 	}
 	return func(index int) tile {
-		t := eachCode(index, func(i int) vec { return or(b.lane(8, i, 32, 2, 0), b.lane(0, i, 32, 1, 2)) })
-		return b.centredHalves(t, d, signedPair(scales[index/2], index), 4)
+		t := plainCodes(index, func(i int) vec { return or(b.lane(8, i, 32, 2, 0), b.lane(0, i, 32, 1, 2)) })
+		return t.centred(func() vec { return signedPair(scales[index/2], index%2*2, index%2*2+1) }, 4)
 	}
 }
 
 // openSixBitScales unpacks Q4_K and Q5_K.
 func openSixBitScales(width int) func(*block) func(int) tile {
 	return func(b *block) func(int) tile {
-		// sixBits returns what reads the eight scales or the eight minima.
-		sixBits := func(field int, unit vec) func(int) vec {
-			factor := b.spill(unit)
-			fours := [2]mem{
+		b.unit, b.offsetUnit = b.takeUnit(0, 1), b.takeUnit(1, -1)
+		// sixBits gives the eight scales or the eight minima, four to a dword.
+		sixBits := func(field int) [2]mem {
+			return [2]mem{
 				b.spill(byteField(b.dword(field), 0, 6, 0)),
 				b.spill(or(byteField(b.dword(2), 4*field, 4, 0), byteField(b.dword(field), 6, 2, 4))),
 			}
-			return func(index int) vec {
-				return mul(toFloat(pickBytes(fours[index/4], index%4, noByte, noByte, noByte)), factor)
-			}
 		}
-		scale, bias := sixBits(0, fromHalves(b.half(0))), sixBits(1, mul(fromHalves(b.half(1)), eachFloat(-1)))
+		scales, minima := sixBits(0), sixBits(1)
 		return func(index int) tile {
-			t := eachCode(index, func(i int) vec {
+			t := plainCodes(index, func(i int) vec {
 				if width == 4 {
 					return b.lane(3, i, 32, 4, 0)
 				}
 				return or(b.lane(11, i, 32, 4, 0), b.lane(3, i, 32, 1, 4))
 			})
-			t.scale, t.bias = scale(index), bias(index)
+			t.factors = func() op { return pickBytes(scales[index/4], index%4, noByte, index%4, noByte) }
+			t.offsets = func() op { return pickBytes(minima[index/4], index%4, noByte, index%4, noByte) }
 			return t
 		}
 	}
 }
 
 func openQ6_K(b *block) func(int) tile {
-	d := b.spill(fromHalves(b.half(0)))
+	b.unit, b.byHalves = b.takeUnit(0, 1), true
 	return func(index int) tile {
-		t := eachCode(index, func(i int) vec { return or(b.lane(0, i, 64, 4, 0), b.lane(32, i, 32, 2, 4)) })
-		return b.centredHalves(t, d, signedPair(b.dword(48+index/2), index), 32)
+		t := plainCodes(index, func(i int) vec { return or(b.lane(0, i, 64, 4, 0), b.lane(32, i, 32, 2, 4)) })
+		return t.centred(func() vec { return signedPair(b.dword(48+index/2), index%2*2, index%2*2+1) }, 32)
 	}
 }

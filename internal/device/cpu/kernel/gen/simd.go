@@ -1,10 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -27,7 +31,40 @@ const (
 // constants holds the vectors that the current file has defined.
 var constants map[[8]uint32]mem
 
-func constant(words [8]uint32) mem {
+// held are the constants that the current function keeps in registers, and uses counts its uses of the others.
+var (
+	held map[[8]uint32]vec
+	uses map[[8]uint32]int
+)
+
+// holdConstants emits body with the n constants that it uses most in registers, which spares it as many loads.
+func holdConstants(n int, body func()) {
+	file, defined := asm, maps.Clone(constants)
+	asm, uses = build.NewContext(), map[[8]uint32]int{}
+	asm.Function("trial")
+	asm.SignatureExpr(currentSignature)
+	body()
+	asm, constants = file, defined
+	byUse := slices.SortedFunc(maps.Keys(uses), func(a, b [8]uint32) int {
+		return cmp.Or(uses[b]-uses[a], slices.Compare(a[:], b[:]))
+	})
+	registers := map[[8]uint32]vec{}
+	for _, words := range byUse[:min(n, len(byUse))] {
+		registers[words] = inRegister(constant(words))
+	}
+	held = registers
+	body()
+	held = nil
+}
+
+// constant may be a shared register, which must not be written to.
+func constant(words [8]uint32) op {
+	if register, ok := held[words]; ok {
+		return register
+	}
+	if uses != nil {
+		uses[words]++
+	}
 	if _, ok := constants[words]; !ok {
 		constants[words] = asm.StaticGlobal(fmt.Sprintf("constant%d", len(constants)))
 		asm.DataAttributes(attr.RODATA | attr.NOPTR)
@@ -38,10 +75,10 @@ func constant(words [8]uint32) mem {
 	return constants[words]
 }
 
-func eachDword(x uint32) mem  { return constant([8]uint32{x, x, x, x, x, x, x, x}) }
-func eachWord(x int) mem      { return eachDword(uint32(uint16(x)) * 0x00010001) }
-func eachByte(x int) mem      { return eachDword(uint32(uint8(x)) * 0x01010101) }
-func eachFloat(x float32) mem { return eachDword(math.Float32bits(x)) }
+func eachDword(x uint32) op  { return constant([8]uint32{x, x, x, x, x, x, x, x}) }
+func eachWord(x int) op      { return eachDword(uint32(uint16(x)) * 0x00010001) }
+func eachByte(x int) op      { return eachDword(uint32(uint8(x)) * 0x01010101) }
+func eachFloat(x float32) op { return eachDword(math.Float32bits(x)) }
 
 func imm(n int) op { return operand.U8(n) }
 

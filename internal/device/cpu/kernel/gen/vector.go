@@ -1,6 +1,10 @@
 package main
 
-import "math"
+import (
+	"math"
+
+	"github.com/mmcloughlin/avo/operand"
+)
 
 // Kernels over vectors of floats. Lengths are multiples of 8; the caller does what is left.
 
@@ -35,7 +39,9 @@ func vectorKernels() {
 	function("expVectors", "(x *float32, less float32, n int) float32", expAndSum)
 	function("vectorsNotAbove", "(x *float32, limit float32, n int) int", notAbove)
 	function("halveVectors", "(dst *byte, x *float32, n int)", halve)
-	function("quantiseBlocks", "(dst *byte, strideBytes int, x *float32, blocks int)", quantise)
+	const rounding = "(codes, trailer *byte, tokens int, x *float32, blocks int)"
+	function("roundSmall", rounding, func() { round(1, narrowTrailer) })
+	function("roundWide", rounding, func() { round(wideValues/tileValues, wideTrailer) })
 	function("pause", "()", func() { asm.PAUSE() })
 }
 
@@ -144,34 +150,45 @@ func halve() {
 	})
 }
 
-// quantise gives the same bits as kernel's plain Quantise.
-func quantise() {
-	dst, stride, x := argument("dst"), argument("strideBytes"), argument("x")
+// round gives the same bits as kernel's plain Round.
+func round(tiles, trailerBytes int) {
+	codes, trailer, x := argument("codes"), argument("trailer"), argument("x")
+	tileStride, trailersBytes, blockStride := asm.GP64(), asm.GP64(), asm.GP64()
+	asm.IMUL3Q(operand.U32(tileValues), argument("tokens"), tileStride)
+	asm.IMUL3Q(operand.U32(trailerBytes), argument("tokens"), trailersBytes)
+	asm.IMUL3Q(operand.U32(tiles*tileValues+trailerBytes), argument("tokens"), blockStride)
 	// Magnitudes are compared as integers, so that a NaN wins and reaches the scale.
 	larger := func(a, b op) vec { return applyAny(asm.VPMAXSD, a, b) }
 	repeat(argument("blocks"), func() {
-		var values [4]vec
 		var largest vec
-		for i := range values {
-			values[i] = inRegister(at(x, i*vectorBytes))
-			largest = accumulate(larger, largest, and(values[i], eachDword(1<<31-1)))
+		for i := range 4 * tiles {
+			largest = accumulate(larger, largest, and(at(x, i*vectorBytes), eachDword(1<<31-1)))
 		}
 		largest = fold(largest, larger)
-		asm.VMOVSS(mul(largest, eachFloat(1.0/127)).AsX(), at(dst, inputScale))
+		asm.VMOVSS(mul(largest, eachFloat(1.0/127)).AsX(), at(trailer, scaleField))
 		factor := div(eachFloat(127), larger(largest, eachFloat(1e-30)))
-		for i := range values {
-			values[i] = convert(asm.VCVTPS2DQ, mul(values[i], factor))
+		for tile := range tiles {
+			var values [4]vec
+			for i := range values {
+				values[i] = convert(asm.VCVTPS2DQ, mul(factor, at(x, i*vectorBytes)))
+			}
+			bytes := applyAny(asm.VPACKSSWB,
+				applyAny(asm.VPACKSSDW, values[0], values[1]), applyAny(asm.VPACKSSDW, values[2], values[3]))
+			bytes = applyAny(asm.VPERMD, constant([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), bytes)
+			asm.VMOVDQU(bytes, at(codes, 0))
+			if tiles == 1 {
+				asm.VMOVSS(fold(applyAny(asm.VPMADDUBSW, eachByte(1), bytes), addWords).AsX(), at(trailer, laneSumsField))
+			} else {
+				halves := asm.YMM()
+				asm.VPBLENDW(imm(0xaa), shift(addInt(values[2], values[3]), 16), addInt(values[0], values[1]), halves)
+				halves = fold(halves, addWords)
+				asm.VMOVSS(halves.AsX(), at(trailer, halfSumsField+4*tile))
+				asm.VPEXTRW(imm(0), dotWords(halves, eachWord(1)).AsX(), at(trailer, tileSumsField+2*tile))
+			}
+			advance(x, 4*vectorBytes)
+			asm.ADDQ(tileStride, codes)
 		}
-		bytes := applyAny(asm.VPACKSSWB,
-			applyAny(asm.VPACKSSDW, values[0], values[1]), applyAny(asm.VPACKSSDW, values[2], values[3]))
-		asm.VMOVDQU(applyAny(asm.VPERMD, constant([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), bytes), at(dst, 0))
-
-		halves := asm.YMM()
-		asm.VPBLENDW(imm(0xaa), shift(addInt(values[2], values[3]), 16), addInt(values[0], values[1]), halves)
-		halves = fold(halves, addWords)
-		asm.VMOVSS(halves.AsX(), at(dst, inputHalfSums))
-		asm.VMOVSS(toFloat(dotWords(halves, eachWord(1))).AsX(), at(dst, inputSum))
-		advance(x, 4*vectorBytes)
-		asm.ADDQ(stride, dst)
+		asm.ADDQ(trailersBytes, codes)
+		asm.ADDQ(blockStride, trailer)
 	})
 }
