@@ -16,8 +16,8 @@ import (
 //	models--org--repo/refs/<branch>                a commit
 //	.locks/models--org--repo/<id>.lock             held while a blob is written or linked
 type repoCache struct {
-	name, dir, lockDir string
-	symlink            func(target, link string) error
+	repo, name, dir, lockDir string
+	symlink, hardLink        func(target, link string) error
 }
 
 // maxRepoDepth bounds the walk through a snapshot, which follows links.
@@ -25,7 +25,7 @@ const maxRepoDepth = 8
 
 func (env environment) cache(repo string) repoCache {
 	name := "models--" + strings.ReplaceAll(repo, "/", "--")
-	return repoCache{name, filepath.Join(env.cacheDir, name), filepath.Join(env.cacheDir, ".locks", name), os.Symlink}
+	return repoCache{repo, name, filepath.Join(env.cacheDir, name), filepath.Join(env.cacheDir, ".locks", name), os.Symlink, os.Link}
 }
 
 func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
@@ -94,7 +94,7 @@ func (c repoCache) has(commit string, f file) bool { return sizeOf(c.path(commit
 // missingBytes is how much of the files is still to be downloaded.
 func (c repoCache) missingBytes(commit string, files []file) (missing int64) {
 	for _, f := range files {
-		if c.has(commit, f) || sizeOf(c.blob(f)) == f.size {
+		if c.has(commit, f) || sizeOf(c.blob(f)) == f.size || c.twin(f) != "" {
 			continue
 		}
 		missing += f.size
@@ -105,8 +105,8 @@ func (c repoCache) missingBytes(commit string, files []file) (missing int64) {
 	return missing
 }
 
-// link puts a blob into a snapshot. Without symbolic links, as is usual on Windows, a fresh blob is
-// moved there; an older one is copied, since other snapshots may point to it.
+// link puts a blob into a snapshot. Without symbolic links, as is usual on Windows, a hard link does as well.
+// With neither, a fresh blob is moved there; an older one is copied, since other snapshots may point to it.
 func (c repoCache) link(commit string, f file, fresh bool) error {
 	path := c.path(commit, f)
 	if err := os.MkdirAll(filepath.Dir(path), sharedFolder); err != nil {
@@ -121,7 +121,9 @@ func (c repoCache) link(commit string, f file, fresh bool) error {
 	if c.symlink(target, path) == nil && c.has(commit, f) {
 		return nil
 	}
-	_ = os.Remove(path)
+	if _ = os.Remove(path); c.hardLink(c.blob(f), path) == nil {
+		return nil
+	}
 	if fresh {
 		return os.Rename(c.blob(f), path)
 	}

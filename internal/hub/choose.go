@@ -154,7 +154,7 @@ func preferred(among []variant) variant {
 func labels(variants []variant) string {
 	list := make([]string, len(variants))
 	for i, v := range variants {
-		list[i] = fmt.Sprintf("%s (%s)", printable(v.label), formatSize(totalSize(v.files)))
+		list[i] = fmt.Sprintf("%s (%s)", printable(v.label), FormatSize(totalSize(v.files)))
 	}
 	return strings.Join(list, ", ")
 }

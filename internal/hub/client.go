@@ -35,7 +35,9 @@ type client struct {
 
 func newClient(env environment, report *reporter) *client {
 	c := &client{env: env, report: report, pause: time.Second}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment} // HTTP/1.1: a stalled request takes its connection with it
+	// Without HTTP/2 each request has a connection of its own, and a stalled one takes only that with it.
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections, Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP1(true)
 	endpoint, err := url.Parse(env.endpoint)
 	switch {
 	case env.offline:
@@ -105,9 +107,12 @@ func (c *client) retry(ctx context.Context, attempts int, try func() (advanced b
 	}
 }
 
-// get requests address from byte offset on, and hands a good response to read.
+// byteRange ends before to, or with the file if that is 0.
+type byteRange struct{ from, to int64 }
+
+// get requests a range of address, and hands a good response to read.
 // A connection that is silent for too long, at any stage, is dropped.
-func (c *client) get(ctx context.Context, address string, offset int64, read func(*http.Response) error) error {
+func (c *client) get(ctx context.Context, address string, want byteRange, read func(*http.Response) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(c.env.stall, func() { cancel(fmt.Errorf("nothing arrived for %v", c.env.stall)) })
@@ -118,8 +123,10 @@ func (c *client) get(ctx context.Context, address string, offset int64, read fun
 		return err
 	}
 	req.Header.Set("User-Agent", "strata")
-	if offset > 0 {
-		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if want.to > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", want.from, want.to-1))
+	} else if want.from > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", want.from))
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"strata/internal/hardware"
 )
 
 // The state folder is its owner's alone. Who may use the Hugging Face cache is up to the umask.
@@ -76,16 +78,20 @@ func lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 // checkRoom refuses to start writing need bytes under dir if they cannot fit.
 // setting is what moves dir to another drive.
 func checkRoom(dir string, need int64, setting string) error {
-	for probe := dir; ; probe = filepath.Dir(probe) {
-		free, err := freeSpace(probe)
-		if err == nil && free < uint64(need) {
-			return fmt.Errorf("not enough disk space in %s: %s is needed and %s is free; make room, or choose another drive with %s",
-				dir, formatSize(need), formatSize(int64(free)), setting)
-		}
-		if !errors.Is(err, fs.ErrNotExist) || probe == filepath.Dir(probe) {
-			return nil // if the system will not say, writing will
-		}
+	// If the system will not say, writing will.
+	if free, known := freeSpace(dir); known && free < need {
+		return fmt.Errorf("not enough disk space in %s: %s is needed and %s is free; make room, or choose another drive with %s",
+			dir, FormatSize(need), FormatSize(free), setting)
 	}
+	return nil
+}
+
+// freeSpace returns the room under dir, which need not exist yet.
+func freeSpace(dir string) (free int64, known bool) {
+	for _, err := os.Stat(dir); err != nil && dir != filepath.Dir(dir); _, err = os.Stat(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return hardware.FreeSpace(dir)
 }
 
 // explainFullDisk says what to do if err means that the disk is full, and otherwise returns err.

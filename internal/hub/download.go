@@ -15,22 +15,23 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // download puts files, which must have passed listing.check, into the snapshot of a commit.
-func (r *resolver) download(ctx context.Context, cache repoCache, name repoName, commit string, files []file) (err error) {
+func (r *resolver) download(ctx context.Context, cache repoCache, label, commit string, files []file) (err error) {
 	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return cache.has(commit, f) })
 	total, missing := totalSize(files), cache.missingBytes(commit, files)
 	report := r.report
 	if missing < noticeableBytes {
 		report = newReporter(nil)
 	}
-	task := report.start("downloading "+name.String(), total-missing, total)
+	task := report.start("downloading "+label, total-missing, total)
 	defer func() { task.end(err) }()
 
 	for i, f := range files {
 		others := total - f.size - cache.missingBytes(commit, files[i+1:])
-		address := r.env.endpoint + (&url.URL{Path: "/" + name.repo + "/resolve/" + commit + "/" + f.path}).EscapedPath()
+		address := r.env.endpoint + (&url.URL{Path: "/" + cache.repo + "/resolve/" + commit + "/" + f.path}).EscapedPath()
 		t := &transfer{client: r.client, address: address, file: f, progress: func(held int64) { task.set(others + held) }}
 		if err := t.into(ctx, cache, commit); err != nil {
 			return fmt.Errorf("%s: %w", f.path, explainFullDisk(err, cache.dir, "HF_HUB_CACHE"))
@@ -49,6 +50,10 @@ type transfer struct {
 	out  *os.File
 	hash hash.Hash
 	held int64
+
+	mu sync.Mutex
+	// received also counts what waits to be written.
+	received int64
 }
 
 // into makes the file part of a snapshot, unless another process does so first.
@@ -67,11 +72,13 @@ func (t *transfer) into(ctx context.Context, cache repoCache, commit string) err
 	if cache.has(commit, f) {
 		return nil
 	}
-	fresh := sizeOf(cache.blob(f)) != f.size
+	fresh := sizeOf(cache.blob(f)) != f.size && !cache.borrow(f)
 	if fresh {
+		_ = os.WriteFile(cache.label(f), []byte(f.path), sharedFile) // only listing and removing need it
 		if err := t.complete(ctx, cache.partial(f)); err != nil {
 			return err
 		}
+		_ = os.Remove(cache.label(f))
 		if err := os.Rename(cache.partial(f), cache.blob(f)); err != nil {
 			return err
 		}
@@ -132,7 +139,7 @@ func (t *transfer) resume(ctx context.Context, size int64) error {
 		return t.restart()
 	}
 	if size >= noticeableBytes {
-		t.client.report.note("resuming %s after checking the %s already here", t.file.path, formatSize(size))
+		t.client.report.note("resuming %s after checking the %s already here", t.file.path, FormatSize(size))
 	}
 	const step = 16 << 20 // between looks at ctx
 	for t.resetHash(); t.held < size && ctx.Err() == nil; {
@@ -147,17 +154,11 @@ func (t *transfer) resume(ctx context.Context, size int64) error {
 
 // finish fetches the rest of the file and checks all of it.
 func (t *transfer) finish(ctx context.Context) error {
-	// Only new ground counts as advancing, or a server that ignores Range could keep us for ever.
-	furthest := t.held
-	err := t.client.retry(ctx, downloadAttempts, func() (bool, error) {
-		if t.held == t.file.size {
-			return false, nil
-		}
-		before := furthest
-		err := t.client.get(ctx, t.address, t.held, t.receive)
-		furthest = max(furthest, t.held)
-		return furthest > before, err
-	})
+	t.received = t.held
+	err := t.inPieces(ctx)
+	if err == nil {
+		err = t.inOneStream(ctx)
+	}
 	if _, ok := errors.AsType[transientError](err); ok {
 		return fmt.Errorf("%w; the same command resumes the download", err)
 	}
@@ -165,6 +166,27 @@ func (t *transfer) finish(ctx context.Context) error {
 		return errChecksum
 	}
 	return err
+}
+
+func (t *transfer) inOneStream(ctx context.Context) error {
+	// Only new ground counts as advancing, or a server that ignores Range could keep us for ever.
+	furthest := t.held
+	return t.client.retry(ctx, downloadAttempts, func() (bool, error) {
+		if t.held == t.file.size {
+			return false, nil
+		}
+		before := furthest
+		err := t.client.get(ctx, t.address, byteRange{from: t.held}, t.receive)
+		furthest = max(furthest, t.held)
+		return furthest > before, err
+	})
+}
+
+func checkRange(resp *http.Response, from int64) error {
+	if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", from)) {
+		return fmt.Errorf("%s sends the range %q when asked for the bytes from %d", resp.Request.URL.Host, got, from)
+	}
+	return nil
 }
 
 func (t *transfer) receive(resp *http.Response) error {
@@ -175,9 +197,10 @@ func (t *transfer) receive(resp *http.Response) error {
 		if err := t.restart(); err != nil { // the server ignores Range
 			return err
 		}
-	} else if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", t.held)) {
-		return fmt.Errorf("%s sends the range %q when asked for the bytes from %d", resp.Request.URL.Host, got, t.held)
+	} else if err := checkRange(resp, t.held); err != nil {
+		return err
 	}
+	t.received = t.held
 	if _, err := io.CopyBuffer(t, io.LimitReader(resp.Body, t.file.size-t.held), make([]byte, 1<<20)); err != nil {
 		return err
 	}
@@ -187,11 +210,22 @@ func (t *transfer) receive(resp *http.Response) error {
 	return nil
 }
 
-// Write appends to the file.
+// Write appends what has just arrived to the file.
 func (t *transfer) Write(p []byte) (int, error) {
+	t.arrived(len(p))
+	return t.append(p)
+}
+
+func (t *transfer) append(p []byte) (int, error) {
 	n, err := t.out.WriteAt(p, t.held)
 	t.hash.Write(p[:n])
 	t.held += int64(n)
-	t.progress(t.held)
 	return n, err
+}
+
+func (t *transfer) arrived(bytes int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.received += int64(bytes)
+	t.progress(t.received)
 }

@@ -94,6 +94,7 @@ func TestWithoutSymbolicLinks(t *testing.T) {
 	for fresh, blobsLeft := range map[bool]int{true: 0, false: 1} {
 		cache, f := environment{cacheDir: t.TempDir()}.cache(testRepo), file{"a/m.gguf", 4, "id"}
 		cache.symlink = func(string, string) error { return os.ErrPermission }
+		cache.hardLink = cache.symlink
 		writeFiles(t, cache.dir, map[string]string{"blobs/id": "data"})
 		must(t, cache.link("commit", f, fresh))
 		if got := read(t, filepath.Join(cache.dir, "snapshots/commit/a/m.gguf")); got != "data" {

@@ -13,9 +13,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"strata/internal/spelling"
 )
 
 // unaskedLimit is the most that is downloaded for a model, or an update, that the user did not name.
@@ -49,8 +53,8 @@ type Model struct {
 	source string
 }
 
-// Resolve finds the model with the given name: a GGUF file, a folder[:quant], or a Hugging Face
-// org/repo[@revision][:quant]. The empty name means the model last given to Remember or, if there
+// Resolve finds the model with the given name: a GGUF file, a folder[:quant], a release of the catalogue, or a
+// Hugging Face org/repo[@revision][:quant]. The empty name means the model last given to Remember or, if there
 // is none, a small starter model. If ctx ends the work, the error is ctx.Err().
 func Resolve(ctx context.Context, name string, o Options) (Model, error) {
 	m, err := newResolver(o, os.Getenv).resolve(ctx, name)
@@ -60,6 +64,22 @@ func Resolve(ctx context.Context, name string, o Options) (Model, error) {
 	return m, nil
 }
 
+// Pull is Resolve for someone who wants the download itself: it takes an update of any size, and fails rather than
+// make do with an older revision or without a draft layer.
+func Pull(ctx context.Context, name string, o Options) (Model, error) {
+	r := newResolver(o, os.Getenv)
+	r.pulling = true
+	m, err := r.resolve(ctx, name)
+	return m, cmp.Or(ctx.Err(), err)
+}
+
+// Local is Resolve without the hub, and without a starter. The model must be on this machine already.
+func Local(ctx context.Context, name string, o Options) (Model, error) {
+	r := newResolver(o, os.Getenv)
+	r.env.offline, r.client.unavailable = true, errors.New("it has not been downloaded")
+	return r.named(ctx, name)
+}
+
 type resolver struct {
 	stateDir string
 	env      environment
@@ -67,6 +87,7 @@ type resolver struct {
 	report   *reporter
 	// unnamed is set when the user did not say which model to use.
 	unnamed bool
+	pulling bool
 }
 
 func newResolver(o Options, getenv func(string) string) *resolver {
@@ -109,6 +130,13 @@ func (r *resolver) named(ctx context.Context, name string) (Model, error) {
 			return r.folder(ctx, name[:i], name[i+1:])
 		}
 	}
+	if release, ok := Find(name); ok {
+		m, err := r.release(ctx, release)
+		if err != nil {
+			return Model{}, fmt.Errorf("%s: %w", release.Name, err)
+		}
+		return m, nil
+	}
 	if repo, ok := parseRepoName(name); ok {
 		m, err := r.remote(ctx, repo)
 		if err != nil {
@@ -116,10 +144,25 @@ func (r *resolver) named(ctx context.Context, name string) (Model, error) {
 		}
 		return m, nil
 	}
+	if suggestion := suggestName(name); suggestion != "" {
+		return Model{}, fmt.Errorf("%s: no such file or model%s", name, suggestion)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return Model{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder or a Hugging Face org/repo[:quant]", name)
+		return Model{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder, a name from `strata models` or a Hugging Face org/repo[:quant]", name)
 	}
 	return Model{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+}
+
+// suggestName returns a clause that proposes a release with a similar name, or nothing.
+func suggestName(name string) string {
+	names := slices.Sorted(maps.Keys(shortNames))
+	for _, release := range catalogue {
+		names = append(names, release.Name)
+	}
+	if nearest, ok := spelling.Nearest(name, names); ok {
+		return "; did you mean " + nearest + "? `strata models` lists the others"
+	}
+	return ""
 }
 
 func (r *resolver) starter(ctx context.Context) (Model, error) {

@@ -34,6 +34,12 @@ func Remember(stateDir string, m Model) error {
 	})
 }
 
+// Last returns the name of the model that was last remembered, or nothing.
+func Last(stateDir string) string {
+	name, _ := lastUsed(stateDir)
+	return name
+}
+
 // lastUsed returns the name that Remember stored.
 func lastUsed(stateDir string) (string, error) {
 	if stateDir == "" {

@@ -124,7 +124,7 @@ func (c *client) tree(ctx context.Context, address string) (files []file, err er
 
 // page decodes one JSON answer and returns the address of the next page, if there is one.
 func (c *client) page(ctx context.Context, address string, into any) (next string, err error) {
-	err = c.get(ctx, address, 0, func(resp *http.Response) error {
+	err = c.get(ctx, address, byteRange{}, func(resp *http.Response) error {
 		body, err := io.ReadAll(io.LimitReader(resp.Body, maxPageBytes))
 		if err != nil {
 			return err

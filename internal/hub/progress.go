@@ -29,6 +29,7 @@ type reporter struct {
 	terminal bool
 	// bars is set while a bar is on the screen.
 	bars *mpb.Progress
+	mu   sync.Mutex // several connections may have something to say
 }
 
 func newReporter(out io.Writer) *reporter {
@@ -41,6 +42,8 @@ func newReporter(out io.Writer) *reporter {
 
 // note prints a line, above the bar if there is one.
 func (r *reporter) note(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	out := r.out
 	if r.bars != nil {
 		out = r.bars
@@ -63,7 +66,7 @@ type task struct {
 func (r *reporter) start(label string, done, total int64) *task {
 	now := time.Now()
 	t := &task{report: r, label: label, lastLine: now, meter: meter{done: done, total: total}}
-	r.note("%s (%s)", label, formatSize(total))
+	r.note("%s (%s)", label, FormatSize(total))
 	if r.terminal {
 		r.bars = mpb.New(mpb.WithOutput(r.out), mpb.WithAutoRefresh(), mpb.WithWidth(32))
 		// With a total of its own the bar would end at the last byte, before the checks.
@@ -131,18 +134,18 @@ func (m *meter) set(done int64, now time.Time) {
 }
 
 func (m *meter) status(now time.Time) string {
-	text := formatSize(m.done) + " of " + formatSize(m.total)
+	text := FormatSize(m.done) + " of " + FormatSize(m.total)
 	seconds := now.Sub(m.older.at).Seconds()
 	if m.older.at.IsZero() || seconds < 1 || m.done == m.older.done || m.done >= m.total {
 		return text
 	}
 	rate := float64(m.done-m.older.done) / seconds
 	left := time.Duration(min(float64(m.total-m.done)/rate, 1e9)) * time.Second
-	return fmt.Sprintf("%s, %s/s, %v left", text, formatSize(int64(rate)), left)
+	return fmt.Sprintf("%s, %s/s, %v left", text, FormatSize(int64(rate)), left)
 }
 
-// formatSize uses decimal units, as the hub's pages do.
-func formatSize(bytes int64) string {
+// FormatSize uses decimal units, as the hub's pages do.
+func FormatSize(bytes int64) string {
 	if bytes < 1000 {
 		return fmt.Sprintf("%d B", bytes)
 	}

@@ -33,7 +33,7 @@ func (r *resolver) remote(ctx context.Context, name repoName) (Model, error) {
 		name.quant = have.quant
 	}
 	m, err := r.update(ctx, cache, name, have.commit)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !r.pulling {
 		r.report.note("using the cached copy of %s: %v", have.Name, err)
 		return have.Model, nil
 	}
@@ -95,7 +95,7 @@ func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, c
 		return Model{}, err
 	}
 	// Publishers do replace files, and someone who is starting a server does not expect 40 GB of them.
-	return r.fetch(ctx, cache, name, list, list.commit != commit && name.revision == "")
+	return r.fetch(ctx, cache, name, list, list.commit != commit && name.revision == "" && !r.pulling)
 }
 
 // fetch completes the model that name selects from a listing.
@@ -115,7 +115,7 @@ func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, li
 	if err := r.admit(cache, name, list, v.files, unasked); err != nil {
 		return Model{}, err
 	}
-	if err := r.download(ctx, cache, name, list.commit, v.files); err != nil {
+	if err := r.download(ctx, cache, name.String(), list.commit, v.files); err != nil {
 		return Model{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
@@ -139,7 +139,7 @@ func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name re
 		return Model{}, err
 	}
 	// The configuration alone says whether the weights are worth having.
-	if err := r.download(ctx, cache, name, list.commit, source[:1]); err != nil {
+	if err := r.download(ctx, cache, name.String(), list.commit, source[:1]); err != nil {
 		return Model{}, err
 	}
 	config, err := os.ReadFile(cache.path(list.commit, source[0]))
@@ -149,7 +149,7 @@ func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name re
 	if err := convert.Check(config); err != nil {
 		return Model{}, err
 	}
-	if err := r.download(ctx, cache, name, list.commit, source[1:]); err != nil {
+	if err := r.download(ctx, cache, name.String(), list.commit, source[1:]); err != nil {
 		return Model{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
@@ -174,7 +174,7 @@ func (r *resolver) admit(cache repoCache, name repoName, list listing, files []f
 		if !r.unnamed {
 			name.revision = mainBranch
 		}
-		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s", formatSize(need), name)
+		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s", FormatSize(need), name)
 	}
 	return checkRoom(cache.dir, need, "HF_HUB_CACHE")
 }

@@ -1,0 +1,179 @@
+package hub
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"strata/internal/gguf"
+	"strata/internal/plan"
+)
+
+// Release is a model of the catalogue. Its name keeps its meaning for ever.
+type Release struct {
+	Name string
+	// Bytes is what it takes to download, to three digits.
+	Bytes int64
+	// Sizes is an estimate to make a memory plan from.
+	Sizes plan.Model
+
+	// weights are pinned files or, if they name none, a checkpoint to import.
+	weights pinned
+	draft   *pinned
+}
+
+// pinned is one GGUF model of a repository. The commit fixes its contents, and the hub gives their hashes.
+type pinned struct {
+	repo, commit string
+	// first is the name of its file or its first shard, in whichever folder.
+	first string
+}
+
+const (
+	flashNext = "qwen3.8-flash-next"
+
+	istaRepo, istaCommit       = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", "ed59f92082b1e93c0e96d60a8b11aab089b52f09"
+	coderRepo, coderCommit     = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF", "bba88856f8c3c0c9e40e45f82d05e228b814ac43"
+	unslothRepo, unslothCommit = "unsloth/Qwen3.8-Flash-Next-GGUF", "38bb39ee97821de2c9009abb7e93950eec396e66"
+	unslothV31Commit           = "d96201194f103c906994f283f504209dc8d2a10c"
+	qwen36Repo, qwen36Commit   = "unsloth/Qwen3.6-35B-A3B-MTP-GGUF", "5bc3e238d916f48a861bac2f8a1990a0e9b7e98d"
+
+	// The n-gram table as IQ4_NL and as Q8_0, and the draft layer's file.
+	table4, table8, draftBytes = 28.8e9, 54.4e9, 2.79e9
+)
+
+var flashNextDraft = pinned{unslothRepo, unslothCommit, "mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf"}
+
+var catalogue = []Release{
+	ista("Q2_0", 66.4e9),
+	ista("IQ2_XS", 68.0e9),
+	ista("IQ3_XXS", 75.8e9),
+	ista("IQ3_S", 83.6e9),
+	withDraft(flashNext+"-coder", pinned{coderRepo, coderCommit, istaFile("IQ1_M")}, 58.4e9, table4, 256),
+	unsloth("UD-IQ1_M", "", unslothV31Commit, 3, 68.0e9, table4),
+	unsloth("UD-Q2_0", "", unslothV31Commit, 3, 70.5e9, table4),
+	unsloth("UD-IQ2_XS", "", unslothV31Commit, 3, 75.8e9, table4),
+	unsloth("UD-Q2_K_XL", "", unslothV31Commit, 4, 79.6e9, table4),
+	unsloth("UD-IQ3_XXS", "", unslothV31Commit, 4, 83.6e9, table4),
+	unsloth("UD-Q3_K_XL", "", unslothV31Commit, 4, 89.5e9, table4),
+	unsloth("UD-IQ4_XS", "", unslothCommit, 3, 93.7e9, table4),
+	unsloth("UD-IQ4_XS", "-v3.1", unslothV31Commit, 4, 93.7e9, table4),
+	unsloth("UD-Q4_K_XL", "", unslothCommit, 4, 111.3e9, table4),
+	unsloth("UD-Q5_K_XL", "", unslothCommit, 6, 158.3e9, table8),
+	unsloth("UD-Q6_K_XL", "", unslothCommit, 6, 169.2e9, table8),
+	unsloth("Q8_0", "", unslothCommit, 6, 188.2e9, table8),
+	qwen36("UD-Q4_K_XL", 22.9e9),
+	qwen36("UD-Q6_K_XL", 32.6e9),
+	qwen36("Q8_0", 37.8e9),
+	checkpoint("qwen3.5-0.8b", starters[0], 1.75e9),
+	checkpoint("qwen3-0.6b", starters[1], 1.5e9),
+	checkpoint("smollm2-135m", starters[2], 0.27e9),
+}
+
+// shortNames stand for a family's usual release.
+var shortNames = map[string]string{flashNext: flashNext + ":iq2_xs", "qwen3.6-35b-a3b": "qwen3.6-35b-a3b:ud-q4_k_xl"}
+
+// bestFirst are the releases worth recommending. Above four bits a model gets much slower and little better.
+var bestFirst = []string{
+	flashNext + ":ud-q4_k_xl", flashNext + ":iq3_s", flashNext + ":iq3_xxs", flashNext + ":iq2_xs", flashNext + ":q2_0",
+	flashNext + "-coder", "qwen3.6-35b-a3b:ud-q4_k_xl", "qwen3.5-0.8b", "qwen3-0.6b", "smollm2-135m",
+}
+
+func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {
+	return Release{strings.ToLower(name), bytes + draftBytes, plan.FlashNext(bytes+draftBytes, table, experts), weights, &flashNextDraft}
+}
+
+func istaFile(quant string) string {
+	return "Qwen3.8-Flash-Next-GSQ-RCO-" + quant + "-00001-of-00002.gguf"
+}
+
+func ista(quant string, bytes int64) Release {
+	return withDraft(withQuant(flashNext, quant), pinned{istaRepo, istaCommit, istaFile(quant)}, bytes, table4, 512)
+}
+
+func unsloth(quant, edition, commit string, shards int, bytes, table int64) Release {
+	first := fmt.Sprintf("Qwen3.8-Flash-Next-%s-00001-of-%05d.gguf", quant, shards)
+	return withDraft(withQuant(flashNext, quant+edition), pinned{unslothRepo, commit, first}, bytes, table, 512)
+}
+
+// qwen36 has its draft layer inside.
+func qwen36(quant string, bytes int64) Release {
+	const dense, layers, experts = 2.9e9, 40, 256
+	sizes := plan.Model{Dense: dense, Experts: experts, ExpertBytes: slices.Repeat([]int64{(bytes - dense) / layers / experts}, layers)}
+	return Release{
+		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes, Sizes: sizes,
+		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"},
+	}
+}
+
+func checkpoint(name string, source repoName, bytes int64) Release {
+	// Q8_0 takes 17 bits for every 32 of BF16.
+	return Release{Name: name, Bytes: bytes, Sizes: plan.Estimate(bytes * 17 / 32), weights: pinned{repo: source.repo}}
+}
+
+// Catalogue lists the models that have a name of their own.
+func Catalogue() []Release { return slices.Clone(catalogue) }
+
+// Find returns the release with a name, in either case. Upstream Strata's hyphen may stand for the colon.
+func Find(name string) (Release, bool) {
+	name = strings.ToLower(name)
+	for _, r := range catalogue {
+		if r.Name == name || r.Name == shortNames[name] || strings.Replace(r.Name, ":", "-", 1) == name {
+			return r, true
+		}
+	}
+	return Release{}, false
+}
+
+// Recommend returns the best release that suits.
+func Recommend(suits func(Release) bool) (Release, bool) {
+	for _, name := range bestFirst {
+		if r, _ := Find(name); suits(r) {
+			return r, true
+		}
+	}
+	return Release{}, false
+}
+
+// Repository is where the release comes from.
+func (r Release) Repository() string { return r.weights.repo }
+
+// asCheckpoint returns the name under which the release is imported, if it is.
+func (r Release) asCheckpoint() (repoName, bool) {
+	return repoName{repo: r.weights.repo, quant: importQuant}, r.weights.first == ""
+}
+
+func (r Release) parts() []pinned {
+	if r.draft == nil {
+		return []pinned{r.weights}
+	}
+	return []pinned{r.weights, *r.draft}
+}
+
+// names lists the model's files, without their folder.
+func (p pinned) names() []string {
+	shard, ok := gguf.ParseShard(p.first)
+	if !ok {
+		return []string{p.first}
+	}
+	names := make([]string, shard.Count)
+	for i := range names {
+		names[i] = shard.Path(i + 1)
+	}
+	return names
+}
+
+// pick returns those of the model's files that are among files, in order, and whether that is all of them.
+func (p pinned) pick(files []file) (picked []file, all bool) {
+	names := p.names()
+	for _, name := range names {
+		i := slices.IndexFunc(files, func(f file) bool {
+			return path.Base(f.path) == name && (picked == nil || path.Dir(f.path) == path.Dir(picked[0].path))
+		})
+		if i >= 0 {
+			picked = append(picked, files[i])
+		}
+	}
+	return picked, len(picked) == len(names)
+}
