@@ -48,8 +48,10 @@ func (p *Plan) describeGPU() string {
 func (p *Plan) Summary() string {
 	all, inVRAM, inRAM := p.Experts*len(p.Slots), sum(p.Slots), sum(p.Held)
 	switch {
-	case p.VRAM == 0:
+	case p.VRAM == 0 && p.Held == nil:
 		return "all in RAM"
+	case p.VRAM == 0:
+		return fmt.Sprintf("%d%% of experts read from the drive", 100-100*inRAM/all)
 	case inVRAM == all:
 		return "all in VRAM"
 	case p.Held == nil || inVRAM+inRAM == all:
@@ -60,11 +62,11 @@ func (p *Plan) Summary() string {
 
 func (p *planner) noteShortfalls() {
 	note := func(format string, values ...any) { p.Notes = append(p.Notes, fmt.Sprintf(format, values...)) }
-	if asked := p.options.ExpertCache; p.VRAM > 0 && asked != nil && p.wantedExperts()-p.experts.VRAM > p.spareExperts() {
+	if asked := p.options.ExpertCache; p.VRAM > 0 && asked != nil && p.wantedExperts()-p.experts.VRAM > p.model.bytesOf(p.model.everyLayer(1)) {
 		note("--expert-cache asks for %d experts, and VRAM has room for %d", *asked, sum(p.Slots))
 	}
 	if p.experts.Disk > 0 {
-		note("%s of experts fit in neither VRAM nor RAM and will be read from the drive, which is slow; more RAM or a smaller model would cure that",
+		note("%s of experts don't fit in memory and will be read from the drive, which is slow; more RAM or a smaller model would cure that",
 			size(p.experts.Disk))
 	}
 	if p.Context < p.options.Context {

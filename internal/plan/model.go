@@ -25,6 +25,14 @@ type Model struct {
 	Row, Workspace, Staging int64
 }
 
+// DraftLayers is how many of the layers with experts draft.
+func (m *Model) DraftLayers() int {
+	if m.Draft && len(m.ExpertBytes) > 1 {
+		return 1
+	}
+	return 0
+}
+
 // bytesOf is the size of so many experts of each layer.
 func (m *Model) bytesOf(counts []int) (total int64) {
 	for layer, count := range counts {

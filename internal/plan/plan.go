@@ -91,6 +91,8 @@ type Plan struct {
 	Slots   []int
 	// Held is how many others are in RAM. If it is nil RAM has them all, and copies of those in VRAM too.
 	Held []int
+	// ExpertsInFile is the bytes of those that are in neither, and are read whenever they are chosen.
+	ExpertsInFile int64
 	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, or 0 for never.
 	StreamRows int
 	// KVResident is as in Options.

@@ -93,7 +93,7 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o Options, p *Plan) 
 			ram += total.VRAM
 		}
 	}
-	if experts := p.item("experts"); experts.RAM != inRAM || experts.VRAM != inVRAM || experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
+	if experts := p.item("experts"); experts.RAM < inRAM || experts.VRAM != inVRAM || experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
 		t.Fatalf("the experts' item is %+v, with %d bytes in slots and %d held", experts, inVRAM, inRAM)
 	}
 	if ram > p.RAM || o.RAM == 0 && p.RAM != machine.RAM {
@@ -153,11 +153,14 @@ func TestAnIntegratedGPUSharesTheRAM(t *testing.T) {
 	mustMake(t, released(), Machine{RAM: 26 * gib, TotalRAM: 32 * gib, GPU: integrated.GPU}, Options{})
 }
 
-func TestWithoutAGPUAllWeightsAreInRAM(t *testing.T) {
+func TestWithoutAGPUWeightsAreInRAMIfTheyFit(t *testing.T) {
 	m := released()
 	p := mustMake(t, m, noGPU, Options{})
 	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" || len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
+	}
+	if p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, Options{}); p.ExpertsInFile < 10*gib || p.ExpertsInFile > 14*gib || len(p.Notes) == 0 {
+		t.Errorf("with 32 GiB: %+v", p)
 	}
 	if _, err := Make(m, Machine{}, Options{}); err != nil {
 		t.Errorf("a system that won't say what is free: %v", err)
@@ -190,9 +193,9 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 		options Options
 		want    string
 	}{
-		{Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, Options{}, "of RAM, and 28.0 GiB is free; add RAM, or choose a model with at most 26.4 GiB of weights"},
-		{Machine{RAM: 28 * gib, TotalRAM: 64 * gib}, Options{}, "free 10.8 GiB more"},
-		{noGPU, Options{RAM: 20 * gib}, "a larger --ram-mib"},
+		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, Options{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most 1.3 GiB of weights"},
+		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, Options{}, "free 2.2 GiB more"},
+		{noGPU, Options{RAM: 2 * gib}, "a larger --ram-mib"},
 		{card(2 * gib), Options{}, "of VRAM, and 2.0 GiB is free"},
 		{card(8 * gib), Options{Chunk: 8192}, "a smaller --prefill"},
 		{card(8 * gib), Options{KVResident: new(0)}, "--kv-resident auto"},

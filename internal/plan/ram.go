@@ -1,10 +1,15 @@
 package plan
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 const (
 	// cpuChunk gives each of 512 experts about 10 tokens to spread its unpacking over.
 	cpuChunk = 512
+	// fetchedExperts is how many from the file the CPU has room for at a time.
+	fetchedExperts = 32
 	// With less than leastContext, an agent's first prompt has no chance, so the model is refused.
 	leastContext = 4096
 	// A sequence of usefulContext with a few saves comes before the table, and before experts that could stay in the file.
@@ -43,12 +48,36 @@ func (p *planner) usefulCache() int64 {
 
 func (p *planner) placeOnCPU() *Shortage {
 	p.Chunk = cmp.Or(p.options.Chunk, cpuChunk)
-	p.dense.RAM, p.experts.RAM, p.workspace.RAM = p.model.Dense, p.model.allExperts(), p.rowsBytes(p.Chunk)
-	return p.needRAM(p.leastCache())
+	p.dense.RAM, p.workspace.RAM = p.model.Dense, p.rowsBytes(p.Chunk)
+	all := p.model.allExperts()
+	if p.needRAM(all+p.leastCache()) == nil {
+		p.experts.RAM = all
+		return nil
+	}
+	if short := p.needRAM(min(p.spareExperts(), all) + p.leastCache()); short != nil {
+		return short
+	}
+	p.hold(p.allot(p.roomForSome()))
+	return nil
 }
 
 // spareExperts is the RAM through which experts are swapped and read, when not all of them have a place there.
-func (p *planner) spareExperts() int64 { return p.model.bytesOf(p.model.everyLayer(1)) }
+func (p *planner) spareExperts() int64 {
+	m := p.model
+	if len(m.ExpertBytes) == 0 {
+		return 0
+	}
+	return m.bytesOf(m.everyLayer(1)) + fetchedExperts*slices.Max(m.ExpertBytes)
+}
+
+// roomForSome is the RAM for experts if some must stay in the file whatever else is given up.
+func (p *planner) roomForSome() int64 { return max(p.ramLeft()-p.spareExperts()-p.usefulCache(), 0) }
+
+func (p *planner) hold(counts []int) {
+	held := p.model.bytesOf(counts)
+	p.Held, p.experts.RAM, p.experts.Disk = counts, held+p.spareExperts(), p.model.allExperts()-p.experts.VRAM-held
+	p.ExpertsInFile = p.experts.Disk
+}
 
 // holdExperts gives RAM to the experts that a GPU lacks. Those that it has get copies only from what nothing else wants:
 // a copy saves no more than a read from VRAM at a swap, and one from the drive at a restart.
@@ -57,26 +86,24 @@ func (p *planner) holdExperts() *Shortage {
 	if p.machine.SlowDrive && m.Table > 0 {
 		wanted += m.Table + p.tableMargin()
 	}
-	if short := p.needRAM(p.spareExperts() + p.leastCache()); short != nil {
-		return short
+	if p.experts.VRAM <= p.spareExperts() {
+		wanted = p.leastCache() // doing without copies would save nothing
 	}
-	if m.allExperts() == 0 || p.needRAM(m.allExperts()+wanted) == nil {
+	if p.needRAM(m.allExperts()+wanted) == nil {
 		p.experts.RAM = m.allExperts()
 		return nil
 	}
-	absent := m.allExperts() - p.experts.VRAM
-	room := p.ramLeft() - p.spareExperts() - p.leastCache()
-	if room < absent {
-		room = max(room+p.leastCache()-p.usefulCache(), 0)
+	if short := p.needRAM(min(p.spareExperts(), m.allExperts()) + p.leastCache()); short != nil {
+		return short
 	}
-	p.Held = m.everyLayer(0)
+	held, share := m.everyLayer(0), 1.0
+	if absent := m.allExperts() - p.experts.VRAM; absent > 0 && p.needRAM(absent+p.spareExperts()+p.leastCache()) != nil {
+		share = float64(p.roomForSome()) / float64(absent)
+	}
 	for layer, slots := range p.Slots {
-		if p.Held[layer] = m.Experts - slots; room < absent {
-			p.Held[layer] = int(float64(p.Held[layer]) * float64(room) / float64(absent))
-		}
+		held[layer] = int(share * float64(m.Experts-slots))
 	}
-	held := m.bytesOf(p.Held)
-	p.experts.RAM, p.experts.Disk = held+p.spareExperts(), absent-held
+	p.hold(held)
 	return nil
 }
 

@@ -33,15 +33,15 @@ func (s *Shortage) advise(m *Model, machine Machine, o Options) {
 			return
 		}
 	}
-	what, weights := "dense weights", m.Dense
-	if machine.GPU == nil {
-		what, weights = "weights", m.Dense+m.allExperts()
+	what := "weights"
+	if m.allExperts() > 0 {
+		what = "weights besides its experts"
 	}
 	s.advice = fmt.Sprintf("free %s more", size(s.Need-s.Free))
 	if s.Tier == "RAM" && s.Need > machine.TotalRAM {
 		s.advice = "add RAM"
 	}
-	if fitting := weights - (s.Need - s.Free); fitting > 0 {
-		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", size(fitting), what, size(weights))
+	if fitting := m.Dense - (s.Need - s.Free); fitting > 0 && (s.Tier == "VRAM" || machine.GPU == nil || machine.GPU.Integrated) {
+		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", size(fitting), what, size(m.Dense))
 	}
 }

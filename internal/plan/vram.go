@@ -53,14 +53,7 @@ func (p *planner) wantedExperts() int64 {
 	if count == nil || *count >= m.Experts*len(m.ExpertBytes) {
 		return m.allExperts()
 	}
-	return min(m.allExperts(), int64(*count)*slices.Max(m.ExpertBytes[:len(m.ExpertBytes)-p.draftLayers()]))
-}
-
-func (p *planner) draftLayers() int {
-	if p.model.Draft && len(p.model.ExpertBytes) > 1 {
-		return 1
-	}
-	return 0
+	return min(m.allExperts(), int64(*count)*slices.Max(m.ExpertBytes[:len(m.ExpertBytes)-m.DraftLayers()]))
 }
 
 func (p *planner) setChunk(chunk int) {
@@ -172,7 +165,7 @@ func (p *planner) allot(budget int64) []int {
 		return m.everyLayer(m.Experts)
 	}
 	sizes, draft := m.ExpertBytes, []int(nil)
-	if p.draftLayers() > 0 {
+	if m.DraftLayers() > 0 {
 		size := max(sizes[len(sizes)-1], 1)
 		others := m.allExperts() - size*int64(m.Experts)
 		slots := min(max(budget/draftShare, budget-others)/size, int64(m.Experts))

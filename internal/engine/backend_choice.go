@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"strata/internal/device/vulkan"
+	"strata/internal/progress"
+	"strata/internal/statedir"
+)
+
+// A stored verdict is empty: it exists only for a driver that has passed.
+var verdictKind = statedir.Kind{Name: "driver verdict", Version: 1}
+
+// noGPUError is a reason to compute on the CPU.
+type noGPUError struct {
+	cause error
+	// found is set if there is a GPU that the user may have counted on.
+	found bool
+}
+
+func (e *noGPUError) Error() string { return e.cause.Error() }
+
+func (e *noGPUError) report(o Options) {
+	level := slog.LevelInfo
+	if e.found || o.Device.Kind == Vulkan {
+		level = slog.LevelWarn
+	}
+	if o.Device.wantsGPU() {
+		o.Log.Log(context.Background(), level, "using the CPU: "+e.Error())
+	}
+}
+
+func (d *DeviceOptions) wantsGPU() bool { return !d.ForceCPU && (d.Kind == Auto || d.Kind == Vulkan) }
+
+// findGPU returns the GPU to use, or a *noGPUError, or what is wrong with the options.
+func findGPU(o DeviceOptions) (vulkan.GPU, error) {
+	if !o.wantsGPU() {
+		return vulkan.GPU{}, &noGPUError{cause: errors.New("the CPU was asked for")}
+	}
+	all, err := vulkan.GPUs()
+	if err != nil {
+		return vulkan.GPU{}, &noGPUError{cause: err}
+	}
+	return chooseGPU(all, o)
+}
+
+func chooseGPU(all []vulkan.GPU, o DeviceOptions) (vulkan.GPU, error) {
+	candidates := slices.Clone(all)
+	if o.GPU != nil {
+		if candidates = slices.DeleteFunc(candidates, func(g vulkan.GPU) bool { return g.Index != *o.GPU }); len(candidates) == 0 {
+			var names []string
+			for _, g := range all {
+				names = append(names, fmt.Sprintf("%d is %s", g.Index, g.Name))
+			}
+			return vulkan.GPU{}, fmt.Errorf("--gpu %d is not in the driver's list: %s", *o.GPU, strings.Join(names, ", "))
+		}
+	}
+	rank := func(g vulkan.GPU) int {
+		return slices.Index([]vulkan.Kind{vulkan.Software, vulkan.Integrated, vulkan.Discrete}, g.Kind)
+	}
+	// By size rather than by what is free, so that a restarted engine makes the same choice.
+	slices.SortStableFunc(candidates, func(a, b vulkan.GPU) int { return cmp.Or(rank(b)-rank(a), cmp.Compare(b.Heap, a.Heap)) })
+	var reasons []string
+	for _, g := range candidates {
+		switch {
+		case g.Kind == vulkan.Software && o.Kind != Vulkan:
+			reasons = append(reasons, g.Name+" is software, which only --device vulkan uses")
+		case g.Unusable != "":
+			reasons = append(reasons, g.Name+" can't be used: "+g.Unusable)
+		default:
+			return g, nil
+		}
+	}
+	found := len(candidates) > 0 && candidates[0].Kind != vulkan.Software
+	return vulkan.GPU{}, &noGPUError{errors.New(cmp.Or(strings.Join(reasons, "; "), "the Vulkan driver lists no device")), found}
+}
+
+// checkDriver runs the short self-test on a driver that has not passed it yet. A failure is not remembered: it may
+// have come from another program's hold on the card.
+func (o *opener) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
+	identity := sha256.Sum256([]byte(gpu.Identity))
+	name := fmt.Sprintf("drivers/%x", identity[:8])
+	if o.options.State.ReadInto(name, verdictKind, identity) == nil {
+		return nil
+	}
+	o.options.Log.Info(fmt.Sprintf("checking the kernels on %s with %s, as is done once for each driver", gpu.Name, gpu.Driver))
+	checking := o.options.Board.Add(progress.Compute, "checking the GPU's kernels", "checks")
+	checking.Begin(0)
+	defer checking.End()
+	err := vulkan.SelfTest(ctx, gpu, true, func(string) {
+		checking.Expect(1)
+		checking.Advance(1)
+	})
+	if err != nil {
+		return fmt.Errorf("it failed the self-test (%w); try another driver, and `strata doctor --self-test`", err)
+	}
+	_ = o.options.State.Write(name, verdictKind, identity) // it logs its own failure
+	return nil
+}

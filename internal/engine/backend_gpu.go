@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"strata/internal/device"
+	"strata/internal/device/cpu"
+	"strata/internal/device/vulkan"
+	"strata/internal/experts"
+	"strata/internal/plan"
+)
+
+const (
+	// After a refusal, a plan gives up one part in shrinkShare of the VRAM that it has a choice about.
+	shrinkShare = 6
+	// profilePeriod is the most learning that a killed engine loses.
+	profilePeriod = time.Minute
+)
+
+// openGPU returns a *noGPUError if the CPU should take over.
+func (o *opener) openGPU(ctx context.Context) (*backend, error) {
+	for checked := false; ; checked = true {
+		gpu, err := findGPU(o.options.Device) // each time, for what is free now
+		if err != nil {
+			return nil, err
+		}
+		unfit := func(cause error) error {
+			return cmp.Or(ctx.Err(), error(&noGPUError{fmt.Errorf("%s can't be used: %w", gpu.Name, cause), true}))
+		}
+		p, err := o.makePlan(&gpu)
+		if err == nil && !checked {
+			err = o.checkDriver(ctx, gpu)
+		}
+		if err != nil {
+			return nil, unfit(err)
+		}
+		b, err := o.startGPU(gpu, p)
+		if err != nil && !errors.Is(err, vulkan.ErrOutOfMemory) {
+			return nil, unfit(err)
+		}
+		if err == nil {
+			err = o.load(ctx, b, p, p.Held)
+		}
+		if !errors.Is(err, vulkan.ErrOutOfMemory) {
+			return b, err
+		}
+		o.shrink(p, err)
+	}
+}
+
+// shrink makes the next plan smaller, whether this engine makes it or another.
+func (o *opener) shrink(p *plan.Plan, cause error) {
+	sizes, total := o.sizes(), p.Total().VRAM
+	most := total - (total-sizes.Dense-sizes.Workspace)/shrinkShare - 1
+	o.ledger.distrustVRAM(most)
+	o.options.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; a larger --vram-reserve-mib would avoid this", cause, most>>20))
+}
+
+func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*backend, error) {
+	host, policy := cpu.New(o.variant, o.options.Threads, o.compute), experts.NewPolicy(o.profile)
+	d, err := vulkan.Open(gpu, vulkan.Config{
+		Slots: p.Slots, Held: p.Held, StreamRows: p.StreamRows, KVResident: p.KVResident, Workspace: p.Workspace,
+		Policy: policy, CPU: host, Compute: o.compute, Drive: o.drive, Log: o.options.Log,
+	})
+	if err != nil {
+		host.Close()
+		return nil, err
+	}
+	g := &gpuDevice{Device: d, opener: o, plan: p}
+	if layers := cpu.ExpertLayers(o.model.Weights); len(layers) > 0 {
+		g.firstExperts = layers[0].Gate
+	}
+	stopSaving := o.saveProfile(policy, d)
+	return &backend{Device: g, layout: "vulkan", expertHits: g.hits, close: func() {
+		stopSaving()
+		d.Close()
+		host.Close()
+	}}, nil
+}
+
+// saveProfile stores what the policy learns, from time to time and when it is stopped.
+func (o *opener) saveProfile(policy *experts.Policy, d *vulkan.Device) (stop func()) {
+	var saver sync.WaitGroup
+	stopping := make(chan struct{})
+	saver.Go(func() {
+		for saved, last := int64(0), false; !last; {
+			select {
+			case <-stopping:
+				last = true
+			case <-time.After(profilePeriod):
+			}
+			if c := d.Counters(); c.Hits+c.Misses > saved {
+				saved = c.Hits + c.Misses
+				o.store.Save(policy.Profile())
+			}
+		}
+	})
+	return func() {
+		close(stopping)
+		saver.Wait()
+	}
+}
+
+// gpuDevice counts look-ups, and turns a lack of VRAM into a restart with a smaller plan.
+type gpuDevice struct {
+	*vulkan.Device
+	opener *opener
+	plan   *plan.Plan
+
+	firstExperts *device.Weight
+	lookups      int64
+}
+
+func (g *gpuDevice) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+	if op.Experts.Gate == g.firstExperts {
+		g.lookups += int64(x.Rows * g.opener.model.ExpertsPerToken)
+	}
+	return g.Device.Mixture(x, op)
+}
+
+// hits is whatever did not miss, of the look-ups as a step counts them. That includes the last layer's for rows whose
+// logits are not wanted, which are never made.
+func (g *gpuDevice) hits() int64 {
+	counters := g.Counters()
+	g.opener.update(func(s *Status) { s.Backend.GPU = counters })
+	return g.lookups - counters.Misses
+}
+
+func (g *gpuDevice) Read(x device.Buffer) ([]float32, error) {
+	values, err := g.Device.Read(x)
+	return values, g.judge(err)
+}
+
+func (g *gpuDevice) Finish() error { return g.judge(g.Device.Finish()) }
+
+func (g *gpuDevice) judge(err error) error {
+	if errors.Is(err, vulkan.ErrOutOfMemory) {
+		g.opener.shrink(g.plan, err)
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"strata/internal/device/cpu"
+	"strata/internal/device/vulkan"
+	"strata/internal/experts"
+	"strata/internal/hardware"
+	"strata/internal/plan"
+	"strata/internal/ple"
+)
+
+// Machine describes this machine, with the GPU that an engine with these options would try. If there is none, why says
+// so. An empty Kind stands for Auto here.
+func Machine(o DeviceOptions) (machine plan.Machine, why string) {
+	machine.TotalRAM, machine.RAM = hardware.Memory()
+	if o.Kind == "" {
+		o.Kind = Auto
+	}
+	gpu, err := findGPU(o)
+	if err != nil {
+		return machine, err.Error()
+	}
+	machine.GPU = describeGPU(gpu)
+	return machine, ""
+}
+
+func describeGPU(gpu vulkan.GPU) *plan.GPU {
+	return &plan.GPU{Name: gpu.Name, VRAM: gpu.Budget, Integrated: gpu.Kind != vulkan.Discrete}
+}
+
+// sizes are those in VRAM. The CPU's differ only in their padding, which the plan's headroom covers.
+func (e *Engine) sizes() plan.Model {
+	m, layers := e.model, cpu.ExpertLayers(e.model.Weights)
+	s := plan.Model{
+		Dense: vulkan.DenseBytes(m.Weights), ExpertBytes: vulkan.SlotBytes(m.Weights),
+		Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes), Staging: vulkan.StagingBytes,
+	}
+	used := 0
+	if len(layers) > 0 {
+		s.Experts, s.Draft = layers[0].Gate.Count, m.CanDraft()
+		used = m.ExpertsPerToken / max(len(layers)-s.DraftLayers(), 1)
+	}
+	s.Workspace = vulkan.Workspace(m.Weights, 0, used)
+	s.Row = vulkan.Workspace(m.Weights, 1, used) - s.Workspace
+	if m.NGrams != nil {
+		s.Table = m.NGrams.Table.Size()
+	}
+	return s
+}
+
+// makePlan plans for a GPU, or with nil for the CPU. An earlier engine's plan stands if it still fits.
+func (o *opener) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
+	d, mode := &o.options.Device, o.options.TableMode
+	machine, target := o.ledger.machine(), "cpu"
+	// Whether the drive is slow is found out only after the weights are placed. Allowing for it costs a fast one little.
+	machine.SlowDrive = mode != ple.Direct && mode != ple.Mmap
+	if gpu != nil {
+		machine.GPU, target = describeGPU(*gpu), fmt.Sprint(gpu.Index, gpu.Identity)
+	}
+	if p := o.ledger.earlierPlan(target, machine.GPU); p != nil {
+		return p, nil
+	}
+	if gpu != nil {
+		machine.GPU.VRAM = o.ledger.trustedVRAM(gpu.Budget, d.reserve())
+	}
+	p, err := plan.Make(o.sizes(), machine, plan.Options{
+		Context: o.Context(), Parallel: o.options.Parallel, Chunk: o.options.Chunk, RAM: d.RAM, CacheRAM: o.options.CacheRAM,
+		Reserve: d.Reserve, ExpertCache: d.ExpertCache, KVResident: d.KVResident, Allot: o.profile.Allot,
+	})
+	if err == nil {
+		o.ledger.keepPlan(target, p, d.reserve())
+	}
+	return p, err
+}
+
+func (d *DeviceOptions) reserve() int64 {
+	if d.Reserve == nil {
+		return plan.DefaultReserve
+	}
+	return *d.Reserve
+}
+
+// report prints a plan, unless an earlier engine has.
+func (o *opener) report(device string, p *plan.Plan) {
+	if !o.ledger.planIsNew {
+		return
+	}
+	o.options.Log.Info("computing on " + device)
+	for _, line := range p.Lines() {
+		o.options.Log.Info(line)
+	}
+	for _, note := range p.Notes {
+		o.options.Log.Warn(note)
+	}
+}
+
+// openProfile finds what is known of the experts' use.
+func (o *opener) openProfile() error {
+	sizes, path := o.sizes(), o.options.Device.ExpertProfile
+	seed := experts.Uniform(len(sizes.ExpertBytes), sizes.Experts)
+	if path != "" {
+		file, err := os.Open(path)
+		if err == nil {
+			seed, err = experts.ReadRanking(file, seed.Layers, sizes.DraftLayers(), seed.Experts)
+			file.Close()
+		}
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathErr.Err
+		}
+		if err != nil {
+			return fmt.Errorf("--expert-profile %s: %w", path, err)
+		}
+	}
+	o.store = experts.NewStore(o.options.State, o.model.Identity, seed)
+	o.profile = o.store.Load()
+	return nil
+}
