@@ -78,7 +78,7 @@ func servePatiently(t *testing.T, env []string, flags ...string) *server {
 	t.Helper()
 	usual := strata(t)
 	cmd := exec.CommandContext(t.Context(), usual.Path, append([]string{"serve"}, flags...)...)
-	cmd.Env, cmd.WaitDelay = append(usual.Env, env...), usual.WaitDelay
+	cmd.Env, cmd.WaitDelay = slices.Concat(usual.Env, env), usual.WaitDelay
 	s, ok := tryServe(t, cmd)
 	if !ok {
 		t.Fatal("the server did not start")
@@ -259,6 +259,53 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 		t.Errorf("once the drive is back, the answer is %v, not %v", got, want)
 	}
 	s.wantNoRestart(t)
+}
+
+func TestSlowDriveGivesWayToACopy(t *testing.T) {
+	t.Parallel()
+	model, prompt := writeTableModel(t, smallHeadRows), freshPrompt(7, 300)
+	drive := mountSlow(t, model.dir, tableShard)
+	s := serve(t, "--model", drive.model(), "--ple-io", "direct", "--ple-copy", t.TempDir())
+	s.awaitLog(t, "from its copy")
+	drive.send("hang")
+	defer drive.send("resume")
+	if got, want := s.mustAnswer(t, prompt, 4), serve(t, "--model", model.path()).mustAnswer(t, prompt, 4); !got.equals(want) {
+		t.Errorf("the answer is %v, not %v", got, want)
+	}
+}
+
+func TestStateFolderTroubleChangesNoAnswer(t *testing.T) {
+	t.Parallel()
+	model, prompt, state := writeTableModel(t, smallHeadRows), freshPrompt(8, 300), t.TempDir()
+	want := serve(t, "--model", model.path()).mustAnswer(t, prompt, 4)
+	start := func(state string) *server {
+		return serve(t, "--model", model.path(), "--ple-io", "direct", "--state-dir", state)
+	}
+	finish := func(s *server, complaint string, times int) {
+		if got := s.mustAnswer(t, prompt, 4); !got.equals(want) {
+			t.Errorf("the answer is %v, not %v", got, want)
+		}
+		must(0, s.cmd.Process.Signal(os.Interrupt))
+		if s.wait(); strings.Count(s.stderr.String(), complaint) != times {
+			t.Errorf("%q should be in the log %d times:\n%s", complaint, times, &s.stderr)
+		}
+	}
+	var sharers sync.WaitGroup
+	for _, s := range []*server{start(state), start(state)} {
+		sharers.Go(func() { finish(s, "WARN", 0) })
+	}
+	sharers.Wait()
+
+	journal := must(filepath.Glob(filepath.Join(state, "rows", "*")))[0]
+	damaged, onlyRows := must(os.ReadFile(journal)), t.TempDir()
+	for i := 100; i < len(damaged); i += 1000 {
+		damaged[i]++
+	}
+	writeFile(t, filepath.Join(onlyRows, "rows", filepath.Base(journal)), damaged)
+	finish(start(onlyRows), "WARN", 1)
+
+	readOnly := mountSlow(t, t.TempDir(), "none").dir // unlike a mode, a mount binds root too
+	finish(start(readOnly), "can't be written", 1)
 }
 
 // errorText is what the server said, in a response or in the middle of a stream.

@@ -18,11 +18,11 @@ const (
 	// quietPeriod is how long the drive must have had no rows to read before a pass goes on. It spans the gaps between
 	// decode steps.
 	quietPeriod = 100 * time.Millisecond
-	// assumedPassRate is a slow disk's bytes a second.
-	assumedPassRate = 100e6
-	// A stream rides the pass if that brings its rows this many times faster. It must be clearly so, since it brings
-	// them in no useful order and compute can't go on meanwhile.
-	rideGain = 1.5
+	// assumedPassRate, in bytes a second, errs high: a pass that is never given a turn is never measured.
+	assumedPassRate = 500e6
+	// A stream rides the pass if that brings its rows this many times faster. They then come in no useful order, which
+	// delays its compute; but the pass had to be made anyway, and speeds up all that follows.
+	rideGain = 1.1
 	// sweepPeriod is how often riders are given the rows that have come into RAM.
 	sweepPeriod = 250 * time.Millisecond
 
@@ -46,7 +46,8 @@ func (k *tender) readBatch(ctx context.Context, from *source, dst []byte, first 
 	}
 	err := reads.Wait()
 	if seconds := time.Since(began).Seconds(); err == nil && seconds > 0 && count == batchReads {
-		k.passRate += (float64(len(dst))/seconds - k.passRate) / 4
+		// Times are averaged, not rates, so that one very slow batch counts in full.
+		k.passRate = 1 / (0.875/k.passRate + 0.125*seconds/float64(len(dst)))
 	}
 	k.noteRefusal(from.file)
 	k.locked(func() {

@@ -23,7 +23,7 @@ const (
 	// The probe ends after probeReads, or starts no more after probeTime.
 	probeReads = 512
 	probeTime  = 200 * time.Millisecond
-	// Busy cores can make a fast drive seem as slow as doubtfulRate. Then the best of several probes counts.
+	// Busy cores can make a fast drive seem as slow as doubtfulRate. Then the best of several probes counts, for this run only.
 	doubtfulRate = slowRate / 10
 	probeTries   = 3
 	// rateLifetime is how long a measured rate is believed after a restart.
@@ -78,18 +78,21 @@ func (k *tender) driveRate(ctx context.Context, from *source) (rate float64, ok 
 	if k.measured != from && state.ReadInto(name, rateKind, k.identity, stored[:]) == nil {
 		return math.Float64frombits(le.Uint64(stored[:])), true
 	}
-	rate, ok = k.probe(ctx, from)
-	for try := 1; ok && doubtfulRate < rate && rate < slowRate && try < probeTries && sleep(ctx, probeTime); try++ {
+	if rate, ok = k.probe(ctx, from); !ok {
+		return 0, false
+	}
+	doubtful := func() bool { return doubtfulRate < rate && rate < slowRate }
+	for try := 1; doubtful() && try < probeTries && sleep(ctx, probeTime); try++ {
 		again, _ := k.probe(ctx, from)
 		rate = max(rate, again)
 	}
-	if ok {
-		if k.measured == from {
-			k.measuredAt = time.Now()
-		}
+	if k.measured == from {
+		k.measuredAt = time.Now()
+	}
+	if !doubtful() {
 		_ = state.Write(name, rateKind, k.identity, le.AppendUint64(nil, math.Float64bits(rate))) // it logs its own failure
 	}
-	return rate, ok
+	return rate, true
 }
 
 // probe measures a full queue of uncached reads. Those that requests make meanwhile count too.

@@ -83,7 +83,7 @@ func newRig(tb testing.TB) *rig {
 
 func simulate(t *testing.T, test func(r *rig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(newRig(t)) }) //nolint:thelper // this is the test itself
+	synctest.Test(t, func(t *testing.T) { test(newRig(t)) })
 }
 
 func (r *rig) Write(p []byte) (int, error) {

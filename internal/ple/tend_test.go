@@ -107,6 +107,17 @@ func TestALongPromptRidesThePass(t *testing.T) {
 	})
 }
 
+func TestAPromptLeavesAPassThatProvesSlower(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.tuning.slabBytes = tableBytes
+		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 4e6})
+		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		if r.read(table, r.fresh(1000)); table.Stats().BytesInRAM > tableBytes/2 {
+			r.Errorf("the prompt waited for the pass: %+v", table.Stats())
+		}
+	})
+}
+
 func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 	simulate(t, func(r *rig) {
 		// Free RAM is what others leave, less what the table holds.
