@@ -23,6 +23,8 @@ const (
 	// A stream rides the pass if that brings its rows this many times faster. They then come in no useful order, which
 	// delays its compute; but the pass had to be made anyway, and speeds up all that follows.
 	rideGain = 1.1
+	// settlePeriod is how long after a batch the rate of row reads still shows that they queued behind it.
+	settlePeriod = 1500 * time.Millisecond
 	// sweepPeriod is how often riders are given the rows that have come into RAM.
 	sweepPeriod = 250 * time.Millisecond
 
@@ -45,6 +47,7 @@ func (k *tender) readBatch(ctx context.Context, from *source, dst []byte, first 
 		count++
 	}
 	err := reads.Wait()
+	k.passedAt = time.Now()
 	if seconds := time.Since(began).Seconds(); err == nil && seconds > 0 && count == batchReads {
 		// Times are averaged, not rates, so that one very slow batch counts in full.
 		k.passRate = 1 / (0.875/k.passRate + 0.125*seconds/float64(len(dst)))
@@ -64,11 +67,13 @@ func (k *tender) takeTurn(fillsRAM bool) bool {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	free := time.Since(k.demanded) >= quietPeriod
-	rate := k.meter.Stats().ReadsPerSecond
+	if recent := k.meter.Stats().ReadsPerSecond; recent > 0 && time.Since(k.passedAt) > settlePeriod {
+		k.rowRate = recent
+	}
 	for _, s := range k.streams {
 		// The pass meets this stream's rows at the density that they have in the part of the table yet to come.
 		density := float64(s.awaited+s.later.len()) / float64((k.rows-k.resident.rows)*int64(k.rowBytes)+1)
-		s.riding = fillsRAM && !s.urgent && s.awaited > 0 && rate > 0 && density*k.passRate > rideGain*rate
+		s.riding = fillsRAM && !s.urgent && s.awaited > 0 && k.rowRate > 0 && density*k.passRate > rideGain*k.rowRate
 		free = free && (s.awaited == 0 || s.riding)
 	}
 	if k.passing = free && fillsRAM; !k.closed {

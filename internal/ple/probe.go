@@ -49,6 +49,7 @@ func (k *tender) chooseMode(ctx context.Context) {
 		if !ok {
 			return
 		}
+		k.rowRate = rate
 		_, available := k.tuning.memory()
 		switch {
 		case rate < slowRate && k.options.RAM != 0:

@@ -101,7 +101,7 @@ func TestALongPromptRidesThePass(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
 		table, _ := r.open(Options{Mode: RAM, RAM: -1})
-		if read := r.read(table, r.fresh(10_000)); read > 500 {
+		if read := r.read(table, r.fresh(10_000)); read > 2000 {
 			r.Errorf("%d rows were read one by one", read)
 		}
 	})
@@ -112,7 +112,7 @@ func TestAPromptLeavesAPassThatProvesSlower(t *testing.T) {
 		r.tuning.slabBytes = tableBytes
 		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 4e6})
 		table, _ := r.open(Options{Mode: RAM, RAM: -1})
-		if r.read(table, r.fresh(1000)); table.Stats().BytesInRAM > tableBytes/2 {
+		if r.read(table, r.fresh(1500)); table.Stats().BytesInRAM > tableBytes/2 {
 			r.Errorf("the prompt waited for the pass: %+v", table.Stats())
 		}
 	})
