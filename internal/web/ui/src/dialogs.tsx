@@ -1,9 +1,9 @@
 import { X } from "lucide";
 import type { ComponentChildren, TargetedEvent } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { apiKey, setKey } from "./api";
+import { apiKey } from "./api";
 import { configure, settings } from "./settings";
-import { poll, status } from "./status";
+import { poll, signIn, status } from "./status";
 import { backUp } from "./store";
 import { IconButton } from "./widgets";
 
@@ -49,7 +49,7 @@ type AmountProps = {
 
 function Amount({ name, label, hint, min, step }: AmountProps) {
 	const change = ({ currentTarget: input }: TargetedEvent<HTMLInputElement>): void => {
-		if (input.reportValidity()) configure({ [name]: input.value === "" ? null : input.valueAsNumber });
+		if (input.checkValidity()) configure({ [name]: input.value === "" ? null : input.valueAsNumber });
 	};
 	const initial = String(settings.value[name] ?? "");
 	return (
@@ -62,7 +62,8 @@ function Amount({ name, label, hint, min, step }: AmountProps) {
 				step={step}
 				placeholder={hint}
 				defaultValue={initial}
-				onChange={change}
+				onInput={change}
+				onChange={(event) => event.currentTarget.reportValidity()}
 			/>
 		</label>
 	);
@@ -93,7 +94,7 @@ export function SettingsDialog({ closed }: { closed: () => void }) {
 					Download all chats
 				</button>
 				{apiKey.value && (
-					<button type="button" onClick={() => setKey("", false)}>
+					<button type="button" onClick={() => signIn("", false)}>
 						Forget the API key
 					</button>
 				)}
@@ -114,7 +115,7 @@ export function KeyForm() {
 	const submit = (event: TargetedEvent<HTMLFormElement>): void => {
 		event.preventDefault();
 		const form = new FormData(event.currentTarget);
-		setKey(String(form.get("key")).trim(), form.has("remember"));
+		signIn(String(form.get("key")).trim(), form.has("remember"));
 	};
 	const refused = apiKey.value !== "" && poll.value?.key === apiKey.value;
 	return (

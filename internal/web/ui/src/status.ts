@@ -1,7 +1,7 @@
 // The server's state, polled from /status. A field that a server lacks reads as zero or empty.
 import { computed, signal } from "@preact/signals";
 import * as v from "valibot";
-import { apiKey, Refusal, request } from "./api";
+import { apiKey, Refusal, request, setKey } from "./api";
 
 const pollMs = 1000;
 /** Longer than a machine with every core busy takes to answer. */
@@ -84,10 +84,22 @@ async function ask(): Promise<Poll> {
 	}
 }
 
-/** Polls for as long as the page is open. A wrong key is not tried twice: each refusal is a line in the server's log. */
+let wake = (): void => {};
+
+/** Polls at once, with a new key. */
+export function signIn(key: string, remember: boolean): void {
+	setKey(key, remember);
+	wake();
+}
+
+/** Polls for as long as the page is open, but not with a refused key: each refusal is a line in the server's log. */
 export async function keepPolling(): Promise<never> {
 	for (;;) {
-		if (phase.value !== "locked" || poll.value?.key !== apiKey.value) poll.value = await ask();
-		await new Promise((resolve) => setTimeout(resolve, phase.value === "locked" ? pollMs / 10 : pollMs));
+		poll.value = await ask();
+		if (poll.value.key !== apiKey.value) continue;
+		await new Promise<void>((resolve) => {
+			wake = resolve;
+			if (phase.value !== "locked") setTimeout(resolve, pollMs);
+		});
 	}
 }

@@ -25,8 +25,13 @@ export const names = (): string[] =>
 		.filter((key) => key.startsWith(prefix))
 		.map((key) => key.slice(prefix.length));
 
+function clearReport(name: string): void {
+	if (unreadable.peek().has(name)) unreadable.value = new Set([...unreadable.peek()].filter((other) => other !== name));
+}
+
 export function read<S extends v.GenericSchema>(name: string, schema: S): v.InferOutput<S> | undefined {
 	const text = storage()?.getItem(prefix + name);
+	clearReport(name);
 	if (typeof text !== "string") return undefined;
 	try {
 		return v.parse(v.object({ version: v.literal(version), data: schema }), JSON.parse(text)).data;
@@ -42,7 +47,7 @@ export function write(name: string, data: unknown): void {
 
 export function remove(name: string): void {
 	storage()?.removeItem(prefix + name);
-	unreadable.value = new Set([...unreadable.peek()].filter((other) => other !== name));
+	clearReport(name);
 	flush(new Map([...unsaved.peek()].filter(([other]) => other !== name)));
 }
 

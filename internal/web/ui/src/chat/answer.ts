@@ -55,15 +55,19 @@ export async function answer(id: string, messages: Message[]): Promise<void> {
 	const draft = new Draft();
 	const abort = new AbortController();
 	const updated = Date.now();
-	const chat = () => ({ updated, messages: [...messages, draft.message] });
-	const draw = (): void => {
-		if (chats.value.has(id) && chats.value.get(id)?.messages.at(-1) !== draft.message) show(id, chat());
+	let shown = draft.message;
+	const publish = (put: typeof save): void => {
+		// The chat has been deleted, or carried on in another tab, whose turns must not be overwritten.
+		if (chats.value.get(id)?.messages.at(-1) !== shown) abort.abort();
+		else if (put === save || draft.message !== shown) {
+			shown = draft.message;
+			put(id, { updated, messages: [...messages, shown] });
+		}
 	};
-	const keep = (): void => {
-		if (chats.value.has(id)) save(id, chat());
-	};
+	const draw = (): void => publish(show);
+	const keep = (): void => publish(save);
 
-	save(id, chat());
+	save(id, { updated, messages: [...messages, shown] });
 	running.value = new Map(running.value).set(id, { stop: () => abort.abort(), progress: follow() });
 	announcement.value = "Waiting for the answer";
 	const timers = [setInterval(draw, drawMs), setInterval(keep, saveMs)];

@@ -28,6 +28,7 @@ export function Chat() {
 	const id = chatID.value;
 	const messages = chats.value.get(id)?.messages ?? [];
 	const run = running.value.get(id);
+	const progress = run?.progress();
 	const view = useRef<HTMLDivElement>(null);
 	const following = useRef(true);
 
@@ -36,7 +37,7 @@ export function Chat() {
 	}, [id]);
 	useLayoutEffect(() => {
 		if (following.current) view.current?.scrollTo(0, view.current.scrollHeight);
-	}, [messages, run]);
+	}, [messages, run, progress]);
 	const scrolled = (): void => {
 		const v = view.current;
 		if (v) following.current = v.scrollHeight - v.scrollTop - v.clientHeight < nearEnd;
@@ -59,7 +60,7 @@ export function Chat() {
 					const key = `${id} ${i}`;
 					if (message.role === "user") return <Question key={key} message={message} />;
 					if (i < messages.length - 1) return <Answer key={key} message={message} live={false} />;
-					return <Answer key={key} message={message} live={!!run} progress={run?.progress()} retry={retry} />;
+					return <Answer key={key} message={message} live={!!run} progress={progress} retry={retry} />;
 				})}
 			</div>
 			<Composer id={id} send={send} stop={run?.stop} />

@@ -21,6 +21,7 @@ export function Composer({ id, send, stop }: Props) {
 		if (!touch.matches) input.current?.focus();
 	};
 	useEffect(focus, [id]);
+	useEffect(() => stop && focus(), [stop]);
 	useLayoutEffect(() => {
 		if (!input.current) return;
 		input.current.style.height = "auto";
@@ -32,7 +33,6 @@ export function Composer({ id, send, stop }: Props) {
 		if (stop || !text.trim()) return;
 		edit("");
 		send(text);
-		focus();
 	};
 	const halt = (): void => {
 		stop?.();

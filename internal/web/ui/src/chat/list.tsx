@@ -1,16 +1,11 @@
 import { Plus, Trash2 } from "lucide";
 import { chatID, chatLink, onMonitor } from "../route";
 import { Icon, IconButton } from "../widgets";
-import { running } from "./answer";
 import { chats, remove, title } from "./history";
 
 /** The stored chats, newest first. chosen is called when one is opened. */
 export function ChatList({ chosen }: { chosen: () => void }) {
 	const newestFirst = [...chats.value].sort(([, a], [, b]) => b.updated - a.updated);
-	const discard = (id: string): void => {
-		running.value.get(id)?.stop();
-		remove(id);
-	};
 	return (
 		<nav class="chats" aria-label="Chats">
 			<a class="button" href={chatLink("")} onClick={chosen}>
@@ -23,7 +18,7 @@ export function ChatList({ chosen }: { chosen: () => void }) {
 						<a href={chatLink(id)} aria-current={id === chatID.value && !onMonitor.value} onClick={chosen}>
 							{title(chat)}
 						</a>
-						<IconButton icon={Trash2} label={`Delete “${title(chat)}”`} onClick={() => discard(id)} />
+						<IconButton icon={Trash2} label={`Delete “${title(chat)}”`} onClick={() => remove(id)} />
 					</li>
 				))}
 			</ul>

@@ -12,9 +12,16 @@ const darkQuery = matchMedia("(prefers-color-scheme: dark)");
 const systemDark = signal(darkQuery.matches);
 darkQuery.addEventListener("change", () => (systemDark.value = darkQuery.matches));
 
+/** A sample between two gaps is on no line, so it is drawn as a dot. */
+function lonePoints({ data: [, values = []] }: uPlot): number[] {
+	const known = (i: number): boolean => typeof values[i] === "number";
+	return Array.from(values, (_, i) => i).filter((i) => known(i) && !known(i - 1) && !known(i + 1));
+}
+
 function options(host: HTMLElement, percentage: boolean): uPlot.Options {
 	const style = getComputedStyle(host);
 	const axis: uPlot.Axis = { stroke: style.caretColor, font: `11px ${style.fontFamily}`, ticks: { show: false } };
+	const points = { show: false, filter: lonePoints, fill: style.color };
 	const compact = new Intl.NumberFormat("en", { notation: "compact" });
 	return {
 		width: host.clientWidth,
@@ -29,7 +36,8 @@ function options(host: HTMLElement, percentage: boolean): uPlot.Options {
 		axes: [
 			{
 				...axis,
-				size: 24,
+				size: 28,
+				gap: 9,
 				grid: { show: false },
 				incrs: [60],
 				space: 20,
@@ -43,7 +51,7 @@ function options(host: HTMLElement, percentage: boolean): uPlot.Options {
 				values: (_plot, ticks) => ticks.map(percentage ? percent : compact.format),
 			},
 		],
-		series: [{}, { stroke: style.color, fill: style.textDecorationColor, width: 2, points: { show: false } }],
+		series: [{}, { stroke: style.color, fill: style.textDecorationColor, width: 2, points }],
 	};
 }
 

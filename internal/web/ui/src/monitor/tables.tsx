@@ -46,7 +46,6 @@ export function MemoryPlan({ plan, cache }: Pick<Status, "plan" | "cache">) {
 	const used = tiers
 		.map((tier) => ({ ...tier, total: items.reduce((sum, item) => sum + item[tier.field], 0) }))
 		.filter((tier) => tier.total > 0);
-	const largest = Math.max(...used.map((tier) => tier.total));
 	const rows = items.map((item) => [
 		[<i key="swatch" class="swatch" style={{ background: item.colour }} />, sentence(item.name)],
 		...used.map(({ field }) => (item[field] ? bytes(item[field]) : none)),
@@ -57,7 +56,7 @@ export function MemoryPlan({ plan, cache }: Pick<Status, "plan" | "cache">) {
 			<p class="note">
 				{plan.length > 0
 					? `The most that each part may take. The prompt cache holds ${bytes(cache.ram_bytes)} in RAM and ${bytes(cache.disk_bytes)} on the drive.`
-					: "There is no plan until a model is open."}
+					: "The engine has not made one yet."}
 			</p>
 			{plan.length > 0 && (
 				<div class="plan">
@@ -67,10 +66,7 @@ export function MemoryPlan({ plan, cache }: Pick<Status, "plan" | "cache">) {
 								<span>{name}</span> <strong>{bytes(total)}</strong>
 								<div class="stack" aria-hidden="true">
 									{items.map((item) => (
-										<i
-											key={item.name}
-											style={{ width: `${(100 * item[field]) / largest}%`, background: item.colour }}
-										/>
+										<i key={item.name} style={{ width: `${(100 * item[field]) / total}%`, background: item.colour }} />
 									))}
 								</div>
 							</div>

@@ -1,0 +1,54 @@
+//go:build unix
+
+package e2e
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+)
+
+func TestPageChatsWithATrainedModel(t *testing.T) {
+	b, s := newTab(t), serveTrained(t)
+	b.open(s.url)
+	b.fill("[name=key]", "wrong"+kb.Enter)
+	b.sees("[role=alert]", "did not accept")
+	b.eval(`document.querySelector("[name=key]").select()`)
+	b.do(chromedp.KeyEvent(apiKey + kb.Enter))
+	b.sees(".server", "SmolLM2", "Ready")
+
+	b.press("Settings")
+	b.fill("[name=temperature]", "0"+kb.Tab+"40"+kb.Tab+kb.Escape)
+	b.say("What is the capital of France?")
+	b.sees(".answer", "Paris", "tokens")
+
+	b.do(chromedp.Reload())
+	b.sees(".answer", "Paris")
+	b.click(`a[href="#monitor"]`)
+	b.sees(".facts", "cpu")
+	b.sees(`[aria-label="Memory plan"]`, "MiB")
+	b.sees(`[aria-label="Recent requests"]`, "Done")
+	b.counts("canvas", 4)
+	b.until(`performance.getEntriesByType("resource").every(r => r.name.startsWith(location.origin))`)
+	b.until(`!JSON.stringify(localStorage).includes(%s)`, apiKey)
+}
+
+func TestPageOutlivesTheServer(t *testing.T) {
+	b, s := newTab(t), serve(t, "--model", fixture)
+	b.open(s.url)
+	b.press("Settings")
+	b.fill("[name=maxTokens]", "5"+kb.Tab+kb.Escape)
+	b.say("Hello")
+	b.sees(".answer", "Reasoning", "Cut off at the token limit · 5 tokens")
+
+	if err := s.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	s.wait()
+	b.sees("[role=alert]", "The server is not answering")
+	b.say("Still there?")
+	b.sees(".failure", "connection to the server was lost")
+	b.counts(".question", 2)
+}
