@@ -32,6 +32,11 @@ func Unsupported(field, why string) *Error {
 	return e
 }
 
+// refusal passes on a fault that another package has put in words for the client.
+func refusal(field string, err error) *Error {
+	return &Error{Status: http.StatusBadRequest, Field: field, Message: err.Error()}
+}
+
 // tooLong has the code and the wording that make coding agents compact their history.
 func tooLong(field string, tokens, limit int) *Error {
 	return &Error{

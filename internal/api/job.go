@@ -2,8 +2,9 @@ package api
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,12 +17,14 @@ var lastID atomic.Uint64
 
 // Job is one answer that has been checked and is ready to run.
 type Job struct {
-	engine    Engine
-	request   engine.Request
-	newParser func() *chat.Parser
-	given     []int32 // the end of the prompt, where that is the start of the answer
-	oneCall   bool
-	variant   bool // another answer to an earlier job's prompt
+	Thinking bool // the answer is expected to open with reasoning
+
+	engine     Engine
+	request    engine.Request
+	newParser  func() *chat.Parser
+	calls      *callMemory
+	callPrefix string
+	variant    bool // another answer to an earlier job's prompt
 }
 
 // Step is what a token adds to an answer. Its fields are valid until the callback returns.
@@ -70,11 +73,12 @@ var errComplete = errors.New("the answer is complete")
 // run is the state of a job that is running.
 type run struct {
 	*Job
-	parser   *chat.Parser
-	emit     func(Step) error
-	usage    Usage
-	started  time.Time
-	callDone bool // the one call that was allowed has ended
+	parser    *chat.Parser
+	emit      func(Step) error
+	usage     Usage
+	started   time.Time
+	call      chat.ToolCall // the latest
+	arguments strings.Builder
 }
 
 // Run generates the answer, and calls emit with each step of it. An error from emit, or the end of ctx,
@@ -96,7 +100,7 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	switch {
 	case stopped:
 		outcome.Ending, outcome.StopString = EndStopString, stop
-	case !result.Stopped && !r.callDone:
+	case !result.Stopped:
 		outcome.Ending = EndLength
 	case r.parser.Calls() > 0:
 		outcome.Ending = EndCalls
@@ -105,26 +109,15 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 }
 
 func (r *run) generate(ctx context.Context) (engine.Result, error) {
-	for _, id := range r.given {
-		if err := r.step(nil, r.parser.Token(id)); err != nil {
-			return engine.Result{}, err
-		}
-	}
-	givenReasoning := r.parser.ReasoningTokens()
 	result, err := r.engine.Generate(ctx, r.request, r.token)
-	r.usage.ReasoningTokens = r.parser.ReasoningTokens() - givenReasoning
+	r.usage.ReasoningTokens = r.parser.ReasoningTokens()
 	if err != nil && !errors.Is(err, errComplete) {
 		return result, err
 	}
 	if r.usage.GeneratedTokens == 0 {
 		r.usage.promptTime = time.Since(r.started)
 	}
-	if r.callDone {
-		return result, nil
-	}
-	err = r.step(nil, r.parser.Close())
-	r.callDone = false // Close also ends a call that was cut off
-	return result, err
+	return result, r.step(nil, r.parser.Close())
 }
 
 func (r *run) token(t engine.Token) error {
@@ -135,16 +128,24 @@ func (r *run) token(t engine.Token) error {
 	if err := r.step(&t, r.parser.Token(t.ID)); err != nil {
 		return err
 	}
-	if _, stopped := r.parser.Stopped(); stopped || r.callDone {
+	if _, stopped := r.parser.Stopped(); stopped {
 		return errComplete
 	}
 	return nil
 }
 
 func (r *run) step(t *engine.Token, events []chat.Event) error {
-	if r.oneCall {
-		if i := slices.IndexFunc(events, func(e chat.Event) bool { return e.Kind == chat.EventCallEnd }); i >= 0 {
-			events, r.callDone = events[:i+1], true
+	for i, e := range events {
+		switch e.Kind {
+		case chat.EventCall:
+			r.call = chat.ToolCall{ID: r.callPrefix + rand.Text(), Name: e.Text}
+			events[i].ID = r.call.ID
+			r.arguments.Reset()
+		case chat.EventArguments:
+			r.arguments.WriteString(e.Text)
+		case chat.EventCallEnd:
+			r.call.Arguments = r.arguments.String()
+			r.calls.add(r.call)
 		}
 	}
 	if t == nil && len(events) == 0 {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 
 	"strata/internal/chat"
 	"strata/internal/engine"
+	"strata/internal/grammar"
 	"strata/internal/sample"
 )
 
@@ -30,30 +30,26 @@ type Model struct {
 	Name   string
 	Engine Engine
 	Text   *chat.Model
+
+	calls callMemory
 }
 
 // Chat returns the job of answering a conversation.
 func (m *Model) Chat(c chat.Conversation, use ToolUse, s Settings) (*Job, error) {
-	c.NoToolCalls = use.Choice == ToolsNone
-	prompt, err := m.render(c)
+	use.steer(&c)
+	c.Continue = c.Continue && s.Output == nil
+	prompt, err := m.Render(c)
 	if err != nil {
 		return nil, err
 	}
-	tokens, given := prompt.Tokens, []int32(nil)
-	if use.Choice == ToolsRequired {
-		if tokens, given, err = m.openCall(c, prompt, use.Name); err != nil {
-			return nil, err
-		}
-	}
-	job, err := m.newJob("messages", tokens, prompt.Sampling, s, prompt.NewParser)
+	job, err := m.newJob("messages", prompt.Tokens, prompt.Sampling, s, prompt.NewParser)
 	if err != nil {
 		return nil, err
 	}
-	job.given, job.oneCall = given, use.OneCall
-	if c.NoToolCalls && len(c.Tools) > 0 {
-		m.banCalls(&job.request.Sampling)
-	}
-	return job, nil
+	job.request.Marks, job.Thinking = prompt.Marks, prompt.Thinking
+	job.calls, job.callPrefix = &m.calls, use.IDPrefix
+	job.request.Constraint, err = constrain(prompt, use, s, job.request.MaxTokens)
+	return job, err
 }
 
 // Complete returns the job of continuing plain text.
@@ -61,13 +57,22 @@ func (m *Model) Complete(prompt []int32, s Settings) (*Job, error) {
 	if err := checkTokens("prompt", slices.Values(prompt), m.Engine.Vocab()); err != nil {
 		return nil, err
 	}
-	return m.newJob("prompt", prompt, m.Text.CompletionSampling(), s, m.Text.NewTextParser)
+	job, err := m.newJob("prompt", prompt, m.Text.CompletionSampling(), s, m.Text.NewTextParser)
+	if err == nil {
+		job.request.Constraint, err = constrain(new(chat.Prompt), ToolUse{}, s, job.request.MaxTokens)
+	}
+	return job, err
 }
 
-func (m *Model) render(c chat.Conversation) (*chat.Prompt, error) {
+// Render returns a conversation's prompt, whether or not that fits the context.
+func (m *Model) Render(c chat.Conversation) (*chat.Prompt, error) {
+	if err := (&grammar.Spec{Tools: grammarTools(c.Tools)}).Check(); err != nil {
+		return nil, refusal("tools", err)
+	}
+	c.Messages = m.calls.restore(c.Messages)
 	prompt, err := m.Text.Prompt(c)
 	if fault, ok := errors.AsType[*chat.RequestError](err); ok {
-		return nil, &Error{Status: http.StatusBadRequest, Field: "messages", Message: fault.Reason}
+		return nil, refusal("messages", fault)
 	}
 	return prompt, err
 }

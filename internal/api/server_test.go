@@ -7,12 +7,15 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"strata/internal/api"
 	"strata/internal/api/apitest"
+	"strata/internal/engine"
+	"strata/internal/progress"
 )
 
 // plain is the smallest protocol: POST /say streams a completion's token ids as named events.
@@ -29,7 +32,7 @@ func (r relay) End(api.Outcome) error {
 	return r.Finish(func() []api.Event { return []api.Event{{Name: "end", Data: api.Literal("bye")}} })
 }
 
-func say(x *api.Exchange) error {
+func sayHandler(x *api.Exchange) error {
 	var request struct{ Panic bool }
 	if err := x.Decode(&request); err != nil {
 		return err
@@ -65,7 +68,7 @@ func startWithoutModel(t *testing.T, o api.Options, script apitest.Script) *fixt
 	f := new(fixture)
 	o.Protocol, o.Log = plain{}, slog.New(slog.NewTextHandler(&f.log, nil))
 	f.server = api.NewServer(o)
-	f.server.Handle(http.MethodPost, "/say", plain{}, say)
+	f.server.Handle(http.MethodPost, "/say", plain{}, sayHandler)
 	f.model, f.engine = apitest.NewModel(t, script, nil)
 	f.Client = apitest.Serve(t, f.server)
 	return f
@@ -266,6 +269,81 @@ func TestOneLogLineForEachRequest(t *testing.T) {
 		want := `msg="POST /say" status=200 took=1s prompt=3 cached=1 generated=4 prompt_tok/s=8.0 decode_tok/s=4.0` + "\n"
 		if got := f.log.String(); strings.Count(got, "\n") != 1 || !strings.HasSuffix(got, want) {
 			t.Errorf("got  %swant %s", got, want)
+		}
+	})
+}
+
+func TestStatusAndMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t, api.Options{}, apitest.Script{Text: "123", Delay: time.Second / 4})
+		f.Do("POST /say", "{}").Events()
+		f.engine.Report(func(s *engine.Status) {
+			s.PID, s.Restarts, s.Queued, s.Drafted, s.Accepted, s.Table.Reads = 77, 2, 3, 10, 6, 430
+			s.Requests = []engine.Progress{{ID: 9, Stage: engine.Answering, Generated: 4}}
+			s.Waits = []progress.State{{Kind: progress.Drive, Stage: "reading", Unit: "rows", Done: 1, Total: 2}}
+		})
+		synctest.Wait()
+		apitest.MatchJSON(t, f.Do("GET /status", "").Body(), `{
+			"engine":{"pid":77,"restarts":2}, "speculation":{"drafted":10,"accepted":6}, "table":{"reads":430}, "plan":[],
+			"waits":[{"kind":"drive","stage":"reading","unit":"rows","done":1,"total":2}],
+			"requests":{"queued":3, "active":[{"id":9,"stage":"answering","generated":4}], "recent":[{"api":"/say","status":200,
+				"prompt_tokens":3,"cached_tokens":1,"generated_tokens":4,"first_token_s":0.25,"prompt_tps":8,"decode_tps":4}]}}`)
+		metrics := wantStatus(t, f.Do("GET /metrics", ""), 200)
+		for _, line := range []string{
+			`requests_total{route="/say",status="200"} 1`, "requests_queued 3", "engine_restarts_total 2", "table_reads_total 430",
+			"accepted_tokens_total 6", "time_to_first_token_seconds_sum 0.25", "decode_tokens_per_second_sum 4",
+		} {
+			if !strings.Contains(metrics, "\nstrata_"+line+"\n") {
+				t.Errorf("/metrics lacks %s", line)
+			}
+		}
+	})
+}
+
+func TestCORSIsOptIn(t *testing.T) {
+	const trusted, allow = "https://app.example", "Access-Control-Allow-Origin"
+	for _, key := range []string{"", "secret"} {
+		f := start(t, api.Options{APIKey: key, Origins: []string{trusted}}, apitest.Script{})
+		for origin, want := range map[string]string{trusted: trusted, "https://page.example": ""} {
+			preflight := f.Do("OPTIONS /say", "", "Origin: "+origin, "Access-Control-Request-Method: POST")
+			post := f.Do("POST /say", "{}", "Origin: "+origin, "x-api-key: "+key)
+			if preflight.Header.Get(allow) != want || post.Header.Get(allow) != want || want != "" && (preflight.Status != 204 || post.Status != 200) {
+				t.Errorf("%s got %d %v, then %d %v", origin, preflight.Status, preflight.Header, post.Status, post.Header)
+			}
+			preflight.Body()
+			post.Body()
+		}
+	}
+}
+
+func TestPageNeedsNoKey(t *testing.T) {
+	page := http.NewServeMux()
+	page.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "the page") })
+	f := start(t, api.Options{APIKey: "secret", Page: page}, apitest.Script{})
+	if body := wantStatus(t, f.Do("GET /", ""), 200); body != "the page" {
+		t.Errorf("got %q", body)
+	}
+	wantStatus(t, f.Do("GET /metrics", ""), 401)
+	apitest.MatchJSON(t, wantStatus(t, f.Do("GET /nowhere", "", "x-api-key: secret"), 404), `{"Code":"unknown_url"}`)
+}
+
+func TestDrain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := start(t, api.Options{}, apitest.Script{Text: "1", Delay: time.Second})
+		inFlight := f.Do("POST /say", "{}")
+		var drained atomic.Bool
+		go func() {
+			f.server.Drain(t.Context())
+			drained.Store(true)
+		}()
+		synctest.Wait()
+		apitest.MatchJSON(t, wantStatus(t, f.Do("GET /health", ""), 503), `{"status":"draining"}`)
+		wantStatus(t, f.Do("POST /say", ""), 503)
+		if drained.Load() || last(inFlight.Events()).Name != "end" {
+			t.Error("the request in flight was not waited for")
+		}
+		if synctest.Wait(); !drained.Load() {
+			t.Error("draining did not end")
 		}
 	})
 }

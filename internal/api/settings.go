@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"encoding/json"
 	"iter"
 	"maps"
 	"math"
@@ -83,6 +84,11 @@ type Settings struct {
 	MaxTokens *int // nil lets the answer fill the context
 	Stop      []string
 	IgnoreEOS bool // go on past the tokens that would end the answer
+
+	// Output is the JSON schema of the answer's text. If nil, the text is free.
+	Output json.RawMessage
+	// ThinkingBudget is the tokens after which the reasoning is closed. 0 is no limit.
+	ThinkingBudget int
 
 	Logprobs       bool
 	TopLogprobs    int

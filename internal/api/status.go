@@ -46,9 +46,6 @@ func (s *Server) health(x *Exchange) error {
 	return x.write(code, map[string]string{"status": stage})
 }
 
-// object is a JSON object that is only ever written.
-type object = map[string]any
-
 func (s *Server) status(x *Exchange) error {
 	m, e := s.snapshot()
 	name, window := "", 0
@@ -56,38 +53,38 @@ func (s *Server) status(x *Exchange) error {
 		name, window = m.Name, m.Engine.Context()
 	}
 	table, cache := &e.Table, &e.Cache
-	return x.Reply(object{
+	return x.Reply(Object{
 		"status": s.stage(&e), "version": s.options.Version, "uptime_s": int64(time.Since(s.started).Seconds()), "device": e.Device,
-		"model":  object{"name": name, "context": window, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes},
-		"engine": object{"pid": e.PID, "restarts": e.Restarts},
-		"requests": object{
+		"model":  Object{"name": name, "context": window, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes},
+		"engine": Object{"pid": e.PID, "restarts": e.Restarts},
+		"requests": Object{
 			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.ledger.list(),
 			"active": each(e.Requests, func(p engine.Progress) any { return newProgress(p, &e) }),
 		},
-		"tokens":      object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
+		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
 		"experts":     expertFigures(&e),
-		"speculation": object{"drafted": e.Drafted, "accepted": e.Accepted},
+		"speculation": Object{"drafted": e.Drafted, "accepted": e.Accepted},
 		"waits": each(e.Waits, func(w progress.State) any {
-			return object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
+			return Object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
 		}),
-		"table": object{
+		"table": Object{
 			"mode": table.Mode, "file": table.File, "rows_asked": table.RowsAsked, "rows_read": table.RowsRead, "reads": table.Reads,
 			"reads_per_s": rounded(table.ReadsPerSecond), "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
 		},
-		"cache": object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
+		"cache": Object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
 		"plan": each(e.Backend.Plan, func(i plan.Item) any {
-			return object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
+			return Object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
 		}),
 	})
 }
 
 // expertFigures counts no misses without a GPU, where nothing is looked for in VRAM.
-func expertFigures(e *engine.Status) object {
+func expertFigures(e *engine.Status) Object {
 	var misses int64
 	if onGPU(e.Device) {
 		misses = e.ExpertLookups - e.ExpertHits
 	}
-	return object{"lookups": e.ExpertLookups, "vram_hits": e.ExpertHits, "vram_misses": misses}
+	return Object{"lookups": e.ExpertLookups, "vram_hits": e.ExpertHits, "vram_misses": misses}
 }
 
 func onGPU(device string) bool { return !strings.HasPrefix(device, "cpu") }

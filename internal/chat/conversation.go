@@ -37,6 +37,12 @@ type Options struct {
 	TemplateArgs json.RawMessage
 	// NoToolCalls shows the tools to the model, so that the prompt stays the same, but reads no calls from the answer.
 	NoToolCalls bool
+	// MustCall says that the answer will be made to call a tool, even if the template has no place to show one.
+	MustCall bool
+	// OneCall says that the client takes no more than one call.
+	OneCall bool
+	// Continue has the answer go on from the text of a last message by the assistant, rather than follow it.
+	Continue bool
 }
 
 // Message is one turn of a conversation.
@@ -44,6 +50,8 @@ type Message struct {
 	Role    Role
 	Content string
 	Parts   []Part // follow Content
+	// Paragraphs sets the parts apart by blank lines. Otherwise they are joined as the template would.
+	Paragraphs bool
 
 	Reasoning string     // of an assistant
 	ToolCalls []ToolCall // of an assistant
@@ -57,6 +65,9 @@ type Part struct {
 	Text string
 	// Media names what the part holds if that is not text, such as "image". The model is told that it was left out.
 	Media string
+	// Tool names a tool that is on offer from here on or, if Withdrawn, no longer.
+	Tool      string
+	Withdrawn bool
 }
 
 // Tool is a function that the model may call.
@@ -64,6 +75,9 @@ type Tool struct {
 	Name        string
 	Description string
 	Parameters  json.RawMessage // a JSON schema; may be empty
+	// Deferred keeps the tool out of the prompt's opening, which so stays the same when the tool is added. It is shown
+	// where a Part names it, and cannot be called before.
+	Deferred bool
 }
 
 // ToolCall is a call that the model made.

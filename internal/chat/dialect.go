@@ -12,10 +12,13 @@ import (
 type dialect struct {
 	template *template.Template
 	bos, eos string
+	quote    func(string) string
 
 	takesSystem     bool // as the first message
 	takesLateSystem bool
 	takesRepeats    bool     // two messages of one role in a row
+	takesResults    bool     // of tools
+	needsUser       bool     // it refuses a conversation in which no user speaks
 	joinsParts      bool     // it reads content as a list, and puts nothing between the parts
 	efforts         []string // those of effortLevels that it accepts
 
@@ -23,7 +26,7 @@ type dialect struct {
 	thinks         bool // by default
 
 	showsTools bool
-	bareCalls  bool // a call is a whole answer in JSON, with no tag around it
+	callForm   CallForm
 
 	stop []string // ends an answer, where no token does
 }
@@ -34,7 +37,7 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 		return nil, err
 	}
 	// Until the trials below say otherwise, conversations reach the template unchanged.
-	d := &dialect{template: compiled, takesSystem: true, takesLateSystem: true, takesRepeats: true, efforts: effortLevels}
+	d := &dialect{template: compiled, quote: tok.Quote, takesResults: true, takesSystem: true, takesLateSystem: true, takesRepeats: true, efforts: effortLevels}
 	if id, ok := tok.BOS(); ok {
 		d.bos = tok.Piece(id)
 	}
@@ -59,6 +62,9 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	late, _ := d.try(of(user, Message{Role: RoleAssistant, Content: marker + "1"}, system, user))
 	_, afterAnswer, _ := strings.Cut(late, marker+"1")
 	takesRepeats := shows(marker, of(user, Message{Role: RoleUser, Content: marker}, assistant, user))
+	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "call12345", Name: "f"}}}
+	d.takesResults = shows(marker, of(user, called, Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}))
+	d.needsUser = !shows("", of(system))
 	d.takesSystem, d.takesLateSystem, d.takesRepeats = takesSystem, takesSystem && strings.Contains(afterAnswer, marker), takesRepeats
 	d.joinsParts = d.readsParts()
 
@@ -77,7 +83,14 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	tools := []Tool{{Name: marker, Description: "c", Parameters: []byte(`{"type":"object","properties":{}}`)}}
 	offer, _ := d.try(Conversation{Messages: []Message{user}, Tools: tools})
 	d.showsTools = strings.Contains(offer, marker)
-	d.bareCalls = d.showsTools && !strings.Contains(offer, callOpen)
+	switch {
+	case strings.Contains(offer, functionOpen):
+		d.callForm = CallXML
+	case strings.Contains(offer, callOpen) || !d.showsTools:
+		d.callForm = CallJSON
+	default:
+		d.callForm = CallBare
+	}
 	return d, nil
 }
 
@@ -86,7 +99,11 @@ func (d *dialect) try(c Conversation) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return d.template.Render(vars)
+	messages, err := d.normalize(c.Messages, c.Tools)
+	if err != nil {
+		return "", err
+	}
+	return d.render(vars, messages)
 }
 
 func (d *dialect) readsParts() bool {

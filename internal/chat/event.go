@@ -16,10 +16,11 @@ const (
 type Event struct {
 	Kind EventKind
 	Text string
-	Call int // which of the answer's calls this is about, from 0
+	Call int    // which of the answer's calls this is about, from 0
+	ID   string // of an EventCall. The parser leaves it empty, since each protocol has its own form.
 }
 
-// Collect adds up the events of an answer. The calls have no IDs, since each protocol has its own form for them.
+// Collect adds up the events of an answer.
 func Collect(events []Event) Message {
 	var reasoning, content []byte
 	var arguments [][]byte
@@ -31,7 +32,7 @@ func Collect(events []Event) Message {
 		case EventText:
 			content = append(content, e.Text...)
 		case EventCall:
-			answer.ToolCalls = append(answer.ToolCalls, ToolCall{Name: e.Text})
+			answer.ToolCalls = append(answer.ToolCalls, ToolCall{ID: e.ID, Name: e.Text})
 			arguments = append(arguments, nil)
 		case EventArguments:
 			arguments[e.Call] = append(arguments[e.Call], e.Text...)

@@ -173,6 +173,15 @@ func TestClientHistoriesAreFittedToTheTemplate(t *testing.T) {
 		{strict, talk(user, say(RoleDeveloper, "late")), "U<|im_end|>\n<|im_start|>user\n<system>\nlate\n</system><|im_end|>"},
 		{hermes, talk(user, say(RoleDeveloper, "late")), "[user]U[system]late["},
 		{alternating, talk(say(RoleSystem, "S"), user, user), "[<system>\nS\n</system>\n\nU\n\nU]"},
+		{strict, talk(say(RoleSystem, "S")), "S<|im_end|>\n<|im_start|>user\n<|im_end|>"},
+		{strict, talk(say(RoleTool, "T"), user), "user\n<|im_end|>\n<|im_start|>user\n<tool_response>\nT"},
+		{strict, talk(user, say(RoleAssistant, "<think>\nR\n</think>\n\nA")), "assistant\n<think>\nR\n</think>\n\nA<"},
+		{strict, talk(say(RoleSystem, billingPrefix+" v=1;\nS"), user), ".\n\nS<|im_end|>"},
+		{strict, Conversation{Messages: []Message{user, say(RoleAssistant, "A")}, Options: Options{Continue: true}}, "U<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\nA"},
+		{strict, talk(user, Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "1"}, {ID: "2"}}},
+			Message{Role: RoleTool, ToolCallID: "2", Content: "second"}, Message{Role: RoleTool, ToolCallID: "1", Content: "first"}),
+			"first\n</tool_response>\n<tool_response>\nsecond"},
+		{alternating, talk(say(RoleAssistant, "A"), say(RoleAssistant, "B"), say(RoleTool, "T")), "[][A\n\nB][<tool_response>\nT"},
 		{strict, called(""), "<function=f>\n</function>"},
 		{strict, called("null"), "<function=f>\n</function>"},
 		{strict, called(`{"a": "cut`), "<parameter=arguments>\n{\"a\": \"cut\n</parameter>"},
@@ -221,7 +230,6 @@ func TestFaultsAreRequestErrors(t *testing.T) {
 	for want, c := range map[string]Conversation{
 		"at least one message":  {},
 		`unknown role "robot"`:  talk(say("robot", "")),
-		"No user query found":   talk(say(RoleSystem, "S")),
 		"must be a JSON object": ask(Options{TemplateArgs: []byte(`[]`)}),
 		"must be true or false": ask(Options{TemplateArgs: []byte(`{"enable_thinking":"no"}`)}),
 		"tool 0 has no name":    ask(Options{}, Tool{}),
@@ -279,5 +287,14 @@ func TestRecommendedSampling(t *testing.T) {
 		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%v gives %+v, want %+v", c.meta, got, c.want)
 		}
+	}
+}
+
+func TestMarks(t *testing.T) {
+	m := qwen(t)
+	p := mustPrompt(t, m, Conversation{Messages: []Message{say(RoleSystem, "Be brief."), say(RoleUser, "Hi")}, Tools: []Tool{editTool}})
+	want := []string{"</IMPORTANT>\n\n", "Be brief.<|im_end|>\n<|im_start|>user\n"}
+	if !slices.EqualFunc(p.Marks, want, func(mark int, end string) bool { return strings.HasSuffix(m.Tokenizer.Decode(p.Tokens[:mark]), end) }) {
+		t.Errorf("the marks are %v of %d tokens", p.Marks, len(p.Tokens))
 	}
 }

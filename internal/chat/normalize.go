@@ -2,61 +2,162 @@ package chat
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
-// normalize turns the messages that clients send into ones that the template takes. Nothing is moved, so a
+// billingPrefix begins a line that Claude Code puts first in its system text. It says nothing to a model, and differs
+// between conversations that could otherwise share their opening.
+const billingPrefix = "x-anthropic-billing-header:"
+
+// normalize turns the messages that clients send into ones that the template takes. No turn is moved, so a
 // conversation that only grows has a prompt that only grows.
-func (d *dialect) normalize(messages []Message) ([]Message, error) {
+func (d *dialect) normalize(messages []Message, tools []Tool) ([]Message, error) {
 	if len(messages) == 0 {
 		return nil, requestErrorf("a conversation needs at least one message")
 	}
-	flat := make([]Message, len(messages))
+	flat := make([]Message, 0, len(messages))
 	opening := true // there have been only system messages
 	for i, m := range messages {
 		switch m.Role {
-		case RoleDeveloper:
+		case RoleSystem, RoleDeveloper:
+			m = withoutBilling(m)
 			m.Role = RoleSystem
-		case RoleSystem, RoleUser, RoleAssistant, RoleTool:
+		case RoleUser, RoleAssistant, RoleTool:
 		default:
 			return nil, requestErrorf("message %d has the unknown role %.40q", i, m.Role)
 		}
-		m.Content, m.Parts = d.content(m), nil
-		opening = opening && m.Role == RoleSystem
-		if m.Role == RoleSystem && (!d.takesSystem || !opening && !d.takesLateSystem) {
-			m.Role, m.Content = RoleUser, "<system>\n"+m.Content+"\n</system>"
+		m.Content, m.Parts = d.content(m, tools), nil
+		if opening && m.Role == RoleTool { // templates expect it to follow another turn
+			flat = append(flat, Message{Role: RoleUser})
 		}
-		flat[i] = m
+		opening = opening && m.Role == RoleSystem
+		if m.Role == RoleSystem && (!d.takesSystem || !opening && !d.takesLateSystem) || m.Role == RoleTool && !d.takesResults {
+			m = asUser(m)
+		}
+		if m.Role == RoleAssistant && d.knowsThinkTags {
+			m = withReasoningApart(m)
+		}
+		flat = append(flat, m)
 	}
+	orderResults(flat)
+	if d.needsUser && !slices.ContainsFunc(flat, func(m Message) bool { return m.Role == RoleUser }) {
+		flat = slices.Insert(flat, openingLength(flat), Message{Role: RoleUser})
+	}
+	return merge(flat, func(m Message, first bool) bool {
+		return first && m.Role == RoleSystem || m.Role == RoleUser && !d.takesRepeats
+	}), nil
+}
 
-	var out []Message
+// plainest is the last resort for a history that the template refuses: user and assistant by turns, with only text.
+func plainest(messages []Message) []Message {
+	flat := []Message{{Role: RoleUser}}
+	for _, m := range messages {
+		if m.Role == RoleSystem || m.Role == RoleTool {
+			m = asUser(m)
+		}
+		for _, call := range m.ToolCalls {
+			m.Content += fmt.Sprintf("\n[called %s with %s]", call.Name, call.Arguments)
+		}
+		flat = append(flat, Message{Role: m.Role, Content: m.Content})
+	}
+	if flat[len(flat)-1].Role != RoleUser {
+		flat = append(flat, Message{Role: RoleUser})
+	}
+	return merge(flat, func(Message, bool) bool { return true })
+}
+
+// openingLength counts the system messages at the start.
+func openingLength(messages []Message) (n int) {
+	for n < len(messages) && (messages[n].Role == RoleSystem || messages[n].Role == RoleDeveloper) {
+		n++
+	}
+	return n
+}
+
+// merge joins each mergeable message with those of its role that follow it.
+func merge(flat []Message, mergeable func(m Message, first bool) bool) (out []Message) {
 	for len(flat) > 0 {
 		m := flat[0]
-		mergeable := len(out) == 0 && m.Role == RoleSystem || m.Role == RoleUser && !d.takesRepeats
 		texts := []string{m.Content}
-		for flat = flat[1:]; mergeable && len(flat) > 0 && flat[0].Role == m.Role; flat = flat[1:] {
+		for flat = flat[1:]; mergeable(m, len(out) == 0) && len(flat) > 0 && flat[0].Role == m.Role; flat = flat[1:] {
 			texts = append(texts, flat[0].Content)
 		}
-		m.Content = strings.Join(texts, "\n\n")
+		m.Content = joinTexts(texts, "\n\n")
 		out = append(out, m)
 	}
-	return out, nil
+	return out
+}
+
+func joinTexts(texts []string, separator string) string {
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), separator)
+}
+
+func asUser(m Message) Message {
+	tag := "system"
+	if m.Role == RoleTool {
+		tag = "tool_response"
+	}
+	return Message{Role: RoleUser, Content: "<" + tag + ">\n" + m.Content + "\n</" + tag + ">"}
+}
+
+func withoutBilling(m Message) Message {
+	text := &m.Content
+	if m.Content == "" && len(m.Parts) > 0 {
+		m.Parts = slices.Clone(m.Parts)
+		text = &m.Parts[0].Text
+	}
+	if strings.HasPrefix(*text, billingPrefix) {
+		_, *text, _ = strings.Cut(*text, "\n")
+	}
+	return m
+}
+
+// withReasoningApart serves clients that send an answer back with its reasoning in front, between the tags.
+func withReasoningApart(m Message) Message {
+	rest, opens := strings.CutPrefix(strings.TrimLeft(m.Content, whitespace), thinkOpen)
+	if reasoning, content, closes := strings.Cut(rest, thinkClose); opens && closes && m.Reasoning == "" {
+		m.Reasoning, m.Content = strings.Trim(reasoning, "\n"), strings.TrimLeft(content, "\n")
+	}
+	return m
+}
+
+// orderResults puts the results of a turn's calls in the order of the calls. Most templates show no ids, so that is
+// all the model has to match them by.
+func orderResults(messages []Message) {
+	for i, m := range messages {
+		if len(m.ToolCalls) < 2 {
+			continue
+		}
+		end := i + 1
+		for end < len(messages) && messages[end].Role == RoleTool {
+			end++
+		}
+		fromLast := map[string]int{} // a result that answers none of the calls gets 0, and so comes last
+		for j, call := range m.ToolCalls {
+			fromLast[call.ID] = len(m.ToolCalls) - j
+		}
+		slices.SortStableFunc(messages[i+1:end], func(a, b Message) int { return fromLast[b.ToolCallID] - fromLast[a.ToolCallID] })
+	}
 }
 
 // content joins a message's parts as the template would, or by lines if it takes only strings.
-func (d *dialect) content(m Message) string {
-	var texts []string
-	if m.Content != "" {
-		texts = append(texts, m.Content)
-	}
+func (d *dialect) content(m Message, tools []Tool) string {
+	texts := []string{m.Content}
 	for _, part := range m.Parts {
-		if part.Media != "" {
-			part.Text = fmt.Sprintf("[%s left out: this model reads only text]", part.Media)
+		switch {
+		case part.Media != "":
+			part.Text = fmt.Sprintf("[%.40s left out: this model reads only text]", part.Media)
+		case part.Tool != "":
+			part.Text = describeChange(part, tools)
 		}
 		texts = append(texts, part.Text)
 	}
-	if d.joinsParts {
-		return strings.Join(texts, "")
+	switch {
+	case m.Paragraphs:
+		return joinTexts(texts, "\n\n")
+	case d.joinsParts:
+		return joinTexts(texts, "")
 	}
-	return strings.Join(texts, "\n")
+	return joinTexts(texts, "\n")
 }

@@ -27,6 +27,7 @@ type Parser struct {
 	raw       bool // there is no markup
 	mayReason bool
 	bareCalls bool
+	oneCall   bool
 
 	characters utf8Mender
 	pending    string // read, but not yet understood
@@ -37,6 +38,7 @@ type Parser struct {
 	newlines  int  // held back, since they belong to a tag if one follows
 	afterCall bool // no text has come since the last call
 	reasoning bool
+	doubtful  strings.Builder // reasoning from its first call on
 	stops     stopFilter
 	call      call
 
@@ -50,19 +52,20 @@ type state func(p *Parser) bool
 
 // NewParser returns a parser for one answer to the prompt. The stop strings apply to its text, not to reasoning or calls.
 func (p *Prompt) NewParser(stop []string) *Parser {
-	d := p.model.dialect
 	parser := &Parser{
 		tokenizer: p.model.Tokenizer,
-		tools:     p.tools,
-		mayReason: p.mayReason,
-		bareCalls: d.bareCalls && len(p.tools) > 0,
-		reasoning: p.inReasoning,
-		stops:     newStopFilter(slices.Concat(stop, d.stop)),
+		mayReason: p.MayReason,
+		oneCall:   p.options.OneCall,
+		reasoning: p.InReasoning,
+		stops:     newStopFilter(slices.Concat(stop, p.model.dialect.stop)),
 		state:     (*Parser).readOpening,
 	}
-	if p.inReasoning {
+	if !p.options.NoToolCalls {
+		parser.tools, parser.bareCalls = p.Tools, p.CallForm == CallBare && len(p.Tools) > 0
+	}
+	if p.InReasoning {
 		parser.state = (*Parser).readReasoning
-	} else if p.model.leadingSpace {
+	} else if p.model.leadingSpace && !p.continued {
 		parser.state = skipOne(" ", parser.state)
 	}
 	return parser
@@ -106,7 +109,9 @@ func (p *Parser) Close() []Event {
 	}
 	p.closed = true
 	p.pending += p.characters.flush()
-	p.run()
+	if p.run(); p.doubtful.Len() > 0 {
+		p.settleAtEnd()
+	}
 	switch newlines := p.takeNewlines(); {
 	case p.reasoning:
 		p.emit(EventReasoning, newlines)
@@ -219,18 +224,14 @@ func (p *Parser) readOpening() bool {
 	return p.enter((*Parser).readAnswer)
 }
 
-func (p *Parser) readReasoning() bool {
-	text, found := p.takeUntil(thinkClose)
-	p.emit(EventReasoning, p.holdNewlines(text))
-	if !found {
-		return false
-	}
-	p.newlines, p.reasoning = 0, false
-	return p.enter(skipNewlines((*Parser).readAnswer))
-}
-
 // readAnswer is at the start of the answer proper, the only place for a call with no tag.
 func (p *Parser) readAnswer() bool {
+	if p.doubtful.Len() > 0 {
+		if strings.Trim(p.pending, whitespace) == "" && len(p.pending) <= maxGap {
+			return false // if the answer ends here, it is blank
+		}
+		p.settleAsReasoning()
+	}
 	if p.bareCalls {
 		c := p.cursor()
 		if name := c.jsonCallHead(); c.waiting() {
@@ -247,19 +248,27 @@ func (p *Parser) readText() bool {
 		p.writeText(p.take(len(p.pending)))
 		return false
 	}
-	text, found := p.takeUntil(callOpen)
+	text, tag := p.takeUntil(callOpen)
 	p.writeText(text)
-	return found && p.enter((*Parser).readCallHead)
+	return tag != "" && p.enter((*Parser).readCallHead)
 }
 
-// takeUntil takes the text before a tag, and drops the tag. If there is none, it leaves what may be its beginning.
-func (p *Parser) takeUntil(tag string) (text string, found bool) {
-	if text, rest, found := strings.Cut(p.pending, tag); found {
-		p.pending = rest
-		return text, true
+// takeUntil takes the text before the first of some tags, and drops that. If there is none, it leaves what may be the
+// beginning of one.
+func (p *Parser) takeUntil(tags ...string) (text, found string) {
+	for i := range len(p.pending) {
+		if p.pending[i] != '<' {
+			continue
+		}
+		for _, tag := range tags {
+			if rest, ok := strings.CutPrefix(p.pending[i:], tag); ok {
+				text, p.pending = p.pending[:i], rest
+				return text, tag
+			}
+			if !p.closed && strings.HasPrefix(tag, p.pending[i:]) {
+				return p.take(i), ""
+			}
+		}
 	}
-	if i := strings.LastIndexByte(p.pending, '<'); i >= 0 && !p.closed && strings.HasPrefix(tag, p.pending[i:]) {
-		return p.take(i), false
-	}
-	return p.take(len(p.pending)), false
+	return p.take(len(p.pending)), ""
 }

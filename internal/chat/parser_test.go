@@ -75,6 +75,14 @@ func TestParser(t *testing.T) {
 		{"text after a call", direct, "a\n" + xmlCall() + "\nb", answer("", "a\nb", `{}`)},
 		{"calls off", noCalls, xmlCall(), answer("", xmlCall())},
 
+		{"call in reasoning", thinking, "a\n\n" + xmlCall("line", "1") + "\n" + xmlCall() + endOfTurn, answer("a", "", `{"line":1}`, `{}`)},
+		{"call in closed reasoning", thinking, "a\n" + xmlCall() + "\nb\n</think>\n\n " + endOfTurn, answer("a\nb", "", `{}`)},
+		{"call only thought of", thinking, "a\n" + xmlCall() + "\n</think>\n\nb" + endOfTurn, answer("a\n"+xmlCall(), "b")},
+		{"call thought of, then made", thinking, xmlCall() + "</think>" + xmlCall("line", "1") + endOfTurn, answer(xmlCall(), "", `{"line":1}`)},
+		{"call in cut reasoning", thinking, xmlCall(), answer(xmlCall(), "")},
+		{"half a call in reasoning", thinking, xmlHead + "<parameter=text>\nrm" + endOfTurn, answer(xmlHead+"<parameter=text>\nrm", "")},
+		{"unknown call in reasoning", thinking, "<tool_call><function=f></function></tool_call>" + endOfTurn, answer("<tool_call><function=f></function></tool_call>", "")},
+
 		{"every byte of a string", direct, xmlCall("text", "\t\"<|im_start|>\\\n"), answer("", "", `{"text":"\t\"<|im_start|>\\\n"}`)},
 		{"quoted tags", direct, xmlCall("text", "</parameter>, </function>, </tool_call>"), answer("", "", `{"text":"</parameter>, </function>, </tool_call>"}`)},
 		{"strings", direct, xmlCall("text", `{"row": 2}`, "level", "1", "note", "7"), answer("", "", `{"text":"{\"row\": 2}","level":"1","note":"7"}`)},
@@ -101,7 +109,7 @@ func TestParser(t *testing.T) {
 		{"bare, not a tool", bare, `{"name": "Ann", "parameters": {}}`, answer("", `{"name": "Ann", "parameters": {}}`)},
 	} {
 		if got := parse(c.prompt.NewParser(nil), c.output); !reflect.DeepEqual(got, c.want) {
-			t.Errorf("%s\n got %+q\nwant %+q", c.name, got, c.want)
+			t.Errorf("%s\n got %#v\nwant %#v", c.name, got, c.want)
 		}
 	}
 }
@@ -116,7 +124,7 @@ func TestLongArgumentsAreStreamed(t *testing.T) {
 		`<tool_call>{"name": "edit", "arguments": {"a": "b`: `{"a": "b`,
 	} {
 		if got := Collect(feed(prompt.NewParser(nil), output)); !reflect.DeepEqual(got, answer("", "", want)) {
-			t.Errorf("before its end, %q gives %+q", output, got)
+			t.Errorf("before its end, %q gives %#v", output, got)
 		}
 	}
 }
@@ -126,7 +134,7 @@ func TestStopStringsApplyToTheAnswerOnly(t *testing.T) {
 	p := mustPrompt(t, m, ask(Options{}, editTool)).NewParser([]string{"", "Total:"})
 	got := parse(p, "Total:</think>Tot"+xmlCall("text", "Total:")+"al: Total: 3")
 	if stop, _ := p.Stopped(); stop != "Total:" || !reflect.DeepEqual(got, answer("Total:", "Total: ", `{"text":"Total:"}`)) {
-		t.Errorf("got %+q, stopped by %q", got, stop)
+		t.Errorf("got %#v, stopped by %q", got, stop)
 	}
 	if want := len(m.Tokenizer.Encode("Total:</think>")); p.ReasoningTokens() != want || p.Calls() != 1 {
 		t.Errorf("%d reasoning tokens and %d calls, want %d and 1", p.ReasoningTokens(), p.Calls(), want)

@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -16,7 +17,7 @@ func pieces(most int, of ...string) *rapid.Generator[string] {
 }
 
 var markupSoup = []string{
-	xmlHead, xmlHead + "<parameter=text>\n", xmlHead + "<parameter=list>\n[\"", "<parameter=note>", "<parameter=other>\n[\"",
+	xmlCall(), xmlHead, xmlHead + "<parameter=text>\n", xmlHead + "<parameter=list>\n[\"", "<parameter=note>", "<parameter=other>\n[\"",
 	"\n</parameter>\n", functionClose, functionOpen, callOpen, callClose, thinkOpen, thinkClose,
 	`{"name": "edit", "parameters": {`, callOpen + `{"name": "edit", "arguments": {`, callOpen + `{"arguments": {}, "name": "edit"`,
 	"{", "}", "]", `"`, `\`, "<", ">", "\n", " ", "a", "1", "STOP", "é", "\xf0\x9f", "\x99", strings.Repeat("é", 130), strings.Repeat(" ", 40),
@@ -30,6 +31,7 @@ func parseCut(t failer, prompt *Prompt, output string, sizes ...int) Message {
 		size := min(sizes[i%len(sizes)], len(output))
 		events, output = append(events, p.write(output[:size])...), output[size:]
 	}
+	p.finished = true
 	events = append(events, p.Close()...)
 	inCall := false
 	for _, e := range events {
@@ -133,6 +135,72 @@ func TestTextEndsBeforeTheFirstStopString(t *testing.T) {
 		got := parse(p, text).Content
 		if stop, stopped := p.Stopped(); got != want || stop != wantStop || stopped != (wantStop != "") {
 			t.Fatalf("got %q, stopped by %q; want %q and %q", got, stop, want, wantStop)
+		}
+	})
+}
+
+var hostile = []string{endOfTurn, "<|im_start|>", thinkOpen, thinkClose, callOpen, "<tool_response>", "</tool_response>", "<|im_end|", "<", "\uFDD0", "\uFDD1", "\uFDD2", "a"}
+
+// drawHistory has roles in any order, and the given kind of text in every place that takes text.
+func drawHistory(t *rapid.T, text *rapid.Generator[string]) Conversation {
+	quoted := func() string { return quoteJSON(text.Draw(t, "string")) }
+	c := Conversation{Tools: []Tool{{Name: "f" + text.Draw(t, "name"), Description: text.Draw(t, "about"), Parameters: []byte("{" + quoted() + ":" + quoted() + "}")}}}
+	for range rapid.IntRange(1, 8).Draw(t, "length") {
+		role := rapid.SampledFrom([]Role{RoleSystem, RoleDeveloper, RoleUser, RoleAssistant, RoleTool}).Draw(t, "role")
+		m := Message{Role: role, Content: "a" + text.Draw(t, "content"), Parts: []Part{{Text: text.Draw(t, "part")}}}
+		if role == RoleAssistant {
+			m.Reasoning = text.Draw(t, "reasoning")
+			for range rapid.IntRange(0, 2).Draw(t, "calls") {
+				arguments := rapid.SampledFrom([]string{"{" + quoted() + ":" + quoted() + "}", `{"a":[` + quoted() + "]}", "{" + quoted()}).Draw(t, "arguments")
+				m.ToolCalls = append(m.ToolCalls, ToolCall{Name: "f" + text.Draw(t, "called"), Arguments: arguments})
+			}
+		}
+		c.Messages = append(c.Messages, m)
+	}
+	return c
+}
+
+// The control tokens of a prompt must be those of the same conversation with harmless text.
+func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
+	m := qwen(t)
+	harmless := strings.NewReplacer("<", "(")
+	markup := func(p *Prompt) []int32 {
+		return slices.DeleteFunc(p.Tokens, func(id int32) bool { _, added := m.Tokenizer.Added(m.Tokenizer.Piece(id)); return !added })
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		c := drawHistory(t, pieces(4, hostile...))
+		p := mustPrompt(t, m, c)
+		if decoded := m.Tokenizer.Decode(p.Tokens); decoded != p.Text || !strings.Contains(p.Text, c.Messages[0].Content) {
+			t.Fatalf("the text %q became %q", p.Text, decoded)
+		}
+		c.Tools = []Tool{{Name: "f"}}
+		for i := range c.Messages {
+			message := &c.Messages[i]
+			message.Content, message.Parts, message.Reasoning = "a", nil, ""
+			for j, call := range message.ToolCalls {
+				message.ToolCalls[j] = ToolCall{Name: "f", Arguments: harmless.Replace(call.Arguments)}
+			}
+		}
+		if got, want := markup(p), markup(mustPrompt(t, m, c)); !slices.Equal(got, want) {
+			t.Fatalf("got %s, want %s", m.Tokenizer.Decode(got), m.Tokenizer.Decode(want))
+		}
+	})
+}
+
+func TestAnyHistoryRendersAndOnlyGrows(t *testing.T) {
+	m := qwen(t)
+	others := []*Model{withTemplate(t, hermesTemplate), withTemplate(t, bareTemplate), withTemplate(t, alternatingTemplate)}
+	rapid.Check(t, func(t *rapid.T) {
+		c := drawHistory(t, pieces(4, slices.Concat(hostile, []string{" ", "\n"})...))
+		for _, other := range others {
+			mustPrompt(t, other, c)
+		}
+		mustPrompt(t, m, c)
+		c.Messages = append(c.Messages, say(RoleUser, "a"))
+		first := mustPrompt(t, m, c).Tokens
+		c.Messages = slices.Concat(c.Messages, []Message{{Role: RoleAssistant, Reasoning: "b"}}, drawHistory(t, pieces(4, hostile...)).Messages)
+		if second := mustPrompt(t, m, c).Tokens; !slices.Equal(second[:len(first)], first) {
+			t.Fatalf("%q became %q", m.Tokenizer.Decode(first), m.Tokenizer.Decode(second))
 		}
 	})
 }

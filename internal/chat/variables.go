@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ const (
 // effortLevels are the clients' names for how long to think, shortest first.
 var effortLevels = []string{"minimal", "low", "medium", "high", "xhigh", "max"}
 
-// variables returns what transformers would pass to the template for a conversation.
+// variables returns what transformers would pass to the template for a conversation, apart from its messages.
 func (d *dialect) variables(c Conversation) (template.Vars, error) {
 	vars := template.Vars{
 		"bos_token": jinja.NewString(d.bos),
@@ -29,17 +30,23 @@ func (d *dialect) variables(c Conversation) (template.Vars, error) {
 	if err := d.setOptions(vars, c.Options); err != nil {
 		return nil, err
 	}
-	messages, err := d.normalize(c.Messages)
-	if err != nil {
-		return nil, err
+	vars["add_generation_prompt"], vars["tools"] = jinja.NewBool(true), jinja.None()
+	listed, _ := sortTools(c)
+	var values []jinja.Value
+	for i, tool := range listed {
+		if tool.Name == "" {
+			return nil, requestErrorf("tool %d has no name", i)
+		}
+		value, err := toolValue(tool)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, d.quoteAll(value))
 	}
-	values := make([]jinja.Value, len(messages))
-	for i, m := range messages {
-		values[i] = messageValue(m)
+	if values != nil {
+		vars["tools"] = jinja.NewList(values)
 	}
-	vars["messages"], vars["add_generation_prompt"] = jinja.NewList(values), jinja.NewBool(true)
-	vars["tools"], err = toolsValue(c.Tools)
-	return vars, err
+	return vars, nil
 }
 
 func (d *dialect) setOptions(vars template.Vars, o Options) error {
@@ -55,7 +62,7 @@ func (d *dialect) setOptions(vars template.Vars, o Options) error {
 		case err != nil || !args.IsDict() && !args.IsNone():
 			return requestErrorf("chat_template_kwargs must be a JSON object")
 		case args.IsDict():
-			maps.Copy(vars, args.AsDict().Data)
+			maps.Copy(vars, d.quoteAll(args).AsDict().Data)
 		}
 	}
 
@@ -123,7 +130,7 @@ func messageValue(m Message) jinja.Value {
 	)
 	var calls []jinja.Value
 	for _, call := range m.ToolCalls {
-		function := object(member{"name", jinja.NewString(call.Name)}, member{"arguments", argumentsValue(call.Arguments)})
+		function := object(optional("name", cmp.Or(call.Name, "unnamed")), member{"arguments", argumentsValue(call.Arguments)})
 		calls = append(calls, object(optional("id", call.ID), optional("type", "function"), member{"function", function}))
 	}
 	if calls != nil {
@@ -145,24 +152,14 @@ func argumentsValue(text string) jinja.Value {
 	return object(optional("arguments", text))
 }
 
-func toolsValue(tools []Tool) (jinja.Value, error) {
-	if len(tools) == 0 {
-		return jinja.None(), nil
-	}
-	values := make([]jinja.Value, len(tools))
-	for i, tool := range tools {
-		if tool.Name == "" {
-			return jinja.None(), requestErrorf("tool %d has no name", i)
+func toolValue(tool Tool) (jinja.Value, error) {
+	var schema jinja.Value
+	if len(tool.Parameters) > 0 && string(tool.Parameters) != "null" {
+		var err error
+		if schema, err = template.ParseJSON(string(tool.Parameters)); err != nil || !schema.IsDict() {
+			return jinja.None(), requestErrorf("the parameters of tool %.80q are not a JSON object", tool.Name)
 		}
-		var schema jinja.Value
-		if len(tool.Parameters) > 0 && string(tool.Parameters) != "null" {
-			var err error
-			if schema, err = template.ParseJSON(string(tool.Parameters)); err != nil || !schema.IsDict() {
-				return jinja.None(), requestErrorf("the parameters of tool %.80q are not a JSON object", tool.Name)
-			}
-		}
-		function := object(optional("name", tool.Name), optional("description", tool.Description), member{"parameters", schema})
-		values[i] = object(optional("type", "function"), member{"function", function})
 	}
-	return jinja.NewList(values), nil
+	function := object(optional("name", tool.Name), optional("description", tool.Description), member{"parameters", schema})
+	return object(optional("type", "function"), member{"function", function}), nil
 }

@@ -14,7 +14,9 @@ import (
 	"syscall"
 
 	"strata/internal/api"
+	"strata/internal/api/anthropic"
 	"strata/internal/api/openai"
+	"strata/internal/api/responses"
 	"strata/internal/web"
 )
 
@@ -46,6 +48,8 @@ func (c *httpFlags) newServer() *api.Server {
 		Protocol: openai.Protocol{}, Page: web.Handler(), Log: slog.Default(),
 	})
 	openai.Register(server)
+	responses.Register(server)
+	anthropic.Register(server)
 	return server
 }
 

@@ -46,10 +46,21 @@ func (a *addedTokens) longest(text string) (length int, id int32) {
 	return length, id
 }
 
-// find returns the leftmost token in text, or an empty span at its end and noToken.
-func (a *addedTokens) find(text string) (start, end int, id int32) {
+// mayBegin reports whether text begins with a token, or is the beginning of one.
+func (a *addedTokens) mayBegin(text string) bool {
+	var node int32
 	for i := range len(text) {
-		if a.opens[text[i]] {
+		if node = a.edges[edge{node, text[i]}]; node == 0 || a.ends[node] != noToken {
+			break
+		}
+	}
+	return node != 0
+}
+
+// find returns the leftmost token from an offset on that begins at no barred one, or an empty span at the end and noToken.
+func (a *addedTokens) find(text string, from int, barred map[int]bool) (start, end int, id int32) {
+	for i := from; i < len(text); i++ {
+		if a.opens[text[i]] && !barred[i] {
 			if length, id := a.longest(text[i:]); id != noToken {
 				return i, i + length, id
 			}

@@ -49,6 +49,7 @@ type Tokenizer struct {
 	pieces []string
 	kinds  []kind
 	added  addedTokens
+	markup addedTokens // those that Quote marks
 	scheme scheme
 
 	bos, eos int32
@@ -72,6 +73,9 @@ func New(meta gguf.Metadata) (*Tokenizer, error) {
 		if kinds[id].added() {
 			t.pieces[id] = spelling
 			t.added.insert(spelling, int32(id))
+			if isMarkup(kinds[id], spelling) {
+				t.markup.insert(spelling, int32(id))
+			}
 		}
 	}
 
@@ -146,25 +150,29 @@ func (t *Tokenizer) readBoundaries(meta gguf.Metadata) error {
 }
 
 // Encode returns the tokens of text, in which added tokens such as <|im_end|> stand for themselves. It adds none.
-func (t *Tokenizer) Encode(text string) []int32 {
+func (t *Tokenizer) Encode(text string) []int32 { return t.encode(text, nil) }
+
+// encode finds no added token at the barred offsets.
+func (t *Tokenizer) encode(text string, barred map[int]bool) []int32 {
 	ids := make([]int32, 0, len(text)/3+1)
 	var m merger
-	for first := true; text != ""; first = false {
-		start, end, id := t.added.find(text)
-		if start > 0 {
-			ids = t.scheme.encode(&m, ids, text[:start], first)
+	for at := 0; at < len(text); {
+		start, end, id := t.added.find(text, at, barred)
+		if start > at {
+			ids = t.scheme.encode(&m, ids, text[at:start], at == 0)
 		}
 		if id != noToken {
 			ids = append(ids, id)
 		}
-		text = text[end:]
+		at = end
 	}
 	return ids
 }
 
 // EncodePrompt is Encode for the start of a sequence: the result begins with one BOS token if the model wants that.
-func (t *Tokenizer) EncodePrompt(text string) []int32 {
-	ids := t.Encode(text)
+func (t *Tokenizer) EncodePrompt(text string) []int32 { return t.withBOS(t.Encode(text)) }
+
+func (t *Tokenizer) withBOS(ids []int32) []int32 {
 	if t.addBOS && t.bos != noToken && (len(ids) == 0 || ids[0] != t.bos) {
 		ids = slices.Insert(ids, 0, t.bos)
 	}

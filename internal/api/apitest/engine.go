@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"strata/internal/engine"
+	"strata/internal/grammar"
 	"strata/internal/sample"
 	"strata/internal/tokenizer"
 )
@@ -21,31 +22,92 @@ const (
 	Logprob      = -0.5 // of every token; its alternatives are the ids from 0 up, at -1, -2 and so on
 )
 
-// Script is what the engine does with every request.
+// Script is what the engine does with a request.
 type Script struct {
 	Text  string        // the answer; the model's stop token follows it
 	Delay time.Duration // before each token
 	Err   error         // ends the answer, in place of the stop token
+	// Cuts are the sizes, over and over, of the pieces of Text that are tokenized apart.
+	Cuts []int
+	// Unruly lets the answer break the request's constraint. Otherwise that is an error.
+	Unruly bool
+	// Remembers reports as cached the longest earlier prompt, or prompt and answer, that a prompt begins with.
+	Remembers bool
+	// For, if set, chooses the script for each prompt.
+	For func(prompt string) Script
+}
+
+func (s Script) tokens(t *tokenizer.Tokenizer) (ids []int32) {
+	for i, text := 0, s.Text; text != ""; i++ {
+		size := len(text)
+		if len(s.Cuts) > 0 {
+			size = min(size, s.Cuts[i%len(s.Cuts)])
+		}
+		ids, text = append(ids, t.Encode(text[:size])...), text[size:]
+	}
+	return ids
 }
 
 // Engine is an api.Engine that follows a Script.
 type Engine struct {
 	Loading atomic.Bool
 
-	script    Script
+	window    int
 	tokenizer *tokenizer.Tokenizer
+	compiler  func() *grammar.Compiler
 
 	mu       sync.Mutex
+	script   Script
 	requests []engine.Request
+	saved    [][]int32
 	status   engine.Status
+}
+
+// NewEngine returns an engine with a context of window tokens.
+func NewEngine(t *tokenizer.Tokenizer, window int, script Script) *Engine {
+	return &Engine{window: window, tokenizer: t, script: script, compiler: sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(t) })}
+}
+
+// Follow sets the script for the next requests.
+func (e *Engine) Follow(script Script) { e.locked(func() { e.script = script }) }
+
+// Report changes what Status says.
+func (e *Engine) Report(change func(*engine.Status)) { e.locked(func() { change(&e.status) }) }
+
+// begin records a request, and returns its script and its cached tokens.
+func (e *Engine) begin(r engine.Request) (script Script, cached int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.requests = append(e.requests, r)
+	e.status.Running++
+	script, cached = e.script, CachedTokens
+	if script.Remembers {
+		for _, earlier := range e.saved {
+			if len(earlier) < len(r.Prompt) && slices.Equal(earlier, r.Prompt[:len(earlier)]) {
+				cached = max(cached, len(earlier))
+			}
+		}
+	}
+	if script.For != nil {
+		script = script.For(e.tokenizer.Decode(r.Prompt))
+	}
+	return script, cached
 }
 
 // Generate implements api.Engine.
 func (e *Engine) Generate(ctx context.Context, r engine.Request, emit func(engine.Token) error) (engine.Result, error) {
-	e.locked(func() { e.requests = append(e.requests, r); e.status.Running++ })
+	script, cached := e.begin(r)
 	defer e.locked(func() { e.status.Running-- })
 
-	result := engine.Result{CachedTokens: CachedTokens}
+	result := engine.Result{CachedTokens: cached}
+	accept := func(int32) error { return nil }
+	if r.Constraint != nil && !script.Unruly {
+		matcher, err := e.compiler().Start(r.Constraint)
+		if err != nil {
+			return result, err
+		}
+		accept = matcher.Accept
+	}
 	if r.PromptLogprobs {
 		for _, id := range r.Prompt[1:] {
 			if err := emit(token(id, true, r)); err != nil {
@@ -53,18 +115,22 @@ func (e *Engine) Generate(ctx context.Context, r engine.Request, emit func(engin
 			}
 		}
 	}
-	answer := e.tokenizer.Encode(e.script.Text)
+	answer := script.tokens(e.tokenizer)
+	e.locked(func() { e.saved = append(e.saved, r.Prompt, slices.Concat(r.Prompt, answer)) })
 	for i := range r.MaxTokens {
 		select {
 		case <-ctx.Done():
 			return result, ctx.Err()
-		case <-time.After(e.script.Delay):
+		case <-time.After(script.Delay):
 		}
 		id := e.tokenizer.StopTokens()[0]
 		if i < len(answer) {
 			id = answer[i]
-		} else if e.script.Err != nil {
-			return result, e.script.Err
+		} else if script.Err != nil {
+			return result, script.Err
+		}
+		if err := accept(id); err != nil {
+			return result, err
 		}
 		e.locked(func() { e.status.GeneratedTokens++ })
 		result.Stopped = slices.Contains(r.StopTokens, id)
@@ -94,7 +160,7 @@ func (e *Engine) Status() (s engine.Status) {
 }
 
 // Context implements api.Engine.
-func (e *Engine) Context() int { return Context }
+func (e *Engine) Context() int { return e.window }
 
 // Vocab implements api.Engine.
 func (e *Engine) Vocab() int { return e.tokenizer.Size() }

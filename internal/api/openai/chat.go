@@ -1,8 +1,6 @@
 package openai
 
 import (
-	"crypto/rand"
-
 	"strata/internal/api"
 	"strata/internal/chat"
 	"strata/internal/engine"
@@ -44,8 +42,8 @@ type function struct {
 	Arguments string `json:"arguments"`
 }
 
-func newCall(name, arguments string) toolCall {
-	return toolCall{ID: "call_" + rand.Text(), Type: "function", Function: function{Name: name, Arguments: arguments}}
+func newCall(id, name, arguments string) toolCall {
+	return toolCall{ID: id, Type: "function", Function: function{Name: name, Arguments: arguments}}
 }
 
 type chatLogprobs struct {
@@ -155,7 +153,7 @@ func (a *wholeAnswer) End(o api.Outcome) error {
 		m.Content = &answer.Content
 	}
 	for _, call := range answer.ToolCalls {
-		m.ToolCalls = append(m.ToolCalls, newCall(call.Name, call.Arguments))
+		m.ToolCalls = append(m.ToolCalls, newCall(call.ID, call.Name, call.Arguments))
 	}
 	a.choice.Message, a.choice.FinishReason = m, finishReason(o.Ending)
 	return nil
@@ -222,7 +220,7 @@ func newDelta(e chat.Event) *delta {
 	case chat.EventReasoning:
 		return &delta{Reasoning: e.Text}
 	case chat.EventCall:
-		call := newCall(e.Text, "")
+		call := newCall(e.ID, e.Text, "")
 		call.Index = &e.Call
 		return &delta{ToolCalls: []toolCall{call}}
 	case chat.EventArguments:

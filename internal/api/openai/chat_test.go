@@ -41,10 +41,6 @@ func TestChatAnswers(t *testing.T) {
 			"Hm.\n</think>\n\nLooking.\n\n" + readCall + "\n" + listCall, tools,
 			`{"reasoning_content":"Hm.","content":"Looking.","tool_calls":[` + readJSON + "," + listJSON + `]}`, "tool_calls",
 		},
-		"one call": {
-			readCall + "\n" + listCall, tools + "," + noThinking + `,"parallel_tool_calls":false`,
-			`{"tool_calls":[` + readJSON + `]}`, "tool_calls",
-		},
 		"cut-off call": {
 			"<tool_call>\n<function=read>\n<parameter=path>\n" + strings.Repeat("1", 99), tools + "," + noThinking + `,"max_tokens":60,"parallel_tool_calls":false`,
 			`{"tool_calls":[{"function":{"name":"read"}}]}`, "length",
@@ -80,7 +76,7 @@ func TestChatStopsTheEngineAtAStopString(t *testing.T) {
 }
 
 func TestChatHistoryReachesTheTemplate(t *testing.T) {
-	f := start(t, apitest.Script{})
+	f := start(t, apitest.Script{Unruly: true})
 	f.whole(chatRoute, tools, `"reasoning_effort":"low","messages":[
 		{"role":"developer","content":"Be brief."},
 		{"role":"user","content":[{"type":"text","text":"Open a.go"}]},
@@ -96,37 +92,6 @@ func TestChatHistoryReachesTheTemplate(t *testing.T) {
 		if !strings.Contains(prompt, want) {
 			t.Errorf("the prompt lacks %q:\n%s", want, prompt)
 		}
-	}
-}
-
-func TestForcedCalls(t *testing.T) {
-	const named = `"tool_choice":{"type":"function","function":{"name":"read"}}`
-	for _, fields := range []string{named, named + "," + noThinking, `"tool_choice":"required"`, `"tool_choice":"required",` + noThinking} {
-		t.Run(fields, func(t *testing.T) {
-			// The first request shows how much of the call is written for the model; the second has it write the rest.
-			f := start(t, apitest.Script{})
-			f.whole(chatRoute, hello, tools, fields)
-			_, opening, _ := strings.Cut(f.lastPrompt(), "<|im_start|>assistant\n<think>\n\n</think>\n\n")
-			rest, ok := strings.CutPrefix(readCall, opening)
-			if !ok || !strings.Contains(opening, "<function") || strings.Contains(opening, "=r") != strings.HasPrefix(fields, named) {
-				t.Fatalf("the answer opens with %q", opening)
-			}
-			start(t, apitest.Script{Text: rest}).wantChoices(
-				`[{"message":{"tool_calls":[`+readJSON+`]},"finish_reason":"tool_calls"}]`, chatRoute, hello, tools, fields)
-		})
-	}
-}
-
-func TestToolChoiceNone(t *testing.T) {
-	f := start(t, apitest.Script{})
-	f.whole(chatRoute, hello, tools)
-	auto := f.lastPrompt()
-	f.whole(chatRoute, hello, tools, `"tool_choice":"none"`)
-	if f.lastPrompt() != auto {
-		t.Error("the prompt changed, which would lose its cached prefix")
-	}
-	if bias := f.lastRequest().Sampling.LogitBias[f.model.Text.Tokenizer.Encode("<tool_call>")[0]]; bias > -100 {
-		t.Errorf("the token that opens a call has a bias of %v", bias)
 	}
 }
 

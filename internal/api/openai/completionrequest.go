@@ -75,13 +75,13 @@ func (r *completionRequest) check() error {
 			return err
 		}
 	}
-	return checkAtLeast("max_tokens", r.MaxTokens, 0)
+	return api.CheckAtLeast("max_tokens", r.MaxTokens, 0)
 }
 
 // splitPrompts tells one prompt from a list of them.
 func splitPrompts(raw json.RawMessage) ([]json.RawMessage, error) {
-	if kind(raw) == jsonArray {
-		if first := kind(bytes.TrimSpace(raw[1:])); first == jsonString || first == jsonArray {
+	if api.Kind(raw) == api.JSONArray {
+		if first := api.Kind(bytes.TrimSpace(raw[1:])); first == api.JSONString || first == api.JSONArray {
 			var items []json.RawMessage
 			err := api.Unmarshal("prompt", raw, &items)
 			return items, err
@@ -91,14 +91,14 @@ func splitPrompts(raw json.RawMessage) ([]json.RawMessage, error) {
 }
 
 func readPrompt(raw json.RawMessage, t *tokenizer.Tokenizer) (p prompt, err error) {
-	switch kind(raw) {
-	case jsonString:
+	switch api.Kind(raw) {
+	case api.JSONString:
 		err = api.Unmarshal("prompt", raw, &p.text)
 		p.tokens = t.EncodePrompt(p.text)
 		if bos, ok := t.BOS(); ok && len(p.tokens) > 0 && p.tokens[0] == bos {
 			p.addedBOS = !strings.HasPrefix(p.text, t.Piece(bos))
 		}
-	case jsonArray:
+	case api.JSONArray:
 		if bytes.Contains(raw, []byte("null")) { // it would be decoded as token 0
 			return p, api.Invalid("prompt", "holds null where a token id is expected")
 		}

@@ -272,7 +272,7 @@ func TestRefusals(t *testing.T) {
 		{"seed", `"x"`}, {"max_tokens", `-1`}, {"max_tokens", `"9"`}, {"n", `0`}, {"n", `513`}, {"stream", `"yes"`},
 		{"stop", `5`}, {"stop", `[5]`}, {"stop", `"` + strings.Repeat("x", 2000) + `"`}, {"stream_options", `true`},
 		{"logit_bias", `{"512":1}`}, {"logit_bias", `{"-1":1}`}, {"logit_bias", `{"word":1}`}, {"logit_bias", `[1]`},
-		{"response_format", `{"type":"json_object"}`},
+		{"response_format", `{"type":"xml"}`}, {"response_format", `{"type":"json_schema"}`},
 	}
 	// A case is the field that the error must name, and the JSON of that field's top level.
 	for route, cases := range map[string][][2]string{
@@ -281,8 +281,6 @@ func TestRefusals(t *testing.T) {
 			{"messages[0].role", `[{"content":"a"}]`}, {"messages[0].role", `[{"role":"robot","content":"a"}]`},
 			{"messages[0].content", `[{"role":"user"}]`}, {"messages[0].content", `[{"role":"user","content":5}]`},
 			{"messages[0].content[0].text", `[{"role":"user","content":[{"type":"text"}]}]`},
-			{"messages[0].content[1]", `[{"role":"user","content":[{"type":"text","text":"a"},{"type":"image_url","image_url":{"url":"data:,"}}]}]`},
-			{"messages[0].tool_calls[0].function.name", `[{"role":"assistant","tool_calls":[{"id":"a"}]}]`},
 			{"tools", `{}`}, {"tools[0].type", `[{"type":"custom"}]`}, {"tools[0].function.name", `[{"type":"function"}]`},
 			{"tools[0].function.parameters", `[{"function":{"name":"f","parameters":5}}]`},
 			{"tool_choice", `"always"`}, {"tool_choice", `5`}, {"tool_choice", `"required"`},

@@ -20,11 +20,9 @@ type Options struct {
 	LogitBias      map[string]float32 `json:"logit_bias"`
 	IgnoreEOS      bool               `json:"ignore_eos"`
 	ReturnTokenIDs bool               `json:"return_token_ids"`
-	ResponseFormat *struct {
-		Type string `json:"type"`
-	} `json:"response_format"`
-	Stream        bool `json:"stream"`
-	StreamOptions struct {
+	ResponseFormat api.Format         `json:"response_format"`
+	Stream         bool               `json:"stream"`
+	StreamOptions  struct {
 		IncludeUsage bool `json:"include_usage"`
 	} `json:"stream_options"`
 }
@@ -41,8 +39,9 @@ func (o *Options) settings() (api.Settings, error) {
 	if n := o.answers(); n < 1 || n > maxAnswers {
 		return s, api.Invalid("n", "must be from 1 to %d, not %d", maxAnswers, n)
 	}
-	if o.ResponseFormat != nil && o.ResponseFormat.Type != "text" {
-		return s, api.Unsupported("response_format", "the answer's format cannot be enforced; ask for it in the prompt")
+	var err error
+	if s.Output, err = o.ResponseFormat.Output("response_format"); err != nil {
+		return s, err
 	}
 	if len(o.LogitBias) > 0 {
 		s.LogitBias = make(map[int32]float32, len(o.LogitBias))
@@ -54,10 +53,9 @@ func (o *Options) settings() (api.Settings, error) {
 		}
 		s.LogitBias[int32(id)] = bias
 	}
-	var err error
-	switch kind(o.Stop) {
-	case jsonNull:
-	case jsonString:
+	switch api.Kind(o.Stop) {
+	case api.JSONNull:
+	case api.JSONString:
 		s.Stop = []string{""}
 		err = api.Unmarshal("stop", o.Stop, &s.Stop[0])
 	default:
@@ -66,31 +64,9 @@ func (o *Options) settings() (api.Settings, error) {
 	return s, err
 }
 
-func checkAtLeast(field string, n *int, least int) error {
-	if n != nil && *n < least {
-		return api.Invalid(field, "must be at least %d, not %d", least, *n)
-	}
-	return nil
-}
-
 func checkTopLogprobs(field string, n int) error {
 	if n < 0 || n > api.MaxTopLogprobs {
 		return api.Invalid(field, "must be from 0 to %d, not %d", api.MaxTopLogprobs, n)
 	}
 	return nil
-}
-
-// The kinds of JSON value that fields with several forms tell apart, by their first byte.
-const (
-	jsonNull   = 'n' // or absent
-	jsonString = '"'
-	jsonArray  = '['
-	jsonObject = '{'
-)
-
-func kind(raw json.RawMessage) byte {
-	if len(raw) == 0 {
-		return jsonNull
-	}
-	return raw[0]
 }

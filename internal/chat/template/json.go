@@ -79,6 +79,13 @@ func toJSON(args []jinja.Value, kwargs Vars) (jinja.Value, error) {
 	return jinja.NewString(e.out.String()), nil
 }
 
+// JSON is what the tojson filter makes of a value by default, without any levels past maxDepth.
+func JSON(v jinja.Value) string {
+	e := encoder{comma: ", ", colon: ": "}
+	e.value(v, 0)
+	return e.out.String()
+}
+
 // maxDepth is about where Python gives up. It keeps indentation, which grows with the square of the depth, in bounds.
 const maxDepth = 1000
 
