@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+
+	"strata/internal/arena"
+	"strata/internal/device/cpu"
+	"strata/internal/device/cpu/kernel"
+	"strata/internal/device/vulkan"
+	"strata/internal/gguf"
+	"strata/internal/hardware"
+	"strata/internal/model/modeltest"
+	"strata/internal/plan"
+)
+
+func TestChoosingAGPU(t *testing.T) {
+	var (
+		builtIn  = vulkan.GPU{Name: "built-in", Kind: vulkan.Integrated, Heap: 32 << 30}
+		card     = vulkan.GPU{Name: "card", Kind: vulkan.Discrete, Heap: 24 << 30}
+		small    = vulkan.GPU{Name: "small", Kind: vulkan.Discrete, Heap: 8 << 30}
+		old      = vulkan.GPU{Name: "old", Kind: vulkan.Discrete, Heap: 48 << 30, Unusable: "Vulkan 1.3"}
+		software = vulkan.GPU{Name: "llvmpipe", Kind: vulkan.Software, Heap: 64 << 30}
+	)
+	for _, c := range []struct {
+		all     []vulkan.GPU
+		options DeviceOptions
+		want    string
+	}{
+		{[]vulkan.GPU{software, builtIn, small, card}, DeviceOptions{Kind: Auto}, "card"},
+		{[]vulkan.GPU{software, builtIn, card}, DeviceOptions{Kind: Vulkan}, "card"},
+		{[]vulkan.GPU{card, builtIn}, DeviceOptions{Kind: Auto, GPU: new(1)}, "built-in"},
+		{[]vulkan.GPU{old, builtIn}, DeviceOptions{Kind: Auto}, "built-in"},
+		{[]vulkan.GPU{software}, DeviceOptions{Kind: Vulkan}, "llvmpipe"},
+		{[]vulkan.GPU{software}, DeviceOptions{Kind: Auto}, "CPU: llvmpipe is software, which only --device vulkan uses"},
+		{[]vulkan.GPU{card, old}, DeviceOptions{Kind: Vulkan, GPU: new(1)}, "CPU: old lacks Vulkan 1.3"},
+		{[]vulkan.GPU{card, builtIn}, DeviceOptions{Kind: Auto, GPU: new(2)}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
+	} {
+		for i := range c.all {
+			c.all[i].Index = i
+		}
+		gpu, err := chooseGPU(c.all, c.options)
+		got := gpu.Name
+		if _, fallsBack := errors.AsType[*noGPUError](err); fallsBack {
+			got = "CPU: " + err.Error()
+		} else if err != nil {
+			got = err.Error()
+		}
+		if got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
+
+// successors returns a function that makes engines for the fixture, which share a ledger as a supervisor's do.
+func successors(t *testing.T, options Options) func() *opener {
+	t.Helper()
+	files, err := gguf.Open(modeltest.Load(t, "qwen4exp").Path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { files.Close() })
+	memory := make([]byte, ledgerBytes)
+	return func() *opener {
+		e, err := New(files, options)
+		o := &opener{Engine: e}
+		if err == nil {
+			err = o.openProfile()
+		}
+		if err == nil {
+			o.ledger, err = openLedger(func(string, int64) (*arena.Arena, error) { return &arena.Arena{Bytes: memory}, nil }, e.model.Identity)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		return o
+	}
+}
+
+func TestALaterEngineKeepsThePlanWhileItFits(t *testing.T) {
+	next := successors(t, Options{})
+	planWith := func(o *opener, vram int64) *plan.Plan {
+		t.Helper()
+		p, err := o.makePlan(&vulkan.GPU{Kind: vulkan.Discrete, Budget: vram})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return p
+	}
+	const free, firstRAM = 1100 << 20, 3<<30 + 1
+	first := next()
+	first.ledger.freeRAM = firstRAM
+	original := planWith(first, free)
+	first.ledger.changeWeights([32]byte{1})
+
+	if again := planWith(next(), free-100<<20); !reflect.DeepEqual(again, original) {
+		t.Errorf("a little less VRAM changed the plan from\n%+v to\n%+v", original, again)
+	}
+	next().shrink(original, vulkan.ErrOutOfMemory)
+	smaller := planWith(next(), free)
+	if smaller.Total().VRAM >= original.Total().VRAM || smaller.RAM != firstRAM {
+		t.Errorf("after a refusal the plan went from\n%+v to\n%+v", original, smaller)
+	}
+	if _, err := next().makePlan(&vulkan.GPU{Kind: vulkan.Discrete, Budget: 300 << 20}); err == nil {
+		t.Error("the plan stood though most of the VRAM had gone")
+	}
+	if onCPU, err := next().makePlan(nil); err != nil || onCPU.VRAM != 0 || onCPU.RAM != firstRAM {
+		t.Errorf("on the CPU: %+v, %v", onCPU, err)
+	}
+}
+
+func TestCrampedRAMRefusesPages(t *testing.T) {
+	if total, _ := hardware.Memory(); total == 0 {
+		t.Skip("the system won't say what is free")
+	}
+	d := cpu.New(kernel.Variants()[0], 1, nil)
+	defer d.Close()
+	if _, err := (&crampedDevice{d, 1 << 60}).NewPage(4096); err == nil || !strings.Contains(err.Error(), "RAM has no room") {
+		t.Errorf("without room: %v", err)
+	}
+	page, err := (&crampedDevice{d, 0}).NewPage(4096)
+	if err != nil {
+		t.Fatal(err)
+	}
+	page.Free()
+}
