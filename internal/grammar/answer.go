@@ -74,7 +74,7 @@ func (p *plan) allowsText() bool { return !p.mustCall() && len(p.Output) == 0 }
 func (p *plan) start(m *machine, leadingSpace bool) []*stack {
 	m.kept, m.committed = nil, false
 	if p.Reasoning.Start == ReasoningOpen {
-		m.keep(nil, prose{plan: p, reasoning: true})
+		m.keep(nil, thought{plan: p})
 		return m.kept
 	}
 	p.keepAnswer(m, false)
@@ -89,10 +89,10 @@ func (p *plan) start(m *machine, leadingSpace bool) []*stack {
 	return m.kept
 }
 
-// keepAnswer goes on to the answer proper. After reasoning it may not be empty.
-func (p *plan) keepAnswer(m *machine, afterReasoning bool) {
+// keepAnswer goes on to the answer proper. If it is due, it may not be blank.
+func (p *plan) keepAnswer(m *machine, due bool) {
 	switch {
-	case p.allowsText() && afterReasoning:
+	case p.allowsText() && due:
 		m.keep(nil, expect(leadingBlank), firstByte{p})
 	case p.allowsText():
 		m.keep(nil, prose{plan: p})
@@ -106,89 +106,18 @@ func (p *plan) keepAnswer(m *machine, afterReasoning bool) {
 	case p.Format == FormatBare:
 		m.keep(nil, expect(lineFeeds), expect(looseCallHead), p.name(quotingName), call{plan: p, bare: true})
 	case !p.allowsText():
-		m.keep(nil, append([]frame{expect(callOpenTag)}, p.taggedCall()...)...)
+		m.keep(nil, append([]frame{expect(callOpenTag)}, p.taggedCall(p.afterCall())...)...)
 	}
 }
 
 func (p *plan) name(q quoting) text { return text{cursor: p.names.start(), quoting: q, isName: true} }
 
-// taggedCall returns the frames that follow a call's opening tag.
-func (p *plan) taggedCall() []frame {
+// taggedCall returns the frames that follow a call's opening tag, and then the given one.
+func (p *plan) taggedCall(then frame) []frame {
 	if p.Format == FormatXML {
-		return []frame{expect(functionOpen), p.name(quotingTag), call{plan: p}}
+		return []frame{expect(functionOpen), p.name(quotingTag), call{plan: p}, then}
 	}
-	return []frame{expect(jsonCallHead), p.name(quotingName), call{plan: p}}
-}
-
-// opening reads the tag with which a model opens its own reasoning.
-type opening struct {
-	plan    *plan
-	matched int
-}
-
-func (f opening) read(m *machine, c byte, _ *stack) {
-	switch tag := f.plan.Reasoning.Open; {
-	case c != tag[f.matched]:
-	case f.matched+1 < len(tag):
-		m.keep(nil, opening{f.plan, f.matched + 1})
-	default:
-		m.commit(nil, prose{plan: f.plan, reasoning: true})
-	}
-}
-
-// firstByte is the start of a text that must not be blank.
-type firstByte struct{ plan *plan }
-
-func (f firstByte) read(m *machine, c byte, below *stack) {
-	if c > ' ' {
-		prose{plan: f.plan}.read(m, c, below)
-	}
-}
-
-// prose is free text, in which only a tag matters: the end of the reasoning, or the start of a call.
-type prose struct {
-	plan      *plan // nil if nothing matters
-	reasoning bool
-	matched   int // bytes of the tag
-}
-
-func (f prose) tag() string {
-	switch {
-	case f.reasoning:
-		return f.plan.Reasoning.Close
-	case f.plan != nil && len(f.plan.Tools) > 0:
-		return callOpen
-	}
-	return ""
-}
-
-func (f prose) ends() bool { return !f.reasoning }
-
-func (f prose) run() (length int32, exact bool) {
-	if tag := f.tag(); tag != "" && isPlain(rune(tag[len(tag)-1])) {
-		return 0, false
-	}
-	return unlimited, true
-}
-
-func (f prose) read(m *machine, c byte, _ *stack) {
-	tag := f.tag()
-	if tag == "" {
-		m.keep(nil, f)
-		return
-	}
-	seen := tag[:f.matched] + string([]byte{c})
-	for !strings.HasPrefix(tag, seen) {
-		seen = seen[1:]
-	}
-	switch f.matched = len(seen); {
-	case f.matched < len(tag):
-		m.keep(nil, f)
-	case f.reasoning:
-		f.plan.keepAnswer(m, true)
-	case f.plan.names != nil:
-		m.keep(nil, f.plan.taggedCall()...)
-	}
+	return []frame{expect(jsonCallHead), p.name(quotingName), call{plan: p}, then}
 }
 
 // output is before the JSON that is the whole of an answer.
@@ -211,7 +140,7 @@ type call struct {
 func (call) read(*machine, byte, *stack) {}
 func (call) offers(span) bool            { return true }
 
-func (f call) chosen(m *machine, index int, _ *stack) {
+func (f call) chosen(m *machine, index int, below *stack) {
 	p, rest := f.plan, arguments{f.plan, index, f.bare}
 	switch {
 	case f.bare && p.mustCall():
@@ -219,9 +148,9 @@ func (f call) chosen(m *machine, index int, _ *stack) {
 	case f.bare:
 		m.keep(nil, expect(looseCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
 	case p.Format == FormatXML:
-		m.keep(nil, expect(maybeLineFeed), rest, p.afterCall())
+		m.keep(below, expect(maybeLineFeed), rest)
 	default:
-		m.keep(nil, expect(jsonCallNeck), rest, expect(jsonCallTail), p.afterCall())
+		m.keep(below, expect(jsonCallNeck), rest, expect(jsonCallTail))
 	}
 }
 
@@ -249,11 +178,12 @@ func (f arguments) read(m *machine, c byte, below *stack) {
 			parameters{newTally(rule.object), rule}.read(m, c, below)
 		}
 	case schema.form == formJSON && c == '{':
-		if f.bare { // from here on the parser takes it for a call, and no longer for text
-			m.kept = m.kept[:0]
+		read := func() { value{node: schema.get(f.plan.compiler).node}.read(m, c, below) }
+		if f.bare {
+			m.commit(read) // from here on the parser takes it for a call, and no longer for text
+		} else {
+			read()
 		}
-		value{node: schema.get(f.plan.compiler).node}.read(m, c, below)
-		m.committed = f.bare
 	}
 }
 
@@ -267,6 +197,6 @@ func (f moreCalls) read(m *machine, c byte, _ *stack) {
 		m.keep(nil) // the answer may end with it
 	}
 	if c == '\n' || c == '<' {
-		expect(callOpenTag).readBefore(m, c, nil, f.plan.taggedCall()...)
+		expect(callOpenTag).readBefore(m, c, nil, f.plan.taggedCall(f)...)
 	}
 }

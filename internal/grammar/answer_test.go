@@ -99,6 +99,9 @@ func TestReasoning(t *testing.T) {
 	r.expect(t, grammar.Spec{Tools: twoTools, Reasoning: open},
 		"<tool_call>? No.\n</think>\n\nb"+endOfTurn, "a</think>\n\n"+readCall+endOfTurn,
 		"a¦"+endOfTurn, "a</think>\n\n¦"+endOfTurn, "a</</think><tool_call>¦a")
+	r.expect(t, grammar.Spec{Tools: twoTools, Reasoning: open}, // calls that end the reasoning may stand for the answer
+		"a"+readCall+"\n"+allCall+"\n</think>\n\n"+endOfTurn, readCall+"</think>b"+endOfTurn, readCall+"¦"+endOfTurn,
+		readCall+" No.</think>¦"+endOfTurn, "<tool_call>?"+readCall+"</think>¦"+endOfTurn, readHead+"</think><tool_call>¦a")
 	r.expect(t, grammar.Spec{Output: []byte(grammar.AnyObject), Reasoning: optional},
 		"{}"+endOfTurn, "\n<think>a</think>\n\n{}"+endOfTurn, "<think>{}¦"+endOfTurn, "<think></think>¦a")
 	r.expect(t, grammar.Spec{Reasoning: optional}, "<thinker>"+endOfTurn, "a<think>"+endOfTurn, " <think>a¦"+endOfTurn)

@@ -106,9 +106,13 @@ func (m *machine) keep(below *stack, frames ...frame) {
 	}
 }
 
-// commit makes this the only result of the current transition.
-func (m *machine) commit(below *stack, frames ...frame) {
-	m.kept, m.committed = append(m.kept[:0], m.push(below, frames...)), true
+// commit makes what the function keeps the only results of the current transition, unless another did so before.
+func (m *machine) commit(keep func()) {
+	if !m.committed {
+		m.kept = m.kept[:0]
+		keep()
+		m.committed = true
+	}
 }
 
 // feed offers a byte to a stack's top frame, and to those below for as long as the one above may be over.
@@ -180,8 +184,10 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 				length, exact := r.run()
 				longest, added.exact = max(longest, length), exact && len(distinct) == 1
 			}
-			_, isProse := s.top.(prose)
-			added.free = added.free || isProse
+			switch s.top.(type) {
+			case prose, thought:
+				added.free = true
+			}
 		}
 		for s != nil && mayEnd(s.top) {
 			s = s.below

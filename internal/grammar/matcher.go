@@ -115,12 +115,11 @@ func (m *Matcher) escapeDeadEnd() bool {
 	return true
 }
 
-func (m *Matcher) inReasoning() (prose, bool) {
+func (m *Matcher) inReasoning() (f thought, ok bool) {
 	if s := m.machine.states[m.state].stacks[0]; s != nil {
-		f, _ := s.top.(prose)
-		return f, f.reasoning
+		f, ok = s.top.(thought)
 	}
-	return prose{}, false
+	return f, ok
 }
 
 // spendBudget counts a token of reasoning, and closes that as the template would once the budget is spent.
@@ -133,7 +132,7 @@ func (m *Matcher) spendBudget(token int32) {
 	}
 	f, _ := m.inReasoning()
 	last, size := utf8.DecodeLastRuneInString(m.tail)
-	if unfinished := f.matched > 0 || last == utf8.RuneError && size == 1; unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
+	if unfinished := f.closing > 0 || last == utf8.RuneError && size == 1; unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
 		return
 	}
 	closing := m.vocabulary.Encode("\n" + m.reasoning.Close)
