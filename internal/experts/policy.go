@@ -26,7 +26,7 @@ const (
 )
 
 const (
-	// reviewPeriod is the tokens between looks at all experts. A look costs about as much as a few misses.
+	// reviewPeriod is the tokens between looks at all experts.
 	reviewPeriod = 8
 	// swapsPerReview bounds one layer's swaps, so that a change of subject is followed in all layers at once.
 	swapsPerReview = 8
@@ -54,9 +54,11 @@ type Policy struct {
 type layer struct {
 	recent, lasting []float32 // rates
 	uses            []float32 // since the last review
-	resident        []bool
-	tokens          float64 // since the last review
-	history         float64 // the tokens that the lasting rates stand for
+	// order lists the experts, with those in the slots first.
+	order   []int
+	slots   int
+	tokens  float64 // since the last review
+	history float64 // the tokens that the lasting rates stand for
 	// trust is the recent rates' weight. It comes from a least-squares fit of how far they departed from the lasting
 	// rates, and how far the uses then followed.
 	trust, departed, followed float32
@@ -74,7 +76,7 @@ func NewPolicy(profile *Profile) *Policy {
 	for i := range p.layers {
 		p.layers[i] = layer{
 			recent: slices.Clone(profile.layer(i)), lasting: slices.Clone(profile.layer(i)),
-			uses: make([]float32, profile.Experts), resident: make([]bool, profile.Experts), history: profile.tokens,
+			uses: make([]float32, profile.Experts), order: ranked(profile.layer(i)), history: profile.tokens,
 		}
 	}
 	return p
@@ -85,27 +87,12 @@ func (p *Policy) Place(layer, slots int) []int {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	l := &p.layers[layer]
-	clear(l.resident)
 	rates := make([]float32, len(l.uses))
 	for expert := range rates {
 		rates[expert] = l.expected(expert)
 	}
-	placed := ranked(rates)[:slots]
-	for _, expert := range placed {
-		l.resident[expert] = true
-	}
-	p.proposals = p.proposals[:0]
-	return placed
-}
-
-// Shrink takes away the slots of some of a layer's resident experts.
-func (p *Policy) Shrink(layer int, evicted []int) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	for _, expert := range evicted {
-		p.layers[layer].resident[expert] = false
-	}
-	p.proposals = p.proposals[:0]
+	l.order, l.slots, p.proposals = ranked(rates), slots, p.proposals[:0]
+	return slices.Clone(l.order[:slots])
 }
 
 // Observe notes a layer's routing in one pass: the experts of each of rows rows, hits and misses alike.
@@ -132,8 +119,9 @@ func (p *Policy) Swaps(limit int) []Swap {
 	p.swaps = p.swaps[:0]
 	for last := len(p.proposals) - 1; last >= 0 && len(p.swaps) < limit; last-- {
 		s := p.proposals[last].Swap
-		resident := p.layers[s.Layer].resident
-		resident[s.In], resident[s.Out] = true, false
+		order := p.layers[s.Layer].order
+		in, out := slices.Index(order, s.In), slices.Index(order, s.Out)
+		order[in], order[out] = s.Out, s.In
 		p.proposals, p.swaps = p.proposals[:last], append(p.swaps, s)
 	}
 	return p.swaps
@@ -167,17 +155,16 @@ func (l *layer) learn() {
 	}
 	step := func(time float64) float32 { return float32(l.tokens / (min(l.history, time) + l.tokens)) }
 	recentStep, lastingStep, perToken := step(recentTime), step(lastingTime), float32(1/l.tokens)
-	l.followed, l.departed = l.followed*(1-1.0/fitReviews), l.departed*(1-1.0/fitReviews)
+	followed, departed := l.followed*(1-1.0/fitReviews), l.departed*(1-1.0/fitReviews)
+	recents, lastings := l.recent[:len(l.uses)], l.lasting[:len(l.uses)]
 	for expert, uses := range l.uses {
-		rate := uses*perToken + leastRate
-		recent, lasting := l.recent[expert], l.lasting[expert]
+		rate, recent, lasting := uses*perToken+leastRate, recents[expert], lastings[expert]
 		weighted := (recent - lasting) / (recent + lasting + usualRate) // a count's noise grows with its rate
-		l.followed, l.departed = l.followed+weighted*(rate-lasting), l.departed+weighted*(recent-lasting)
-		l.recent[expert] += recentStep * (rate - l.recent[expert])
-		l.lasting[expert] += lastingStep * (rate - l.lasting[expert])
+		followed, departed = followed+weighted*(rate-lasting), departed+weighted*(recent-lasting)
+		recents[expert], lastings[expert] = recent+recentStep*(rate-recent), lasting+lastingStep*(rate-lasting)
 	}
 	clear(l.uses)
-	l.trust = persistence * min(max(l.followed/(l.departed+leastRate), 0), 1)
+	l.followed, l.departed, l.trust = followed, departed, persistence*min(max(followed/(departed+leastRate), 0), 1)
 	l.history, l.tokens = min(l.history+l.tokens, lastingTime), 0
 }
 
@@ -191,12 +178,11 @@ func (l *layer) expected(expert int) float32 {
 // propose pairs a layer's hottest absent experts with its coldest resident ones.
 func (p *Policy) propose(layer int) {
 	l, hottest, coldest := &p.layers[layer], newShortlist(), newShortlist()
-	for expert, resident := range l.resident {
-		if rate := l.expected(expert); resident {
-			coldest.offer(expert, -rate)
-		} else {
-			hottest.offer(expert, rate)
-		}
+	for _, expert := range l.order[:l.slots] {
+		coldest.offer(expert, -l.expected(expert))
+	}
+	for _, expert := range l.order[l.slots:] {
+		hottest.offer(expert, l.expected(expert))
 	}
 	for i, in := range hottest {
 		out := coldest[i]
