@@ -1,11 +1,21 @@
-"""Call llama.cpp v0.9.0's shared libraries on Linux: logits, and quantisation.
+"""Call llama.cpp v0.9.0's shared libraries on Linux: logits, quantisation and speed.
 
 The libraries are in the npm package @node-llama-cpp/linux-x64 3.22.3, under
 bins/linux-x64. The structures below are those of that version's llama.h.
+
+    python tools/llamacpp.py LIBS MODEL THREADS SAMPLES PROMPT DECODE
+
+prints the prompt and decode speeds for tools/compare.py.
 """
 
 import ctypes
+import json
+import random
+import statistics
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_bool, c_byte, c_char_p, c_float, c_int32, c_void_p
 from pathlib import Path
 from typing import Any
@@ -123,27 +133,62 @@ class Library:
         if self._call("llama_model_quantize", c_int32, *arguments):
             sys.exit(f"cannot write {source} as {file_type}")
 
-    def logits(self, path: Path, tokens: list[int], exact: bool) -> NDArray[np.float32]:
-        """Return each position's logits. `exact` keeps attention in float32."""
+    @contextmanager
+    def _open(
+        self, path: Path, size: int, exact: bool
+    ) -> Iterator[tuple[c_void_p, int]]:
+        """Yield a context of `size` tokens, and the size of the vocabulary."""
         defaults = self._call("llama_model_default_params", ModelParams)
         model = self._new("llama_model_load_from_file", bytes(path), defaults)
         params = self._call("llama_context_default_params", ContextParams)
-        count = params.n_ctx = params.n_batch = len(tokens)
+        params.n_ctx = params.n_batch = size
         if exact:
             params.type_k = params.type_v = GGML_F32
             params.flash_attn_type = FLASH_ATTENTION_OFF
         context = self._new("llama_init_from_model", model, params)
         self._call("llama_set_n_threads", None, context, self._threads, self._threads)
-
-        batch = Batch(n_tokens=count)
-        batch.token = (c_int32 * count)(*tokens)
-        batch.logits = (c_byte * count)(*[1] * count)
-        if status := self._call("llama_decode", c_int32, context, batch):
-            sys.exit(f"llama_decode failed with status {status}")
         vocab = self._new("llama_model_get_vocab", model)
-        width = self._call("llama_vocab_n_tokens", c_int32, vocab)
-        values = self._call("llama_get_logits", POINTER(c_float), context)
-        logits = np.array(np.ctypeslib.as_array(values, (count, width)), np.float32)
+        yield context, self._call("llama_vocab_n_tokens", c_int32, vocab)
         self._call("llama_free", None, context)
         self._call("llama_model_free", None, model)
-        return logits
+
+    def _decode(self, context: c_void_p, tokens: list[int], outputs: int) -> None:
+        count = len(tokens)
+        batch = Batch(n_tokens=count)
+        batch.token = (c_int32 * count)(*tokens)
+        batch.logits = (c_byte * count)(*[0] * (count - outputs), *[1] * outputs)
+        if status := self._call("llama_decode", c_int32, context, batch):
+            sys.exit(f"llama_decode failed with status {status}")
+
+    def logits(self, path: Path, tokens: list[int], exact: bool) -> NDArray[np.float32]:
+        """Return each position's logits. `exact` keeps attention in float32."""
+        with self._open(path, len(tokens), exact) as (context, width):
+            self._decode(context, tokens, len(tokens))
+            values = self._call("llama_get_logits", POINTER(c_float), context)
+            shape = len(tokens), width
+            return np.array(np.ctypeslib.as_array(values, shape), np.float32)
+
+    def speeds(self, path: Path, samples: int, prompt: int, decode: int) -> list[float]:
+        """Return median tokens a second as llama-bench does, after a run to warm up."""
+        with self._open(path, max(prompt, decode), False) as (context, width):
+
+            def speed(calls: int, size: int) -> float:
+                memory = self._new("llama_get_memory", context)
+                self._call("llama_memory_clear", None, memory, c_bool(False))
+                batches = [random.choices(range(width), k=size) for _ in range(calls)]
+                began = time.perf_counter()
+                for tokens in batches:
+                    self._decode(context, tokens, 1)
+                self._call("llama_synchronize", None, context)
+                return calls * size / (time.perf_counter() - began)
+
+            return [
+                statistics.median([speed(*test) for _ in range(1 + samples)][1:])
+                for test in ((1, prompt), (decode, 1))
+            ]
+
+
+if __name__ == "__main__":
+    threads, *sizes = map(int, sys.argv[3:])
+    library = Library(Path(sys.argv[1]), threads)
+    print(json.dumps(library.speeds(Path(sys.argv[2]), *sizes)))

@@ -97,6 +97,8 @@ func (e *Engine) serve(ctx context.Context) error {
 	}
 	compute, loading := o.Board.Add(progress.Compute, "computing a step", "layers"), o.Board.Add(progress.Drive, "loading the weights", "bytes")
 	loading.Begin(e.Status().WeightBytes)
+	// Indexing the vocabulary takes a moment that the first request with tools should not have to wait for.
+	go e.compiler() //nolint:errcheck // that request reports the error
 	b, err := e.openBackend(ctx, compute, func(bytes int64) {
 		loading.Advance(bytes)
 		e.update(func(s *Status) { s.LoadedBytes += bytes })

@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+
+	"strata/internal/draft"
+	"strata/internal/gguf/gguftest"
+	"strata/internal/model/modeltest"
+	"strata/internal/sample"
+	"strata/internal/statedir"
+)
+
+func TestGreedyAnswersMatchTransformers(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	e := start(t, fixture.Path, Options{Threads: 2, Chunk: 37, Draft: gguftest.Open(t, fixture.DraftPath)})
+	cases := append(fixture.Prompts, fixture.Cases["short"], fixture.Cases["eos"], fixture.Cases["long"])
+	var requests []Request
+	for _, c := range cases {
+		requests = append(requests, Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
+	}
+	for i, got := range e.askAtOnce(requests) {
+		if !slices.Equal(got.ids, cases[i].Greedy) {
+			t.Fatalf("case %d: got %v, want %v", i, got.ids, cases[i].Greedy)
+		}
+		for step, token := range got.tokens {
+			for rank, id := range cases[i].Top5IDs[step] {
+				at := slices.IndexFunc(token.Top, func(l sample.Logprob) bool { return l.Token == id })
+				if want := cases[i].Top5Logprobs[step][rank]; at < 0 || math.Abs(float64(token.Top[at].Logprob-want)) > modeltest.ToleranceF16 {
+					t.Fatalf("case %d, step %d: token %d should have %v; got %v", i, step, id, want, token.Top)
+				}
+			}
+		}
+	}
+	if e.Status().Drafted == 0 {
+		t.Error("the draft layer was never tried")
+	}
+}
+
+// oracle knows the answers, and guesses them wholly, partly or not at all.
+type oracle struct {
+	rng     *rand.Rand
+	texts   [][]int32
+	guesses []int32
+}
+
+func (o *oracle) Begin(text []int32, limit, _ int, _ bool) {
+	o.guesses = nil
+	for _, whole := range o.texts {
+		if len(whole) > len(text) && slices.Equal(whole[:len(text)], text) {
+			o.guesses = slices.Clone(whole[len(text):][:min(o.rng.IntN(limit+1), len(whole)-len(text))])
+		}
+	}
+	if wrong := o.rng.IntN(2*len(o.guesses) + 1); wrong < len(o.guesses) {
+		o.guesses[wrong] = o.rng.Int32N(endOfTurn)
+	}
+}
+
+func (o *oracle) Guesses() []int32            { return o.guesses }
+func (*oracle) WantsLayer() bool              { return false }
+func (*oracle) Offer(int32, float32, float32) {}
+
+// relatedRequests share beginnings of all sorts of lengths, around the edges of pages too.
+func relatedRequests(rng *rand.Rand) (requests []Request) {
+	trunk := slices.Concat(text(rng, 70), []int32{endOfTurn}, text(rng, 230))
+	for i, shared := range []int{0, 71, 130, 253, 256, 259, 301, 301} {
+		r := Request{Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true, TopLogprobs: 2}
+		if r.StopTokens = []int32{endOfTurn}; i%2 == 1 {
+			r.Sampling = sample.Params{Temperature: 0.9, TopP: 0.95, PresencePenalty: 0.5, RepetitionPenalty: 1.1, Seed: rng.Uint64()}
+		}
+		r.PromptLogprobs = i == 2
+		requests = append(requests, r)
+	}
+	return requests
+}
+
+func TestNothingChangesAnAnswer(t *testing.T) {
+	for _, architecture := range []string{"qwen4exp", "qwen35moe", "llama"} {
+		t.Run(architecture, func(t *testing.T) {
+			rng, fixture := rand.New(rand.NewPCG(11, 12)), modeltest.Load(t, architecture)
+			path := modeltest.Quantised(t, rng, fixture.Path).Write()
+			requests := relatedRequests(rng)
+			var want []answer
+			var texts [][]int32
+			for i := 0; i < len(requests); i++ {
+				alone := start(t, path, Options{Window: 1, Chunk: 1000})
+				want = append(want, alone.ask(requests[i]))
+				generated := slices.DeleteFunc(slices.Clone(want[i].tokens), func(t Token) bool { return t.InPrompt })
+				texts = append(texts, slices.Concat(requests[i].Prompt, want[i].ids[len(want[i].ids)-len(generated):]))
+				if i == 3 || i == 6 {
+					requests = append(requests, Request{Prompt: slices.Concat(texts[i], text(rng, 5)), MaxTokens: 9})
+				}
+				_ = alone.stop()
+			}
+
+			state, total := statedir.Open(t.TempDir(), nil), Status{}
+			for round := range 6 {
+				o := Options{
+					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(MaxWindow-1),
+					State: state, CacheDisk: 1 << (20 + rng.IntN(6)),
+				}
+				if seed := rng.Uint64(); round%3 < 2 {
+					o.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts} }
+				} else if fixture.DraftPath != "" {
+					o.Draft = gguftest.Open(t, fixture.DraftPath)
+				}
+				if round%2 == 1 {
+					o.CacheRAM = 1 << (19 + rng.IntN(3))
+				}
+				e := start(t, path, o)
+				order := slices.Concat(rng.Perm(len(requests)), rng.Perm(len(requests))[:3])
+				for batch := range slices.Chunk(order, 1+rng.IntN(6)) {
+					var asked []Request
+					for _, i := range batch {
+						asked = append(asked, requests[i])
+					}
+					for k, got := range e.askAtOnce(asked) {
+						if !reflect.DeepEqual(got.tokens, want[batch[k]].tokens) || got.Stopped != want[batch[k]].Stopped {
+							t.Fatalf("request %d with %s: got %v, want %v", batch[k], fmt.Sprintf("%+v", o), got.ids, want[batch[k]].ids)
+						}
+					}
+				}
+				s := e.Status()
+				total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
+				_ = e.stop()
+			}
+			if total.Accepted == 0 || total.Accepted == total.Drafted || total.CachedTokens == 0 {
+				t.Errorf("%d of %d guesses were right and %d tokens cached, so something went untested", total.Accepted, total.Drafted, total.CachedTokens)
+			}
+		})
+	}
+}
+
+func TestAnAnswerGoesOnFromWhereAnotherEngineLeftIt(t *testing.T) {
+	request := Request{
+		Prompt: text(rand.New(rand.NewPCG(1, 2)), 40), MaxTokens: 12,
+		Sampling: sample.Params{Temperature: 1, FrequencyPenalty: 2, Seed: 5},
+	}
+	want := startFixture(t, "qwen4exp", Options{}).ask(request).ids
+	for _, answered := range []int{1, 2, 11, 12} {
+		request.Answered = want[:answered]
+		if got := startFixture(t, "qwen4exp", Options{}).ask(request).ids; !slices.Equal(got, want[answered:]) {
+			t.Errorf("after %d tokens: got %v, want %v", answered, got, want[answered:])
+		}
+	}
+}
+
+func TestPromptLogprobsMatchTransformers(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	c, e := fixture.Cases["long"], start(t, fixture.Path, Options{Chunk: 64})
+	e.ask(Request{Prompt: c.Tokens}) // a cached prompt must be computed all the same
+	got, logits := e.ask(Request{Prompt: c.Tokens, Logprobs: true, PromptLogprobs: true}), fixture.Values(c.Logits)
+	if !slices.Equal(got.ids, c.Tokens[1:]) {
+		t.Fatalf("got %v", got.ids)
+	}
+	for i, token := range got.tokens {
+		row, sum := logits[i*e.Vocab():][:e.Vocab()], 0.0
+		for _, logit := range row {
+			sum += math.Exp(float64(logit))
+		}
+		if want := float64(row[token.ID]) - math.Log(sum); !token.InPrompt || math.Abs(float64(token.Logprob)-want) > modeltest.ToleranceF16 {
+			t.Errorf("token %d: got %+v, want %v", i+1, token, want)
+		}
+	}
+}
