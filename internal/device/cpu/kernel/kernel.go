@@ -5,7 +5,11 @@
 // tokens, and any strip of a matrix's rows.
 package kernel
 
-import "strata/internal/quant"
+import (
+	"slices"
+
+	"strata/internal/quant"
+)
 
 //go:generate go run -C gen . ..
 
@@ -121,4 +125,4 @@ type Variant struct {
 var Plain = Variant{"plain", func() Set { return &plain{} }}
 
 // Variants lists those that this processor can run, the fastest first.
-func Variants() []Variant { return append(simdVariants(), Plain) }
+func Variants() []Variant { return slices.Concat(simdVariants(), []Variant{Plain}) }

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"slices"
+	"unsafe"
 
 	"strata/internal/quant"
 )
@@ -98,16 +99,18 @@ func floatLane(t quant.Type, row int) int {
 	return row
 }
 
-// copyColumns copies n numbers of 2 or 4 bytes.
+// copyColumns copies n numbers of 2 or 4 bytes. Loading a model is mostly this, so bounds are checked only once.
 func copyColumns(dst []byte, dstStride int, src []byte, srcStride, size, n int) {
+	_, _ = dst[(n-1)*dstStride+size-1], src[(n-1)*srcStride+size-1]
+	to, from := unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0])
 	if size == 2 {
 		for i := range n {
-			*(*[2]byte)(dst[i*dstStride:]) = [2]byte(src[i*srcStride:])
+			*(*uint16)(unsafe.Add(to, i*dstStride)) = *(*uint16)(unsafe.Add(from, i*srcStride))
 		}
 		return
 	}
 	for i := range n {
-		*(*[4]byte)(dst[i*dstStride:]) = [4]byte(src[i*srcStride:])
+		*(*uint32)(unsafe.Add(to, i*dstStride)) = *(*uint32)(unsafe.Add(from, i*srcStride))
 	}
 }
 

@@ -9,24 +9,38 @@ import (
 	"strata/internal/quant"
 )
 
-func simdVariants() []Variant {
+var simdVariants = sync.OnceValue(func() (variants []Variant) {
 	// Every processor with these two also converts half-precision floats.
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
 		return nil
 	}
-	return []Variant{{"AVX2", func() Set { return &avx2{tables: sharedTables()} }}}
-}
+	tables := unpackerTables()
+	for _, set := range []struct {
+		name     string
+		usable   bool
+		products *products
+	}{
+		{"AVX-VNNI", cpu.X86.HasAVXVNNI || standIn, &productsAVXVNNI},
+		{"AVX-512 VNNI", cpu.X86.HasAVX512VNNI && cpu.X86.HasAVX512VL || standIn, &productsAVX512VNNI},
+		{"AVX2", true, &productsAVX2},
+	} {
+		if v := (Variant{set.name, func() Set { return &avx2{products: set.products, tables: tables} }}); set.usable && v.trusted() {
+			variants = append(variants, v)
+		}
+	}
+	return variants
+})
 
 // Pause tells the processor that the caller is waiting in a loop.
 func Pause() { pause() }
 
-var sharedTables = sync.OnceValue(unpackerTables)
-
-// avx2 leaves to plain the ends of vectors, and the odd sizes that no real model has.
+// avx2 serves the VNNI variants too, which differ only in their products. It leaves to plain the ends of vectors, and
+// the odd sizes that no real model has.
 type avx2 struct {
 	plain
-	tables map[quant.Type][]byte
-	row    []byte
+	products *products
+	tables   map[quant.Type][]byte
+	row      []byte
 	// ragged takes the results of a panel whose last rows are padding.
 	ragged   [MaxTokens * lanes]float32
 	lastKeys [keysAtOnce]*byte
@@ -36,29 +50,8 @@ type avx2 struct {
 
 type quantisedKernel func(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
 
-// quantisedKernels are for one token, and for any number.
-var quantisedKernels = [...][2]quantisedKernel{
-	quant.Q2_0:    {mulQ2_0One, mulQ2_0Many},
-	quant.Q4_0:    {mulQ4_0One, mulQ4_0Many},
-	quant.Q4_1:    {mulQ4_1One, mulQ4_1Many},
-	quant.Q5_0:    {mulQ5_0One, mulQ5_0Many},
-	quant.Q5_1:    {mulQ5_1One, mulQ5_1Many},
-	quant.Q8_0:    {mulQ8_0One, mulQ8_0Many},
-	quant.IQ4_NL:  {mulIQ4_NLOne, mulIQ4_NLMany},
-	quant.Q2_K:    {mulQ2_KOne, mulQ2_KMany},
-	quant.Q3_K:    {mulQ3_KOne, mulQ3_KMany},
-	quant.Q4_K:    {mulQ4_KOne, mulQ4_KMany},
-	quant.Q5_K:    {mulQ5_KOne, mulQ5_KMany},
-	quant.Q6_K:    {mulQ6_KOne, mulQ6_KMany},
-	quant.IQ4_XS:  {mulIQ4_XSOne, mulIQ4_XSMany},
-	quant.IQ2_XXS: {mulIQ2_XXSOne, mulIQ2_XXSMany},
-	quant.IQ2_XS:  {mulIQ2_XSOne, mulIQ2_XSMany},
-	quant.IQ2_S:   {mulIQ2_SOne, mulIQ2_SMany},
-	quant.IQ3_XXS: {mulIQ3_XXSOne, mulIQ3_XXSMany},
-	quant.IQ3_S:   {mulIQ3_SOne, mulIQ3_SMany},
-	quant.IQ1_S:   {mulIQ1_SOne, mulIQ1_SMany},
-	quant.IQ1_M:   {mulIQ1_MOne, mulIQ1_MMany},
-}
+// products has, by type, the kernels for one token and for any number.
+type products [quant.Q2_0 + 1][2]quantisedKernel
 
 func (*avx2) Round(dst Rounded, token int, x []float32) {
 	round := roundSmall
@@ -75,7 +68,7 @@ func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 	_, _, _ = out[(tokens-1)*stride+m.Rows-1], x.Data[GroupFor(m.Type).Bytes(m.Cols*tokens)-1], [MaxTokens]struct{}{}[tokens-1]
 	_ = m.Data[PackedBytes(m.Type, m.Rows, m.Cols)-1]
 
-	kernel, table := quantisedKernels[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
+	kernel, table := k.products[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
 	blocks, input := m.Cols/m.Type.BlockValues(), &x.Data[0]
 	whole := m.Rows / lanes * lanes
 	if whole > 0 {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"strata/internal/arena"
 	"strata/internal/quant"
 	"strata/internal/quant/quanttest"
 )
@@ -27,31 +28,6 @@ func eachType(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand, typ q
 			t.Run(typ.String(), func(t *testing.T) { test(t, k, rng, typ) })
 		}
 	})
-}
-
-func packed(k Set, typ quant.Type, rows, cols int, stored []byte) Matrix {
-	m := Matrix{typ, rows, cols, make([]byte, PackedBytes(typ, rows, cols))}
-	k.Pack(m, stored)
-	return m
-}
-
-func rounded(k Set, group Group, x []float32, tokens int) Rounded {
-	r, cols := Rounded{group, tokens, make([]byte, group.Bytes(len(x)))}, len(x)/tokens
-	for t := range tokens {
-		k.Round(r, t, x[t*cols:][:cols])
-	}
-	return r
-}
-
-func multiply(k Set, m Matrix, x []float32) []float32 {
-	tokens := len(x) / m.Cols
-	out := make([]float32, tokens*m.Rows)
-	if m.Type.IsFloat() {
-		k.MulFloat(out, m.Rows, m, x, tokens)
-	} else {
-		k.MulQuantised(out, m.Rows, m, rounded(k, GroupFor(m.Type), x, tokens))
-	}
-	return out
 }
 
 // checkProduct compares with float64 arithmetic on the decoded weights and the rounded activations.
@@ -199,5 +175,57 @@ func BenchmarkProduct(b *testing.B) {
 				b.ReportMetric(float64(rows*cols*tokens)/float64(best), "Gmadd/s")
 			})
 		}
+	}
+}
+
+// wrongSet is off by a little in one type's products.
+type wrongSet struct{ Set }
+
+func (w wrongSet) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
+	if w.Set.MulQuantised(out, stride, m, x); m.Type == quant.IQ3_S && x.Tokens > 1 {
+		out[stride+1] += 0.01
+	}
+}
+
+func TestOnlyAWrongVariantIsDistrusted(t *testing.T) {
+	if (Variant{"wrong", func() Set { return wrongSet{Plain.New()} }}).trusted() {
+		t.Error("a wrong variant was trusted")
+	}
+	for _, v := range Variants() {
+		if !v.trusted() {
+			t.Errorf("%s was distrusted", v.Name)
+		}
+	}
+}
+
+// BenchmarkStream times one core on one token, with far more weights than its caches hold.
+func BenchmarkStream(b *testing.B) {
+	const rows, cols = 256, 2560
+	data, err := arena.Alloc(256 << 20)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer arena.Free(data)
+	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
+	for _, typ := range quant.Types() {
+		b.Run(typ.String(), func(b *testing.B) {
+			m, x, out := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, cols), make([]float32, rows)
+			size, blocks := len(m.Data), rounded(k, GroupFor(typ), x, 1)
+			for at := 0; at < len(data); at += size {
+				copy(data[at:], m.Data)
+			}
+			var times []time.Duration
+			for i := 0; b.Loop(); i++ {
+				began := time.Now()
+				if m.Data = data[i%(len(data)/size)*size:]; typ.IsFloat() {
+					k.MulFloat(out, rows, m, x, 1)
+				} else {
+					k.MulQuantised(out, rows, m, blocks)
+				}
+				times = append(times, time.Since(began))
+			}
+			slices.Sort(times)
+			b.ReportMetric(float64(size)/float64(times[len(times)/2]), "GB/s")
+		})
 	}
 }

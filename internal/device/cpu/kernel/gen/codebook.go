@@ -13,8 +13,8 @@ const (
 	largestIQ2, largestIQ3XXS, largestIQ3S = 43, 62, 15
 )
 
-func codebookFormats() []format {
-	return []format{
+func codebookFormats() []blockFormat {
+	return []blockFormat{
 		{"IQ2_XXS", 256, 1, 16, 2 * largestIQ2, openIQ2_XXS},
 		{"IQ2_XS", 256, 1, 18, 2 * largestIQ2, openIQ2_XS},
 		{"IQ2_S", 256, 1, 20, 2 * largestIQ2, openIQ2_S},
@@ -99,11 +99,11 @@ func (b *block) fours(loads []indices) func(index, group int) vec {
 func nibbles(fetch func(group int) vec, finish func(vec) vec) tile {
 	var packed vec
 	mask := inRegister(eachByte(15))
-	return tile{codes: func(j int) (op, op) {
+	return tile{codes: func(j int) op {
 		if j%2 == 0 {
 			packed = fetch(j / 2)
 		}
-		return finish(and(shift(packed, -j%2*4), mask)), nil
+		return finish(and(shift(packed, -j%2*4), mask))
 	}}
 }
 

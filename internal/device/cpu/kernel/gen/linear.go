@@ -3,8 +3,8 @@ package main
 // Unpackers for the types of quant/linear.go. Fields are numbered in dwords, after the 16-bit ones are taken out;
 // kernel/panel.go says which of them have had their bits rearranged.
 
-func linearFormats() []format {
-	return []format{
+func linearFormats() []blockFormat {
+	return []blockFormat{
 		{"Q2_0", 64, 1, 4, 2, openQ2_0},
 		{"Q4_0", 32, 1, 4, 8, openSmall(4, false)},
 		{"Q4_1", 32, 2, 4, 15, openSmall(4, true)},
@@ -38,7 +38,7 @@ func spreadBit(x op, j, to int) vec { return byteField(x, j/2+j%2*4, 1, to) }
 
 // plainCodes gives a tile the codes that begin at each fourth value of the block.
 func plainCodes(index int, codes func(i int) vec) tile {
-	return tile{codes: func(j int) (op, op) { return codes(tileValues*index + 4*j), nil }}
+	return tile{codes: func(j int) op { return codes(tileValues*index + 4*j) }}
 }
 
 // scaledBy gives a small block's tile the scale in its first field.
@@ -93,18 +93,15 @@ func openSmall(width int, hasMinimum bool) func(*block) func(int) tile {
 }
 
 func openQ8_0(b *block) func(int) tile {
-	return func(int) tile {
-		return b.scaledBy(tile{codes: func(j int) (op, op) { return convert(asm.VPABSB, b.dword(j)), b.dword(j) }}, 0)
-	}
+	b.signed = true
+	return func(int) tile { return b.scaledBy(tile{codes: func(j int) op { return b.dword(j) }}, 0) }
 }
 
 // levels unpacks 4-bit codes that name entries of the table of signed levels.
 func (b *block) levels(first, index int) tile {
 	table := inRegister(at(b.table, 0))
-	return tile{codes: func(j int) (op, op) {
-		level := lookUp(table, b.lane(first, tileValues*index+4*j, 16, 4, 0))
-		return convert(asm.VPABSB, level), level
-	}}
+	b.signed = true
+	return tile{codes: func(j int) op { return lookUp(table, b.lane(first, tileValues*index+4*j, 16, 4, 0)) }}
 }
 
 func openIQ4_NL(b *block) func(int) tile {

@@ -23,14 +23,12 @@ const (
 	maxTokens = 32 // kernel.MaxTokens
 	// prefetchDistance covers the latency of memory at the speed at which one core streams.
 	prefetchDistance = 2048
-	// spareRegisters are those that no unpacker needs when there is one token.
-	spareRegisters = 4
 	// maxSpills is the number of vectors that an unpacker may keep on the stack.
 	maxSpills = 80
 )
 
-// format describes a type's block within a panel: 16-bit fields for 8 rows, then 32-bit fields for 8 rows.
-type format struct {
+// blockFormat describes a type's block within a panel: 16-bit fields for 8 rows, then 32-bit fields for 8 rows.
+type blockFormat struct {
 	name           string
 	values         int
 	halves, dwords int
@@ -43,9 +41,8 @@ type format struct {
 
 // tile is 32 columns of 8 rows.
 type tile struct {
-	// codes(j) has columns 4j to 4j+3 as unsigned bytes, or as magnitudes with their signs. It is called once for each
-	// j, in order.
-	codes func(j int) (codes, signs op)
+	// codes(j) has columns 4j to 4j+3 as bytes. It is called once for each j, in order.
+	codes func(j int) op
 
 	// In a small block, a weight is scale·(code − centre) + minimum. The centre is 0 or a power of two.
 	scale, minimum func() op
@@ -58,11 +55,13 @@ type tile struct {
 
 // block is the place in the panel that is being unpacked.
 type block struct {
-	format
+	blockFormat
+	isa                   isa
 	weights, table, stack gp
 	spills                int
 
-	// What open says of a block of 256.
+	// What open says: whether the codes are signed, and of a block of 256 the rest.
+	signed           bool
 	unit, offsetUnit op
 	byHalves         bool
 }
@@ -81,16 +80,20 @@ func (b *block) spill(x op) mem {
 	return slot
 }
 
-func quantisedProducts() {
-	for _, f := range append(linearFormats(), codebookFormats()...) {
+func quantisedFormats() []blockFormat { return append(linearFormats(), codebookFormats()...) }
+
+func quantisedProducts(set isa) {
+	for _, f := range quantisedFormats() {
 		const signature = "(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)"
-		function("mul"+f.name+"One", signature, func() { holdConstants(spareRegisters, func() { panelProduct(f, &oneToken{}) }) })
-		function("mul"+f.name+"Many", signature, func() { panelProduct(f, &manyTokens{}) })
+		function("mul"+f.name+"One"+set.name, signature, func() {
+			holdConstants(set.spareRegisters, func() { panelProduct(set, f, &oneToken{}) })
+		})
+		function("mul"+f.name+"Many"+set.name, signature, func() { panelProduct(set, f, &manyTokens{}) })
 	}
 }
 
-func panelProduct(f format, tokens tokenLoop) {
-	b := &block{format: f, weights: argument("weights"), table: argument("table")}
+func panelProduct(set isa, f blockFormat, tokens tokenLoop) {
+	b := &block{blockFormat: f, isa: set, weights: argument("weights"), table: argument("table")}
 	b.stack = alignedStack(vectorBytes * (2*maxTokens + maxSpills))
 	out := argument("out")
 	repeat(argument("panels"), func() {
@@ -99,9 +102,7 @@ func panelProduct(f format, tokens tokenLoop) {
 			unpack, tiles := f.open(b), f.values/tileValues
 			var offsets []op
 			for i := range tiles {
-				for line := i * cacheLine; line < b.bytes(); line += tiles * cacheLine {
-					asm.PREFETCHT0(at(b.weights, prefetchDistance+line))
-				}
+				b.prefetch(i, tiles)
 				if f.values == wideValues {
 					offsets = b.addWideTile(tokens, unpack(i), i, offsets)
 				} else {
@@ -118,25 +119,70 @@ func panelProduct(f format, tokens tokenLoop) {
 	})
 }
 
-// run is how many vectors' products fit in 16 bits: a lane of VPMADDUBSW has two, with activations of up to 127.
-func (b *block) run() int {
-	run := min(lanes, 1<<(bits.Len(uint(32767/(2*127*b.largest)))-1))
-	if b.byHalves {
-		return min(run, lanes/2)
+// prefetch asks for one share of a later block. The distance counts from this block's end, since a block's first tile
+// may need its last bytes.
+func (b *block) prefetch(share, shares int) {
+	lines := (b.bytes() + cacheLine - 1) / cacheLine
+	for line := share * lines / shares; line < (share+1)*lines/shares; line++ {
+		asm.PREFETCHT0(at(b.weights, b.bytes()+prefetchDistance+line*cacheLine))
 	}
-	return run
 }
 
-// runSums returns the 16-bit sums of each run of a tile's products, one at a time, to take.
-func (b *block) runSums(codes func(j int) (codes, signs op), input mem, take func(j int, sum vec)) {
+// operands are a vector of a tile as the multiplication wants it: unsigned, and perhaps with signs to put on the
+// activations.
+type operands func(j int) (unsigned, signs op)
+
+// unsigned deals with signed codes. With VNNI nothing can overflow, so they are raised by 128.
+func (b *block) unsigned(t tile) (tile, operands) {
+	codes := t.codes
+	switch {
+	case !b.signed:
+		return t, func(j int) (op, op) { return codes(j), nil }
+	case b.isa.dotBytes == nil:
+		return t, func(j int) (op, op) {
+			code := codes(j)
+			return convert(asm.VPABSB, code), code
+		}
+	case b.values == wideValues:
+		factors := t.factors
+		t = t.centred(func() vec { return inRegister(factors()) }, 128)
+	default:
+		t.centre = 128
+	}
+	return t, func(j int) (op, op) { return xor(codes(j), eachByte(128)), nil }
+}
+
+// run is how many vectors' products are summed at a time. In AVX2 they must fit in 16 bits: a lane of VPMADDUBSW has
+// two, with activations of up to 127.
+func (b *block) run() int {
+	run := lanes
+	if b.byHalves {
+		run /= 2
+	}
+	if b.isa.dotBytes != nil {
+		return run
+	}
+	return min(run, 1<<(bits.Len(uint(32767/(2*127*b.largest)))-1))
+}
+
+// runSums hands take the sums of each run of a tile's products: of 16 bits in AVX2, and of 32 with VNNI.
+func (b *block) runSums(tile operands, input mem, take func(j int, sum vec)) {
 	var sum vec
 	for j := range lanes {
-		code, signs := codes(j)
+		code, signs := tile(j)
 		x := broadcast(input.Offset(4 * j))
 		if signs != nil {
 			x = apply(asm.VPSIGNB, x, signs)
 		}
-		if sum = accumulate(addWords, sum, applyAny(asm.VPMADDUBSW, code, x)); (j+1)%b.run() == 0 {
+		if b.isa.dotBytes == nil {
+			sum = accumulate(addWords, sum, applyAny(asm.VPMADDUBSW, code, x))
+		} else {
+			if sum == nil {
+				sum = zero()
+			}
+			b.isa.dotBytes(sum, code, x)
+		}
+		if (j+1)%b.run() == 0 {
 			take(j, sum)
 			sum = nil
 		}
@@ -150,44 +196,68 @@ func accumulate(add func(a, b op) vec, sum, term vec) vec {
 	return add(sum, term)
 }
 
+// centredSum makes a small tile's run into a 32-bit sum of (code − centre) × activation.
+func (b *block) centredSum(sum vec, centre int, laneSums mem, ones vec) vec {
+	switch {
+	case b.isa.dotBytes != nil && centre > 0:
+		return addInt(sum, dotWords(broadcast(laneSums), eachWord(-centre)))
+	case b.isa.dotBytes != nil:
+		return sum
+	case centre > 0:
+		// The sum may have wrapped round, but once centred it is in range again.
+		sums := broadcast(laneSums)
+		if centre > 1 {
+			sums = applyAny(asm.VPSLLW, sums, imm(bits.Len(uint(centre))-1))
+		}
+		sum = applyAny(asm.VPSUBW, sum, sums)
+	}
+	return dotWords(sum, ones)
+}
+
 func (b *block) addSmallTile(tokens tokenLoop, t tile) {
-	codes := tokens.hold(b, t.codes)
+	t, codes := b.unsigned(t)
+	codes = tokens.hold(b, codes)
 	ones, scale := inRegister(eachWord(1)), inRegister(t.scale())
 	var minimum op
 	if t.minimum != nil {
 		minimum = t.minimum()
 	}
 	tokens.each(narrowTrailer, func(token token) {
-		factor := broadcast(token.trailer.Offset(scaleField))
+		factor, laneSums := broadcast(token.trailer.Offset(scaleField)), token.trailer.Offset(laneSumsField)
 		var whole vec
 		b.runSums(codes, token.codes, func(_ int, sum vec) {
-			// The sum may have wrapped round, but once centred it is in range again.
-			if t.centre > 0 {
-				var sums op = broadcast(token.trailer.Offset(laneSumsField))
-				if t.centre > 1 {
-					sums = applyAny(asm.VPSLLW, sums, imm(bits.Len(uint(t.centre))-1))
-				}
-				sum = applyAny(asm.VPSUBW, sum, sums)
-			}
-			whole = accumulate(addInt, whole, dotWords(sum, ones))
+			whole = accumulate(addInt, whole, b.centredSum(sum, t.centre, laneSums, ones))
 		})
 		if minimum == nil {
 			token.addProduct(toFloat(whole), mul(factor, scale))
 			return
 		}
 		result := mul(toFloat(whole), scale)
-		mulAdd(result, toFloat(dotWords(broadcast(token.trailer.Offset(laneSumsField)), ones)), minimum)
+		mulAdd(result, toFloat(dotWords(broadcast(laneSums), ones)), minimum)
 		token.addProduct(result, factor)
 	})
 }
 
+// halfFactors returns each half of a tile's factor, and what multiplies a run's sum by it.
+func (b *block) halfFactors(pair vec) (factors [2]op, scale func(sum, factor op) vec) {
+	if b.isa.dotBytes != nil {
+		high := applyAny(asm.VPSRAD, pair, imm(16))
+		if factors = [2]op{high, high}; b.byHalves {
+			factors[0] = applyAny(asm.VPSRAD, shift(pair, 16), imm(16))
+		}
+		return factors, func(sum, factor op) vec { return applyAny(asm.VPMULLD, sum, factor) }
+	}
+	if b.byHalves {
+		return [2]op{pickBytes(pair, 0, 1, 0, 1), pickBytes(pair, 2, 3, 2, 3)}, dotWords
+	}
+	return [2]op{pair, pair}, dotWords
+}
+
 // addWideTile adds to each token's integer sum, and to the list of offsets that finishWide applies.
 func (b *block) addWideTile(tokens tokenLoop, t tile, index int, offsets []op) []op {
-	codes, pair := tokens.hold(b, t.codes), inRegister(t.factors())
-	factors := [2]op{pair, pair}
-	if b.byHalves {
-		factors = [2]op{pickBytes(pair, 0, 1, 0, 1), pickBytes(pair, 2, 3, 2, 3)}
-	}
+	t, codes := b.unsigned(t)
+	codes = tokens.hold(b, codes)
+	factors, scale := b.halfFactors(inRegister(t.factors()))
 	switch {
 	case t.offsets == nil:
 	case b.byHalves || index%2 == 0:
@@ -199,7 +269,7 @@ func (b *block) addWideTile(tokens tokenLoop, t tile, index int, offsets []op) [
 	}
 	tokens.each(0, func(token token) {
 		var whole vec
-		b.runSums(codes, token.codes, func(j int, sum vec) { whole = accumulate(addInt, whole, dotWords(sum, factors[j/4])) })
+		b.runSums(codes, token.codes, func(j int, sum vec) { whole = accumulate(addInt, whole, scale(sum, factors[j/4])) })
 		token.addWhole(whole, index == 0)
 	})
 	return offsets

@@ -5,7 +5,7 @@ type tokenLoop interface {
 	// begin zeroes the results and goes to the first activations.
 	begin(stack gp)
 	// hold prepares a tile's codes for use by each token, and keep does so for a vector.
-	hold(b *block, codes func(j int) (codes, signs op)) func(j int) (codes, signs op)
+	hold(b *block, codes operands) operands
 	keep(x op) op
 	// each emits body for every token, and moves past what that reads: a tile's codes, trailers of the given size, or
 	// for a small block both.
@@ -31,7 +31,7 @@ func (o *oneToken) begin(gp)     { o.input, o.sum = argument("input"), zero() }
 func (*oneToken) keep(x op) op   { return x }
 func (o *oneToken) store(out gp) { asm.VMOVUPS(o.sum, at(out, 0)) }
 
-func (*oneToken) hold(_ *block, codes func(int) (op, op)) func(int) (op, op) { return codes }
+func (*oneToken) hold(_ *block, codes operands) operands { return codes }
 
 func (o *oneToken) each(trailerBytes int, body func(token)) {
 	t := token{
@@ -81,7 +81,7 @@ func (m *manyTokens) begin(stack gp) {
 
 func (*manyTokens) keep(x op) op { return inRegister(x) }
 
-func (*manyTokens) hold(b *block, unpack func(int) (op, op)) func(int) (op, op) {
+func (*manyTokens) hold(b *block, unpack operands) operands {
 	var codes, signs [lanes]op
 	for j := range lanes {
 		codes[j], signs[j] = unpack(j)

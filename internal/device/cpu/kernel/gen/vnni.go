@@ -1,0 +1,56 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"strconv"
+)
+
+// isa is an instruction set that the quantised products are written for. All give the same bits.
+type isa struct {
+	name string
+	// spareRegisters are those that no unpacker needs when there is one token.
+	spareRegisters int
+	// dotBytes adds the products of each four unsigned and signed bytes to a sum. AVX2 has no such instruction.
+	dotBytes func(sum vec, unsigned, signed op)
+	// finish, if set, edits the assembly.
+	finish func([]byte) []byte
+}
+
+func instructionSets(standIn bool) []isa {
+	dot := func(sum vec, unsigned, signed op) { asm.VPDPBUSD(signed, inRegister(unsigned), sum) }
+	spare := 4
+	if standIn {
+		dot, spare = dotBytesInAVX2, 2
+	}
+	return []isa{{"AVX2", spare, nil, nil}, {"AVXVNNI", spare, dot, encodeAsVEX}, {"AVX512VNNI", spare, dot, nil}}
+}
+
+// dotBytesInAVX2 equals VPDPBUSD, so that the kernels around it can be tested on any processor. Each half of the
+// unsigned bytes' bits is too small to saturate.
+func dotBytesInAVX2(sum vec, unsigned, signed op) {
+	for _, bits := range []int{0x7f, 0x80} {
+		part := and(unsigned, eachByte(bits))
+		asm.VPMADDUBSW(signed, part, part)
+		asm.VPMADDWD(eachWord(1), part, part)
+		asm.VPADDD(part, sum, sum)
+	}
+}
+
+var dotInstruction = regexp.MustCompile(`VPDPBUSD +Y(\d+), Y(\d+), Y(\d+)`)
+
+// encodeAsVEX spells out the AVX-VNNI form of VPDPBUSD. Go's assembler knows only the one that needs AVX-512.
+func encodeAsVEX(text []byte) []byte {
+	text = bytes.ReplaceAll(text, []byte("AVX512VL, AVX512VNNI"), []byte("AVXVNNI"))
+	return dotInstruction.ReplaceAllFunc(text, func(line []byte) []byte {
+		var registers [3]int
+		for i, number := range dotInstruction.FindSubmatch(line)[1:] {
+			registers[i], _ = strconv.Atoi(string(number))
+		}
+		signed, unsigned, sum := registers[0], registers[1], registers[2]
+		// The three-byte prefix holds the registers' high bits inverted, the opcode map 0F38, a length of 256 and 66.
+		high, middle := (^sum>>3&1)<<7|1<<6|(^signed>>3&1)<<5|2, (^unsigned&15)<<3|5
+		return fmt.Appendf(nil, "LONG $0x50%02x%02xc4; BYTE $0x%02x // %s", middle, high, 0xc0|sum&7<<3|signed&7, line)
+	})
+}
