@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
+
+	"strata/internal/config"
 )
 
 // Exit statuses, as shells know them.
@@ -21,34 +25,73 @@ const (
 )
 
 type commands struct {
-	Serve   serveCommand   `cmd:"" help:"Serve a model over HTTP, with OpenAI's API."`
-	Run     runCommand     `cmd:"" help:"Chat with a model in the terminal, or get one answer."`
-	Version versionCommand `cmd:"" help:"Print the version."`
+	Serve serveCommand `cmd:"" help:"Serve a model over HTTP, to coding agents and other clients."`
+	Run   runCommand   `cmd:"" help:"Chat with a model in the terminal, or get one answer."`
 	clientCommands
+	catalogueCommands
+	Doctor doctorCommand `cmd:"" help:"Examine this PC and a model, and say what will be slow."`
 	engineCommands
 	benchCommands
+	completionCommands
+	Version versionCommand `cmd:"" help:"Print the version."`
+
+	Configuration configuration    `embed:""`
+	PrintVersion  kong.VersionFlag `name:"version" help:"Print the version."`
 }
+
+// BeforeResolve is called by the parser.
+func (c *commands) BeforeResolve(ctx *kong.Context) error { return c.Configuration.load(ctx) }
 
 func newParser(c *commands) *kong.Kong {
 	return kong.Must(c,
 		kong.Name("strata"),
-		kong.Description("Run language models on your own machine."),
-		kong.Vars{"model": "A GGUF file (any shard), a folder, or a Hugging Face org/repo[:quant]."},
+		kong.Description("Run language models on your own machine.\n\n"+
+			"Each flag of serve can also be set by a variable, as in STRATA_MAX_CONTEXT, or in the config file."),
+		// The configuration reads every variable, so that all follow one set of rules.
+		kong.PostBuild(func(k *kong.Kong) error {
+			return kong.Visit(k.Model, func(node kong.Visitable, next kong.Next) error {
+				if flag, ok := node.(*kong.Flag); ok {
+					flag.Envs, flag.Tag.Envs = nil, nil
+				}
+				return next(nil)
+			})
+		}),
+		kong.Vars{
+			"model":   "A GGUF file (any shard), a folder, a name from 'strata models', or a Hugging Face org/repo[:quant].",
+			"version": versionLine(),
+		},
 	)
 }
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
 	log.SetFlags(log.Ltime)
-	if len(args) == 0 {
-		args = []string{"--help"}
+	defer useUTF8()()
+	if line, ok := desktopLine(args); ok {
+		return fromDesktop(line)
 	}
-	command, err := newParser(new(commands)).Parse(args)
+	return execute(args, func(*commands) {})
+}
+
+// execute calls starting once the command line has been understood.
+func execute(args []string, starting func(*commands)) int {
+	c := &commands{Configuration: configuration{usualFile: usualConfigFile()}}
+	command, err := c.parse(args)
 	if err != nil {
-		report(fmt.Errorf("%w (see --help)", err))
+		report(err)
 		return exitUsage
 	}
-	switch err := command.Run(); {
+	if command.Command() == "serve" {
+		for _, note := range c.Configuration.notes {
+			slog.Info(note)
+		}
+		err = c.Serve.chooseFirstModel()
+	}
+	if err == nil {
+		starting(c)
+		err = command.Run(&c.Configuration)
+	}
+	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, context.Canceled):
@@ -57,6 +100,26 @@ func Main(args []string) int {
 		report(err)
 		return exitFailure
 	}
+}
+
+func (c *commands) parse(args []string) (command *kong.Context, err error) {
+	parser := newParser(c)
+	switch {
+	case len(args) == 0:
+		args = []string{"--help"}
+	case args[0] == "help":
+		args = append(slices.Clone(args[1:]), "--help")
+	case config.IsUpstreamLine(args):
+		schema := schemaOf(parser.Model)
+		schema[configFlag] = config.Path
+		if args, c.Configuration.notes, err = schema.Translate(args); err != nil {
+			return nil, err
+		}
+	}
+	if command, err = parser.Parse(args); err != nil {
+		return nil, c.Configuration.explain(err)
+	}
+	return command, nil
 }
 
 func report(err error) {

@@ -15,3 +15,10 @@ const errAddressInUse = syscall.EADDRINUSE
 func enableEscapes(f *os.File) bool {
 	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
 }
+
+// Elsewhere than on Windows, terminals speak UTF-8 and a file manager gives a program none.
+
+func useUTF8() (restore func()) { return func() {} }
+func ownsConsole() bool         { return false }
+func stopFreezing()             {}
+func browse(string)             {}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
@@ -14,4 +15,36 @@ func enableEscapes(f *os.File) bool {
 	var mode uint32
 	return windows.GetConsoleMode(console, &mode) == nil &&
 		windows.SetConsoleMode(console, mode|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING) == nil
+}
+
+// useUTF8 is for programs in a pipeline with this one. Go itself speaks UTF-16 to a console.
+func useUTF8() (restore func()) {
+	const utf8 = 65001
+	before, err := windows.GetConsoleOutputCP()
+	if err != nil || before == utf8 || windows.SetConsoleOutputCP(utf8) != nil {
+		return func() {}
+	}
+	return func() { _ = windows.SetConsoleOutputCP(before) }
+}
+
+var getConsoleProcessList = windows.NewLazySystemDLL("kernel32.dll").NewProc("GetConsoleProcessList")
+
+// ownsConsole reports whether the console was made for this process, and is where its input comes from.
+func ownsConsole() bool {
+	var mode uint32
+	var ids [2]uint32
+	count, _, _ := getConsoleProcessList.Call(uintptr(unsafe.Pointer(&ids[0])), uintptr(len(ids)))
+	return count == 1 && windows.GetConsoleMode(windows.Stdin, &mode) == nil
+}
+
+// stopFreezing turns off Quick Edit, with which a stray click in the window blocks every write to it.
+func stopFreezing() {
+	var mode uint32
+	if windows.GetConsoleMode(windows.Stdin, &mode) == nil {
+		_ = windows.SetConsoleMode(windows.Stdin, mode&^windows.ENABLE_QUICK_EDIT_MODE|windows.ENABLE_EXTENDED_FLAGS)
+	}
+}
+
+func browse(address string) {
+	_ = windows.ShellExecute(0, windows.StringToUTF16Ptr("open"), windows.StringToUTF16Ptr(address), nil, nil, windows.SW_SHOWNORMAL)
 }

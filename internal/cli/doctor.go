@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"strata/internal/doctor"
+	"strata/internal/hub"
+	"strata/internal/storage"
+)
+
+type doctorCommand struct {
+	Model    string `placeholder:"MODEL" help:"The model to examine, which must be on this PC. By default, the last one used."`
+	JSON     bool   `name:"json" help:"Print a report to attach to a bug. It has no keys, tokens or prompts."`
+	SelfTest bool   `help:"Check every kernel of the GPU against the CPU's, and measure its bus."`
+	Parallel *int   `placeholder:"N" help:"Sequences to plan for."`
+	options
+}
+
+// Validate is called by the parser.
+func (c *doctorCommand) Validate() error {
+	_, err := c.engine()
+	if c.Parallel != nil {
+		err = cmp.Or(err, checkRange("--parallel", *c.Parallel, 1, maxParallel))
+	}
+	return err
+}
+
+func (c *doctorCommand) Run(from *configuration) error {
+	ctx, interrupts := watchInterrupts()
+	defer interrupts.close()
+	settings, err := c.engine()
+	if err != nil {
+		return err
+	}
+	if c.Parallel != nil {
+		settings.Parallel = *c.Parallel
+	}
+	storage.SetLimit(seconds(c.WatchdogIOS))
+	report := doctor.Examine(ctx, doctor.Options{
+		Version: version(), Model: cmp.Or(c.Model, hub.Last(c.stateDir())), Table: c.PLEGGUF, Draft: c.MTP, Engine: settings,
+		Hub: hub.Options{StateDir: c.stateDir(), Progress: os.Stderr}, SelfTest: c.SelfTest, Settings: from.shareable(),
+	})
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	for _, note := range from.notes {
+		report.Findings = append(report.Findings, doctor.Finding{Level: doctor.Note, Text: note})
+	}
+	if c.JSON {
+		err = report.WriteJSON(os.Stdout)
+	} else {
+		report.Print(os.Stdout)
+	}
+	if n := report.Faults(); n > 0 && err == nil {
+		return fmt.Errorf("faults found: %d", n)
+	}
+	return err
+}
+
+// shareable lists the settings of the variables and the file that nothing overrides, without the API key.
+func (c *configuration) shareable() (settings []doctor.Setting) {
+	seen := map[string]bool{}
+	for _, layer := range c.layers {
+		for _, name := range slices.Sorted(maps.Keys(layer.Settings)) {
+			s := layer.Settings[name]
+			if name == "api-key" {
+				s.Value = "(hidden)"
+			}
+			if !seen[name] && s.Source != "" {
+				settings = append(settings, doctor.Setting{Name: name, Value: s.Value, Source: s.Source})
+			}
+			seen[name] = true
+		}
+	}
+	return settings
+}

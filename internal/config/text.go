@@ -1,0 +1,85 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tailscale/hujson"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+// toUTF8 decodes what Notepad and PowerShell save.
+func toUTF8(data []byte) ([]byte, error) {
+	var from encoding.Encoding
+	// JSON begins with ASCII, so without a byte order mark the zeros tell.
+	switch head := string(data[:min(len(data), 4)]); {
+	case head == "\xff\xfe\x00\x00":
+		from = utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
+	case strings.HasPrefix(head, "\xff\xfe") || len(head) > 1 && head[1] == 0:
+		from = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case strings.HasPrefix(head, "\xfe\xff") || len(head) > 1 && head[0] == 0:
+		from = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+	case utf8.Valid(data):
+		from = encoding.Nop
+	default:
+		if text, ok := fromCodePage(data); ok {
+			return text, nil
+		}
+		return nil, errors.New("the text is neither UTF-8 nor UTF-16; save it again as UTF-8")
+	}
+	text, err := from.NewDecoder().Bytes(data)
+	return bytes.TrimLeft(text, "\ufeff"), err
+}
+
+const backslashHint = `write each \ of a path as \\ or /`
+
+var errorLine = regexp.MustCompile(`^hujson: line (\d+), column \d+: `)
+
+// parseObject reads a JSON object, which may have comments and trailing commas.
+func parseObject(data []byte) (*hujson.Object, error) {
+	text, err := toUTF8(data)
+	if err != nil {
+		return nil, err
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return new(hujson.Object), nil
+	}
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	value, err := hujson.Parse(append(text, '\n')) // a last comment needs its end
+	if err != nil {
+		return nil, explainSyntax(err, string(text))
+	}
+	object, ok := value.Value.(*hujson.Object)
+	if !ok {
+		return nil, errors.New(`settings go in one JSON object, as in {"port": 8080}`)
+	}
+	return object, nil
+}
+
+// explainSyntax leaves out what the parser quotes, which may be a key.
+func explainSyntax(err error, text string) error {
+	match := errorLine.FindStringSubmatch(err.Error())
+	if match == nil {
+		return errors.New("this is not JSON")
+	}
+	number, _ := strconv.Atoi(match[1])
+	lines := strings.Split(text, "\n")
+	line := lines[min(number, len(lines))-1]
+	cause, _, quotes := strings.Cut(strings.TrimPrefix(err.Error(), match[0]), "invalid literal")
+	switch {
+	case strings.ContainsAny(line, "“”"):
+		cause = `JSON needs straight quotes ("), not curly ones`
+	case quotes && strings.Contains(strings.ReplaceAll(line, `\\`, ""), `\`):
+		cause = backslashHint
+	case quotes:
+		cause = `this is not JSON: keys and text go in double quotes, as in {"kv": "int8"}`
+	}
+	return fmt.Errorf("line %d: %s", min(number, len(lines)), cause)
+}

@@ -1,0 +1,229 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tailscale/hujson"
+)
+
+const (
+	notNeeded = "not needed"
+	lacking   = "strata has no such setting"
+)
+
+// renamedFlags are upstream's names for flags of ours.
+var renamedFlags = map[string]string{"native": "model", "batch": "parallel", "slots": "parallel"}
+
+// reasons say why one of upstream's flags or keys has no effect here.
+var reasons = map[string]string{
+	"pack":             notNeeded + ": everything in it is read from the GGUF files",
+	"tokenizer":        notNeeded + ": the GGUF file has it",
+	"exe":              notNeeded + ": this program is the engine",
+	"lib-dirs":         notNeeded + ": the GPU's Vulkan driver is all it takes",
+	"backend":          notNeeded + ": every GPU is used through Vulkan",
+	"model-name":       notNeeded + ": requests may name any model",
+	"aliases":          notNeeded + ": requests may name any model",
+	"gpu":              "Vulkan may number cards otherwise; a discrete one is used, and --gpu chooses among those that `strata doctor` lists",
+	"layer-split":      "strata computes on one GPU",
+	"log":              "the log goes to standard error",
+	"vision":           "strata reads no images",
+	"sampling":         "each request sets its own, over the model's defaults",
+	"reasoning-effort": "each request sets its own",
+	"mcp-servers":      "tools are the agent's to run",
+	"idle-unload-s":    "the model stays loaded",
+}
+
+// sharedKeys mean the same in upstream's file and in ours.
+var sharedKeys = []string{"host", "port", "api-key", "parallel"}
+
+// option is a flag, without its dashes, and the words after it.
+type option struct {
+	flag   string
+	values []string
+}
+
+func splitOptions(args []string) (options []option, err error) {
+	for _, arg := range args {
+		if flag, ok := strings.CutPrefix(arg, "--"); ok {
+			parts := strings.SplitN(flag, "=", 2)
+			options = append(options, option{parts[0], parts[1:]})
+		} else if len(options) == 0 {
+			return nil, fmt.Errorf("%.60q follows no flag", arg)
+		} else {
+			options[len(options)-1].values = append(options[len(options)-1].values, arg)
+		}
+	}
+	return options, nil
+}
+
+// IsUpstreamLine reports whether args are meant for upstream's engine, or have flags that only it knows.
+func IsUpstreamLine(args []string) bool {
+	if len(args) == 0 || args[0] != "serve" && !strings.HasPrefix(args[0], "--") || slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+		return false
+	}
+	return slices.ContainsFunc(args, func(arg string) bool {
+		flag, _, _ := strings.Cut(arg, "=")
+		return flag == "--serve" || flag == "--native" || flag == "--pack"
+	})
+}
+
+// Translate turns upstream's command line into ours. Each note is a line about something that was ignored or changed.
+func (s Schema) Translate(args []string) (ours, notes []string, err error) {
+	if args[0] == "serve" {
+		args = args[1:]
+	}
+	options, err := splitOptions(args)
+	if err != nil {
+		return nil, nil, err
+	}
+	if options, notes, err = s.adapt(options); err != nil {
+		return nil, nil, err
+	}
+	ours = []string{"serve"}
+	for _, o := range options {
+		ours = append(ours, "--"+o.flag+"="+o.values[0])
+	}
+	return ours, notes, nil
+}
+
+// adapt returns our options for upstream's, each once and with one value. Of repeated ones the last counts.
+func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error) {
+	packed := false
+	for _, o := range theirs {
+		flag := cmp.Or(renamedFlags[o.flag], o.flag)
+		kind, known := s[flag]
+		packed = packed || flag == "pack"
+		switch {
+		case flag == "serve":
+			continue
+		case !known:
+			notes = append(notes, s.ignoring("--"+o.flag, flag, func(flag string) string { return "--" + flag }))
+			continue
+		case kind == Switch && len(o.values) == 0:
+			o.values = []string{"true"}
+		case len(o.values) == 0:
+			return nil, nil, fmt.Errorf("--%s has no value", o.flag)
+		case len(o.values) > 1:
+			return nil, nil, fmt.Errorf("--%s takes one value, and %d follow it; put quotes around a path with spaces", o.flag, len(o.values))
+		}
+		value, note := adaptValue(flag, o.values[0])
+		if note != "" {
+			notes = append(notes, note)
+		}
+		if ours = slices.DeleteFunc(ours, func(earlier option) bool { return earlier.flag == flag }); value != "" {
+			ours = append(ours, option{flag, []string{value}})
+		}
+	}
+	index := func(flag string) int { return slices.IndexFunc(ours, func(o option) bool { return o.flag == flag }) }
+	// Early versions named only a pack and the table's shard, and any shard names its model.
+	if table := index("ple-gguf"); packed && index("model") < 0 && table >= 0 {
+		ours[table].flag = "model"
+	}
+	if packed && index("model") < 0 {
+		return nil, nil, errors.New("--pack alone is not a model; add --native with the GGUF file that it was made from")
+	}
+	return ours, slices.Compact(notes), nil
+}
+
+// adaptValue replaces a value that only upstream has. The empty value stands for the default.
+func adaptValue(flag, value string) (adapted, note string) {
+	_, notNumber := strconv.Atoi(value)
+	switch {
+	case flag == "kv" && (value == "k8v4" || value == "q4_0"):
+		return "int8", "using --kv int8 in place of " + value + ": it is the smallest format that strata has"
+	case flag == "prefill" && strings.HasPrefix(value, "auto:"):
+		return "auto", "using --prefill auto in place of " + value + ": the memory plan sets its limit"
+	case flag == "mtp" && notNumber == nil:
+		return "", "ignoring --mtp " + value + ": a draft layer in the model is always used, and --spec sets its depth"
+	case flag == "parallel" && value == "0":
+		return "", ""
+	}
+	return value, ""
+}
+
+func (s Schema) ignoring(name, flag string, spell func(string) string) string {
+	reason, ok := reasons[flag]
+	if !ok {
+		reason = lacking + s.suggest(flag, spell)
+	}
+	return "ignoring " + name + ": " + reason
+}
+
+// upstream reads upstream's strata-<model>.json. It has dozens of keys, so an unknown one is no error.
+func (r *reader) upstream(members []member) error {
+	// Later ones win, and the folder is needed first.
+	rank := func(m member) int { return slices.Index([]string{"user_args", "args", "cwd"}, m.key) }
+	slices.SortStableFunc(members, func(a, b member) int { return rank(b) - rank(a) })
+	var args []string
+	for len(members) > 0 && rank(members[0]) >= 0 {
+		items, err := members[0].items()
+		if err != nil {
+			return err
+		}
+		if members[0].key != "cwd" {
+			args = append(args, items...)
+		} else if dir := strings.Join(items, ""); dir != "" {
+			r.base = r.resolve(dir)
+		}
+		members = members[1:]
+	}
+	options, err := splitOptions(args)
+	if err == nil {
+		options, r.Notes, err = r.schema.adapt(options)
+	}
+	if err != nil {
+		return fmt.Errorf(`"args": %w`, err)
+	}
+	for _, o := range options {
+		r.set(o.flag, o.values[0], `"args"`)
+	}
+	for _, m := range members {
+		if err := r.upstreamKey(m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) upstreamKey(m member) error {
+	flag, name := flagOf(m.key), fmt.Sprintf("%.60q", m.key)
+	if variables, ok := m.value.(*hujson.Object); ok && m.key == "env" {
+		return r.upstreamVariables(variables)
+	}
+	_, known := r.schema[flag]
+	value, err := m.text()
+	switch {
+	case flag == "mtp" && m.value.Kind() == 'f':
+		r.set(flag, "", name)
+	case flag == "mtp" && m.value.Kind() == 't':
+	case !known || reasons[flag] != "" || err != nil && !slices.Contains(sharedKeys, flag):
+		r.Notes = append(r.Notes, r.schema.ignoring(name, flag, Key))
+	case err != nil:
+		return err
+	default:
+		value, note := adaptValue(flag, value)
+		if r.set(flag, value, name); note != "" {
+			r.Notes = append(r.Notes, note)
+		}
+	}
+	return nil
+}
+
+func (r *reader) upstreamVariables(object *hujson.Object) error {
+	variables, err := membersOf(object)
+	for _, m := range variables {
+		flag, name := flagOf(strings.TrimPrefix(m.key, variablePrefix)), fmt.Sprintf("%.60q", m.key)
+		value, err := m.text()
+		if _, known := r.schema[flag]; known && err == nil && strings.HasPrefix(m.key, variablePrefix) {
+			r.set(flag, value, name)
+		} else {
+			r.Notes = append(r.Notes, "ignoring the variable "+name+": "+lacking)
+		}
+	}
+	return err
+}

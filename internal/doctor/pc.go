@@ -1,0 +1,82 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+
+	"strata/internal/engine"
+	"strata/internal/hub"
+	"strata/internal/plan"
+)
+
+// What a desktop keeps for itself when other programs are closed.
+const (
+	desktopRAM   = 5 << 30
+	desktopShare = 4 // but no more than one part in so many
+)
+
+// PC is this machine as it would be with other programs closed, to choose a model for.
+type PC struct{ machine plan.Machine }
+
+// ThisPC looks at the machine.
+func ThisPC() PC {
+	machine, _ := engine.Machine(engine.DeviceOptions{})
+	return idle(machine)
+}
+
+func idle(m plan.Machine) PC {
+	m.RAM = max(m.RAM, m.TotalRAM-min(desktopRAM, m.TotalRAM/desktopShare))
+	return PC{m}
+}
+
+func (pc PC) String() string {
+	text := gibibytes(pc.machine.TotalRAM) + " of RAM and "
+	switch gpu := pc.machine.GPU; {
+	case gpu == nil:
+		return text + "no GPU that strata can use"
+	case gpu.Integrated:
+		return text + gpu.Name + ", which shares it"
+	default:
+		return text + gpu.Name + " with " + gibibytes(gpu.VRAM) + " of VRAM free"
+	}
+}
+
+// Fit is how a model would run.
+type Fit struct {
+	Text string
+	// InMemory is set if it runs, and reads no weights from the drive but its n-gram table.
+	InMemory bool
+}
+
+// Fit plans for a model.
+func (pc PC) Fit(m plan.Model) Fit {
+	p, _, err := place(m, pc.machine, plan.Options{})
+	if short, ok := errors.AsType[*plan.Shortage](err); ok {
+		return Fit{Text: fmt.Sprintf("too large: needs %s of %s", gibibytes(short.Need), short.Tier)}
+	}
+	if p.ExpertsInFile > 0 {
+		return Fit{Text: "slow: " + p.Summary()}
+	}
+	return Fit{"fits: " + p.Summary(), true}
+}
+
+// Recommend returns the best release that runs from memory, and for which the disk has room.
+func (pc PC) Recommend(o hub.Options) (hub.Release, bool) {
+	_, free, known := hub.Room()
+	return hub.Recommend(func(release hub.Release) bool {
+		held := hub.Held(release, o)
+		return pc.Fit(release.Sizes).InMemory && (!known || held.Complete || release.Bytes-held.Bytes < free)
+	})
+}
+
+// place does as the engine does: it takes the CPU if the GPU is too small, and then says why.
+func place(m plan.Model, machine plan.Machine, o plan.Options) (p *plan.Plan, notOnGPU, err error) {
+	if p, err = plan.Make(m, machine, o); err != nil && machine.GPU != nil {
+		notOnGPU, machine.GPU = err, nil
+		p, err = plan.Make(m, machine, o)
+	}
+	return p, notOnGPU, err
+}
+
+// gibibytes is for memory, which is sold and shown by Windows in binary units.
+func gibibytes(bytes int64) string { return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30)) }

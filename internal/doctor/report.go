@@ -1,0 +1,102 @@
+// Package doctor examines this machine and a model on it, and says what will be slow and what to do about it.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"strata/internal/engine"
+	"strata/internal/hub"
+)
+
+// reportFormat is raised when a field of Report changes its meaning.
+const reportFormat = 1
+
+// Options say what to examine.
+type Options struct {
+	Version string
+	// Model is a name that hub.Local takes, or empty for none. Table and Draft are as --ple-gguf and --mtp.
+	Model, Table, Draft string
+	Engine              engine.Options
+	Hub                 hub.Options
+	// SelfTest checks every kernel of the GPU and measures its speeds.
+	SelfTest bool
+	// Settings are shown as they are, so they must hold no secret.
+	Settings []Setting
+}
+
+// Setting is one that came from a variable or the config file.
+type Setting struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Source string `json:"source"`
+}
+
+// Report is what was found.
+type Report struct {
+	Format   int       `json:"format"`
+	Version  string    `json:"version"`
+	System   string    `json:"system"`
+	CPU      CPU       `json:"cpu"`
+	Memory   Memory    `json:"memory"`
+	GPUs     []GPU     `json:"gpus"`
+	Folders  []Folder  `json:"folders"`
+	Settings []Setting `json:"settings"`
+	Model    *Model    `json:"model"`
+	Findings []Finding `json:"findings"`
+}
+
+// Level is how much a finding matters.
+type Level string
+
+// The levels.
+const (
+	Note Level = "note"
+	Slow Level = "slow"
+	// Fault is something that keeps the model from being served as it was asked for.
+	Fault Level = "fault"
+)
+
+// Finding says in plain words what is so, and what to do about it.
+type Finding struct {
+	Level  Level  `json:"level"`
+	Text   string `json:"text"`
+	Advice string `json:"advice,omitempty"`
+}
+
+func (r *Report) find(level Level, advice, format string, args ...any) {
+	r.Findings = append(r.Findings, Finding{level, fmt.Sprintf(format, args...), advice})
+}
+
+// Faults counts the findings of that level.
+func (r *Report) Faults() (n int) {
+	for _, f := range r.Findings {
+		if f.Level == Fault {
+			n++
+		}
+	}
+	return n
+}
+
+// Examine takes a few seconds, without the self-test. It downloads nothing. What goes wrong becomes a finding.
+func Examine(ctx context.Context, o Options) *Report {
+	r := &Report{
+		Format: reportFormat, Version: o.Version, System: runtime.GOOS + "/" + runtime.GOARCH + " " + systemVersion(),
+		GPUs: []GPU{}, Settings: append([]Setting{}, o.Settings...), Findings: []Finding{},
+	}
+	machine, whyNoGPU := engine.Machine(o.Engine.Device)
+	r.examineCPU(o.Engine.Threads)
+	r.examineMemory(machine)
+	r.examineGPUs(ctx, o, machine.GPU, whyNoGPU)
+	r.examineFolders(o.Hub.StateDir)
+	if o.Model != "" {
+		if err := r.examineModel(ctx, o, machine); err != nil {
+			r.find(Fault, "`strata models` lists what is on this PC, and `strata pull` fetches the rest", "the model can't be used: %v", err)
+		}
+	} else if best, ok := idle(machine).Recommend(o.Hub); ok {
+		r.find(Note, "the best that fits is "+best.Name+"; `strata doctor --model NAME` examines one that is here",
+			"no model has been served yet, so no drive was measured")
+	}
+	return r
+}
