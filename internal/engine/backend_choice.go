@@ -73,7 +73,7 @@ func chooseGPU(all []vulkan.GPU, o DeviceOptions) (vulkan.GPU, error) {
 		case g.Kind == vulkan.Software && o.Kind != Vulkan:
 			reasons = append(reasons, g.Name+" is software, which only --device vulkan uses")
 		case g.Unusable != "":
-			reasons = append(reasons, g.Name+" lacks "+g.Unusable)
+			reasons = append(reasons, g.Name+" can't be used: "+g.Unusable)
 		default:
 			return g, nil
 		}

@@ -71,7 +71,7 @@ func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*backend, error) {
 		host.Close()
 		return nil, err
 	}
-	g := &gpuDevice{Device: d, opener: o, plan: p}
+	g := &gpuDevice{Device: d, counters: d.Counters, opener: o, plan: p}
 	if layers := cpu.ExpertLayers(o.model.Weights); len(layers) > 0 {
 		g.firstExperts = layers[0].Gate
 	}
@@ -106,11 +106,12 @@ func (o *opener) saveProfile(policy *experts.Policy, d *vulkan.Device) (stop fun
 	}
 }
 
-// gpuDevice counts look-ups, and turns a lack of VRAM into a restart with a smaller plan.
+// gpuDevice counts look-ups, and turns faults into restarts.
 type gpuDevice struct {
-	*vulkan.Device
-	opener *opener
-	plan   *plan.Plan
+	device.Device
+	counters func() vulkan.Counters
+	opener   *opener
+	plan     *plan.Plan
 
 	firstExperts *device.Weight
 	lookups      int64
@@ -126,21 +127,7 @@ func (g *gpuDevice) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 // hits is whatever did not miss, of the look-ups as a step counts them. That includes the last layer's for rows whose
 // logits are not wanted, which are never made.
 func (g *gpuDevice) hits() int64 {
-	counters := g.Counters()
+	counters := g.counters()
 	g.opener.update(func(s *Status) { s.Backend.GPU = counters })
 	return g.lookups - counters.Misses
-}
-
-func (g *gpuDevice) Read(x device.Buffer) ([]float32, error) {
-	values, err := g.Device.Read(x)
-	return values, g.judge(err)
-}
-
-func (g *gpuDevice) Finish() error { return g.judge(g.Device.Finish()) }
-
-func (g *gpuDevice) judge(err error) error {
-	if errors.Is(err, vulkan.ErrOutOfMemory) {
-		g.opener.shrink(g.plan, err)
-	}
-	return err
 }

@@ -14,6 +14,9 @@ import (
 	"strata/internal/ple"
 )
 
+// mentionedTable is the share of RAM from which a user would wonder why the table has not taken it.
+const mentionedTable = 1 << 30
+
 // Machine describes this machine, with the GPU that an engine with these options would try. If there is none, why says
 // so. An empty Kind stands for Auto here.
 func Machine(o DeviceOptions) (machine plan.Machine, why string) {
@@ -93,6 +96,9 @@ func (o *opener) report(device string, p *plan.Plan) {
 	o.options.Log.Info("computing on " + device)
 	for _, line := range p.Lines() {
 		o.options.Log.Info(line)
+	}
+	if mode := o.options.TableMode; p.TableRAM > mentionedTable && mode != ple.RAM {
+		o.options.Log.Info("the n-gram table takes its share of RAM only if its drive proves slow")
 	}
 	for _, note := range p.Notes {
 		o.options.Log.Warn(note)

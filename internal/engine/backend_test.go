@@ -21,7 +21,7 @@ func TestChoosingAGPU(t *testing.T) {
 		builtIn  = vulkan.GPU{Name: "built-in", Kind: vulkan.Integrated, Heap: 32 << 30}
 		card     = vulkan.GPU{Name: "card", Kind: vulkan.Discrete, Heap: 24 << 30}
 		small    = vulkan.GPU{Name: "small", Kind: vulkan.Discrete, Heap: 8 << 30}
-		old      = vulkan.GPU{Name: "old", Kind: vulkan.Discrete, Heap: 48 << 30, Unusable: "Vulkan 1.3"}
+		old      = vulkan.GPU{Name: "old", Kind: vulkan.Discrete, Heap: 48 << 30, Unusable: "it lacks Vulkan 1.3"}
 		software = vulkan.GPU{Name: "llvmpipe", Kind: vulkan.Software, Heap: 64 << 30}
 	)
 	for _, c := range []struct {
@@ -35,7 +35,7 @@ func TestChoosingAGPU(t *testing.T) {
 		{[]vulkan.GPU{old, builtIn}, DeviceOptions{Kind: Auto}, "built-in"},
 		{[]vulkan.GPU{software}, DeviceOptions{Kind: Vulkan}, "llvmpipe"},
 		{[]vulkan.GPU{software}, DeviceOptions{Kind: Auto}, "CPU: llvmpipe is software, which only --device vulkan uses"},
-		{[]vulkan.GPU{card, old}, DeviceOptions{Kind: Vulkan, GPU: new(1)}, "CPU: old lacks Vulkan 1.3"},
+		{[]vulkan.GPU{card, old}, DeviceOptions{Kind: Vulkan, GPU: new(1)}, "CPU: old can't be used: it lacks Vulkan 1.3"},
 		{[]vulkan.GPU{card, builtIn}, DeviceOptions{Kind: Auto, GPU: new(2)}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
 	} {
 		for i := range c.all {

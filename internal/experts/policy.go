@@ -46,9 +46,10 @@ type Policy struct {
 	mutex  sync.Mutex
 	layers []layer
 	due    bool // a review
-	// proposals are those of the last review that have not been taken, the best last. No two share an expert.
+	// proposals are those of the last review that have not been taken, the best first. No two share an expert.
 	proposals []proposal
 	swaps     []Swap
+	round     int // counts the calls of Swaps
 }
 
 type layer struct {
@@ -57,6 +58,7 @@ type layer struct {
 	// order lists the experts, with those in the slots first.
 	order   []int
 	slots   int
+	round   int     // of its last swap
 	tokens  float64 // since the last review
 	history float64 // the tokens that the lasting rates stand for
 	// trust is the recent rates' weight. It comes from a least-squares fit of how far they departed from the lasting
@@ -72,7 +74,7 @@ type proposal struct {
 // NewPolicy returns a policy that expects what the profile does. Nothing is resident yet.
 func NewPolicy(profile *Profile) *Policy {
 	most := profile.Layers * swapsPerReview
-	p := &Policy{layers: make([]layer, profile.Layers), proposals: make([]proposal, 0, most), swaps: make([]Swap, 0, most)}
+	p := &Policy{layers: make([]layer, profile.Layers), proposals: make([]proposal, 0, most), swaps: make([]Swap, 0, profile.Layers)}
 	for i := range p.layers {
 		p.layers[i] = layer{
 			recent: slices.Clone(profile.layer(i)), lasting: slices.Clone(profile.layer(i)),
@@ -108,8 +110,8 @@ func (p *Policy) Observe(layer, rows int, chosen []int32) {
 	p.due = p.due || l.tokens >= reviewPeriod
 }
 
-// Swaps proposes at most limit swaps, the most valuable first, and takes them as done. Call it between passes, with as
-// many as can be started now. The result lasts until the next call.
+// Swaps proposes at most limit swaps, the most valuable first, and takes them as done. There is one for each layer at
+// most, since a back end may have only one spare place in each to swap through. Call it between passes. The result lasts until the next call.
 func (p *Policy) Swaps(limit int) []Swap {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -117,13 +119,16 @@ func (p *Policy) Swaps(limit int) []Swap {
 		p.review()
 	}
 	p.swaps = p.swaps[:0]
-	for last := len(p.proposals) - 1; last >= 0 && len(p.swaps) < limit; last-- {
-		s := p.proposals[last].Swap
-		order := p.layers[s.Layer].order
-		in, out := slices.Index(order, s.In), slices.Index(order, s.Out)
-		order[in], order[out] = s.Out, s.In
-		p.proposals, p.swaps = p.proposals[:last], append(p.swaps, s)
-	}
+	p.round++
+	p.proposals = slices.DeleteFunc(p.proposals, func(s proposal) bool {
+		l := &p.layers[s.Layer]
+		if len(p.swaps) >= limit || l.round == p.round {
+			return false
+		}
+		in, out := slices.Index(l.order, s.In), slices.Index(l.order, s.Out)
+		l.order[in], l.order[out], l.round, p.swaps = s.Out, s.In, p.round, append(p.swaps, s.Swap)
+		return true
+	})
 	return p.swaps
 }
 
@@ -145,7 +150,7 @@ func (p *Policy) review() {
 		p.layers[i].learn()
 		p.propose(i)
 	}
-	slices.SortFunc(p.proposals, func(a, b proposal) int { return cmp.Compare(a.gain, b.gain) })
+	slices.SortFunc(p.proposals, func(a, b proposal) int { return cmp.Compare(b.gain, a.gain) })
 }
 
 // learn moves the rates towards those since the last review. With little history, they are its plain mean.

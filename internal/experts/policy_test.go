@@ -121,7 +121,10 @@ func TestSwapsAreBoundedAndCanBeCarriedOut(t *testing.T) {
 			p.Observe(rapid.IntRange(0, layers-1).Draw(t, "layer"), len(chosen), chosen)
 			limit := rapid.IntRange(0, 5).Draw(t, "limit")
 			swaps := p.Swaps(limit)
-			for _, s := range swaps {
+			for i, s := range swaps {
+				if slices.ContainsFunc(swaps[:i], func(other Swap) bool { return other.Layer == s.Layer }) {
+					t.Fatalf("%v has two swaps in one layer", swaps)
+				}
 				slot := slices.Index(resident[s.Layer], s.Out)
 				if len(swaps) > limit || slot < 0 || slices.Contains(resident[s.Layer], s.In) {
 					t.Fatalf("%v, with a limit of %d and these resident: %v", swaps, limit, resident)

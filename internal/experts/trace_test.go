@@ -213,7 +213,7 @@ func upstream(t *trace) cache {
 	}
 }
 
-// following runs a policy, with room for one swap a layer in each pass.
+// following runs a policy, and makes all the swaps that it proposes.
 func following(t *trace, p *Policy) cache {
 	return func(layer, first int, _ []bool) []Swap {
 		if p.Observe(layer, window, t.pass(layer, first)); layer < traceLayers-1 {
