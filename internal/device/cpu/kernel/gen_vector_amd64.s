@@ -3,12 +3,12 @@
 #include "textflag.h"
 
 // func scaleVectors(dst *float32, x *float32, factor float32, n int)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·scaleVectors(SB), $0-32
 	XORQ         AX, AX
 	MOVQ         dst+0(FP), CX
 	MOVQ         x+8(FP), DX
-	MOVSS        factor+16(FP), X0
+	VMOVSS       factor+16(FP), X0
 	VBROADCASTSS X0, Y0
 	MOVQ         n+24(FP), BX
 	CMPQ         BX, $+8
@@ -27,12 +27,12 @@ label1:
 	RET
 
 // func addScaledVectors(dst *float32, x *float32, factor float32, n int)
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·addScaledVectors(SB), $0-32
 	XORQ         AX, AX
 	MOVQ         dst+0(FP), CX
 	MOVQ         x+8(FP), DX
-	MOVSS        factor+16(FP), X0
+	VMOVSS       factor+16(FP), X0
 	VBROADCASTSS X0, Y0
 	MOVQ         n+24(FP), BX
 	CMPQ         BX, $+8
@@ -52,13 +52,13 @@ label1:
 	RET
 
 // func mulVectors(dst *float32, x *float32, y *float32, factor float32, n int)
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·mulVectors(SB), $0-40
 	XORQ         AX, AX
 	MOVQ         dst+0(FP), CX
 	MOVQ         x+8(FP), DX
 	MOVQ         y+16(FP), BX
-	MOVSS        factor+24(FP), X0
+	VMOVSS       factor+24(FP), X0
 	VBROADCASTSS X0, Y0
 	MOVQ         n+32(FP), SI
 	CMPQ         SI, $+8
@@ -350,7 +350,7 @@ label1:
 	RET
 
 // func dotVectors(x *float32, y *float32, n int) float32
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·dotVectors(SB), $0-28
 	MOVQ   x+0(FP), AX
 	MOVQ   y+8(FP), CX
@@ -400,12 +400,12 @@ label3:
 	VADDPS     Y1, Y0, Y0
 	VPSHUFD    $0xb1, Y0, Y1
 	VADDPS     Y1, Y0, Y0
-	MOVSS      X0, ret+24(FP)
+	VMOVSS     X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
 // func maxVectors(x *float32, n int) float32
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·maxVectors(SB), $0-20
 	MOVQ    x+0(FP), AX
 	VMOVDQU constant13<>+0(SB), Y0
@@ -427,7 +427,7 @@ label1:
 	VMAXPS     Y1, Y0, Y0
 	VPSHUFD    $0xb1, Y0, Y1
 	VMAXPS     Y1, Y0, Y0
-	MOVSS      X0, ret+16(FP)
+	VMOVSS     X0, ret+16(FP)
 	VZEROUPPER
 	RET
 
@@ -442,10 +442,10 @@ DATA constant13<>+28(SB)/4, $0xff7fffff
 GLOBL constant13<>(SB), RODATA|NOPTR, $32
 
 // func expVectors(x *float32, less float32, n int) float32
-// Requires: AVX, AVX2, FMA3, SSE
+// Requires: AVX, AVX2, FMA3
 TEXT ·expVectors(SB), $0-28
 	MOVQ         x+0(FP), AX
-	MOVSS        less+8(FP), X0
+	VMOVSS       less+8(FP), X0
 	VBROADCASTSS X0, Y0
 	VXORPS       Y1, Y1, Y1
 	MOVQ         n+16(FP), CX
@@ -488,15 +488,15 @@ label1:
 	VADDPS     Y1, Y0, Y0
 	VPSHUFD    $0xb1, Y0, Y1
 	VADDPS     Y1, Y0, Y0
-	MOVSS      X0, ret+24(FP)
+	VMOVSS     X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
 // func vectorsNotAbove(x *float32, limit float32, n int) int
-// Requires: AVX, AVX2, SSE
+// Requires: AVX, AVX2
 TEXT ·vectorsNotAbove(SB), $0-32
 	MOVQ         x+0(FP), AX
-	MOVSS        limit+8(FP), X0
+	VMOVSS       limit+8(FP), X0
 	VBROADCASTSS X0, Y0
 	XORQ         CX, CX
 	MOVQ         n+16(FP), DX

@@ -152,7 +152,18 @@ func TestRound(t *testing.T) {
 	})
 }
 
-// BenchmarkProduct times one core on weights that fit its caches, and reports the best call.
+// reportBest gives the rate of the fastest call, which a busy machine disturbs least.
+func reportBest(b *testing.B, madds int, call func()) {
+	best := time.Hour
+	for b.Loop() {
+		began := time.Now()
+		call()
+		best = min(best, time.Since(began))
+	}
+	b.ReportMetric(float64(madds)/float64(best), "Gmadd/s")
+}
+
+// BenchmarkProduct times one core on weights that fit its caches.
 func BenchmarkProduct(b *testing.B) {
 	const rows, cols = 128, 2560
 	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
@@ -162,17 +173,13 @@ func BenchmarkProduct(b *testing.B) {
 			b.Run(fmt.Sprint(typ, "/", tokens), func(b *testing.B) {
 				x, out := quanttest.Floats(rng, tokens*cols), make([]float32, tokens*rows)
 				blocks := rounded(k, GroupFor(typ), x, tokens)
-				best := time.Hour
-				for b.Loop() {
-					began := time.Now()
+				reportBest(b, rows*cols*tokens, func() {
 					if typ.IsFloat() {
 						k.MulFloat(out, rows, m, x, tokens)
 					} else {
 						k.MulQuantised(out, rows, m, blocks)
 					}
-					best = min(best, time.Since(began))
-				}
-				b.ReportMetric(float64(rows*cols*tokens)/float64(best), "Gmadd/s")
+				})
 			})
 		}
 	}

@@ -136,3 +136,13 @@ func TestDeltaMatchesThePlainOne(t *testing.T) {
 		}
 	})
 }
+
+func BenchmarkDelta(b *testing.B) {
+	const n = 128
+	k, rng, state := Variants()[0].New(), rand.New(rand.NewPCG(1, 2)), make([]float32, n*n)
+	steps := make([]DeltaStep, 12)
+	for i := range steps {
+		steps[i] = DeltaStep{make([]float32, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), 0.9, 0.001, 0}
+	}
+	reportBest(b, len(steps)*3*n*n, func() { k.Delta(state, state, steps) })
+}

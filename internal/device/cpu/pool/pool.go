@@ -15,10 +15,9 @@ import (
 )
 
 const (
-	// workerSpin outlasts the gap between two steps.
-	workerSpin = 500 * time.Microsecond
-	// callerSpin outlasts a job's last piece. If that takes longer, its worker may be waiting for this very core.
-	callerSpin = 200 * time.Microsecond
+	// spin outlasts the gaps within a step. A longer wait means that some thread has lost its core, and may want this
+	// one. Yielding would be worse than sleeping: it gives any other busy program a whole time slice.
+	spin = 150 * time.Microsecond
 	// spareProcs let the server and the collector run while every worker is busy.
 	spareProcs = 2
 )
@@ -49,14 +48,16 @@ type counter struct {
 	_ [56]byte
 }
 
-// New starts a pool with a worker for each of the given scratch spaces.
+// New starts a pool with a worker for each of the given scratch spaces, but no more than the process has processors
+// for: the rest could only take turns, and each would hold up a piece while it waited.
 func New[W any](workers []W) *Pool[W] {
+	workers = workers[:min(len(workers), max(runtime.NumCPU(), 2))]
 	if procs := len(workers) + spareProcs; runtime.GOMAXPROCS(0) < procs {
 		runtime.GOMAXPROCS(procs)
 	}
 	p := &Pool[W]{first: workers[0]}
-	p.offered.init(workerSpin, func() bool { return p.unclaimed.Load() > 0 || p.closed.Load() })
-	p.finished.init(callerSpin, func() bool { return p.unfinished.Load() == 0 })
+	p.offered.init(func() bool { return p.unclaimed.Load() > 0 || p.closed.Load() })
+	p.finished.init(func() bool { return p.unfinished.Load() == 0 })
 	for _, worker := range workers[1:] {
 		p.stopped.Go(func() {
 			for !p.closed.Load() {
@@ -106,20 +107,19 @@ func (p *Pool[W]) Close() {
 
 // signal lets goroutines wait for a condition on atomic variables. Notifying costs one load while none sleeps.
 type signal struct {
-	spin     time.Duration
 	holds    func() bool
 	sleepers atomic.Int32
 	mutex    sync.Mutex
 	wake     sync.Cond
 }
 
-func (s *signal) init(spin time.Duration, holds func() bool) {
-	s.spin, s.holds, s.wake.L = spin, holds, &s.mutex
+func (s *signal) init(holds func() bool) {
+	s.holds, s.wake.L = holds, &s.mutex
 }
 
 // wait may return before the condition holds.
 func (s *signal) wait() {
-	for start := time.Now(); time.Since(start) < s.spin; yieldCore() {
+	for start := time.Now(); time.Since(start) < spin; {
 		for range 256 {
 			if s.holds() {
 				return

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 
+	"github.com/mmcloughlin/avo/gotypes"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -39,14 +40,24 @@ func strideArgument(name string) gp {
 	return r
 }
 
+// slot is where an argument or a result lies. Floats go through it directly, since avo would move them with SSE
+// instructions, which stall some processors in the midst of AVX code.
+func slot(c gotypes.Component) mem {
+	resolved, err := c.Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return resolved.Addr
+}
+
 // floatArgument loads a float into every lane.
 func floatArgument(name string) vec {
 	x := asm.XMM()
-	asm.Load(asm.Param(name), x)
+	asm.VMOVSS(slot(asm.Param(name)), x)
 	return broadcast(x)
 }
 
-func returnFloat(v vec) { asm.Store(v.AsX(), asm.ReturnIndex(0)) }
+func returnFloat(v vec) { asm.VMOVSS(v.AsX(), slot(asm.ReturnIndex(0))) }
 
 func copyOf(r reg.Register) gp {
 	c := asm.GP64()

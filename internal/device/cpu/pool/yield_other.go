@@ -1,7 +1,0 @@
-//go:build !linux && !windows
-
-package pool
-
-import "runtime"
-
-func yieldCore() { runtime.Gosched() }
