@@ -68,7 +68,7 @@ func (s *server) get(t *testing.T, path string) (int, []byte) {
 
 type status struct {
 	Device   string
-	Engine   struct{ PID int }
+	Engine   struct{ PID, Restarts int }
 	Requests struct{ Running, Queued int }
 	Tokens   struct{ Generated int }
 }
@@ -98,7 +98,7 @@ func TestHealthStatusAndModels(t *testing.T) {
 	if code, body := s.get(t, "/health"); code != http.StatusOK {
 		t.Errorf("/health: %d %s", code, body)
 	}
-	if got := s.status(t); !strings.HasPrefix(got.Device, "cpu") || got.Engine.PID != s.cmd.Process.Pid {
+	if got := s.status(t); !strings.HasPrefix(got.Device, "cpu") || got.Engine.PID <= 0 || got.Engine.PID == s.cmd.Process.Pid {
 		t.Errorf("/status: %+v", got)
 	}
 	models := must(s.client.Models.List(t.Context())).Data
@@ -205,7 +205,8 @@ func TestBadModels(t *testing.T) {
 
 func TestBadCommandLines(t *testing.T) {
 	wantFailure(t, "--frobnicate", "serve", "--frobnicate")
-	wantFailure(t, "not in this build", "serve", "--device", "vulkan")
+	wantFailure(t, "--device must be", "serve", "--device", "cuda")
+	wantFailure(t, "is for `strata serve` to run", "engine")
 	wantFailure(t, "nothing to answer", "run", fixture)
 }
 

@@ -1,3 +1,58 @@
 package cli
 
-type engineCommands struct{}
+import (
+	"encoding/json"
+	"fmt"
+
+	"strata/internal/engine"
+	"strata/internal/gguf"
+	"strata/internal/statedir"
+	"strata/internal/storage"
+	"strata/internal/supervisor"
+)
+
+type engineCommands struct {
+	Engine engineCommand `cmd:"" hidden:"" help:"Be the engine's process of a server."`
+}
+
+type engineCommand struct{}
+
+func (engineCommand) Run() error {
+	return supervisor.Host(func(setup supervisor.Setup) (supervisor.Engine, error) {
+		var order engineOrder
+		if err := json.Unmarshal(setup.Config, &order); err != nil {
+			return nil, fmt.Errorf("the engine can't read its settings: %w", err)
+		}
+		storage.SetLimit(seconds(order.Flags.WatchdogIOS))
+		return order.open(setup)
+	})
+}
+
+// engineOrder is all that it takes to make an engine, in this process or another.
+type engineOrder struct {
+	Model, Draft    string // GGUF files
+	Flags           *options
+	Parallel, Queue int
+}
+
+// open leaves the files open, since an engine is the last thing that its process uses.
+func (o *engineOrder) open(setup supervisor.Setup) (*engine.Engine, error) {
+	settings, err := o.Flags.engine()
+	if err != nil {
+		return nil, err
+	}
+	settings.Parallel, settings.Queue, settings.Device.ForceCPU = o.Parallel, o.Queue, setup.ForceCPU
+	settings.Shared, settings.Log, settings.State = setup.Shared, setup.Log, statedir.Open(o.Flags.stateDir(), setup.Log)
+	files, err := gguf.Open(o.Model)
+	if err == nil && o.Flags.PLEGGUF != "" {
+		settings.Table, err = gguf.OpenFile(o.Flags.PLEGGUF)
+	}
+	if err == nil && o.Draft != "" {
+		settings.Draft, err = gguf.Open(o.Draft)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e, err := engine.New(files, settings)
+	return e, inFile(files.Path, err)
+}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"os"
@@ -15,8 +16,8 @@ import (
 	"strata/internal/engine"
 	"strata/internal/gguf"
 	"strata/internal/hub"
-	"strata/internal/statedir"
 	"strata/internal/storage"
+	"strata/internal/supervisor"
 )
 
 const (
@@ -28,68 +29,57 @@ const (
 
 // session is a model from its name to the end of its use.
 type session struct {
-	name     string
-	flags    *options
-	parallel int
-	queue    int
+	name  string
+	order engineOrder
+	// supervised, if set, puts the engine in a process of its own.
+	supervised *supervisor.Options
 
 	opened func(*api.Model)                        // if set, hears of the model before its weights are read
 	use    func(context.Context, *api.Model) error // runs once they are; the engine stops when it returns
 }
 
+// runnableEngine is in this process or another.
+type runnableEngine interface {
+	api.Engine
+	Run(context.Context) error
+}
+
 // run fetches, opens, loads and uses the model. The end of ctx cuts any of that short.
 func (s *session) run(ctx context.Context) error {
-	settings, err := s.flags.engine()
+	flags := s.order.Flags
+	storage.SetLimit(seconds(flags.WatchdogIOS))
+	if flags.Spec != nil && *flags.Spec > engine.MaxWindow {
+		slog.Warn(fmt.Sprintf("--spec %d is lowered to %d, the longest window there is", *flags.Spec, engine.MaxWindow))
+	}
+	source, meta, err := s.find(ctx)
 	if err != nil {
 		return err
 	}
-	settings.Parallel, settings.Queue = s.parallel, s.queue
-	settings.State = statedir.Open(s.flags.stateDir(), slog.Default())
-	storage.SetLimit(seconds(s.flags.WatchdogIOS))
-	if settings.Window > engine.MaxWindow {
-		slog.Warn(fmt.Sprintf("--spec %d is lowered to %d, the longest window there is", settings.Window, engine.MaxWindow))
-	}
-	if s.flags.PLEGGUF != "" {
-		if settings.Table, err = gguf.OpenFile(s.flags.PLEGGUF); err != nil {
-			return err
-		}
-		defer settings.Table.Close()
-	}
-	if s.flags.MTP != "" {
-		if settings.Draft, err = gguf.Open(s.flags.MTP); err != nil {
-			return err
-		}
-		defer settings.Draft.Close()
-	}
-	source, err := hub.Resolve(ctx, s.name, hub.Options{StateDir: s.flags.stateDir(), Progress: os.Stderr})
+	e, opened, err := s.newEngine()
 	if err != nil {
 		return err
-	}
-	files, err := gguf.Open(source.Path)
-	if err != nil {
-		return err
-	}
-	defer files.Close()
-	e, err := engine.New(files, settings)
-	if err != nil {
-		return inFile(files.Path, err)
-	}
-	text, err := chat.New(files.Meta, slog.Default())
-	if err != nil {
-		return inFile(files.Path, err)
-	}
-	model := &api.Model{Name: source.Name, Engine: e, Text: text}
-	if s.opened != nil {
-		s.opened(model)
 	}
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return inFile(files.Path, e.Run(ctx)) })
+	group.Go(func() error { return inFile(source.Path, e.Run(ctx)) })
 	group.Go(func() error {
-		err := awaitWeights(ctx, model)
-		if err == nil {
+		text, err := chat.New(meta, slog.Default())
+		// What the engine has against a model says more than what the tokenizer has.
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-opened:
+		}
+		if err != nil {
+			return inFile(source.Path, err)
+		}
+		model := &api.Model{Name: source.Name, Engine: e, Text: text}
+		if s.opened != nil {
+			s.opened(model)
+		}
+		if err = awaitWeights(ctx, model); err == nil {
 			s.remember(source)
 			err = s.use(ctx, model)
 		}
@@ -99,8 +89,43 @@ func (s *session) run(ctx context.Context) error {
 	return group.Wait()
 }
 
+// find fills in the order's files. This is all that a server's front process reads of them.
+func (s *session) find(ctx context.Context) (hub.Model, gguf.Metadata, error) {
+	flags := s.order.Flags
+	o := hub.Options{StateDir: flags.stateDir(), Progress: os.Stderr}
+	source, err := hub.Resolve(ctx, s.name, o)
+	if err != nil {
+		return source, nil, err
+	}
+	files, err := gguf.Open(source.Path)
+	if err != nil {
+		return source, nil, err
+	}
+	defer files.Close()
+	s.order.Model, s.order.Draft = source.Path, source.Draft
+	if flags.MTP != "" {
+		s.order.Draft, err = hub.ResolveDraft(ctx, flags.MTP, files, o)
+	}
+	return source, files.Meta, err
+}
+
+// newEngine also returns a channel that is closed once the engine knows the model.
+func (s *session) newEngine() (runnableEngine, <-chan struct{}, error) {
+	if s.supervised == nil {
+		opened := make(chan struct{})
+		close(opened)
+		e, err := s.order.open(supervisor.Setup{Log: slog.Default()})
+		return e, opened, err
+	}
+	o := *s.supervised
+	config, err := json.Marshal(s.order)
+	o.Args, o.Config = []string{"engine"}, config
+	e := supervisor.New(o)
+	return e, e.Opened(), err
+}
+
 func (s *session) remember(m hub.Model) {
-	if err := hub.Remember(s.flags.stateDir(), m); err != nil {
+	if err := hub.Remember(s.order.Flags.stateDir(), m); err != nil {
 		slog.Warn("this model will not be the default next time", "error", err)
 	}
 }

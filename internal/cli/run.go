@@ -63,7 +63,7 @@ func (c *runCommand) Run() error {
 
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	s := session{name: c.Model, flags: &c.options, parallel: 1}
+	s := session{name: c.Model, order: engineOrder{Flags: &c.options, Parallel: 1}}
 	s.use = func(ctx context.Context, m *api.Model) error {
 		d := c.newDialogue(m)
 		if prompt == "" {

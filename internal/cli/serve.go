@@ -3,13 +3,22 @@ package cli
 import (
 	"cmp"
 	"context"
+	"log"
+	"log/slog"
 	"math"
 	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"strata/internal/api"
+	"strata/internal/supervisor"
 )
+
+const logFlushLimit = time.Second
 
 type serveCommand struct {
 	Model string `placeholder:"MODEL" help:"${model} By default the last one used or, the first time, a small starter."`
@@ -33,6 +42,12 @@ func (c *serveCommand) Validate() error {
 }
 
 func (c *serveCommand) Run() error {
+	// Neither a console that blocks nor a pipe that has closed may stop the server.
+	signal.Ignore(syscall.SIGPIPE)
+	logs := supervisor.NewLogQueue(os.Stderr)
+	log.SetOutput(logs)
+	defer logs.Flush(logFlushLimit)
+
 	signalled, interrupts := watchInterrupts()
 	defer interrupts.close()
 	// The port comes first, so that nobody waits for a download only to learn that it is taken.
@@ -42,15 +57,19 @@ func (c *serveCommand) Run() error {
 	}
 	server := c.newServer()
 
-	s := session{name: c.Model, flags: &c.options, opened: server.SetModel}
+	s := session{name: c.Model, order: engineOrder{Flags: &c.options}, opened: server.SetModel}
+	s.supervised = &supervisor.Options{Watchdog: seconds(c.WatchdogS), StateDir: c.stateDir(), Log: slog.Default()}
 	if c.Parallel != nil {
-		s.parallel = *c.Parallel
+		s.order.Parallel = *c.Parallel
 	}
 	if c.MaxQueue != nil {
-		s.queue = *c.MaxQueue
+		s.order.Queue = *c.MaxQueue
 	}
 	s.use = func(ctx context.Context, m *api.Model) error {
-		c.announce(listener.Addr().(*net.TCPAddr), m)
+		go func() {
+			logs.Flush(logFlushLimit)
+			c.announce(listener.Addr().(*net.TCPAddr), m)
+		}()
 		<-ctx.Done()
 		return nil
 	}

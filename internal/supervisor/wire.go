@@ -1,0 +1,123 @@
+package supervisor
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"strata/internal/engine"
+)
+
+// The two processes are the same program, and talk in gob: commands on the engine's standard input, events on its
+// standard output. Each end always reads, whatever else it waits for.
+
+// greeting comes before all commands.
+type greeting struct {
+	Config   []byte
+	ForceCPU bool
+	// Heartbeat is the longest time between two statuses.
+	Heartbeat time.Duration
+}
+
+// command has one field set.
+type command struct {
+	Submit *engine.Request // its ID is the call's serial number
+	Cancel uint64
+	Arena  *arenaGrant
+	Stacks bool // send the goroutines' stacks
+	Close  bool // store the caches and leave
+}
+
+// event has any of its fields set. They apply in this order.
+type event struct {
+	Log    []logLine
+	Opened *shape
+	Status *engine.Status
+
+	Call  uint64
+	Token *engine.Token
+	Done  *outcome
+
+	Arena  *arenaKey
+	Stacks []byte
+	// Failed is why the engine is leaving.
+	Failed *fault
+}
+
+// shape is what the front must know of a model to check requests.
+type shape struct{ Context, Vocab int }
+
+type outcome struct {
+	Result engine.Result
+	Fault  *fault
+}
+
+type arenaKey struct {
+	Name string
+	Size int64
+}
+
+type arenaGrant struct {
+	Handle uintptr // on Windows; elsewhere the descriptor comes through a socket
+	Fault  *fault
+}
+
+type logLine struct {
+	Level      slog.Level
+	Message    string
+	Attributes []string // keys and values in turn
+}
+
+// sentinels are the errors that keep their identity across the pipe.
+var sentinels = []error{engine.ErrBusy, engine.ErrUnavailable, engine.ErrStopped, engine.ErrDeviceLost}
+
+// fault is an error as plain data.
+type fault struct {
+	Message string
+	Wraps   []int // indices of sentinels
+}
+
+func newFault(err error) *fault {
+	if err == nil {
+		return nil
+	}
+	f := &fault{Message: err.Error()}
+	for i, sentinel := range sentinels {
+		if errors.Is(err, sentinel) {
+			f.Wraps = append(f.Wraps, i)
+		}
+	}
+	return f
+}
+
+// asError keeps a nil fault from becoming an error that is not nil.
+func (f *fault) asError() error {
+	if f == nil {
+		return nil
+	}
+	return f
+}
+
+func (f *fault) Error() string { return f.Message }
+
+func (f *fault) Is(target error) bool {
+	return slices.ContainsFunc(f.Wraps, func(i int) bool { return errors.Is(sentinels[i], target) })
+}
+
+func notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// await reports whether c delivered, or was closed, within the limit.
+func await(c <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-c:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
