@@ -24,12 +24,12 @@ func TestPageStreamsAnAnswer(t *testing.T) {
 	b.do(chromedp.KeyEvent("Sort it"))
 	b.enter()
 	<-s.requests
-	s.report(`{"status": "ok", "requests": {"active": [
-		{"id": 7, "stage": "reading the prompt", "done": 2310, "tokens": 8069, "left_s": 160}]}}`)
+	s.events <- `{"choices": [{"delta": {}}], "progress": {"stage": "reading the prompt", "done": 2310, "tokens": 8069, "left_s": 160}}`
 	b.sees(".answer", "Reading the prompt: 2,310 of 8,069 tokens, about 2 min 40 s left")
 
 	s.delta("reasoning_content", "Let me think.")
 	b.sees("summary", "Thinking")
+	b.counts("progress", 0)
 	b.until(`!document.body.innerText.includes("Let me think.")`)
 	b.click("summary")
 	b.sees("details", "Let me think.")

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -29,7 +30,9 @@ func stagePage(t *testing.T) (tab, *stagedServer) {
 	s := &stagedServer{requests: make(chan []byte, 8), events: make(chan string, 8), hangUps: make(chan struct{}, 8)}
 	s.report(`{"status": "ok"}`)
 	mux := http.NewServeMux()
-	mux.Handle("/", httputil.NewSingleHostReverseProxy(must(url.Parse(serve(t, "--model", fixture).url))))
+	program := httputil.NewSingleHostReverseProxy(must(url.Parse(serve(t, "--model", fixture).url)))
+	program.ErrorLog = log.New(io.Discard, "", 0) // the browser outlasts the program by a moment
+	mux.Handle("/", program)
 	mux.HandleFunc("/status", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, (*s.status.Load())()) })
 	mux.HandleFunc("/v1/chat/completions", s.stream)
 	listener := httptest.NewServer(mux)

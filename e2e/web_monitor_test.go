@@ -49,6 +49,8 @@ func TestPageMonitor(t *testing.T) {
 	b.sees(".notice", "The model is loading", "1.0 GiB of 4.0 GiB")
 	s.report(`{"status": "loading", "engine": {"restarts": 1}, "plan": null}`)
 	b.sees(".notice", "The engine is restarting")
+	s.report(`{"status": "draining"}`)
+	b.sees(".notice", "finishing its requests")
 	s.report(`<html>Bad Gateway</html>`)
 	b.sees(".notice", "not answering")
 	s.reportBusy()

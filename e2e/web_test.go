@@ -51,4 +51,7 @@ func TestPageOutlivesTheServer(t *testing.T) {
 	b.say("Still there?")
 	b.sees(".failure", "connection to the server was lost")
 	b.counts(".question", 2)
+	b.press("Edit the question")
+	b.counts(".question", 1)
+	b.until(`document.activeElement.value === "Still there?"`)
 }

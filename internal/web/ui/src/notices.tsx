@@ -32,6 +32,8 @@ function ServerNotice() {
 			);
 		case "restarting":
 			return <Notice text="The engine is restarting. Answers go on once it is back.">{weights}</Notice>;
+		case "stopping":
+			return <Notice text="The server is finishing its requests before it stops, and takes no new ones." />;
 		case "offline":
 			return <Notice urgent text="The server is not answering. This page reconnects when it is back." />;
 		case "refused":

@@ -56,7 +56,7 @@ export type Status = v.InferOutput<typeof Status>;
 export type Active = Status["requests"]["active"][number];
 
 /** The stages of an active request. */
-export const stage = { queued: "queued", reading: "reading the prompt", answering: "answering" };
+export const stage = { loading: "loading", queued: "queued", reading: "reading the prompt", answering: "answering" };
 
 /** The outcome of a poll, and the key that it was made with. */
 export type Poll = { key: string; status?: Status; refusal?: Refusal };
@@ -71,7 +71,8 @@ export const phase = computed(() => {
 	if (refusal?.status === 403) return "refused";
 	if (!status) return "offline";
 	if (status.status === "ok") return "ready";
-	return status.status === "restarting" || status.engine.restarts > 0 ? "restarting" : "loading";
+	if (status.status === "draining") return "stopping";
+	return status.engine.restarts > 0 ? "restarting" : "loading";
 });
 
 async function ask(): Promise<Poll> {

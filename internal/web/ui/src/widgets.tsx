@@ -63,6 +63,7 @@ export function Progress({ label, done = 0, total = 0 }: { label: string; done?:
 export function RequestProgress({ request: r }: { request: Active }) {
 	let label = sentence(r.stage);
 	if (r.stage === stage.answering) return <Progress label={`${label}: ${count(r.generated)} tokens`} />;
+	if (r.stage === stage.loading) return <Progress label="Waiting for the model to load" />;
 	if (r.stage === stage.queued) return <Progress label="Waiting in the queue" />;
 	label += `: ${count(r.done)} of ${count(r.tokens)} tokens`;
 	if (r.left_s > 0) label += `, about ${duration(Math.max(r.left_s, 1))} left`;

@@ -1,8 +1,8 @@
 // Answers under way. Each belongs to its chat, and goes on while another is open.
-import { signal } from "@preact/signals";
+import { type Signal, signal } from "@preact/signals";
 import { describe, sentence } from "../format";
 import { settings } from "../settings";
-import { type Active, status } from "../status";
+import { type Active, stage } from "../status";
 import { type Chunk, complete } from "./completion";
 import { chats, type Message, save, show } from "./history";
 
@@ -11,7 +11,7 @@ const drawMs = 50;
 const saveMs = 2000;
 const lost = "the connection to the server was lost";
 
-type Run = { stop: () => void; progress: () => Active | undefined };
+type Run = { stop: () => void; progress: Signal<Active | undefined> };
 
 export const running = signal<ReadonlyMap<string, Run>>(new Map());
 /** What a screen reader is told: an answer once it is whole, not each token. */
@@ -20,9 +20,12 @@ export const announcement = signal("");
 /** Gathers chunks into a message. */
 class Draft {
 	message: Message = { role: "assistant", content: "" };
+	/** What the server is doing instead of answering. */
+	readonly progress = signal<Active | undefined>(undefined);
 	private firstToken?: number;
 
-	add({ choices, usage }: Chunk): void {
+	add({ choices, usage, progress }: Chunk): void {
+		this.progress.value = progress?.stage === stage.answering ? undefined : progress;
 		const { delta, finish_reason: finish } = choices?.[0] ?? {};
 		const m = { ...this.message };
 		if (delta?.content) m.content += delta.content;
@@ -41,12 +44,6 @@ class Draft {
 	close(end: Message["end"], error?: string): void {
 		if (!this.message.end) this.message = { ...this.message, end, error };
 	}
-}
-
-/** /status does not say whose a request is. Ours is the first to appear after it was sent. */
-function follow(): Run["progress"] {
-	const earlier = new Set(status.value?.requests.active.map((r) => r.id));
-	return () => status.value?.requests.active.filter((r) => !earlier.has(r.id)).sort((a, b) => a.id - b.id)[0];
 }
 
 /** Makes messages the chat's, followed by the model's answer to them. */
@@ -68,7 +65,7 @@ export async function answer(id: string, messages: Message[]): Promise<void> {
 	const keep = (): void => publish(save);
 
 	save(id, { updated, messages: [...messages, shown] });
-	running.value = new Map(running.value).set(id, { stop: () => abort.abort(), progress: follow() });
+	running.value = new Map(running.value).set(id, { stop: () => abort.abort(), progress: draft.progress });
 	announcement.value = "Waiting for the answer";
 	const timers = [setInterval(draw, drawMs), setInterval(keep, saveMs)];
 	addEventListener("pagehide", keep);

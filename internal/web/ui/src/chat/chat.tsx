@@ -3,8 +3,8 @@ import { count } from "../format";
 import { chatID, chatLink, go } from "../route";
 import { status } from "../status";
 import { answer, running } from "./answer";
-import { Composer } from "./composer";
-import { chats, newID } from "./history";
+import { Composer, restore } from "./composer";
+import { chats, erase, newID, save } from "./history";
 import { Answer, Question } from "./turn";
 
 /** Within this many pixels of the end, the view follows the answer; further up, the reader is left in peace. */
@@ -28,7 +28,7 @@ export function Chat() {
 	const id = chatID.value;
 	const messages = chats.value.get(id)?.messages ?? [];
 	const run = running.value.get(id);
-	const progress = run?.progress();
+	const progress = run?.progress.value;
 	const view = useRef<HTMLDivElement>(null);
 	const following = useRef(true);
 
@@ -51,6 +51,11 @@ export function Chat() {
 		go(chatLink(target));
 	};
 	const retry = (): void => void answer(id, messages.slice(0, -1));
+	const edit = (): void => {
+		restore(id, messages.at(-2)?.content ?? "");
+		if (messages.length > 2) save(id, { updated: Date.now(), messages: messages.slice(0, -2) });
+		else erase(id);
+	};
 
 	return (
 		<div class="chat">
@@ -60,7 +65,7 @@ export function Chat() {
 					const key = `${id} ${i}`;
 					if (message.role === "user") return <Question key={key} message={message} />;
 					if (i < messages.length - 1) return <Answer key={key} message={message} live={false} />;
-					return <Answer key={key} message={message} live={!!run} progress={progress} retry={retry} />;
+					return <Answer key={key} message={message} live={!!run} progress={progress} retry={retry} edit={edit} />;
 				})}
 			</div>
 			<Composer id={id} send={send} stop={run?.stop} />

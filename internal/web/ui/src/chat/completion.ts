@@ -2,11 +2,14 @@
 import { createParser } from "eventsource-parser";
 import { request } from "../api";
 import type { Settings } from "../settings";
+import type { Active } from "../status";
 import type { Message } from "./history";
 
 export type Chunk = {
 	choices?: { delta?: { content?: string | null; reasoning_content?: string | null }; finish_reason?: string | null }[];
 	usage?: { completion_tokens: number } | null;
+	/** Sent while the stream would otherwise be silent. */
+	progress?: Active;
 	error?: { message: string };
 };
 

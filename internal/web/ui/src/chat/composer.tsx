@@ -4,7 +4,15 @@ import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { Icon } from "../widgets";
 
 /** What has been typed and not sent, by chat. */
-const drafts = signal<Record<string, string>>({});
+const drafts = signal<ReadonlyMap<string, string>>(new Map());
+
+const draft = (id: string): string => drafts.value.get(id) ?? "";
+const setDraft = (id: string, text: string): void => {
+	drafts.value = new Map(drafts.value).set(id, text);
+};
+
+/** Puts a message back in a chat's box, before whatever has been typed since. */
+export const restore = (id: string, text: string): void => setDraft(id, `${text}\n\n${draft(id)}`.trimEnd());
 
 /** On a touch screen Enter is the only way to a new line, and focus brings up a keyboard over half the page. */
 const touch = matchMedia("(pointer: coarse)");
@@ -13,14 +21,11 @@ type Props = { id: string; send: (text: string) => void; stop?: () => void };
 
 export function Composer({ id, send, stop }: Props) {
 	const input = useRef<HTMLTextAreaElement>(null);
-	const text = drafts.value[`chat ${id}`] ?? "";
-	const edit = (next: string): void => {
-		drafts.value = { ...drafts.value, [`chat ${id}`]: next };
-	};
+	const text = draft(id);
 	const focus = (): void => {
 		if (!touch.matches) input.current?.focus();
 	};
-	useEffect(focus, [id]);
+	useEffect(focus, [id, text === ""]);
 	useEffect(() => stop && focus(), [stop]);
 	useLayoutEffect(() => {
 		if (!input.current) return;
@@ -31,7 +36,7 @@ export function Composer({ id, send, stop }: Props) {
 	const submit = (event: Event): void => {
 		event.preventDefault();
 		if (stop || !text.trim()) return;
-		edit("");
+		setDraft(id, "");
 		send(text);
 	};
 	const halt = (): void => {
@@ -52,7 +57,7 @@ export function Composer({ id, send, stop }: Props) {
 				aria-label="Message"
 				placeholder="Ask anything"
 				value={text}
-				onInput={(event) => edit(event.currentTarget.value)}
+				onInput={(event) => setDraft(id, event.currentTarget.value)}
 				onKeyDown={press}
 			/>
 			{stop ? (

@@ -42,11 +42,16 @@ export function save(id: string, chat: Chat): void {
 	store.write(prefix + id, chat);
 }
 
+export function erase(id: string): void {
+	show(id, undefined);
+	store.remove(prefix + id);
+}
+
+/** Erases a chat, and offers to undo that. */
 export function remove(id: string): void {
 	const chat = chats.value.get(id);
 	deleted.value = chat && { id, chat };
-	show(id, undefined);
-	store.remove(prefix + id);
+	erase(id);
 }
 
 export function undoRemove(): void {

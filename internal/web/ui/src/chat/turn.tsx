@@ -1,8 +1,8 @@
 import { useSignal } from "@preact/signals";
-import { ChevronRight, RefreshCw } from "lucide";
+import { ChevronRight, Pencil, RefreshCw } from "lucide";
 import { count, rate, sentence } from "../format";
-import { type Active, stage } from "../status";
-import { CopyButton, Icon, IconButton, Progress, RequestProgress } from "../widgets";
+import type { Active } from "../status";
+import { CopyButton, Icon, IconButton, RequestProgress } from "../widgets";
 import type { Message } from "./history";
 import { Markdown } from "./markdown";
 
@@ -38,25 +38,27 @@ function summary({ end, tokens, tokensPerSecond }: Message): string {
 		.join(" · ");
 }
 
-type AnswerProps = { message: Message; live: boolean; progress?: Active; retry?: () => void };
+type AnswerProps = { message: Message; live: boolean; progress?: Active; retry?: () => void; edit?: () => void };
 
-export function Answer({ message, live, progress, retry }: AnswerProps) {
+export function Answer({ message, live, progress, retry, edit }: AnswerProps) {
 	const { content, reasoning, error } = message;
-	const reading = progress && progress.stage !== stage.answering;
 	return (
 		<article class="answer" aria-label="Model" aria-busy={live}>
 			{reasoning && <Reasoning text={reasoning} thinking={live && !content} />}
 			<Markdown text={content} />
-			{live && !content && !reasoning && (
-				<div class={reading ? "" : "busy"}>
-					{reading ? <RequestProgress request={progress} /> : <Progress label="Waiting for the model…" />}
+			{progress ? (
+				<div>
+					<RequestProgress request={progress} />
 				</div>
+			) : (
+				live && !content && !reasoning && <p class="progress busy">Waiting for the model…</p>
 			)}
 			{error && <p class="failure">{sentence(error)}</p>}
 			{!live && (
 				<footer>
 					{content && <CopyButton text={content} label="Copy the answer" />}
 					{retry && <IconButton icon={RefreshCw} label="Retry" onClick={retry} />}
+					{edit && !content && <IconButton icon={Pencil} label="Edit the question" onClick={edit} />}
 					<span>{summary(message)}</span>
 				</footer>
 			)}
