@@ -28,6 +28,8 @@ type expertJob struct {
 type expertPiece struct {
 	expert, place, tokens int
 	first, rows           int
+	// held is the expert's packed matrices, if a Guest has them rather than the device.
+	held []byte
 }
 
 type (
@@ -39,6 +41,11 @@ type (
 
 // Mixture implements device.Operations.
 func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+	return d.mixture(x, op, func(j *expertJob) { j.multiply(j.groups) })
+}
+
+// mixture leaves it to multiply to find the experts of the job's groups.
+func (d *Device) mixture(x device.Buffer, op *device.Mixture, multiply func(*expertJob)) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols)
 	defer d.Release(d.Mark())
 	j, choices := &d.experts, x.Rows*op.Used
@@ -50,11 +57,15 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 	sized(&j.weights, choices)
 	d.run((*routeJob)(j), x.Rows)
 	j.group()
-	j.hidden, j.results = d.temporary(choices, op.Experts.Gate.Rows), d.temporary(choices, x.Cols)
-	d.run((*gateUpJob)(j), j.cut(op.Experts.Gate))
-	d.run((*downJob)(j), j.cut(op.Experts.Down))
+	multiply(j)
 	d.run((*combineJob)(j), x.Rows)
 	return out
+}
+
+// multiply fills in the results of some groups.
+func (j *expertJob) multiply(groups []expertPiece) {
+	j.device.run((*gateUpJob)(j), j.cut(groups, j.op.Experts.Gate))
+	j.device.run((*downJob)(j), j.cut(groups, j.op.Experts.Down))
 }
 
 func (j *routeJob) Do(w *worker, row int) {
@@ -67,12 +78,15 @@ func (j *routeJob) Do(w *worker, row int) {
 	w.Scale(weights, weights, 1/w.Exp(weights))
 }
 
-// group sorts the choices by expert, and lists each expert's tokens in tiles.
+// group sorts the choices by expert, lists each expert's tokens in tiles, and pushes room for their results. It leaves
+// out choices of a negative expert.
 func (j *expertJob) group() {
 	counts := sized(&j.counts, j.op.Router.Rows)
 	clear(counts)
 	for _, expert := range j.experts {
-		counts[expert]++
+		if expert >= 0 {
+			counts[expert]++
+		}
 	}
 	j.groups = j.groups[:0]
 	place := 0
@@ -86,16 +100,19 @@ func (j *expertJob) group() {
 	}
 	places, rows := sized(&j.places, len(j.experts)), sized(&j.rows, len(j.experts))
 	for choice, expert := range j.experts {
-		places[choice], rows[counts[expert]] = counts[expert], int32(choice/j.op.Used)
-		counts[expert]++
+		if expert >= 0 {
+			places[choice], rows[counts[expert]] = counts[expert], int32(choice/j.op.Used)
+			counts[expert]++
+		}
 	}
+	j.hidden, j.results = j.device.temporary(len(places), j.op.Experts.Gate.Rows), j.device.temporary(len(places), j.x.cols)
 }
 
 // cut divides the groups' products with a matrix into pieces, and returns their number.
-func (j *expertJob) cut(m *device.Weight) int {
+func (j *expertJob) cut(groups []expertPiece, m *device.Weight) int {
 	j.pieces = j.pieces[:0]
-	rowBytes, leftRows := m.Type.RowBytes(m.Cols), len(j.groups)*m.Rows
-	for _, piece := range j.groups {
+	rowBytes, leftRows := m.Type.RowBytes(m.Cols), len(groups)*m.Rows
+	for _, piece := range groups {
 		for ; piece.first < m.Rows; piece.first += piece.rows {
 			piece.rows = min(m.Rows-piece.first, j.device.stripRows(leftRows*rowBytes, rowBytes, streamedStripBytes))
 			j.pieces, leftRows = append(j.pieces, piece), leftRows-piece.rows
@@ -105,6 +122,9 @@ func (j *expertJob) cut(m *device.Weight) int {
 }
 
 func (p *expertPiece) strip(d *Device, m *device.Weight) kernel.Matrix {
+	if p.held != nil {
+		return heldMatrix(&d.experts.op.Experts, m, p.held).Strip(p.first, p.rows)
+	}
 	return d.matrix(m, p.expert).Strip(p.first, p.rows)
 }
 
@@ -139,7 +159,13 @@ func (j *downJob) Do(w *worker, piece int) {
 func (j *combineJob) Do(w *worker, row int) {
 	out := j.out.row(row)
 	w.Scale(out, out, kernel.Logistic(j.projected.row(row)[2*j.op.Shared.Gate.Rows]))
+	(*expertJob)(j).addResults(w, row)
+}
+
+func (j *expertJob) addResults(w *worker, row int) {
 	for choice := row * j.op.Used; choice < (row+1)*j.op.Used; choice++ {
-		w.AddScaled(out, j.results.row(int(j.places[choice])), j.weights[choice])
+		if j.experts[choice] >= 0 {
+			w.AddScaled(j.out.row(row), j.results.row(int(j.places[choice])), j.weights[choice])
+		}
 	}
 }
