@@ -137,7 +137,7 @@ func TestHangUpStopsTheWork(t *testing.T) {
 
 func TestSignalsShutDownCleanly(t *testing.T) {
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
-		s := serve(t, "--model", fixture, "--max-context", "131072")
+		s := serve(t, "--model", fixture, "--max-context", "131072", "--drain-s", "0.2")
 		stream := s.endless(t)
 		if err := s.cmd.Process.Signal(signal); err != nil {
 			t.Fatal(err)

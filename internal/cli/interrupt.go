@@ -12,7 +12,8 @@ import (
 // in case winding down waits on a hung drive.
 type interrupts struct {
 	cancel context.CancelFunc
-	task   atomic.Pointer[context.CancelFunc] // if set, takes Ctrl-C in the command's place
+	task   atomic.Pointer[context.CancelFunc]    // if set, takes Ctrl-C in the command's place
+	drain  atomic.Pointer[func(context.Context)] // if set, runs between the first SIGTERM and the cancelling
 }
 
 func watchInterrupts() (context.Context, *interrupts) {
@@ -29,6 +30,11 @@ func watchInterrupts() (context.Context, *interrupts) {
 			case s := <-signals:
 				if stopTask := w.task.Load(); s == os.Interrupt && stopTask != nil {
 					(*stopTask)()
+				} else if drain := w.drain.Swap(nil); s == syscall.SIGTERM && drain != nil {
+					go func() {
+						(*drain)(ctx)
+						cancel()
+					}()
 				} else {
 					cancel()
 				}
@@ -46,5 +52,8 @@ func (w *interrupts) during(ctx context.Context, task func(context.Context) erro
 	defer w.task.Store(nil)
 	return task(ctx)
 }
+
+// beforeTerminating lets drain finish the work in hand on SIGTERM. Another signal cuts it short.
+func (w *interrupts) beforeTerminating(drain func(context.Context)) { w.drain.Store(&drain) }
 
 func (w *interrupts) close() { w.cancel() }

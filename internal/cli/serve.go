@@ -26,6 +26,7 @@ type serveCommand struct {
 	Parallel  *int    `placeholder:"N" help:"Sequences computed at once; further requests wait their turn."`
 	MaxQueue  *int    `placeholder:"N" help:"Requests that may wait; further ones are told to try again. By default, 64."`
 	WatchdogS float64 `name:"watchdog-s" env:"STRATA_WATCHDOG_S" default:"60" placeholder:"N" help:"Restart an engine that has computed nothing of its work for this many seconds; 0 never does."`
+	DrainS    float64 `name:"drain-s" default:"30" placeholder:"N" help:"Seconds that requests in flight get to finish after SIGTERM. By default, 30."`
 	options
 }
 
@@ -38,7 +39,7 @@ func (c *serveCommand) Validate() error {
 	if c.MaxQueue != nil {
 		err = cmp.Or(err, checkRange("--max-queue", *c.MaxQueue, 1, math.MaxInt32))
 	}
-	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), c.check())
+	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), checkSeconds("--drain-s", c.DrainS), c.check())
 }
 
 func (c *serveCommand) Run() error {
@@ -66,6 +67,11 @@ func (c *serveCommand) Run() error {
 		s.order.Queue = *c.MaxQueue
 	}
 	s.use = func(ctx context.Context, m *api.Model) error {
+		interrupts.beforeTerminating(func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, seconds(c.DrainS))
+			defer cancel()
+			server.Drain(ctx)
+		})
 		go func() {
 			logs.Flush(logFlushLimit)
 			c.announce(listener.Addr().(*net.TCPAddr), m)
