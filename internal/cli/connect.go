@@ -1,3 +1,82 @@
 package cli
 
-type clientCommands struct{}
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"strata/internal/connect"
+)
+
+type clientCommands struct {
+	Connect connectCommand `cmd:"" help:"Set up OpenCode, Claude Code or Codex to use the running server."`
+}
+
+type connectCommand struct {
+	Client string `arg:"" enum:"opencode,claude,codex" help:"One of opencode, claude and codex."`
+	Write  bool   `help:"Merge the settings into the client's file, and keep a copy of the old one. Otherwise they are only printed."`
+	File   string `placeholder:"FILE" help:"The client's file, if it is not the usual one."`
+	URL    string `placeholder:"URL" help:"The server's address, in place of --host and --port."`
+	Host   string `default:"127.0.0.1" help:"The server's host."`
+	Port   int    `default:"8080" help:"The server's port."`
+	APIKey string `env:"STRATA_API_KEY" placeholder:"KEY" help:"The server's key."`
+}
+
+// address is where a client on this machine finds the server.
+func (c *connectCommand) address() (string, error) {
+	address := strings.TrimSuffix(strings.TrimRight(c.URL, "/"), "/v1")
+	if address == "" {
+		host := strings.Trim(c.Host, "[]")
+		if host == "" || net.ParseIP(host).IsUnspecified() {
+			host = "127.0.0.1"
+		}
+		address = net.JoinHostPort(host, strconv.Itoa(c.Port))
+	}
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return "", fmt.Errorf("%q is not a server's address, such as http://127.0.0.1:8080", address)
+	}
+	return address, nil
+}
+
+func (c *connectCommand) Run() (err error) {
+	client, server := connect.Clients[c.Client], connect.Server{Key: c.APIKey}
+	if server.URL, err = c.address(); err != nil {
+		return err
+	}
+	if err := server.Ask(context.Background()); err != nil {
+		return err
+	}
+	path := c.File
+	if path == "" {
+		if path, err = client.Path(); err != nil {
+			return fmt.Errorf("cannot tell where %s keeps its settings (%w); give --file", client.Name, err)
+		}
+	}
+	if !c.Write {
+		text, err := client.Merge(nil, server)
+		fmt.Fprintf(os.Stderr, "These settings belong in %s; --write puts them there.\n", path)
+		fmt.Printf("%s", text)
+		return err
+	}
+
+	changed, backup, err := client.Write(path, server)
+	if err != nil {
+		return err
+	}
+	verb := "already uses"
+	if changed {
+		verb = "now uses"
+	}
+	fmt.Printf("%s %s %s at %s, with a context of %d tokens: %s\n", client.Name, verb, server.Model, server.URL, server.Context, path)
+	if backup != "" {
+		fmt.Println("The old settings are in", backup)
+	}
+	return nil
+}

@@ -25,6 +25,7 @@ const (
 // Script is what the engine does with a request.
 type Script struct {
 	Text  string        // the answer; the model's stop token follows it
+	Wait  time.Duration // before the first token
 	Delay time.Duration // before each token
 	Err   error         // ends the answer, in place of the stop token
 	// Cuts are the sizes, over and over, of the pieces of Text that are tokenized apart.
@@ -121,7 +122,8 @@ func (e *Engine) Generate(ctx context.Context, r engine.Request, emit func(engin
 		select {
 		case <-ctx.Done():
 			return result, ctx.Err()
-		case <-time.After(script.Delay):
+		case <-time.After(script.Wait + script.Delay):
+			script.Wait = 0
 		}
 		id := e.tokenizer.StopTokens()[0]
 		if i < len(answer) {

@@ -1,0 +1,75 @@
+//go:build unix
+
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/openai/openai-go/v3/option"
+)
+
+// rule is the scripted server's answer to the prompts that hold a text. The first that applies is followed.
+type rule struct {
+	When            string
+	Reasoning, Text string
+	Wait            time.Duration
+	Fails, Once     bool
+}
+
+// silence is long enough for a stream to be kept alive.
+const silence = 2500 * time.Millisecond
+
+func scriptedProgram(t *testing.T) string {
+	t.Helper()
+	path := filepath.Join(workDir, "scripted")
+	if _, err := os.Stat(path); err != nil {
+		if out, err := command(t, "go", "build", "-C", "..", "-o", path, "./internal/api/apitest/scripted").CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	return path
+}
+
+// serveScripted runs the real HTTP, template and parser layers over an engine that follows the rules.
+func serveScripted(t *testing.T, rules ...rule) *server {
+	t.Helper()
+	s, ok := tryServe(t, command(t, scriptedProgram(t), "--model", fixture, "--api-key", apiKey, "--rules", string(must(json.Marshal(rules)))))
+	if !ok {
+		t.Fatal("the scripted server did not start")
+	}
+	return s
+}
+
+// toolCall is a call as the model writes it. It takes keys and values by turns.
+func toolCall(name string, parameters ...string) string {
+	text := "<tool_call>\n<function=" + name + ">\n"
+	for pair := range slices.Chunk(parameters, 2) {
+		text += "<parameter=" + pair[0] + ">\n" + pair[1] + "\n</parameter>\n"
+	}
+	return text + "</function>\n</tool_call>"
+}
+
+// served is what /status remembers of a request.
+type served struct {
+	Status    int
+	Prompt    int `json:"prompt_tokens"`
+	Cached    int `json:"cached_tokens"`
+	Generated int `json:"generated_tokens"`
+}
+
+// served returns the latest requests, oldest first.
+func (s *server) served(t *testing.T) []served {
+	t.Helper()
+	var body []byte
+	if err := s.client.Get(t.Context(), "status", nil, &body, option.WithBaseURL(s.url)); err != nil {
+		t.Fatal(err)
+	}
+	recent := decode[struct{ Requests struct{ Recent []served } }](t, body).Requests.Recent
+	slices.Reverse(recent)
+	return recent
+}

@@ -1,0 +1,147 @@
+package connect
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/tailscale/hujson"
+)
+
+var server = Server{URL: "http://127.0.0.1:8080", Key: `k"ey`, Model: "org/qwen3.8", Context: 131072}
+
+func lookUp(t *testing.T, client string, text []byte, path ...string) any {
+	t.Helper()
+	var value any
+	text = []byte(strings.TrimPrefix(string(text), byteOrderMark))
+	err := toml.Unmarshal(text, &value)
+	if client != "codex" {
+		if text, err = hujson.Standardize(text); err == nil {
+			err = json.Unmarshal(text, &value)
+		}
+	}
+	if err != nil {
+		t.Fatalf("%v in %s", err, text)
+	}
+	for _, key := range path {
+		fields, _ := value.(map[string]any)
+		value = fields[key]
+	}
+	return value
+}
+
+func TestMergeKeepsTheRest(t *testing.T) {
+	// Each file's own setting is keep = 1, and each of its comments says "note".
+	for client, files := range map[string][]string{
+		"opencode": {
+			"", "// note", `{"keep":1}`, `{"keep":1,"provider":null,"model":"a","model":"b"}`,
+			"// note\n{\n\t\"keep\": 1, // note\n\t/* note */ \"model\": \"x\" // note\n}\n",
+			byteOrderMark + "{\r\n  \"provider\": {\"strata\": {\"options\": {\"apiKey\": \"old\", /* note */},},},\r\n  \"keep\": 1,\r\n}\r\n",
+		},
+		"claude": {"", "{\n    \"env\": {\"A\": \"b\"},\n    \"keep\": 1\n}"},
+		"codex": {
+			"", "# note", "keep = 1", "#:schema note\n[other]\nmodel = 'x'\n",
+			"keep = 1 # note\n\"model\"='''\na''' # note\n\n# note\n[model_providers.strata] # note\nbase_url = \"old\"\n[model_providers.strata.http_headers]\na = 'b'\n[[list]]\nmodel = 1",
+			"keep = 1\r\nmodel_providers.other.name = 'a' # note\r\n",
+			"keep = 1\nmodel_providers.strata.name = 'a' # note\n[tui]\n",
+			"keep = 1\nmodel_providers.strata = { name = 'a', retries = 2 } # note\n",
+			"keep = 1\nmodel_providers = { other = { name = 'a' } }\n",
+			"keep = 1\n[model_providers]\nstrata = {}\n",
+			"keep = 1\n[model_providers.strata.http_headers]\na = 'b'\n",
+		},
+	} {
+		c := Clients[client]
+		for _, file := range files {
+			merged, err := c.Merge([]byte(file), server)
+			if err != nil {
+				t.Errorf("%q: %v", file, err)
+				continue
+			}
+			for _, s := range c.settings(server) {
+				if got := lookUp(t, client, merged, s.path...); !s.listed && fmt.Sprint(got) != fmt.Sprint(s.value) {
+					t.Errorf("%v is %v in\n%s", s.path, got, merged)
+				}
+			}
+			text := string(merged)
+			if strings.Contains(file, "keep") && lookUp(t, client, merged, "keep") == nil || strings.Count(text, "note") != strings.Count(file, "note") ||
+				strings.Contains(file, "\r") && strings.Count(text, "\r") != strings.Count(text, "\n") {
+				t.Errorf("%q became %q", file, merged)
+			}
+			if again, _ := c.Merge(merged, server); string(again) != text {
+				t.Errorf("%q became %q the second time", merged, again)
+			}
+		}
+	}
+}
+
+func TestOpenCodeSettings(t *testing.T) {
+	merged, _ := Clients["opencode"].Merge([]byte(`{"enabled_providers":["other"]}`), server)
+	var want any
+	_ = json.Unmarshal([]byte(`{"enabled_providers":["strata","other"],"model":"strata/org/qwen3.8","provider":{"strata":{"npm":"@ai-sdk/openai-compatible",
+		"options":{"baseURL":"http://127.0.0.1:8080/v1","apiKey":"k\"ey"},"models":{"org/qwen3.8":{"limit":{"context":131072,"output":32000}}}}}}`), &want)
+	if !reflect.DeepEqual(lookUp(t, "opencode", merged), want) {
+		t.Errorf("got %s", merged)
+	}
+}
+
+func TestWrite(t *testing.T) {
+	c, path := Clients["claude"], filepath.Join(t.TempDir(), "new", "settings.json")
+	if changed, backup, err := c.Write(path, server); !changed || backup != "" || err != nil {
+		t.Fatalf("a new file: %v %q %v", changed, backup, err)
+	}
+	if changed, _, err := c.Write(path, server); changed || err != nil {
+		t.Errorf("the same again: %v %v", changed, err)
+	}
+	for i, suffix := range []string{".bak", ".bak2"} {
+		old, _ := os.ReadFile(path)
+		_, backup, err := c.Write(path, Server{Context: i + 1})
+		if kept, _ := os.ReadFile(backup); err != nil || !strings.HasSuffix(backup, suffix) || string(kept) != string(old) {
+			t.Errorf("the backup %q holds %s: %v", backup, kept, err)
+		}
+	}
+}
+
+func TestBadFilesAreLeftAlone(t *testing.T) {
+	for _, c := range []struct{ client, text, want string }{
+		{"claude", "{\n\"a\" 1}", "not JSON: line 2"},
+		{"claude", "[]", "its content is not a JSON object"},
+		{"opencode", `{"provider":{"strata":5}}`, "provider.strata is not a JSON object"},
+		{"codex", "\na = ", "not TOML: line 2"},
+		{"codex", "model_providers = 5", "no place for model_providers.strata.name"},
+		{"codex", "\xff\xfea\x00", "save it as UTF-8"},
+	} {
+		path := filepath.Join(t.TempDir(), "file")
+		if err := os.WriteFile(path, []byte(c.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, _, err := Clients[c.client].Write(path, server)
+		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), c.want) || string(after) != c.text {
+			t.Errorf("%q became %q, with the error %v", c.text, after, err)
+		}
+	}
+}
+
+func TestAsk(t *testing.T) {
+	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer key" {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		fmt.Fprint(w, `{"data":[{"id":"m","max_model_len":777}]}`)
+	}))
+	defer mock.Close()
+	s := Server{URL: mock.URL}
+	if err := s.Ask(t.Context()); err == nil || !strings.Contains(err.Error(), "--api-key") {
+		t.Errorf("without the key: %v", err)
+	}
+	if s.Key = "key"; s.Ask(t.Context()) != nil || s.Model != "m" || s.Context != 777 {
+		t.Errorf("got %+v", s)
+	}
+}

@@ -1,0 +1,82 @@
+package connect
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailscale/hujson"
+)
+
+// setJSON changes one setting in JSON that may have comments and trailing commas.
+func setJSON(text []byte, s setting) ([]byte, error) {
+	root, err := hujson.Parse(text)
+	if err != nil {
+		// A file of only comments, or of nothing, has no settings yet.
+		opening := bytes.TrimLeft(append(bytes.Clone(bytes.TrimSpace(text)), '\n'), "\n")
+		var stillErr error
+		if root, stillErr = hujson.Parse(append(opening, "{}\n"...)); stillErr != nil {
+			return nil, fmt.Errorf("it is not JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
+		}
+	}
+	at, step := &root, "  "
+	for depth, key := range s.path {
+		if literal, ok := at.Value.(hujson.Literal); ok && literal.Kind() == 'n' && depth > 0 {
+			at.Value = new(hujson.Object)
+		}
+		object, ok := at.Value.(*hujson.Object)
+		if !ok {
+			return nil, fmt.Errorf("%s is not a JSON object", cmp.Or(strings.Join(s.path[:depth], "."), "its content"))
+		}
+		if depth == 0 && len(object.Members) > 0 {
+			if i := bytes.LastIndexByte(object.Members[0].Name.BeforeExtra, '\n'); i >= 0 {
+				step = indentation(object.Members[0].Name.BeforeExtra[i+1:])
+			}
+		}
+		if at = member(object, key); at == nil && s.listed {
+			return text, nil
+		} else if at == nil {
+			at = addMember(object, key, strings.Repeat(step, depth), step)
+		}
+	}
+	value, err := json.Marshal(s.value)
+	if !s.listed {
+		at.Value = hujson.Literal(value)
+	} else if list, ok := at.Value.(*hujson.Array); ok && !slices.ContainsFunc(list.Elements, func(v hujson.Value) bool { return spells(v, s.value) }) {
+		list.Elements = slices.Insert(list.Elements, 0, hujson.Value{Value: hujson.Literal(value)})
+	}
+	return root.Pack(), err
+}
+
+func indentation(line []byte) string {
+	return string(line[:len(line)-len(bytes.TrimLeft(line, " \t"))])
+}
+
+func spells(v hujson.Value, text any) bool {
+	literal, ok := v.Value.(hujson.Literal)
+	return ok && literal.Kind() == '"' && literal.String() == text
+}
+
+// member returns the last value of a key, which is the one that clients read.
+func member(object *hujson.Object, key string) *hujson.Value {
+	for i, m := range slices.Backward(object.Members) {
+		if spells(m.Name, key) {
+			return &object.Members[i].Value
+		}
+	}
+	return nil
+}
+
+// addMember adds a null on a line of its own, after any comments at the end of the object.
+func addMember(object *hujson.Object, key, indent, step string) *hujson.Value {
+	comments := string(bytes.TrimRight(object.AfterExtra, " \t\r\n"))
+	object.Members = append(object.Members, hujson.ObjectMember{
+		Name:  hujson.Value{BeforeExtra: hujson.Extra(comments + "\n" + indent + step), Value: hujson.String(key)},
+		Value: hujson.Value{BeforeExtra: hujson.Extra(" "), Value: hujson.Literal("null")},
+	})
+	object.AfterExtra = hujson.Extra("\n" + indent)
+	return &object.Members[len(object.Members)-1].Value
+}
