@@ -24,7 +24,7 @@ const closeWait = 5 * time.Second
 
 // tuning holds the sizes that tests shrink, and the machine that they pretend.
 type tuning struct {
-	// cacheBytes is the row cache's size: at 90 bytes a row, the rows of about 78,000 fresh tokens.
+	// cacheBytes is the row cache's size: at 90 bytes a row, the rows of about 76,000 fresh tokens.
 	cacheBytes int
 	// lookAheadBytes bounds what a stream holds: the rows of about 23,000 tokens, several chunks of a prompt.
 	lookAheadBytes int
