@@ -1,10 +1,10 @@
 package vulkan
 
 import (
-	"context"
 	"errors"
+	"fmt"
 
-	"strata/internal/device"
+	"strata/internal/device/vulkan/vk"
 )
 
 // Kind is what sort of device a GPU is.
@@ -17,6 +17,9 @@ const (
 	Software   Kind = "software"
 )
 
+// leastSharedBytes is what the largest shader needs, rounded up to what all desktop GPUs have.
+const leastSharedBytes = 32 << 10
+
 // GPU is a Vulkan device.
 type GPU struct {
 	Index int
@@ -28,28 +31,44 @@ type GPU struct {
 	Heap, Budget int64
 	// Unusable is what it lacks, or empty.
 	Unusable string
+
+	physical *vk.Physical
 }
 
-var errUnfinished = errors.New("the Vulkan back end is not finished")
-
 // GPUs lists the devices in the driver's order. If there are none, the error says why.
-func GPUs() ([]GPU, error) { return nil, errUnfinished }
+func GPUs() ([]GPU, error) {
+	devices, err := vk.Devices()
+	var all []GPU
+	for i, p := range devices {
+		g := GPU{Index: i, Name: p.Name, Kind: Integrated, Driver: p.Driver, physical: p}
+		g.Identity = fmt.Sprintf("%s %x:%x %x %s %x", p.Name, p.Vendor, p.Model, p.Revision, p.Driver, shaderDigest())
+		switch p.Type {
+		case vk.DiscreteGPU:
+			g.Kind = Discrete
+		case vk.CPU:
+			g.Kind = Software
+		}
+		switch {
+		case p.Lacks != "":
+			g.Unusable = "it lacks " + p.Lacks
+		case p.SharedBytes < leastSharedBytes:
+			g.Unusable = fmt.Sprintf("it has %d KiB of shared memory, and %d are needed", p.SharedBytes>>10, leastSharedBytes>>10)
+		default:
+			g.Heap, g.Budget = p.Heap()
+		}
+		all = append(all, g)
+	}
+	return all, err
+}
 
-// Device is a device.Device. The ram that its Load takes holds experts alone.
-type Device struct{ device.Device }
-
-// Open starts a device.
-func Open(GPU, Config) (*Device, error) { return nil, errUnfinished }
-
-// Counters may be called from any goroutine.
-func (d *Device) Counters() Counters { return Counters{} }
-
-// Profile runs passes, with the GPU's clock read around every dispatch, and returns the times, the longest first.
-func (d *Device) Profile(passes func() error) ([]OperationTime, error) { return nil, passes() }
-
-// SelfTest checks the GPU's kernels against the CPU's reference: all of them, or if short those of each kind. The
-// error names the first that is wrong. It calls passed, if not nil, after each check.
-func SelfTest(_ context.Context, _ GPU, short bool, passed func(name string)) error { return errUnfinished }
-
-// Measure takes a GPU's speeds, in about a second.
-func Measure(GPU) (Speeds, error) { return Speeds{}, errUnfinished }
+// explain wraps the driver's errors in those that callers act on.
+func explain(err error) error {
+	switch result, _ := errors.AsType[vk.Result](err); {
+	case errors.Is(err, ErrLost) || errors.Is(err, ErrOutOfMemory):
+	case result == vk.DeviceLost:
+		return fmt.Errorf("%w (%w)", ErrLost, err)
+	case result == vk.OutOfDeviceMemory || result == vk.OutOfHostMemory || result == vk.TooManyObjects:
+		return fmt.Errorf("%w (%w)", ErrOutOfMemory, err)
+	}
+	return err
+}

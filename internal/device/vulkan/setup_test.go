@@ -1,0 +1,39 @@
+package vulkan
+
+import (
+	"os"
+	"slices"
+	"testing"
+)
+
+// thorough widens the tests to what .ci/checks.d/vulkan.sh has time for.
+var thorough = os.Getenv("STRATA_TEST_THOROUGH") != ""
+
+// testGPU is the first usable device.
+func testGPU(t *testing.T) GPU {
+	t.Helper()
+	all, err := GPUs()
+	if i := slices.IndexFunc(all, func(g GPU) bool { return g.Unusable == "" }); i >= 0 {
+		return all[i]
+	}
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("no usable Vulkan device among %v: %v", all, err)
+	}
+	t.Skipf("no usable Vulkan device among %v: %v", all, err)
+	return GPU{}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// open returns a device that runs the commands between barriers in reverse, which changes nothing unless one is missing.
+func open(t *testing.T, config Config) *Device {
+	t.Helper()
+	d := must(Open(testGPU(t), config))
+	d.backwards = true
+	return d
+}

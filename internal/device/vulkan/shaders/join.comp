@@ -1,0 +1,18 @@
+#version 460
+// Puts a row's embedding before each of its streams.
+
+#include "common.glsl"
+#include "output.glsl"
+
+layout(push_constant) uniform Arguments {
+  Output dst;
+  Address embedding, hidden;
+  uint streams;
+};
+
+float value(uint row, uint col) {
+  uint width = dst.cols / 2;
+  return col < width ? Floats(embedding).at[row / streams * width + col] : Floats(hidden).at[row * width + col - width];
+}
+
+#include "map.glsl"

@@ -1,0 +1,300 @@
+package vk
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+)
+
+// PushBytes is the size of every pipeline's push constants: the most that all devices allow.
+const PushBytes = 128
+
+// Device is an open device. Each of its objects serves one goroutine at a time.
+type Device struct {
+	*Physical
+	device     uintptr
+	getAddress function
+	layout     uintptr
+	memory     *memoryProperties
+	families   []uint32
+	// submitting guards the VkQueues, which Queues may share.
+	submitting sync.Mutex
+
+	// The entry points of a step.
+	begin, end, bind, push, dispatch, copy, fill, barrier, timestamp, resetQueries function
+	submit, counter, wait                                                          function
+}
+
+func (d *Device) function(name string) *function {
+	f := d.getAddress.lookUp(d.device, name)
+	return &f
+}
+
+// create calls one of the functions that make an object from an info struct.
+func (d *Device) create(name string, info unsafe.Pointer) (object uintptr, err error) {
+	err = d.function(name).try(d.device, uintptr(info), 0, uintptr(unsafe.Pointer(&object)))
+	return object, err
+}
+
+func (d *Device) destroy(name string, object uintptr) { d.function(name).call(d.device, object, 0) }
+
+// Open starts a device that lacks nothing.
+func (p *Physical) Open() (*Device, error) {
+	d := &Device{Physical: p, getAddress: *p.instance.function("vkGetDeviceProcAddr"), memory: p.memory(), families: []uint32{p.compute}}
+	if p.transfer != p.compute {
+		d.families = append(d.families, p.transfer)
+	}
+	if err := d.createDevice(); err != nil {
+		return nil, err
+	}
+	for name, f := range map[string]*function{
+		"vkBeginCommandBuffer": &d.begin, "vkEndCommandBuffer": &d.end, "vkCmdBindPipeline": &d.bind, "vkCmdPushConstants": &d.push,
+		"vkCmdDispatch": &d.dispatch, "vkCmdCopyBuffer": &d.copy, "vkCmdFillBuffer": &d.fill, "vkCmdPipelineBarrier": &d.barrier,
+		"vkCmdWriteTimestamp": &d.timestamp, "vkCmdResetQueryPool": &d.resetQueries,
+		"vkQueueSubmit": &d.submit, "vkGetSemaphoreCounterValue": &d.counter, "vkWaitSemaphores": &d.wait,
+	} {
+		*f = *d.function(name)
+	}
+	info := struct {
+		header
+		_      [2]uintptr
+		count  uint32
+		ranges *[3]uint32
+	}{header: header{kind: pipelineLayoutCreateInfo}, count: 1, ranges: &[3]uint32{computeStage, 0, PushBytes}}
+	var err error
+	if d.layout, err = d.create("vkCreatePipelineLayout", unsafe.Pointer(&info)); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Device) createDevice() error {
+	type queueInfo struct {
+		header
+		_, family, count uint32
+		priority         *float32
+	}
+	var queues []queueInfo
+	for _, family := range d.families {
+		queues = append(queues, queueInfo{header: header{kind: deviceQueueCreateInfo}, family: family, count: 1, priority: new(float32(1))})
+	}
+	f := newFeatures(len(d.Matrices) > 0)
+	wanted, extensions := f.required(), []*byte(nil)
+	if len(d.Matrices) > 0 {
+		wanted, extensions = append(wanted, f.forMatrices()...), append(extensions, cString(matrixExtension))
+	}
+	for _, feature := range wanted {
+		*feature.has = 1
+	}
+	info := struct {
+		header
+		_, queueCount  uint32
+		queues         *queueInfo
+		_              [2]uintptr
+		extensionCount uint32
+		extensions     **byte
+		_              uintptr
+	}{
+		header: header{deviceCreateInfo, unsafe.Pointer(f)}, queueCount: uint32(len(queues)), queues: &queues[0],
+		extensionCount: uint32(len(extensions)), extensions: unsafe.SliceData(extensions),
+	}
+	return d.instance.function("vkCreateDevice").try(d.handle, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&d.device)))
+}
+
+// Idle waits until the device has done all its work, or is lost.
+func (d *Device) Idle() {
+	d.submitting.Lock()
+	defer d.submitting.Unlock()
+	d.function("vkDeviceWaitIdle").call(d.device)
+}
+
+// Close ends an idle device whose objects have all been freed.
+func (d *Device) Close() {
+	d.destroy("vkDestroyPipelineLayout", d.layout)
+	d.function("vkDestroyDevice").call(d.device, 0)
+}
+
+// Buffer is a buffer with an allocation of its own.
+type Buffer struct {
+	Address uint64
+	Size    int64
+	// Bytes is nil for VRAM. For RAM it is coherent with the device.
+	Bytes          []byte
+	handle, memory uintptr
+}
+
+// NewBuffer allocates VRAM, or with host RAM that the device can reach.
+func (d *Device) NewBuffer(size int64, host bool) (*Buffer, error) {
+	const transfers, storage, addressed = 1 | 2, 0x20, 0x20000
+	info := struct {
+		header
+		_                       uint32
+		size                    int64
+		usage, shared, families uint32
+		list                    *uint32
+	}{
+		header: header{kind: bufferCreateInfo}, size: size, usage: transfers | storage | addressed,
+		shared: uint32(len(d.families) - 1), families: uint32(len(d.families)), list: &d.families[0],
+	}
+	b := &Buffer{Size: size}
+	var err error
+	if b.handle, err = d.create("vkCreateBuffer", unsafe.Pointer(&info)); err != nil {
+		return nil, err
+	}
+	if err := d.back(b, host); err != nil {
+		d.FreeBuffer(b)
+		return nil, err
+	}
+	named := struct {
+		header
+		buffer uintptr
+	}{header{kind: bufferDeviceAddressInfo}, b.handle}
+	b.Address = uint64(d.function("vkGetBufferDeviceAddress").call(d.device, uintptr(unsafe.Pointer(&named))))
+	return b, nil
+}
+
+// back gives a buffer its memory.
+func (d *Device) back(b *Buffer, host bool) error {
+	var needs struct {
+		size, _ int64
+		types   uint32
+	}
+	d.function("vkGetBufferMemoryRequirements").call(d.device, b.handle, uintptr(unsafe.Pointer(&needs)))
+	kind := d.memory.choose(needs.types, host)
+	if kind < 0 {
+		return fmt.Errorf("%s has no memory that suits a buffer", d.Name)
+	}
+	const addressed = 2
+	flags := struct {
+		header
+		flags, _ uint32
+	}{header: header{kind: memoryAllocateFlagsInfo}, flags: addressed}
+	info := struct {
+		header
+		size int64
+		kind uint32
+	}{header{memoryAllocateInfo, unsafe.Pointer(&flags)}, needs.size, uint32(kind)}
+	memory, err := d.create("vkAllocateMemory", unsafe.Pointer(&info))
+	if err != nil {
+		return err
+	}
+	b.memory = memory
+	if err := d.function("vkBindBufferMemory").try(d.device, b.handle, b.memory, 0); err != nil || !host {
+		return err
+	}
+	var mapped *byte
+	if err := d.function("vkMapMemory").try(d.device, b.memory, 0, uintptr(b.Size), 0, uintptr(unsafe.Pointer(&mapped))); err != nil {
+		return err
+	}
+	b.Bytes = unsafe.Slice(mapped, b.Size)
+	return nil
+}
+
+// choose picks a type of memory, or returns -1. VRAM never falls back to another heap, which would be silently slow.
+// RAM is best cached, since the host reads it, and not VRAM that the host can map.
+func (m *memoryProperties) choose(allowed uint32, host bool) int {
+	best, bestScore := -1, -1
+	for i, t := range m.types[:m.typeCount] {
+		fits, score := t.flags&deviceLocal != 0 && t.heap == m.vram(), int(^t.flags&hostVisible)
+		if host {
+			fits, score = t.flags&(hostVisible|hostCoherent) == hostVisible|hostCoherent, int(t.flags&hostCached|^t.flags&deviceLocal)
+		}
+		if usual := t.flags < 2*hostCached; usual && fits && allowed>>i&1 != 0 && score > bestScore {
+			best, bestScore = i, score
+		}
+	}
+	return best
+}
+
+// FreeBuffer frees a buffer that no queued work uses.
+func (d *Device) FreeBuffer(b *Buffer) {
+	d.destroy("vkDestroyBuffer", b.handle)
+	d.destroy("vkFreeMemory", b.memory)
+}
+
+// Pipeline is a compiled shader.
+type Pipeline uintptr
+
+// NewPipeline compiles SPIR-V for full subgroups of SubgroupSize. Specialisation constant i is constants[i].
+func (d *Device) NewPipeline(code, constants []uint32) (Pipeline, error) {
+	source := struct {
+		header
+		_    uint32
+		size int
+		code *uint32
+	}{header: header{kind: shaderModuleCreateInfo}, size: 4 * len(code), code: &code[0]}
+	module, err := d.create("vkCreateShaderModule", unsafe.Pointer(&source))
+	if err != nil {
+		return 0, err
+	}
+	defer d.destroy("vkDestroyShaderModule", module)
+
+	type entry struct {
+		id, offset uint32
+		size       int
+	}
+	type specialisation struct {
+		count   uint32
+		entries *entry
+		size    int
+		data    *uint32
+	}
+	entries := make([]entry, len(constants))
+	for i := range entries {
+		entries[i] = entry{uint32(i), uint32(4 * i), 4}
+	}
+	var info struct {
+		header
+		_     uint32
+		stage struct {
+			header
+			flags, stage uint32
+			module       uintptr
+			name         *byte
+			constants    *specialisation
+		}
+		layout uintptr
+		_      [2]uintptr
+	}
+	const fullSubgroups = 2
+	s := &info.stage
+	info.kind, info.layout = computePipelineCreateInfo, d.layout
+	s.kind, s.flags, s.stage, s.module, s.name = shaderStageCreateInfo, fullSubgroups, computeStage, module, cString("main")
+	s.constants = &specialisation{uint32(len(entries)), &entries[0], 4 * len(constants), &constants[0]}
+	if d.setsSubgroupSize {
+		s.next = unsafe.Pointer(&struct {
+			header
+			size uint32
+		}{header{kind: requiredSubgroupSizeInfo}, uint32(d.SubgroupSize)})
+	}
+	var pipeline Pipeline
+	err = d.function("vkCreateComputePipelines").try(d.device, 0, 1, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&pipeline)))
+	return pipeline, err
+}
+
+// FreePipeline frees a pipeline that no queued work uses.
+func (d *Device) FreePipeline(p Pipeline) { d.destroy("vkDestroyPipeline", uintptr(p)) }
+
+// Clocks is a pool of timestamps.
+type Clocks uintptr
+
+// NewClocks makes room for count timestamps.
+func (d *Device) NewClocks(count int) (Clocks, error) {
+	const timestamps = 2
+	info := struct {
+		header
+		_, kind, count, _ uint32
+	}{header: header{kind: queryPoolCreateInfo}, kind: timestamps, count: uint32(count)}
+	pool, err := d.create("vkCreateQueryPool", unsafe.Pointer(&info))
+	return Clocks(pool), err
+}
+
+// ReadClocks waits for the first len(ticks) timestamps.
+func (d *Device) ReadClocks(c Clocks, ticks []uint64) error {
+	const wide, wait = 1, 2
+	return d.function("vkGetQueryPoolResults").try(d.device, uintptr(c), 0, uintptr(len(ticks)), uintptr(8*len(ticks)), uintptr(unsafe.Pointer(&ticks[0])), 8, wide|wait)
+}
+
+// FreeClocks frees a pool that no queued work uses.
+func (d *Device) FreeClocks(c Clocks) { d.destroy("vkDestroyQueryPool", uintptr(c)) }

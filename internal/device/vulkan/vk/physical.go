@@ -1,0 +1,267 @@
+package vk
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+)
+
+// instance is the process's one VkInstance, which is never destroyed.
+type instance struct {
+	handle     uintptr
+	getAddress function
+}
+
+func (i *instance) function(name string) *function {
+	f := i.getAddress.lookUp(i.handle, name)
+	return &f
+}
+
+var errNoDriver = errors.New("no Vulkan driver has a device: install the GPU's driver")
+
+var theInstance = sync.OnceValues(func() (*instance, error) {
+	address, err := openLoader()
+	if err != nil {
+		return nil, err
+	}
+	type application struct {
+		header
+		name       *byte
+		_          uint32
+		_          uintptr
+		_, version uint32
+	}
+	info := struct {
+		header
+		_           uint32
+		application *application
+		_           [4]uintptr
+	}{header: header{kind: instanceCreateInfo}, application: &application{header: header{kind: applicationInfo}, name: cString("strata"), version: version13}}
+	i := &instance{getAddress: function{address: address}}
+	err = i.function("vkCreateInstance").try(uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&i.handle)))
+	if errors.Is(err, incompatibleDriver) {
+		err = errNoDriver
+	}
+	return i, err
+})
+
+// The values of Physical.Type.
+const (
+	IntegratedGPU = 1
+	DiscreteGPU   = 2
+	CPU           = 4
+)
+
+// MatrixShape is that of a cooperative product of an M×K and a K×N matrix.
+type MatrixShape struct{ M, N, K int }
+
+// Physical describes a device.
+type Physical struct {
+	Name, Driver            string
+	Type                    int
+	Vendor, Model, Revision uint32 // Revision is the driver's
+	// Lacks is the first thing that Open needs and the device doesn't have, or empty.
+	Lacks string
+
+	SubgroupSize, SharedBytes int
+	MaxAllocations            int
+	MaxAllocationBytes        int64
+	// TickNanoseconds is the unit of timestamps, or 0 if there are none.
+	TickNanoseconds float64
+	// Matrices are the shapes of a subgroup's products of float16 matrices with float32 sums.
+	Matrices []MatrixShape
+
+	instance          *instance
+	handle            uintptr
+	extensions        []string
+	setsSubgroupSize  bool
+	compute, transfer uint32 // queue families, which may be the same
+}
+
+// Devices lists the devices. If there are none, the error says why.
+func Devices() ([]*Physical, error) {
+	i, err := theInstance()
+	if err != nil {
+		return nil, err
+	}
+	var handles [64]uintptr
+	count := uint32(len(handles))
+	if err := i.function("vkEnumeratePhysicalDevices").try(i.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&handles))); err != nil {
+		return nil, fmt.Errorf("%w (%w)", errNoDriver, err)
+	}
+	if count == 0 {
+		return nil, errNoDriver
+	}
+	devices := make([]*Physical, count)
+	for n := range devices {
+		devices[n] = &Physical{instance: i, handle: handles[n]}
+		devices[n].describe()
+	}
+	return devices, nil
+}
+
+type properties struct {
+	version, revision, vendor, model, kind uint32
+	name                                   [256]byte
+	_                                      [16]byte
+	limits                                 struct {
+		_               [0]uint64
+		_               [9]uint32
+		maxAllocations  uint32
+		_               [44]uint32
+		sharedBytes     uint32
+		_               [51]uint32
+		timestampPeriod float32
+		_               [19]uint32
+	}
+	_ [5]uint32
+}
+
+func (p *Physical) describe() {
+	var basic properties
+	p.instance.function("vkGetPhysicalDeviceProperties").call(p.handle, uintptr(unsafe.Pointer(&basic)))
+	p.Name, p.Type = goString(basic.name[:]), int(basic.kind)
+	p.Vendor, p.Model, p.Revision = basic.vendor, basic.model, basic.revision
+	p.SharedBytes, p.MaxAllocations = int(basic.limits.sharedBytes), int(basic.limits.maxAllocations)
+	p.TickNanoseconds = float64(basic.limits.timestampPeriod)
+	if basic.version < version13 {
+		p.Lacks = fmt.Sprintf("Vulkan 1.3 (its driver has %d.%d)", basic.version>>22&0x7f, basic.version>>12&0x3ff)
+		return
+	}
+	p.listExtensions()
+	p.describeSubgroups()
+	p.chooseQueues()
+	p.checkFeatures()
+}
+
+func (p *Physical) listExtensions() {
+	list := make([]struct {
+		name [256]byte
+		_    uint32
+	}, 1024)
+	count := uint32(len(list))
+	if p.instance.function("vkEnumerateDeviceExtensionProperties").try(p.handle, 0, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list[0]))) != nil {
+		return
+	}
+	for i := range count {
+		p.extensions = append(p.extensions, goString(list[i].name[:]))
+	}
+}
+
+func (p *Physical) describeSubgroups() {
+	var q struct {
+		all struct {
+			header
+			_ properties
+		}
+		driver struct {
+			header
+			_          uint32
+			name, info [256]byte
+			_          uint32
+		}
+		subgroup struct {
+			header
+			size, _, operations, _ uint32
+		}
+		sizes struct {
+			header
+			least, most, _, stages uint32
+		}
+		allocation, buffer struct {
+			header
+			first, second int64
+		}
+	}
+	q.all.header = header{properties2, unsafe.Pointer(&q.driver)}
+	q.driver.header = header{driverProperties, unsafe.Pointer(&q.subgroup)}
+	q.subgroup.header = header{subgroupProperties, unsafe.Pointer(&q.sizes)}
+	q.sizes.header = header{subgroupSizeProperties, unsafe.Pointer(&q.allocation)}
+	q.allocation.header = header{maintenance3Properties, unsafe.Pointer(&q.buffer)}
+	q.buffer.header = header{kind: maintenance4Properties}
+	p.instance.function("vkGetPhysicalDeviceProperties2").call(p.handle, uintptr(unsafe.Pointer(&q.all)))
+
+	p.Driver = goString(q.driver.name[:]) + " " + goString(q.driver.info[:])
+	p.MaxAllocationBytes = int64(min(uint64(q.allocation.second), uint64(q.buffer.first), 1<<62))
+	p.SubgroupSize, p.setsSubgroupSize = int(q.subgroup.size), q.sizes.stages&computeStage != 0
+	const basic, arithmetic, shuffle = 1, 4, 16
+	if need := uint32(basic | arithmetic | shuffle); q.subgroup.operations&need != need || p.SubgroupSize < 4 {
+		p.Lacks = "subgroup arithmetic"
+	} else if !p.setsSubgroupSize && q.sizes.least != q.sizes.most {
+		p.Lacks = "subgroups of a fixed size"
+	}
+}
+
+// chooseQueues prefers, for transfers, a family that does nothing else: it is the card's copy engine.
+func (p *Physical) chooseQueues() {
+	type family struct {
+		flags, _, timestampBits uint32
+		_                       [3]uint32
+	}
+	var list [32]family
+	count := uint32(len(list))
+	p.instance.function("vkGetPhysicalDeviceQueueFamilyProperties").call(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list)))
+	const compute, transfer, sparse = 2, 4, 8
+	first := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&compute != 0 })
+	if first < 0 {
+		p.Lacks = "a compute queue"
+		return
+	}
+	if list[first].timestampBits == 0 {
+		p.TickNanoseconds = 0
+	}
+	p.compute, p.transfer = uint32(first), uint32(first)
+	if engine := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&^sparse == transfer }); engine >= 0 {
+		p.transfer = uint32(engine)
+	}
+}
+
+// Heap returns the size of the largest heap of VRAM, and how much of it is free for this process.
+func (p *Physical) Heap() (size, free int64) {
+	m := p.memory()
+	heap := m.vram()
+	if size = m.heaps[heap].size; m.budget.budgets[heap] == 0 {
+		return size, size
+	}
+	return size, max(0, m.budget.budgets[heap]-m.budget.usages[heap])
+}
+
+// The properties of memory.
+const (
+	deviceLocal, hostVisible, hostCoherent, hostCached = 1, 2, 4, 8
+)
+
+type memoryProperties struct {
+	header
+	typeCount uint32
+	types     [32]struct{ flags, heap uint32 }
+	heapCount uint32
+	heaps     [16]struct {
+		size  int64
+		flags uint32
+	}
+	budget struct {
+		header
+		budgets, usages [16]int64
+	}
+}
+
+func (p *Physical) memory() *memoryProperties {
+	m := &memoryProperties{header: header{kind: memoryProperties2}}
+	if slices.Contains(p.extensions, "VK_EXT_memory_budget") {
+		m.next, m.budget.kind = unsafe.Pointer(&m.budget), memoryBudgetProperties
+	}
+	p.instance.function("vkGetPhysicalDeviceMemoryProperties2").call(p.handle, uintptr(unsafe.Pointer(m)))
+	return m
+}
+
+func (m *memoryProperties) vram() (largest uint32) {
+	for i, heap := range m.heaps[:m.heapCount] {
+		if best := m.heaps[largest]; heap.flags&deviceLocal != 0 && (best.flags&deviceLocal == 0 || heap.size > best.size) {
+			largest = uint32(i)
+		}
+	}
+	return largest
+}
