@@ -20,6 +20,9 @@ const (
 	quietPeriod = 100 * time.Millisecond
 	// assumedPassRate, in bytes a second, errs high: a pass that is never given a turn is never measured.
 	assumedPassRate = 500e6
+	// A pass that proved slow may have met a bad moment. It is tried again after this many batches' time, so that
+	// the trials cost a prompt about 5% at most.
+	retrialBatches = 50
 	// A stream rides the pass if that brings its rows this many times faster. They then come in no useful order, which
 	// delays its compute; but the pass had to be made anyway, and speeds up all that follows.
 	rideGain = 1.1
@@ -40,7 +43,7 @@ func (s *source) batchRows() int64 { return int64(batchReads * s.pieceRows()) }
 // readBatch fills dst, of at most batchRows, with the rows from first on.
 func (k *tender) readBatch(ctx context.Context, from *source, dst []byte, first int64) error {
 	var reads errgroup.Group
-	began, count := time.Now(), int64(0)
+	began, count, alone := time.Now(), int64(0), k.Stats().InFlight == 0
 	for piece := range slices.Chunk(dst, from.pieceRows()*k.rowBytes) {
 		start := first + count*int64(from.pieceRows())
 		reads.Go(func() error { return from.readRows(ctx, piece, start) })
@@ -48,9 +51,14 @@ func (k *tender) readBatch(ctx context.Context, from *source, dst []byte, first 
 	}
 	err := reads.Wait()
 	k.passedAt = time.Now()
-	if seconds := time.Since(began).Seconds(); err == nil && seconds > 0 && count == batchReads {
-		// Times are averaged, not rates, so that one very slow batch counts in full.
-		k.passRate = 1 / (0.875/k.passRate + 0.125*seconds/float64(len(dst)))
+	k.batchTime = k.passedAt.Sub(began)
+	if err == nil && alone && count == batchReads {
+		// A measurement replaces the assumption. After that, times are averaged, so that a very slow batch counts in full.
+		if rate := float64(len(dst)) / max(k.batchTime, time.Microsecond).Seconds(); k.passRate == assumedPassRate {
+			k.passRate = rate
+		} else {
+			k.passRate = 4 / (3/k.passRate + 1/rate)
+		}
 	}
 	k.noteRefusal(from.file)
 	k.locked(func() {
@@ -69,6 +77,9 @@ func (k *tender) takeTurn(fillsRAM bool) bool {
 	free := time.Since(k.demanded) >= quietPeriod
 	if recent := k.meter.Stats().ReadsPerSecond; recent > 0 && time.Since(k.passedAt) > settlePeriod {
 		k.rowRate = recent
+	}
+	if time.Since(k.passedAt) > settlePeriod+retrialBatches*k.batchTime {
+		k.passRate = max(k.passRate, assumedPassRate)
 	}
 	for _, s := range k.streams {
 		// The pass meets this stream's rows at the density that they have in the part of the table yet to come.

@@ -24,7 +24,9 @@ type tender struct {
 
 	// passRate is the bytes a second of the latest pass, which is assumed until it is known.
 	passRate float64
-	passedAt time.Time
+	// passedAt is when the latest batch ended, and batchTime how long it took.
+	passedAt  time.Time
+	batchTime time.Duration
 	// rowRate is the reads a second that rows get with no pass beside them, or 0 if that is not known.
 	rowRate float64
 	// ceiling is the rows that the system gave memory for, before it refused more.
