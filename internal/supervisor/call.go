@@ -34,6 +34,7 @@ type call struct {
 
 	// About all engines.
 	submitted, cancelled bool
+	orphaned             bool  // an engine died with it
 	starter              *life // the first that was seen to start it
 	reach                engine.Progress
 	deaths               int           // of engines, since it last advanced
@@ -183,7 +184,7 @@ func (s *Supervisor) deliver(r *life, c *call, e *event) {
 
 func (s *Supervisor) conclude(r *life, c *call, o *outcome) {
 	err := o.Fault.asError()
-	if errors.Is(err, engine.ErrBusy) && c.starter != nil && !c.cancelled {
+	if errors.Is(err, engine.ErrBusy) && c.orphaned && !c.cancelled {
 		c.sent = false // a newcomer took its place; it has been promised an answer, so it tries again
 		return
 	}
@@ -212,6 +213,7 @@ func (s *Supervisor) bury(r *life) {
 			c.deaths++
 		}
 		fatal := c.sent && sent == 1 && c.deaths >= fatalDeaths
+		c.orphaned = c.orphaned || c.sent
 		if c.sent = false; fatal {
 			s.options.Log.Error("a request has taken down three engines without getting further, so it fails", "id", c.request.ID)
 			s.finish(c, errFatalRequest)

@@ -194,7 +194,8 @@ func (s *Supervisor) dispose(r *life) string {
 	defer func() {
 		go func() {
 			r.abandon()
-			for range r.incoming { // lets listen end
+			for open := true; open; { // lets listen end
+				_, open = <-r.incoming
 			}
 		}()
 	}()
