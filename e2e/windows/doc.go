@@ -1,0 +1,2 @@
+// Package windows tests the built program on Windows, or under wine.
+package windows
