@@ -37,5 +37,14 @@ func (w *Weight) StoredBytes() int64 {
 // ReadRows fills dst with the stored rows of a matrix, from the first on.
 func (w *Weight) ReadRows(dst []byte, matrix, first int) error {
 	_, err := w.Source.ReadAt(dst, w.Offset+int64(matrix)*w.Stride+int64(first)*int64(w.Type.RowBytes(w.Cols)))
-	return err
+	if err != nil {
+		return &ReadError{err}
+	}
+	return nil
 }
+
+// ReadError is a failure to read weights. In a pass it spoils that pass alone, and the device goes on working.
+type ReadError struct{ Err error }
+
+func (e *ReadError) Error() string { return e.Err.Error() }
+func (e *ReadError) Unwrap() error { return e.Err }

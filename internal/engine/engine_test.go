@@ -211,3 +211,37 @@ func TestRequestsAreCheckedAndAnswersEndWithTheContext(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+// unreadable is a device whose passes fail for as long as it has a fault.
+type unreadable struct {
+	device.Device
+	fault *atomic.Pointer[error]
+}
+
+func (u unreadable) Read(x device.Buffer) ([]float32, error) {
+	if err := u.fault.Load(); err != nil {
+		return nil, *err
+	}
+	return u.Device.Read(x)
+}
+
+func TestAFailedReadEndsItsRequestsAndAnyOtherFaultTheEngine(t *testing.T) {
+	var fault atomic.Pointer[error]
+	e := startFixture(t, "llama", Options{WrapDevice: func(d device.Device) device.Device { return unreadable{d, &fault} }})
+	request := Request{Prompt: []int32{1, 2, 3}, MaxTokens: 3}
+	read, lost := error(&device.ReadError{Err: errors.New("model.gguf: no answer")}), errors.New("lost")
+	fault.Store(&read)
+	if err := e.try(request).err; !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), "model.gguf") {
+		t.Errorf("got %v", err)
+	}
+	fault.Store(nil)
+	e.ask(request)
+	fault.Store(&lost)
+	if err := e.try(request).err; !errors.Is(err, ErrStopped) {
+		t.Errorf("got %v", err)
+	}
+	e.await(func(s Status) bool { return !s.Ready })
+	if err := e.stop(); !errors.Is(err, lost) {
+		t.Errorf("the engine ended with %v", err)
+	}
+}

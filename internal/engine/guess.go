@@ -78,9 +78,12 @@ func (l *loop) runDraftLayer() (bool, error) {
 		return false, nil
 	}
 	began := time.Now()
+	l.busy.End()
 	logits, err := l.runner.Draft(l.guesses)
+	l.busy.Begin(1)
 	if err != nil {
-		return false, err
+		l.jobs = slices.DeleteFunc(l.jobs, func(j *job) bool { return slices.Contains(l.batch, j) })
+		return false, l.failBatch(err)
 	}
 	for i, j := range l.batch {
 		token, probability := sample.Likeliest(logits[i*l.Vocab():][:l.Vocab()])

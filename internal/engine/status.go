@@ -92,7 +92,8 @@ func (j *job) report() Progress {
 		}
 		return time.Duration(float64(elapsed) * float64(all-done) / float64(done))
 	}
-	computing := left(j.advanced.Sub(j.admitted), int64(p.Done-j.resumedAt), int64(p.Tokens-j.resumedAt)) - time.Since(j.advanced)
+	computing := left(j.advanced.Sub(j.admitted), int64(p.Done-j.resumedAt), int64(p.Tokens-j.resumedAt))
+	computing = max(computing-time.Since(j.advanced), computing/4) // a late chunk doesn't mean that nothing is left
 	p.Left = max(computing, left(time.Since(j.admitted), p.RowsDone, p.Rows), 0)
 	return p
 }

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"strata/internal/device"
 	"strata/internal/model"
 	"strata/internal/sample"
 )
@@ -25,7 +27,7 @@ func (l *loop) step(ctx context.Context) error {
 	logits, err := l.runner.Forward(ctx, l.parts)
 	l.busy.Begin(1)
 	if err != nil {
-		return err
+		return l.failBatch(err)
 	}
 	lookups, hits := int64(rows*l.model.ExpertsPerToken), l.backend.expertHits()-hitsBefore
 	l.update(func(s *Status) { s.ExpertLookups, s.ExpertHits = s.ExpertLookups+lookups, s.ExpertHits+hits })
@@ -43,6 +45,17 @@ func (l *loop) step(ctx context.Context) error {
 		l.answersUntil = time.Now().Add(time.Duration(answersShare * float64(time.Since(began))))
 	}
 	l.rowsSince = time.Now()
+	return nil
+}
+
+// failBatch ends the batch's requests if all that failed was a read. Any other error is returned, and ends the engine.
+func (l *loop) failBatch(err error) error {
+	if _, ok := errors.AsType[*device.ReadError](err); !ok {
+		return err
+	}
+	for _, j := range l.batch {
+		l.retire(j, fmt.Errorf("%w: %w", ErrUnavailable, err))
+	}
 	return nil
 }
 

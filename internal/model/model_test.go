@@ -65,15 +65,22 @@ func (t tableRows) Take(dst []float32, n int) {
 	}
 }
 
+// prepare makes room for a part, and finds its rows of the table.
+func prepare(tb testing.TB, r *Runner, part Part) Part {
+	tb.Helper()
+	if err := part.Sequence.Reserve(len(part.Tokens)); err != nil {
+		tb.Fatal(err)
+	}
+	if before, n := part.Sequence.Tokens(), r.model.NGrams; n != nil {
+		part.Rows = tableRows{n.Table, n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before))}
+	}
+	return part
+}
+
 func forward(tb testing.TB, r *Runner, parts ...Part) []float32 {
 	tb.Helper()
 	for i, part := range parts {
-		if err := part.Sequence.Reserve(len(part.Tokens)); err != nil {
-			tb.Fatal(err)
-		}
-		if before, n := part.Sequence.Tokens(), r.model.NGrams; n != nil {
-			parts[i].Rows = tableRows{n.Table, n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before))}
-		}
+		parts[i] = prepare(tb, r, part)
 	}
 	return must(r.Forward(tb.Context(), parts))
 }
