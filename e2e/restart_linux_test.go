@@ -237,3 +237,29 @@ func TestIdleServerRests(t *testing.T) {
 		t.Error("the server is not at rest")
 	}
 }
+
+func TestRestartPassesAnEngineStuckInTheKernel(t *testing.T) {
+	model, prompt := writeTableModel(t, smallHeadRows), freshPrompt(7, 40)
+	want := serve(t, "--model", model.path()).mustAnswer(t, prompt, 4)
+	drive := mountSlow(t, model.dir, tableShard)
+	// With no limits, nothing but the kill can end this engine.
+	s := serve(t, "--model", drive.model(), "--ple-io", "direct", "--watchdog-s", "0", "--watchdog-io-s", "0")
+	drive.send("hang")
+	defer drive.send("resume")
+	answers := make(chan answer, 1)
+	go func() {
+		got, err := s.tryAnswer(t.Context(), prompt, 4)
+		if err != nil {
+			t.Error(err)
+		}
+		answers <- got
+	}()
+	s.awaitLog(t, "waiting on the drive: 0 of")
+	signalProcess(t, s.status(t).Engine.PID, syscall.SIGKILL)
+	s.awaitLog(t, "stuck in the kernel")
+	s.awaitLog(t, "starting another engine")
+	drive.send("resume")
+	if got := <-answers; !got.equals(want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
