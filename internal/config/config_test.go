@@ -119,7 +119,7 @@ func TestUpstreamsFile(t *testing.T) {
 	got, notes, err := readText(t, `{
 		"exe": "engine/strata.exe", "user_args": ["--max-context", 4096],
 		"args": ["--pack", "p", "--native", "m-00001-of-00002.gguf", "--max-context", "131072", "--resident-experts", "--mtp", "mtp/rt", "--kv", "q4_0"],
-		"cwd": "own", "port": 8095, "gpu": [0, 1], "api_key": "", "paralel": 2, "sampling": {"top_k": 20},
+		"cwd": "own", "port": 8095, "gpu": [0, 1], "api_key": "", "parallle": 2, "sampling": {"top_k": 20},
 		"env": {"STRATA_WATCHDOG_S": "0", "STRATA_PAR_COUNTERS": "1"}
 	}`)
 	want := map[string]string{
@@ -129,7 +129,7 @@ func TestUpstreamsFile(t *testing.T) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	wantNotes(t, notes, "--pack: not needed", "--resident-experts: strata has no such setting", "int8 in place of q4_0", `"exe": not needed`,
-		`"gpu": Vulkan may number`, `"paralel": strata has no such setting; did you mean parallel?`, `"sampling"`, "STRATA_PAR_COUNTERS")
+		`"gpu": Vulkan may number`, `"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`, "STRATA_PAR_COUNTERS")
 }
 
 func TestUpstreamsCommandLine(t *testing.T) {

@@ -121,10 +121,10 @@ func (r *reader) set(flag, value, source string) {
 		delete(r.Settings, flag)
 		return
 	}
-	switch kind, path := r.schema[flag], r.resolve(value); {
-	case kind == Path:
+	switch path := r.resolve(value); r.schema[flag] {
+	case Path:
 		value = path
-	case kind == PathOrName:
+	case PathOrName:
 		folder := path // which a quantisation may follow
 		if i := strings.LastIndexByte(path, ':'); i > len(filepath.VolumeName(path)) {
 			folder = path[:i]
