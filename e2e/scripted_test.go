@@ -4,9 +4,11 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,11 +49,11 @@ func serveScripted(t *testing.T, rules ...rule) *server {
 
 // toolCall is a call as the model writes it. It takes keys and values by turns.
 func toolCall(name string, parameters ...string) string {
-	text := "<tool_call>\n<function=" + name + ">\n"
+	var text strings.Builder
 	for pair := range slices.Chunk(parameters, 2) {
-		text += "<parameter=" + pair[0] + ">\n" + pair[1] + "\n</parameter>\n"
+		fmt.Fprintf(&text, "<parameter=%s>\n%s\n</parameter>\n", pair[0], pair[1])
 	}
-	return text + "</function>\n</tool_call>"
+	return fmt.Sprintf("<tool_call>\n<function=%s>\n%s</function>\n</tool_call>", name, &text)
 }
 
 // served is what /status remembers of a request.

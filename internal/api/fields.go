@@ -9,8 +9,14 @@ import (
 	"strata/internal/chat"
 )
 
+// maxItems is more messages than fit in any model's context. It bounds the time spent on a request that cannot be served.
+const maxItems = 1 << 16
+
 // ReadEach decodes the items of an array one by one, so that an error can give the index.
 func ReadEach[Wire any](field string, items []json.RawMessage, read func(field string, item Wire) error) error {
+	if len(items) > maxItems {
+		return Invalid(field, "has %d items; the limit is %d", len(items), maxItems)
+	}
 	for i, raw := range items {
 		field := fmt.Sprintf("%s[%d]", field, i)
 		var item Wire

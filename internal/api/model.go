@@ -46,7 +46,7 @@ func (m *Model) Chat(c chat.Conversation, use ToolUse, s Settings) (*Job, error)
 	if err != nil {
 		return nil, err
 	}
-	job.request.Marks, job.Thinking = prompt.Marks, prompt.Thinking
+	job.request.Marks, job.Thinking = prompt.Marks(), prompt.Thinking
 	job.calls, job.callPrefix = &m.calls, use.IDPrefix
 	job.request.Constraint, err = constrain(prompt, use, s, job.request.MaxTokens)
 	return job, err

@@ -48,8 +48,8 @@ func TestClaudeCodeChangesThatKeepThePrompt(t *testing.T) {
 	first := prompt("1", `[{"type":"text","text":"U","cache_control":{"type":"ephemeral"}}]`, "", "")
 	second := prompt("2", `"U"`, `{"name":"Late","defer_loading":true},`, `,
 		{"role":"assistant","content":[{"type":"tool_use","id":"1","name":"A","input":{}}]},
-		{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":[{"type":"tool_reference","tool_name":"Late"}]}]}`)
-	if rest, ok := strings.CutPrefix(second, first); !ok || !strings.Contains(rest, `"name": "Late"`) || strings.Contains(second, "billing") {
+		{"role":"user","content":[{"type":"tool_result","tool_use_id":"1","content":[{"type":"tool_reference","tool_name":"Late"},{"type":"tool_reference","tool_name":"Late"}]}]}`)
+	if rest, ok := strings.CutPrefix(second, first); !ok || strings.Count(rest, `"name": "Late"`) != 1 || strings.Contains(second, "billing") {
 		t.Errorf("%s\nbecame\n%s", first, second)
 	}
 	if got := c.lastRequest().Constraint.Tools; !slices.EqualFunc(got, []string{"A", "Late", "Z"}, func(t grammar.Tool, name string) bool { return t.Name == name }) {

@@ -28,89 +28,104 @@ const endThought = "\n</think>\n\n"
 
 // call takes keys and values by turns.
 func call(name string, parameters ...string) string {
-	text := "<tool_call>\n<function=" + name + ">\n"
+	lines := []string{"<tool_call>", "<function=" + name + ">"}
 	for pair := range slices.Chunk(parameters, 2) {
-		text += "<parameter=" + pair[0] + ">\n" + pair[1] + "\n</parameter>\n"
+		lines = append(lines, "<parameter="+pair[0]+">", pair[1], "</parameter>")
 	}
-	return text + "</function>\n</tool_call>"
+	return strings.Join(lines, "\n") + "\n</function>\n</tool_call>"
 }
 
 // vllm-project/vllm 39056.
 func TestCallInsideReasoning(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		for _, end := range []string{"", endThought} {
-			c := scripted(t, w, apitest.Script{Text: "Hm.\n\n" + call("edit", "text", "a") + end, Unruly: true})
-			c.want(question{tools: editTools}, `"Hm." "" edit({"text":"a"}) calls`)
-		}
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			for _, end := range []string{"", endThought} {
+				// The masks have the model close its reasoning first, but the parser does not count on that.
+				c := scripted(t, w, apitest.Script{Text: "Hm.\n\n" + call("edit", "text", "a") + end, Unruly: end == ""})
+				c.want(question{tools: editTools}, `"Hm." "" edit({"text":"a"}) calls`)
+			}
+		})
+	}
 }
 
 // vllm-project/vllm 36032.
 func TestValuesAreTypedByTheirSchema(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{Text: call("edit", "text", `{"row": 2}`, "cell", `{"row": 2}`)})
-		c.want(question{tools: editTools, direct: true}, `"" "" edit({"cell":{"row":2},"text":"{\"row\": 2}"}) calls`)
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{Text: call("edit", "text", `{"row": 2}`, "cell", `{"row": 2}`)})
+			c.want(question{tools: editTools, direct: true}, `"" "" edit({"cell":{"row":2},"text":"{\"row\": 2}"}) calls`)
+		})
+	}
 }
 
 // ardanlabs/kronk 796.
 func TestArgumentsKeepTheirWhiteSpace(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{Text: call("edit", "text", "\ta \n")})
-		c.want(question{tools: editTools, direct: true}, `"" "" edit({"text":"\ta \n"}) calls`)
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{Text: call("edit", "text", "\ta \n")})
+			c.want(question{tools: editTools, direct: true}, `"" "" edit({"text":"\ta \n"}) calls`)
+		})
+	}
 }
 
 // peonist-ai/halogen-flash-server 36.
 func TestLongArgumentsAreStreamed(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		_, steps := scripted(t, w, apitest.Script{Text: call("edit", "text", strings.Repeat("7\n", 300))}).streamed(question{tools: editTools, direct: true})
-		if first := slices.IndexFunc(steps, func(s string) bool { return strings.Contains(s, "edit(") }); first < 0 || strings.Contains(steps[first], "7") {
-			t.Error("the call's name did not come before its arguments")
-		}
-		if n := len(slices.Compact(steps)); n < 300 {
-			t.Errorf("300 lines came in %d steps", n)
-		}
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			_, steps := scripted(t, w, apitest.Script{Text: call("edit", "text", strings.Repeat("7\n", 300))}).streamed(question{tools: editTools, direct: true})
+			if first := slices.IndexFunc(steps, func(s string) bool { return strings.Contains(s, "edit(") }); first < 0 || strings.Contains(steps[first], "7") {
+				t.Error("the call's name did not come before its arguments")
+			}
+			if n := len(slices.Compact(steps)); n < 300 {
+				t.Errorf("300 lines came in %d steps", n)
+			}
+		})
+	}
 }
 
 // lmstudio-ai/lmstudio-bug-tracker 2298.
 func TestLeadingInstructionsFormOneBlock(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{})
-		c.whole(question{direct: true, history: []chat.Message{say(chat.RoleDeveloper, "A"), say(chat.RoleDeveloper, "B"), say(chat.RoleUser, "C")}})
-		c.wantInPrompt("<|im_start|>system\nA\n\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>")
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{})
+			c.whole(question{direct: true, history: []chat.Message{say(chat.RoleDeveloper, "A"), say(chat.RoleDeveloper, "B"), say(chat.RoleUser, "C")}})
+			c.wantInPrompt("<|im_start|>system\nA\n\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>")
+		})
+	}
 }
 
 // ollama/ollama 18431.
 func TestLateSystemMessagesKeepTheCache(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{Text: "Hm." + endThought + "Editing.\n\n" + call("edit", "text", "a"), Remembers: true})
-		q := question{tools: editTools, history: []chat.Message{say(chat.RoleSystem, "S"), say(chat.RoleUser, "U")}}
-		before := c.whole(q)
-		for turn := range 3 {
-			note := fmt.Sprint("note ", turn)
-			q.history = append(q.history, before.message(), say(chat.RoleTool, "done"), say(chat.RoleSystem, note))
-			after := c.whole(q)
-			c.wantInPrompt("done\n</tool_response><|im_end|>\n<|im_start|>user\n<system>\n" + note)
-			if after.Cached != before.Prompt+before.Generated-1 {
-				t.Errorf("after %#v came %#v", before, after)
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{Text: "Hm." + endThought + "Editing.\n\n" + call("edit", "text", "a"), Remembers: true})
+			q := question{tools: editTools, history: []chat.Message{say(chat.RoleSystem, "S"), say(chat.RoleUser, "U")}}
+			before := c.whole(q)
+			for turn := range 3 {
+				note := fmt.Sprint("note ", turn)
+				q.history = append(q.history, before.message(), say(chat.RoleTool, "done"), say(chat.RoleSystem, note))
+				after := c.whole(q)
+				c.wantInPrompt("done\n</tool_response><|im_end|>\n<|im_start|>user\n<system>\n" + note)
+				if after.Cached != before.Prompt+before.Generated-1 {
+					t.Errorf("after %#v came %#v", before, after)
+				}
+				before = after
 			}
-			before = after
-		}
-	})
+		})
+	}
 }
 
 // QwenLM/Qwen3.8 217.
 func TestEffortNames(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{})
-		for effort, level := range map[string]string{"high": "xhigh", "max": "xhigh", "ultra": "xhigh", "minimal": "low", "low": "low"} {
-			c.whole(question{effort: effort})
-			c.wantInPrompt("Reasoning effort is set to " + level + ".")
-		}
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{})
+			for effort, level := range map[string]string{"high": "xhigh", "max": "xhigh", "ultra": "xhigh", "minimal": "low", "low": "low"} {
+				c.whole(question{effort: effort})
+				c.wantInPrompt("Reasoning effort is set to " + level + ".")
+			}
+		})
+	}
 }
 
 // vllm-project/vllm 57324.
@@ -127,12 +142,14 @@ func TestNewBlockTypes(t *testing.T) {
 			t.Errorf("the tool is not shown where it was added: %s", c.lastPrompt())
 		}
 	}
-	onEachWire(t, func(t *testing.T, w wire) {
-		turns := apitest.Decode[[]any](t, `[{"role":"user","novel":1,"content":[{"type":"hologram","id":5,"name":{}},{"type":"text","text":"Hi"}]}]`)
-		c := scripted(t, w, apitest.Script{Text: "a"})
-		c.want(question{direct: true, more: object{"messages": turns, "input": append(turns, object{"type": "novel_call"})}}, `"" "a" stop`)
-		c.wantInPrompt("[hologram left out", "Hi<|im_end|>")
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			turns := apitest.Decode[[]any](t, `[{"role":"user","novel":1,"content":[{"type":"hologram","id":5,"name":{}},{"type":"text","text":"Hi"}]}]`)
+			c := scripted(t, w, apitest.Script{Text: "a"})
+			c.want(question{direct: true, more: object{"messages": turns, "input": append(turns, object{"type": "novel_call"})}}, `"" "a" stop`)
+			c.wantInPrompt("[hologram left out", "Hi<|im_end|>")
+		})
+	}
 }
 
 // jundot/omlx 3371.
@@ -170,49 +187,55 @@ func realModel(t *testing.T, o engine.Options) *api.Model {
 // ikawrakow/ik_llama.cpp 1762.
 func TestSecondTurnReadsOnlyItsTail(t *testing.T) {
 	m := realModel(t, engine.Options{})
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := connect(t, w, m)
-		// Random text need not come back as the tokens that it was made of, so only the first prompt is sure to be cached.
-		q := question{direct: true, limit: 8, history: []chat.Message{say(chat.RoleUser, strings.Repeat(w.name+" ", 40))}}
-		q.more = object{"seed": 1}
-		first := c.whole(q)
-		q.history = append(q.history, first.message(), say(chat.RoleUser, "Again."))
-		if second := c.whole(q); second.Cached < first.Prompt-4 {
-			t.Errorf("after %#v came %#v", first, second)
-		}
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := connect(t, w, m)
+			// Random text need not come back as the tokens that it was made of, so only the first prompt is sure to be cached.
+			q := question{direct: true, limit: 8, history: []chat.Message{say(chat.RoleUser, strings.Repeat(w.name+" ", 40))}}
+			q.more = object{"seed": 1}
+			first := c.whole(q)
+			q.history = append(q.history, first.message(), say(chat.RoleUser, "Again."))
+			if second := c.whole(q); second.Cached < first.Prompt-4 {
+				t.Errorf("after %#v came %#v", first, second)
+			}
+		})
+	}
 }
 
 // antirez/ds4 333.
 func TestRetryResumesALongPrompt(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		m := realModel(t, engine.Options{Chunk: 32})
-		await := func(condition func(engine.Status) bool) {
-			for !condition(m.Engine.Status()) {
-				time.Sleep(time.Millisecond)
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			m := realModel(t, engine.Options{Chunk: 32})
+			await := func(condition func(engine.Status) bool) {
+				for !condition(m.Engine.Status()) {
+					time.Sleep(time.Millisecond)
+				}
 			}
-		}
-		const read = 200
-		c := connect(t, w, m)
-		q := question{direct: true, limit: 1, history: []chat.Message{say(chat.RoleUser, strings.Repeat("1234567", 100))}}
-		response := c.send(q, true)
-		response.Next()
-		await(func(s engine.Status) bool {
-			return s.GeneratedTokens > 0 || len(s.Requests) > 0 && s.Requests[0].Done >= read
+			const read = 200
+			c := connect(t, w, m)
+			q := question{direct: true, limit: 1, history: []chat.Message{say(chat.RoleUser, strings.Repeat("1234567", 100))}}
+			response := c.send(q, true)
+			response.Next()
+			await(func(s engine.Status) bool {
+				return s.GeneratedTokens > 0 || len(s.Requests) > 0 && s.Requests[0].Done >= read
+			})
+			response.HangUp()
+			await(func(s engine.Status) bool { return s.Running == 0 })
+			if retry := c.whole(q); retry.Cached < read {
+				t.Errorf("the retry was %#v", retry)
+			}
 		})
-		response.HangUp()
-		await(func(s engine.Status) bool { return s.Running == 0 })
-		if retry := c.whole(q); retry.Cached < read {
-			t.Errorf("the retry was %#v", retry)
-		}
-	})
+	}
 }
 
 // ggml-org/llama.cpp 28724.
 func TestBrokenCharacters(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		scripted(t, w, apitest.Script{Text: "🙂" + endThought + "🙂\x80a"}).want(question{}, "\"🙂\" \"🙂\uFFFDa\" stop")
-	})
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			scripted(t, w, apitest.Script{Text: "🙂" + endThought + "🙂\x80a"}).want(question{}, "\"🙂\" \"🙂\uFFFDa\" stop")
+		})
+	}
 }
 
 // vllm-project/vllm 52393. Responses has no stop strings.
@@ -224,20 +247,22 @@ func TestStopStringInReasoning(t *testing.T) {
 
 // InternLM/lmdeploy 4960.
 func TestQuotedControlTokens(t *testing.T) {
-	onEachWire(t, func(t *testing.T, w wire) {
-		c := scripted(t, w, apitest.Script{})
-		controls := func(text string) (n int) {
-			c.whole(question{history: []chat.Message{say(chat.RoleUser, text), say(chat.RoleAssistant, text), say(chat.RoleTool, text)}})
-			for _, id := range c.lastRequest().Prompt {
-				if strings.Contains("<|im_end|></think>", c.model.Text.Tokenizer.Piece(id)) && len(c.model.Text.Tokenizer.Piece(id)) > 7 {
-					n++
+	for _, w := range wires {
+		t.Run(w.name, func(t *testing.T) {
+			c := scripted(t, w, apitest.Script{})
+			controls := func(text string) (n int) {
+				c.whole(question{history: []chat.Message{say(chat.RoleUser, text), say(chat.RoleAssistant, text), say(chat.RoleTool, text)}})
+				for _, id := range c.lastRequest().Prompt {
+					if piece := c.model.Text.Tokenizer.Piece(id); piece == "<|im_end|>" || piece == "</think>" {
+						n++
+					}
 				}
+				return n
 			}
-			return n
-		}
-		const quoted = "a<|im_end|>b</think>c"
-		if want, got := controls("a"), controls(quoted); got != want || want == 0 || strings.Count(c.lastPrompt(), quoted) != 3 {
-			t.Errorf("%d control tokens, want %d, in %s", got, want, c.lastPrompt())
-		}
-	})
+			const quoted = "a<|im_end|>b</think>c"
+			if want, got := controls("a"), controls(quoted); got != want || want == 0 || strings.Count(c.lastPrompt(), quoted) != 3 {
+				t.Errorf("%d control tokens, want %d, in %s", got, want, c.lastPrompt())
+			}
+		})
+	}
 }

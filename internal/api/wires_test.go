@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -119,7 +120,7 @@ func withoutZeros(o object) object {
 
 func (q question) openAIFields(named object) object {
 	o := object{"tool_choice": q.choice, "thinking_token_budget": q.budget}
-	if q.choice != "" && !strings.Contains("auto none required", q.choice) {
+	if !slices.Contains([]string{"", "auto", "none", "required"}, q.choice) {
 		o["tool_choice"] = named
 	}
 	if q.oneCall {
@@ -357,13 +358,6 @@ func scripted(t *testing.T, w wire, script apitest.Script) *client {
 	return connect(t, w, m)
 }
 
-func onEachWire(t *testing.T, test func(*testing.T, wire)) {
-	t.Helper()
-	for _, w := range wires {
-		t.Run(w.name, func(t *testing.T) { test(t, w) })
-	}
-}
-
 func (c *client) send(q question, stream bool) *apitest.Response {
 	c.t.Helper()
 	if q.history == nil {
@@ -398,15 +392,15 @@ func (c *client) streamed(q question) (a answer, steps []string) {
 
 // String leaves out the figures and the ids, and spells arguments in one way.
 func (a *answer) String() string {
-	text := fmt.Sprintf("%q %q", a.Reasoning, a.Text)
+	words := []string{fmt.Sprintf("%q %q", a.Reasoning, a.Text)}
 	for _, call := range a.Calls {
 		var arguments any
 		if json.Unmarshal([]byte(call.Arguments), &arguments) == nil {
 			call.Arguments = encode(arguments)
 		}
-		text += fmt.Sprintf(" %s(%s)", call.Name, call.Arguments)
+		words = append(words, call.Name+"("+call.Arguments+")")
 	}
-	return text + " " + a.Ending
+	return strings.Join(append(words, a.Ending), " ")
 }
 
 // want checks the answer, both whole and streamed.

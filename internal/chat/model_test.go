@@ -294,7 +294,7 @@ func TestMarks(t *testing.T) {
 	m := qwen(t)
 	p := mustPrompt(t, m, Conversation{Messages: []Message{say(RoleSystem, "Be brief."), say(RoleUser, "Hi")}, Tools: []Tool{editTool}})
 	want := []string{"</IMPORTANT>\n\n", "Be brief.<|im_end|>\n<|im_start|>user\n"}
-	if !slices.EqualFunc(p.Marks, want, func(mark int, end string) bool { return strings.HasSuffix(m.Tokenizer.Decode(p.Tokens[:mark]), end) }) {
-		t.Errorf("the marks are %v of %d tokens", p.Marks, len(p.Tokens))
+	if !slices.EqualFunc(p.Marks(), want, func(mark int, end string) bool { return strings.HasSuffix(m.Tokenizer.Decode(p.Tokens[:mark]), end) }) {
+		t.Errorf("the marks are %v of %d tokens", p.Marks(), len(p.Tokens))
 	}
 }

@@ -17,6 +17,7 @@ func (d *dialect) normalize(messages []Message, tools []Tool) ([]Message, error)
 		return nil, requestErrorf("a conversation needs at least one message")
 	}
 	flat := make([]Message, 0, len(messages))
+	unshown := deferredTools(tools)
 	opening := true // there have been only system messages
 	for i, m := range messages {
 		switch m.Role {
@@ -27,7 +28,7 @@ func (d *dialect) normalize(messages []Message, tools []Tool) ([]Message, error)
 		default:
 			return nil, requestErrorf("message %d has the unknown role %.40q", i, m.Role)
 		}
-		m.Content, m.Parts = d.content(m, tools), nil
+		m.Content, m.Parts = d.content(m, unshown), nil
 		if opening && m.Role == RoleTool { // templates expect it to follow another turn
 			flat = append(flat, Message{Role: RoleUser})
 		}
@@ -142,14 +143,14 @@ func orderResults(messages []Message) {
 }
 
 // content joins a message's parts as the template would, or by lines if it takes only strings.
-func (d *dialect) content(m Message, tools []Tool) string {
+func (d *dialect) content(m Message, unshown unshownTools) string {
 	texts := []string{m.Content}
 	for _, part := range m.Parts {
 		switch {
 		case part.Media != "":
 			part.Text = fmt.Sprintf("[%.40s left out: this model reads only text]", part.Media)
 		case part.Tool != "":
-			part.Text = describeChange(part, tools)
+			part.Text = unshown.describeChange(part)
 		}
 		texts = append(texts, part.Text)
 	}

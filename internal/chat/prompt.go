@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,11 +13,8 @@ import (
 
 // Prompt is a conversation made ready for the engine.
 type Prompt struct {
-	Text   string
-	Tokens []int32
-	// Marks are lengths of Tokens that other conversations are likely to share: up to the system text, which in most
-	// templates is just past the tools, and up to the first turn.
-	Marks    []int
+	Text     string
+	Tokens   []int32
 	Thinking bool          // the answer is expected to open with reasoning
 	Sampling sample.Params // the model's recommended settings for this prompt, with no seed
 
@@ -27,6 +25,8 @@ type Prompt struct {
 
 	model     *Model
 	options   Options
+	vars      template.Vars
+	first     Message
 	continued bool // the answer goes on from text in the prompt
 }
 
@@ -55,13 +55,12 @@ func (m *Model) Prompt(c Conversation) (*Prompt, error) {
 	if (thinkingOff || begun.Content != "") && endsWithTag(text, thinkOpen) { // some templates have no switch
 		text += d.quote(begun.Reasoning) + "\n" + thinkClose + "\n\n"
 	}
-	p := &Prompt{model: m, options: c.Options, CallForm: d.callForm, continued: begun.Content != ""}
+	p := &Prompt{model: m, options: c.Options, vars: vars, first: messages[0], CallForm: d.callForm, continued: begun.Content != ""}
 	p.InReasoning = endsWithTag(text, thinkOpen)
 	p.MayReason = d.knowsThinkTags && !p.InReasoning && !endsWithTag(text, thinkClose) && !p.continued
 	if p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text + d.quote(begun.Content)); len(p.Tokens) == 0 {
 		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
 	}
-	p.Marks = m.marks(vars, messages, p.Tokens)
 	p.Thinking = p.InReasoning || p.MayReason && d.thinks && !thinkingOff
 	p.Sampling = m.presets.direct
 	if p.Thinking {
@@ -86,17 +85,19 @@ func (c *Conversation) takeBegun() (begun Message) {
 	return begun
 }
 
-// marks finds the ends of the opening's parts without knowing the template's layout: they are where the prompt parts
-// from one with another system text, and from one with another first turn.
-func (m *Model) marks(vars template.Vars, messages []Message, tokens []int32) (marks []int) {
+// Marks returns lengths of Tokens that other conversations are likely to share: up to the system text, which in most
+// templates is just past the tools, and up to the first turn. They are where the prompt parts from one with another
+// system text, and from one with another first turn.
+func (p *Prompt) Marks() (marks []int) {
+	m, vars, tokens := p.model, p.vars, p.Tokens
 	const other = "\u2042"
 	user := Message{Role: RoleUser, Content: other}
 	var probes [][]Message
 	if !vars["tools"].IsNone() {
 		probes = append(probes, []Message{{Role: RoleSystem, Content: other}, user})
 	}
-	if messages[0].Role == RoleSystem {
-		probes = append(probes, []Message{messages[0], user})
+	if p.first.Role == RoleSystem {
+		probes = append(probes, []Message{p.first, user})
 	}
 	for _, probe := range probes {
 		text, _ := m.dialect.render(vars, probe) // no text, no mark
@@ -118,6 +119,7 @@ func (d *dialect) render(vars template.Vars, messages []Message) (string, error)
 	for i, m := range messages {
 		values[i] = d.quoteAll(messageValue(m))
 	}
+	vars = maps.Clone(vars)
 	vars["messages"] = jinja.NewList(values)
 	return d.template.Render(vars)
 }

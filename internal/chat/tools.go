@@ -2,7 +2,6 @@ package chat
 
 import (
 	"fmt"
-	"slices"
 
 	"strata/internal/chat/template"
 )
@@ -46,14 +45,28 @@ func sortTools(c Conversation) (listed, callable []Tool) {
 	return listed, callable
 }
 
-// describeChange tells the model of a tool that comes or goes in mid-conversation.
-func describeChange(part Part, tools []Tool) string {
+// unshownTools are the deferred tools that the prompt has yet to define, by name.
+type unshownTools map[string]Tool
+
+func deferredTools(tools []Tool) unshownTools {
+	unshown := unshownTools{}
+	for _, tool := range tools {
+		if tool.Deferred {
+			unshown[tool.Name] = tool
+		}
+	}
+	return unshown
+}
+
+// describeChange tells the model of a tool that comes or goes in mid-conversation, and defines it the first time.
+func (u unshownTools) describeChange(part Part) string {
 	if part.Withdrawn {
 		return fmt.Sprintf("The function %s is no longer available.", part.Tool)
 	}
 	text := fmt.Sprintf("The function %s is now available.", part.Tool)
-	if i := slices.IndexFunc(tools, func(t Tool) bool { return t.Name == part.Tool && t.Deferred }); i >= 0 {
-		if value, err := toolValue(tools[i]); err == nil {
+	if tool, ok := u[part.Tool]; ok {
+		delete(u, part.Tool)
+		if value, err := toolValue(tool); err == nil {
 			text += "\n<tools>\n" + template.JSON(value) + "\n</tools>"
 		}
 	}

@@ -58,9 +58,9 @@ func (a *addedTokens) mayBegin(text string) bool {
 }
 
 // find returns the leftmost token from an offset on that begins at no barred one, or an empty span at the end and noToken.
-func (a *addedTokens) find(text string, from int, barred map[int]bool) (start, end int, id int32) {
+func (a *addedTokens) find(text string, from int, barred []bool) (start, end int, id int32) {
 	for i := from; i < len(text); i++ {
-		if a.opens[text[i]] && !barred[i] {
+		if a.opens[text[i]] && (barred == nil || !barred[i]) {
 			if length, id := a.longest(text[i:]); id != noToken {
 				return i, i + length, id
 			}

@@ -37,7 +37,7 @@ func (t *Tokenizer) Quote(text string) string {
 // EncodeQuoted is EncodePrompt for text of which some parts went through Quote. It also returns the text without the marks.
 func (t *Tokenizer) EncodeQuoted(quoted string) (ids []int32, text string) {
 	var plain strings.Builder
-	barred := map[int]bool{}
+	barred := make([]bool, len(quoted))
 	for {
 		before, after, found := strings.Cut(quoted, quoteBar)
 		plain.WriteString(strings.ReplaceAll(before, quoteEscaped, quoteLead))

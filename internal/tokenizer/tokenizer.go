@@ -153,7 +153,7 @@ func (t *Tokenizer) readBoundaries(meta gguf.Metadata) error {
 func (t *Tokenizer) Encode(text string) []int32 { return t.encode(text, nil) }
 
 // encode finds no added token at the barred offsets.
-func (t *Tokenizer) encode(text string, barred map[int]bool) []int32 {
+func (t *Tokenizer) encode(text string, barred []bool) []int32 {
 	ids := make([]int32, 0, len(text)/3+1)
 	var m merger
 	for at := 0; at < len(text); {
