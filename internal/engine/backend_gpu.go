@@ -114,7 +114,9 @@ type gpuDevice struct {
 	plan     *plan.Plan
 
 	firstExperts *device.Weight
-	lookups      int64
+	// lookups are those since the counters were last read, and hitTotal covers those before.
+	lookups, hitTotal int64
+	last              vulkan.Counters
 }
 
 func (g *gpuDevice) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
@@ -124,10 +126,14 @@ func (g *gpuDevice) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 	return g.Device.Mixture(x, op)
 }
 
-// hits is whatever did not miss, of the look-ups as a step counts them. That includes the last layer's for rows whose
+// hits applies the GPU's hit rate to the look-ups as a step counts them. Those include the last layer's for rows whose
 // logits are not wanted, which are never made.
 func (g *gpuDevice) hits() int64 {
-	counters := g.counters()
-	g.opener.update(func(s *Status) { s.Backend.GPU = counters })
-	return g.lookups - counters.Misses
+	now := g.counters()
+	if hits, misses := now.Hits-g.last.Hits, now.Misses-g.last.Misses; hits > 0 {
+		g.hitTotal += g.lookups * hits / (hits + misses)
+	}
+	g.last, g.lookups = now, 0
+	g.opener.update(func(s *Status) { s.Backend.GPU = now })
+	return g.hitTotal
 }

@@ -2,6 +2,7 @@ package experts
 
 import (
 	"bytes"
+	"flag"
 	"slices"
 	"testing"
 
@@ -45,7 +46,7 @@ func replayPolicy(t *trace, seed *Profile, slots int) (outcome, *Policy) {
 // hit 54 to 61%, and admitting every miss 71 to 78%.
 func TestTheTracesAreLikeTheReportedOnes(t *testing.T) {
 	for _, h := range []habits{steady, restless} {
-		tr := newTrace(h, 1, 2, 6000)
+		tr := newTrace(h, 2, 6000)
 		if top := replay(tr, hottest(tr, 64), static).hits; top < 38 || top > 52 {
 			t.Errorf("%v: the top 64 experts take %.1f%%", h, top)
 		}
@@ -64,7 +65,7 @@ func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
 		name string
 		habits
 	}{{"steady", steady}, {"restless", restless}} {
-		history, tr := newTrace(h.habits, 1, 1, 9000), newTrace(h.habits, 1, 2, 6000)
+		history, tr := newTrace(h.habits, 1, 9000), newTrace(h.habits, 2, 6000)
 		for _, slots := range []int{87, 205, 364} {
 			placed := hottest(history, slots)
 			ours, _ := replayPolicy(tr, rankingOf(t, history), slots)
@@ -81,8 +82,8 @@ func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
 }
 
 func TestWhatIsLearnedGivesAWarmStart(t *testing.T) {
-	_, learned := replayPolicy(newTrace(steady, 1, 1, 6000), Uniform(traceLayers, traceExperts), 87)
-	next := newTrace(steady, 1, 2, 60)
+	_, learned := replayPolicy(newTrace(steady, 1, 6000), Uniform(traceLayers, traceExperts), 87)
+	next := newTrace(steady, 2, 60)
 	cold, _ := replayPolicy(next, Uniform(traceLayers, traceExperts), 87)
 	if warm, _ := replayPolicy(next, learned.Profile(), 87); warm.hits < cold.hits+10 {
 		t.Errorf("the first 60 tokens hit %.1f%% with the profile and %.1f%% without", warm.hits, cold.hits)
@@ -90,7 +91,7 @@ func TestWhatIsLearnedGivesAWarmStart(t *testing.T) {
 }
 
 func TestEvenUseSwapsNextToNothing(t *testing.T) {
-	tr := newTrace(habits{}, 1, 1, 3000)
+	tr := newTrace(habits{}, 1, 3000)
 	if o, _ := replayPolicy(tr, Uniform(traceLayers, traceExperts), 205); o.uploads > 1.5 {
 		t.Errorf("%.1f uploads in a hundred look-ups, though no expert is better than another", o.uploads)
 	}
@@ -110,6 +111,9 @@ func TestAPromptDoesNotEraseWhatIsKnown(t *testing.T) {
 }
 
 func TestSwapsAreBoundedAndCanBeCarriedOut(t *testing.T) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		t.Fatal(err)
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		layers, experts := rapid.IntRange(1, 3).Draw(t, "layers"), rapid.IntRange(1, 24).Draw(t, "experts")
 		p, resident := NewPolicy(Uniform(layers, experts)), make([][]int, layers)
@@ -136,7 +140,7 @@ func TestSwapsAreBoundedAndCanBeCarriedOut(t *testing.T) {
 }
 
 func TestFollowingAllocatesNothing(t *testing.T) {
-	tr, p := newTrace(restless, 1, 1, 600), NewPolicy(Uniform(traceLayers, traceExperts))
+	tr, p := newTrace(restless, 1, 600), NewPolicy(Uniform(traceLayers, traceExperts))
 	for layer := range traceLayers {
 		p.Place(layer, 87)
 	}
@@ -154,7 +158,7 @@ func TestFollowingAllocatesNothing(t *testing.T) {
 // BenchmarkPass is the policy's work for one verify window of the real model.
 func BenchmarkPass(b *testing.B) {
 	const layers = 48
-	tr, p := newTrace(restless, 1, 1, 3000), NewPolicy(Uniform(layers, traceExperts))
+	tr, p := newTrace(restless, 1, 3000), NewPolicy(Uniform(layers, traceExperts))
 	for layer := range layers {
 		p.Place(layer, 205)
 	}

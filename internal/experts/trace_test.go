@@ -45,12 +45,12 @@ func normal(r *rand.Rand, deviation float64) (l logits) {
 	return l
 }
 
-// newTrace routes tokens through a model. Two uses of one model share its lasting skew and nothing else.
-func newTrace(h habits, model, use uint64, tokens int) *trace {
+// newTrace routes tokens through one model. Two uses of it share its lasting skew and nothing else.
+func newTrace(h habits, use uint64, tokens int) *trace {
 	t := new(trace)
 	for layer := range t {
 		r, schedule := rand.New(rand.NewPCG(use, uint64(layer)+1)), rand.New(rand.NewPCG(use, 0))
-		lasting, phrase := normal(rand.New(rand.NewPCG(model, 1<<32+uint64(layer))), h.lasting), normal(r, h.phrase)
+		lasting, phrase := normal(rand.New(rand.NewPCG(1, 1<<32+uint64(layer))), h.lasting), normal(r, h.phrase)
 		subjects := []logits{normal(r, h.subject)}
 		subject, keep := 0, math.Exp(-float64(window)/phraseTokens)
 		for range tokens / window {

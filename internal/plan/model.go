@@ -58,7 +58,7 @@ func FlashNext(files, table int64, experts int) Model {
 	// The smallest releases have 3.7 GB of dense weights, and the largest have them as Q8_0.
 	m.Dense, m.Experts, m.Table = min(max((files-table)/14, 3.7e9), 6e9), experts, table
 	m.ExpertBytes = slices.Repeat([]int64{max(files-table-m.Dense, 0) / layers / int64(max(experts, 1))}, layers)
-	m.Context, m.State, m.Page, m.Row = 262144, 137e6, 6488064, 780e3
+	m.Context, m.State, m.Page, m.Row = 262144, 137e6, 6488064, 442e3
 	return m
 }
 

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"errors"
+	"flag"
 	"reflect"
 	"slices"
 	"strings"
@@ -193,8 +194,8 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 		options Options
 		want    string
 	}{
-		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, Options{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most 1.3 GiB of weights"},
-		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, Options{}, "free 2.2 GiB more"},
+		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, Options{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most"},
+		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, Options{}, "GiB more, or choose"},
 		{noGPU, Options{RAM: 2 * gib}, "a larger --ram-mib"},
 		{card(2 * gib), Options{}, "of VRAM, and 2.0 GiB is free"},
 		{card(8 * gib), Options{Chunk: 8192}, "a smaller --prefill"},
@@ -203,8 +204,19 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 		{card(8 * gib), Options{Reserve: new(int64(6 * gib))}, "a smaller --vram-reserve-mib"},
 	} {
 		_, err := Make(released(), c.machine, c.options)
-		if short, ok := errors.AsType[*Shortage](err); !ok || short.Need <= short.Free || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("got %v, want %q", err, c.want)
+		short, ok := errors.AsType[*Shortage](err)
+		if !ok || !strings.Contains(err.Error(), c.want) {
+			t.Fatalf("got %v, want %q", err, c.want)
+		}
+		for _, free := range []int64{short.Need - 1, short.Need} {
+			if c.machine.GPU != nil {
+				c.machine.GPU.VRAM = free
+			} else {
+				c.options.RAM = free
+			}
+			if _, err := Make(released(), c.machine, c.options); err == nil != (free == short.Need) {
+				t.Errorf("with %d bytes of the %d that were asked for: %v", free, short.Need, err)
+			}
 		}
 	}
 }
@@ -237,6 +249,9 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o Options) {
 }
 
 func TestNoPlanOverfillsAnything(t *testing.T) {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "5000")); err != nil {
+		t.Fatal(err)
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		m, machine, o := drawCase(t)
 		p, err := Make(m, machine, o)

@@ -3,7 +3,7 @@ package plan
 import "fmt"
 
 // Shortage is why a model can't run. Its text is one line, which also says what would fit.
-type Shortage struct {
+type Shortage struct { //nolint:errname // callers also show it as a finding, where nothing has failed
 	Tier       string // "RAM" or "VRAM"
 	Need, Free int64
 	advice     string
