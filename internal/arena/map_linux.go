@@ -14,7 +14,6 @@ func preferHugePages(bytes []byte) { _ = unix.Madvise(bytes, unix.MADV_HUGEPAGE)
 // UseHugePages backs a part of an arena, which is about to be written, with huge pages. Shared memory rarely gets them
 // by advice alone, and streaming through small pages waits on the page tables.
 func UseHugePages(whole, part []byte) {
-	const hugePage = 2 << 20
 	base := int(uintptr(unsafe.Pointer(unsafe.SliceData(whole))) % hugePage)
 	first := int(uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole))))
 	// A page that begins before the part was seen to with the part before.

@@ -2,7 +2,11 @@
 
 package arena
 
-import "golang.org/x/sys/unix"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 func createShared(size int64) (uintptr, error) {
 	fd, err := openAnonymous()
@@ -16,14 +20,32 @@ func createShared(size int64) (uintptr, error) {
 	return uintptr(fd), nil
 }
 
+// hugePage is the size, on x86, of the pages that shared memory must be aligned to if it is to get them.
+const hugePage = 2 << 20
+
 func mapShared(handle uintptr, size int64) ([]byte, error) {
-	return mapPages(int(handle), int(size), unix.MAP_SHARED)
+	length := uintptr(size) + hugePage
+	room, err := unix.MmapPtr(-1, 0, nil, length, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, err
+	}
+	before, page := -uintptr(room)%hugePage, uintptr(unix.Getpagesize())
+	start, err := unix.MmapPtr(int(handle), 0, unsafe.Add(room, before), uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	if err != nil {
+		_ = unix.MunmapPtr(room, length)
+		return nil, err
+	}
+	// The room on either side is given back. Unmapping nothing is the only way for that to fail.
+	end := (before + uintptr(size) + page - 1) / page * page
+	_ = unix.MunmapPtr(room, before)
+	_ = unix.MunmapPtr(unsafe.Add(room, end), length-end)
+	bytes := unsafe.Slice((*byte)(start), size)
+	preferHugePages(bytes)
+	return bytes, nil
 }
 
-func mapPrivate(size int) ([]byte, error) { return mapPages(-1, size, unix.MAP_PRIVATE|unix.MAP_ANON) }
-
-func mapPages(fd, size, flags int) ([]byte, error) {
-	bytes, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, flags)
+func mapPrivate(size int) ([]byte, error) {
+	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err == nil {
 		preferHugePages(bytes)
 	}
@@ -33,5 +55,7 @@ func mapPages(fd, size, flags int) ([]byte, error) {
 // These fail only on bad arguments.
 
 func closeShared(handle uintptr) { _ = unix.Close(int(handle)) }
-func unmapShared(bytes []byte)   { _ = unix.Munmap(bytes) }
-func unmapPrivate(bytes []byte)  { _ = unix.Munmap(bytes) }
+func unmapShared(bytes []byte) {
+	_ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(bytes)), uintptr(len(bytes)))
+}
+func unmapPrivate(bytes []byte) { _ = unix.Munmap(bytes) }

@@ -3,121 +3,121 @@
 package kernel
 
 //go:noescape
-func mulQ2_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)

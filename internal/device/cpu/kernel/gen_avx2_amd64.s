@@ -2,142 +2,172 @@
 
 #include "textflag.h"
 
-// func mulQ2_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_0OneAVX2(SB), $4672-64
+TEXT ·mulQ2_0OneAVX2(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2192(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   656(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 32(SI), Y4
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS (SI), Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(BX), Y7
+	VBROADCASTSS 4(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 8(BX), Y7
+	VBROADCASTSS 8(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(BX), Y7
+	VBROADCASTSS 12(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 16(BX), Y7
+	VBROADCASTSS 16(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 20(BX), Y7
+	VBROADCASTSS 20(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 24(BX), Y7
+	VBROADCASTSS 24(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 28(BX), Y7
+	VBROADCASTSS 28(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 36(SI), Y6
 	VPSUBW       Y6, Y5, Y5
 	VPMADDWD     Y1, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 72(SI), Y4
 	VMOVDQU      80(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS 40(SI), Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(BX), Y7
+	VBROADCASTSS 44(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 8(BX), Y7
+	VBROADCASTSS 48(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(BX), Y7
+	VBROADCASTSS 52(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 16(BX), Y7
+	VBROADCASTSS 56(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 20(BX), Y7
+	VBROADCASTSS 60(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 24(BX), Y7
+	VBROADCASTSS 64(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 28(BX), Y7
+	VBROADCASTSS 68(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 76(SI), Y6
 	VPSUBW       Y6, Y5, Y5
 	VPMADDWD     Y1, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+144, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         144(R9), AX
+	ADDQ         $+80, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -161,9 +191,9 @@ DATA constant1<>+24(SB)/4, $0x00010001
 DATA constant1<>+28(SB)/4, $0x00010001
 GLOBL constant1<>(SB), RODATA|NOPTR, $32
 
-// func mulQ2_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_0ManyAVX2(SB), $4672-64
+TEXT ·mulQ2_0ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -173,7 +203,7 @@ TEXT ·mulQ2_0ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -345,87 +375,118 @@ label6:
 	VZEROUPPER
 	RET
 
-// func mulQ4_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_0OneAVX2(SB), $4672-64
+TEXT ·mulQ4_0OneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2192(AX)
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   656(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 32(SI), Y4
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS (SI), Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(BX), Y7
+	VBROADCASTSS 4(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 8(BX), Y7
+	VBROADCASTSS 8(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(BX), Y7
+	VBROADCASTSS 12(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 16(BX), Y7
+	VBROADCASTSS 16(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 20(BX), Y7
+	VBROADCASTSS 20(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 24(BX), Y7
+	VBROADCASTSS 24(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 28(BX), Y7
+	VBROADCASTSS 28(SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y5, Y5
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 36(SI), Y6
 	VPSLLW       $0x03, Y6, Y6
 	VPSUBW       Y6, Y5, Y5
 	VPMADDWD     Y1, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+144, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         144(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -439,9 +500,9 @@ DATA constant2<>+24(SB)/4, $0x0f0f0f0f
 DATA constant2<>+28(SB)/4, $0x0f0f0f0f
 GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
-// func mulQ4_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_0ManyAVX2(SB), $4672-64
+TEXT ·mulQ4_0ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -451,7 +512,7 @@ TEXT ·mulQ4_0ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -555,95 +616,126 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ4_1OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_1OneAVX2(SB), $4672-64
+TEXT ·mulQ4_1OneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2208(AX)
-	PREFETCHT0   2272(AX)
-	PREFETCHT0   2336(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   672(AX)
+	PREFETCHT0   736(AX)
+	PREFETCHT0   800(AX)
 	VCVTPH2PS    (AX), Y3
 	VCVTPH2PS    16(AX), Y4
-	VBROADCASTSS 32(BX), Y5
+	VBROADCASTSS 32(SI), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS (BX), Y7
+	VBROADCASTSS (SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VMOVDQU      64(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(BX), Y8
+	VBROADCASTSS 4(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      96(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(BX), Y8
+	VBROADCASTSS 8(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      128(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(BX), Y8
+	VBROADCASTSS 12(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(BX), Y8
+	VBROADCASTSS 16(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      64(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(BX), Y8
+	VBROADCASTSS 20(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      96(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(BX), Y8
+	VBROADCASTSS 24(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(BX), Y8
+	VBROADCASTSS 28(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VPMADDWD     Y1, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y3, Y6, Y3
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 36(SI), Y6
 	VPMADDWD     Y1, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  Y4, Y6, Y3
 	VFMADD231PS  Y5, Y3, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+160, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         160(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ4_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_1ManyAVX2(SB), $4672-64
+TEXT ·mulQ4_1ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -653,7 +745,7 @@ TEXT ·mulQ4_1ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -759,9 +851,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ5_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_0OneAVX2(SB), $4672-64
+TEXT ·mulQ5_0OneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -769,34 +861,49 @@ TEXT ·mulQ5_0OneAVX2(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y3, Y3, Y3
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2224(AX)
-	PREFETCHT0   2288(AX)
-	PREFETCHT0   2352(AX)
+label7:
+	VMOVUPS Y3, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y3
+	PREFETCHT0   688(AX)
+	PREFETCHT0   752(AX)
+	PREFETCHT0   816(AX)
 	VCVTPH2PS    (AX), Y4
-	VBROADCASTSS 32(BX), Y5
+	VBROADCASTSS 32(SI), Y5
 	VMOVDQU      48(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      16(AX), Y7
 	VPSLLD       $0x04, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS (BX), Y7
+	VBROADCASTSS (SI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VMOVDQU      80(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      16(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(BX), Y8
+	VBROADCASTSS 4(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      112(AX), Y7
@@ -805,7 +912,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(BX), Y8
+	VBROADCASTSS 8(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      144(AX), Y7
@@ -814,7 +921,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(BX), Y8
+	VBROADCASTSS 12(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      48(AX), Y7
@@ -824,7 +931,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(BX), Y8
+	VBROADCASTSS 16(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      80(AX), Y7
@@ -834,7 +941,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(BX), Y8
+	VBROADCASTSS 20(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      112(AX), Y7
@@ -844,7 +951,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(BX), Y8
+	VBROADCASTSS 24(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VMOVDQU      144(AX), Y7
@@ -854,24 +961,40 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(BX), Y8
+	VBROADCASTSS 28(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
-	VBROADCASTSS 36(BX), Y7
+	VBROADCASTSS 36(SI), Y7
 	VPSLLW       $0x04, Y7, Y7
 	VPSUBW       Y7, Y6, Y6
 	VPMADDWD     Y2, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y4, Y5, Y4
 	VFMADD231PS  Y4, Y6, Y3
-	ADDQ         $+40, BX
-	ADDQ         $+176, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y3, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y3, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         176(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y3
+	VMOVUPS Y3, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -885,9 +1008,9 @@ DATA constant3<>+24(SB)/4, $0x10101010
 DATA constant3<>+28(SB)/4, $0x10101010
 GLOBL constant3<>(SB), RODATA|NOPTR, $32
 
-// func mulQ5_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_0ManyAVX2(SB), $4672-64
+TEXT ·mulQ5_0ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -897,7 +1020,7 @@ TEXT ·mulQ5_0ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -1032,9 +1155,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ5_1OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_1OneAVX2(SB), $4672-64
+TEXT ·mulQ5_1OneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1042,35 +1165,50 @@ TEXT ·mulQ5_1OneAVX2(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y3, Y3, Y3
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
+label7:
+	VMOVUPS Y3, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y3
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
 	VCVTPH2PS    (AX), Y4
 	VCVTPH2PS    16(AX), Y5
-	VBROADCASTSS 32(BX), Y6
+	VBROADCASTSS 32(SI), Y6
 	VMOVDQU      64(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      32(AX), Y8
 	VPSLLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (BX), Y8
+	VBROADCASTSS (SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      96(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VMOVDQU      32(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(BX), Y9
+	VBROADCASTSS 4(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -1079,7 +1217,7 @@ label4:
 	VPSLLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(BX), Y9
+	VBROADCASTSS 8(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      160(AX), Y8
@@ -1088,7 +1226,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(BX), Y9
+	VBROADCASTSS 12(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y2, Y7, Y7
@@ -1099,7 +1237,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(BX), Y9
+	VBROADCASTSS 16(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      96(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -1108,7 +1246,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(BX), Y10
+	VBROADCASTSS 20(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      128(AX), Y9
@@ -1118,7 +1256,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(BX), Y10
+	VBROADCASTSS 24(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      160(AX), Y9
@@ -1128,32 +1266,48 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(BX), Y10
+	VBROADCASTSS 28(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y2, Y8, Y8
 	VPADDD       Y8, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
 	VMULPS       Y4, Y7, Y4
-	VBROADCASTSS 36(BX), Y7
+	VBROADCASTSS 36(SI), Y7
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
 	VFMADD231PS  Y5, Y7, Y4
 	VFMADD231PS  Y6, Y4, Y3
-	ADDQ         $+40, BX
-	ADDQ         $+192, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y3, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y3, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         192(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y3
+	VMOVUPS Y3, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ5_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_1ManyAVX2(SB), $4672-64
+TEXT ·mulQ5_1ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1163,7 +1317,7 @@ TEXT ·mulQ5_1ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -1301,73 +1455,88 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ8_0OneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ8_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ8_0OneAVX2(SB), $4672-64
+TEXT ·mulQ8_0OneAVX2(SB), $4672-72
 	VMOVDQU constant1<>+0(SB), Y0
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y1, Y1, Y1
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2320(AX)
-	PREFETCHT0   2384(AX)
-	PREFETCHT0   2448(AX)
-	PREFETCHT0   2512(AX)
-	PREFETCHT0   2576(AX)
+label7:
+	VMOVUPS Y1, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y1
+	PREFETCHT0   784(AX)
+	PREFETCHT0   848(AX)
+	PREFETCHT0   912(AX)
+	PREFETCHT0   976(AX)
+	PREFETCHT0   1040(AX)
 	VCVTPH2PS    (AX), Y2
-	VBROADCASTSS 32(BX), Y3
+	VBROADCASTSS 32(SI), Y3
 	VPABSB       16(AX), Y4
-	VBROADCASTSS (BX), Y5
+	VBROADCASTSS (SI), Y5
 	VPSIGNB      16(AX), Y5, Y5
 	VPMADDUBSW   Y5, Y4, Y4
 	VPMADDWD     Y0, Y4, Y4
 	VPABSB       48(AX), Y5
-	VBROADCASTSS 4(BX), Y6
+	VBROADCASTSS 4(SI), Y6
 	VPSIGNB      48(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       80(AX), Y5
-	VBROADCASTSS 8(BX), Y6
+	VBROADCASTSS 8(SI), Y6
 	VPSIGNB      80(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       112(AX), Y5
-	VBROADCASTSS 12(BX), Y6
+	VBROADCASTSS 12(SI), Y6
 	VPSIGNB      112(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       144(AX), Y5
-	VBROADCASTSS 16(BX), Y6
+	VBROADCASTSS 16(SI), Y6
 	VPSIGNB      144(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       176(AX), Y5
-	VBROADCASTSS 20(BX), Y6
+	VBROADCASTSS 20(SI), Y6
 	VPSIGNB      176(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       208(AX), Y5
-	VBROADCASTSS 24(BX), Y6
+	VBROADCASTSS 24(SI), Y6
 	VPSIGNB      208(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
 	VPADDD       Y5, Y4, Y4
 	VPABSB       240(AX), Y5
-	VBROADCASTSS 28(BX), Y6
+	VBROADCASTSS 28(SI), Y6
 	VPSIGNB      240(AX), Y6, Y6
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y0, Y5, Y5
@@ -1375,20 +1544,36 @@ label4:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y2, Y3, Y2
 	VFMADD231PS  Y2, Y4, Y1
-	ADDQ         $+40, BX
-	ADDQ         $+272, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y1, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y1, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         272(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y1
+	VMOVUPS Y1, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ8_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ8_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ8_0ManyAVX2(SB), $4672-64
+TEXT ·mulQ8_0ManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1398,7 +1583,7 @@ TEXT ·mulQ8_0ManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -1504,35 +1689,50 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulIQ4_NLOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_NLOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLOneAVX2(SB), $4672-64
+TEXT ·mulIQ4_NLOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), DX
 	ANDQ    $-64, DX
-	MOVQ    out+40(FP), DX
-	MOVQ    panels+8(FP), BX
+	MOVQ    out+40(FP), BX
+	MOVQ    panels+8(FP), SI
 
-label3:
-	MOVQ   input+24(FP), SI
+label6:
+	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), DI
+	MOVQ   DX, R9
 
-label4:
-	PREFETCHT0   2192(AX)
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+label7:
+	VMOVUPS Y2, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y2
+	PREFETCHT0   656(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VMOVDQU      (CX), Y3
 	VCVTPH2PS    (AX), Y4
-	VBROADCASTSS 32(SI), Y5
+	VBROADCASTSS 32(DI), Y5
 	VMOVDQU      16(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPSHUFB      Y6, Y3, Y6
 	VPABSB       Y6, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS (DI), Y8
 	VPSIGNB      Y6, Y8, Y6
 	VPMADDUBSW   Y6, Y7, Y6
 	VPMADDWD     Y1, Y6, Y6
@@ -1540,7 +1740,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 4(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1549,7 +1749,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 8(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1558,7 +1758,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 12(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1568,7 +1768,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 16(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1578,7 +1778,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 20(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1588,7 +1788,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y7
 	VPABSB       Y7, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 24(DI), Y9
 	VPSIGNB      Y7, Y9, Y7
 	VPMADDUBSW   Y7, Y8, Y7
 	VPMADDWD     Y1, Y7, Y7
@@ -1598,7 +1798,7 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y3, Y3
 	VPABSB       Y3, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 28(DI), Y8
 	VPSIGNB      Y3, Y8, Y3
 	VPMADDUBSW   Y3, Y7, Y3
 	VPMADDWD     Y1, Y3, Y3
@@ -1606,20 +1806,36 @@ label4:
 	VCVTDQ2PS    Y3, Y3
 	VMULPS       Y4, Y5, Y4
 	VFMADD231PS  Y4, Y3, Y2
-	ADDQ         $+40, SI
-	ADDQ         $+144, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y2, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y2, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         144(R10), AX
+	ADDQ         $+40, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y2
+	VMOVUPS Y2, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulIQ4_NLManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_NLManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLManyAVX2(SB), $4672-64
+TEXT ·mulIQ4_NLManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -1629,7 +1845,7 @@ TEXT ·mulIQ4_NLManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -1770,9 +1986,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ2_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_KOneAVX2(SB), $4672-64
+TEXT ·mulQ2_KOneAVX2(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant2<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -1784,19 +2000,34 @@ TEXT ·mulQ2_KOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant7<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2080(CX)
-	PREFETCHT0   2720(AX)
+	PREFETCHT0   1184(AX)
 	VMOVDQU      32(AX), Y5
 	VPSHUFB      constant8<>+0(SB), Y5, Y5
 	VPAND        Y1, Y5, Y5
@@ -1848,8 +2079,7 @@ label4:
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y5, Y7, Y5
 	VPADDD       Y5, Y6, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2784(AX)
+	PREFETCHT0   1248(AX)
 	VMOVDQU      32(AX), Y6
 	VPSHUFB      constant9<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1863,56 +2093,55 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      192(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 36(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      224(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 40(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      256(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 44(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      320(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 52(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      352(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 56(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      384(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 60(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2848(AX)
-	PREFETCHT0   2912(AX)
+	PREFETCHT0   1312(AX)
+	PREFETCHT0   1376(AX)
 	VMOVDQU      64(AX), Y6
 	VPSHUFB      constant8<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1926,55 +2155,54 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      192(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 68(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      224(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 72(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      256(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 76(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      320(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 84(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      352(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 88(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      384(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 92(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2976(AX)
+	PREFETCHT0   1440(AX)
 	VMOVDQU      64(AX), Y6
 	VPSHUFB      constant9<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1988,55 +2216,54 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      192(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 100(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      224(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 104(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      256(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 108(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      320(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 116(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      352(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 120(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      384(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 124(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3040(AX)
+	PREFETCHT0   1504(AX)
 	VMOVDQU      96(AX), Y6
 	VPSHUFB      constant8<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2049,49 +2276,48 @@ label4:
 	VMOVDQU      Y8, 2240(CX)
 	VMOVDQU      416(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      448(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 132(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      480(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 136(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      512(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 140(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      544(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      576(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 148(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      608(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 152(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      640(AX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 156(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3104(AX)
-	PREFETCHT0   3168(AX)
+	PREFETCHT0   1568(AX)
+	PREFETCHT0   1632(AX)
 	VMOVDQU      96(AX), Y6
 	VPSHUFB      constant9<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2105,55 +2331,54 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      448(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 164(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      480(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 168(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      512(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 172(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      576(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 180(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      608(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 184(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      640(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 188(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3232(AX)
+	PREFETCHT0   1696(AX)
 	VMOVDQU      128(AX), Y6
 	VPSHUFB      constant8<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2167,56 +2392,55 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      448(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 196(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      480(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 200(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      512(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 204(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      576(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 212(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      608(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 216(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      640(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 220(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3296(AX)
-	PREFETCHT0   3360(AX)
+	PREFETCHT0   1760(AX)
+	PREFETCHT0   1824(AX)
 	VMOVDQU      128(AX), Y6
 	VPSHUFB      constant9<>+0(SB), Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2230,91 +2454,106 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      448(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 228(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      480(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 232(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      512(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 236(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      576(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 244(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      608(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 248(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      640(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 252(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2112(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2144(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2176(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2208(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+672, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         672(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -2378,9 +2617,9 @@ DATA constant9<>+24(SB)/4, $0x800b800a
 DATA constant9<>+28(SB)/4, $0x800f800e
 GLOBL constant9<>(SB), RODATA|NOPTR, $32
 
-// func mulQ2_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_KManyAVX2(SB), $4672-64
+TEXT ·mulQ2_KManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -2390,7 +2629,7 @@ TEXT ·mulQ2_KManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -3015,9 +3254,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ3_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ3_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ3_KOneAVX2(SB), $4672-64
+TEXT ·mulQ3_KOneAVX2(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant10<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -3029,12 +3268,27 @@ TEXT ·mulQ3_KOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -3071,7 +3325,7 @@ label4:
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant12<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2176(CX)
-	PREFETCHT0   2928(AX)
+	PREFETCHT0   1392(AX)
 	VMOVDQU      2080(CX), Y5
 	VPSHUFB      constant13<>+0(SB), Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
@@ -3152,9 +3406,8 @@ label4:
 	VPADDW       Y8, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
+	PREFETCHT0   1456(AX)
+	PREFETCHT0   1520(AX)
 	VMOVDQU      2080(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3169,7 +3422,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      304(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
@@ -3178,7 +3431,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 36(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      336(AX), Y9
@@ -3188,7 +3441,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 40(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      368(AX), Y9
@@ -3198,7 +3451,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 44(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3209,7 +3462,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      432(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
@@ -3218,7 +3471,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 52(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      464(AX), Y9
@@ -3228,7 +3481,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 56(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      496(AX), Y9
@@ -3238,15 +3491,14 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 60(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3260,7 +3512,7 @@ label4:
 	VMOVDQU      16(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      304(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -3268,7 +3520,7 @@ label4:
 	VMOVDQU      48(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 68(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      336(AX), Y9
@@ -3277,7 +3529,7 @@ label4:
 	VMOVDQU      80(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 72(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      368(AX), Y9
@@ -3286,7 +3538,7 @@ label4:
 	VMOVDQU      112(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 76(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3296,7 +3548,7 @@ label4:
 	VMOVDQU      144(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      432(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -3304,7 +3556,7 @@ label4:
 	VMOVDQU      176(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 84(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      464(AX), Y9
@@ -3313,7 +3565,7 @@ label4:
 	VMOVDQU      208(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 88(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      496(AX), Y9
@@ -3322,15 +3574,14 @@ label4:
 	VMOVDQU      240(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 92(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3345,7 +3596,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      304(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
@@ -3354,7 +3605,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 100(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      336(AX), Y9
@@ -3364,7 +3615,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 104(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      368(AX), Y9
@@ -3374,7 +3625,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 108(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3385,7 +3636,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      432(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
@@ -3394,7 +3645,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 116(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      464(AX), Y9
@@ -3404,7 +3655,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 120(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      496(AX), Y9
@@ -3414,14 +3665,13 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 124(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3376(AX)
+	PREFETCHT0   1840(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3435,7 +3685,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -3443,7 +3693,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 132(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      592(AX), Y9
@@ -3452,7 +3702,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 136(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      624(AX), Y9
@@ -3461,7 +3711,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 140(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3471,7 +3721,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -3479,7 +3729,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 148(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      720(AX), Y9
@@ -3488,7 +3738,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 152(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
@@ -3497,15 +3747,14 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 156(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3520,7 +3769,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
@@ -3529,7 +3778,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 164(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      592(AX), Y9
@@ -3539,7 +3788,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 168(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      624(AX), Y9
@@ -3549,7 +3798,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 172(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3560,7 +3809,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPSRLD       $0x02, Y9, Y9
@@ -3569,7 +3818,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 180(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      720(AX), Y9
@@ -3579,7 +3828,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 184(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
@@ -3589,15 +3838,14 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 188(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
 	VMOVDQU      2176(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3612,7 +3860,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -3621,7 +3869,7 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 196(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      592(AX), Y9
@@ -3631,7 +3879,7 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 200(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      624(AX), Y9
@@ -3641,7 +3889,7 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 204(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3652,7 +3900,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -3661,7 +3909,7 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 212(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      720(AX), Y9
@@ -3671,7 +3919,7 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 216(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
@@ -3681,15 +3929,14 @@ label4:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 220(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
 	VMOVDQU      2176(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3704,7 +3951,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
@@ -3713,7 +3960,7 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 228(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      592(AX), Y9
@@ -3723,7 +3970,7 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 232(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VMOVDQU      624(AX), Y9
@@ -3733,7 +3980,7 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 12(SI), Y10
+	VBROADCASTSS 236(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -3744,7 +3991,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPSRLD       $0x06, Y9, Y9
@@ -3753,7 +4000,7 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 244(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      720(AX), Y9
@@ -3763,7 +4010,7 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 248(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
@@ -3773,49 +4020,64 @@ label4:
 	VPSRLD       $0x05, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 252(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2208(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2368(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+880, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         880(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -3879,9 +4141,9 @@ DATA constant15<>+24(SB)/4, $0x0b800a80
 DATA constant15<>+28(SB)/4, $0x0f800e80
 GLOBL constant15<>(SB), RODATA|NOPTR, $32
 
-// func mulQ3_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ3_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ3_KManyAVX2(SB), $4672-64
+TEXT ·mulQ3_KManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -3891,7 +4153,7 @@ TEXT ·mulQ3_KManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -4772,9 +5034,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ4_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_KOneAVX2(SB), $4672-64
+TEXT ·mulQ4_KOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant16<>+0(SB), Y1
 	VMOVDQU constant17<>+0(SB), Y2
@@ -4786,12 +5048,27 @@ TEXT ·mulQ4_KOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -4819,8 +5096,8 @@ label4:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VMOVDQU      Y5, 2208(CX)
-	PREFETCHT0   3200(AX)
-	PREFETCHT0   3264(AX)
+	PREFETCHT0   1664(AX)
+	PREFETCHT0   1728(AX)
 	VMOVDQU      2112(CX), Y5
 	VPSHUFB      Y1, Y5, Y5
 	VMOVDQU      2176(CX), Y6
@@ -4866,9 +5143,8 @@ label4:
 	VPMADDUBSW   Y8, Y7, Y7
 	VPADDW       Y7, Y6, Y6
 	VPMADDWD     Y5, Y6, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3328(AX)
-	PREFETCHT0   3392(AX)
+	PREFETCHT0   1792(AX)
+	PREFETCHT0   1856(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -4878,55 +5154,54 @@ label4:
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 32(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 36(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      192(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 40(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      224(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 44(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      256(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 52(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      320(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 56(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      352(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 60(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3456(AX)
-	PREFETCHT0   3520(AX)
+	PREFETCHT0   1920(AX)
+	PREFETCHT0   1984(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -4934,49 +5209,48 @@ label4:
 	VMOVDQU      Y7, 2272(CX)
 	VMOVDQU      384(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 64(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      416(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 68(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      448(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 72(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      480(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 76(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      512(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      544(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 84(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      576(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 88(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      608(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 92(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3584(AX)
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -4986,55 +5260,54 @@ label4:
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 96(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 100(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      448(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 104(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      480(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 108(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      512(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 116(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      576(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 120(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      608(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 124(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -5042,48 +5315,47 @@ label4:
 	VMOVDQU      Y7, 2304(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 128(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      672(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 132(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      704(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 136(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      736(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 140(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      768(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      800(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 148(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      832(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 152(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      864(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 156(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3904(AX)
-	PREFETCHT0   3968(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -5093,55 +5365,54 @@ label4:
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 160(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      672(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 164(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      704(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 168(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      736(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 172(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      768(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      800(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 180(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      832(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 184(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      864(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 188(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -5149,49 +5420,48 @@ label4:
 	VMOVDQU      Y7, 2336(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 192(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      928(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 196(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      960(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 200(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      992(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 204(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1024(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1056(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 212(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1088(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 216(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1120(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 220(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4160(AX)
-	PREFETCHT0   4224(AX)
-	PREFETCHT0   4288(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
+	PREFETCHT0   2752(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -5201,78 +5471,93 @@ label4:
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 224(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      928(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 228(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      960(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 232(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      992(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 236(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1024(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1056(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 244(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1088(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 248(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1120(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 252(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 16(SI), Y6
+	VBROADCASTSS 272(SI), Y6
 	VPMADDWD     2240(CX), Y6, Y6
-	VBROADCASTSS 20(SI), Y7
+	VBROADCASTSS 276(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS 280(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(SI), Y7
+	VBROADCASTSS 284(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1152, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1152(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -5326,9 +5611,9 @@ DATA constant20<>+24(SB)/4, $0x800b800b
 DATA constant20<>+28(SB)/4, $0x800f800f
 GLOBL constant20<>(SB), RODATA|NOPTR, $32
 
-// func mulQ4_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_KManyAVX2(SB), $4672-64
+TEXT ·mulQ4_KManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -5338,7 +5623,7 @@ TEXT ·mulQ4_KManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -5915,9 +6200,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ5_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_KOneAVX2(SB), $4672-64
+TEXT ·mulQ5_KOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant16<>+0(SB), Y2
@@ -5929,12 +6214,27 @@ TEXT ·mulQ5_KOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -5962,8 +6262,8 @@ label4:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VMOVDQU      Y5, 2208(CX)
-	PREFETCHT0   3456(AX)
-	PREFETCHT0   3520(AX)
+	PREFETCHT0   1920(AX)
+	PREFETCHT0   1984(AX)
 	VMOVDQU      2112(CX), Y5
 	VPSHUFB      Y2, Y5, Y5
 	VMOVDQU      2176(CX), Y6
@@ -6042,10 +6342,9 @@ label4:
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y5, Y7, Y5
 	VPADDD       Y5, Y6, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3584(AX)
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -6059,7 +6358,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 32(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -6068,7 +6367,7 @@ label4:
 	VPSLLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 36(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      448(AX), Y8
@@ -6078,7 +6377,7 @@ label4:
 	VPSLLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 40(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      480(AX), Y8
@@ -6088,7 +6387,7 @@ label4:
 	VPSLLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 44(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6099,7 +6398,7 @@ label4:
 	VPSLLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      544(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -6108,7 +6407,7 @@ label4:
 	VPSLLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 52(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      576(AX), Y9
@@ -6118,7 +6417,7 @@ label4:
 	VPSLLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 56(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      608(AX), Y9
@@ -6128,16 +6427,15 @@ label4:
 	VPSLLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 60(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
-	PREFETCHT0   3904(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -6149,7 +6447,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 64(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      672(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -6157,7 +6455,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 68(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      704(AX), Y8
@@ -6166,7 +6464,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 72(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      736(AX), Y8
@@ -6175,7 +6473,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 76(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6185,7 +6483,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      800(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -6193,7 +6491,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 84(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      832(AX), Y9
@@ -6202,7 +6500,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 88(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      864(AX), Y9
@@ -6211,16 +6509,15 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 92(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3968(AX)
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
 	VMOVDQU      2176(CX), Y7
@@ -6234,7 +6531,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 96(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      672(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -6243,7 +6540,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 100(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      704(AX), Y8
@@ -6253,7 +6550,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 104(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      736(AX), Y8
@@ -6263,7 +6560,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 108(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6274,7 +6571,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      800(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -6283,7 +6580,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 116(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      832(AX), Y9
@@ -6293,7 +6590,7 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 120(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      864(AX), Y9
@@ -6303,15 +6600,14 @@ label4:
 	VPSLLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 124(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4160(AX)
-	PREFETCHT0   4224(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -6322,14 +6618,14 @@ label4:
 	VMOVDQU      128(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 128(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      928(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VMOVDQU      160(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 132(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      960(AX), Y8
@@ -6337,7 +6633,7 @@ label4:
 	VMOVDQU      192(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 136(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      992(AX), Y8
@@ -6345,7 +6641,7 @@ label4:
 	VMOVDQU      224(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 140(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6354,14 +6650,14 @@ label4:
 	VMOVDQU      256(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      1056(AX), Y9
 	VPAND        Y0, Y9, Y9
 	VMOVDQU      288(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 148(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1088(AX), Y9
@@ -6369,7 +6665,7 @@ label4:
 	VMOVDQU      320(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 152(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1120(AX), Y9
@@ -6377,16 +6673,15 @@ label4:
 	VMOVDQU      352(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 156(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4288(AX)
-	PREFETCHT0   4352(AX)
-	PREFETCHT0   4416(AX)
+	PREFETCHT0   2752(AX)
+	PREFETCHT0   2816(AX)
+	PREFETCHT0   2880(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -6400,7 +6695,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 160(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      928(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -6409,7 +6704,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 164(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      960(AX), Y8
@@ -6419,7 +6714,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 168(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      992(AX), Y8
@@ -6429,7 +6724,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 172(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6440,7 +6735,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      1056(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -6449,7 +6744,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 180(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1088(AX), Y9
@@ -6459,7 +6754,7 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 184(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1120(AX), Y9
@@ -6469,16 +6764,15 @@ label4:
 	VPSRLD       $0x01, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 188(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4480(AX)
-	PREFETCHT0   4544(AX)
-	PREFETCHT0   4608(AX)
+	PREFETCHT0   2944(AX)
+	PREFETCHT0   3008(AX)
+	PREFETCHT0   3072(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -6490,7 +6784,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 192(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      1184(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -6498,7 +6792,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 196(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1216(AX), Y8
@@ -6507,7 +6801,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 200(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1248(AX), Y8
@@ -6516,7 +6810,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 204(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6526,7 +6820,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      1312(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -6534,7 +6828,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 212(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1344(AX), Y9
@@ -6543,7 +6837,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 216(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1376(AX), Y9
@@ -6552,16 +6846,15 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 220(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4672(AX)
-	PREFETCHT0   4736(AX)
-	PREFETCHT0   4800(AX)
+	PREFETCHT0   3136(AX)
+	PREFETCHT0   3200(AX)
+	PREFETCHT0   3264(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
 	VMOVDQU      2208(CX), Y7
@@ -6575,7 +6868,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 224(SI), Y8
 	VPMADDUBSW   Y8, Y7, Y7
 	VMOVDQU      1184(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -6584,7 +6877,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 228(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1216(AX), Y8
@@ -6594,7 +6887,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 232(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VMOVDQU      1248(AX), Y8
@@ -6604,7 +6897,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 236(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -6615,7 +6908,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VMOVDQU      1312(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -6624,7 +6917,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 244(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1344(AX), Y9
@@ -6634,7 +6927,7 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 24(SI), Y10
+	VBROADCASTSS 248(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VMOVDQU      1376(AX), Y9
@@ -6644,44 +6937,59 @@ label4:
 	VPSRLD       $0x03, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 252(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y6, Y8, Y6
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 16(SI), Y6
+	VBROADCASTSS 272(SI), Y6
 	VPMADDWD     2240(CX), Y6, Y6
-	VBROADCASTSS 20(SI), Y7
+	VBROADCASTSS 276(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS 280(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(SI), Y7
+	VBROADCASTSS 284(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1408, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1408(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ5_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_KManyAVX2(SB), $4672-64
+TEXT ·mulQ5_KManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -6691,7 +6999,7 @@ TEXT ·mulQ5_KManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -7528,9 +7836,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ6_KOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ6_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ6_KOneAVX2(SB), $4672-64
+TEXT ·mulQ6_KOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant11<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -7542,18 +7850,33 @@ TEXT ·mulQ6_KOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
-	PREFETCHT0   3728(AX)
-	PREFETCHT0   3792(AX)
-	PREFETCHT0   3856(AX)
+	PREFETCHT0   2192(AX)
+	PREFETCHT0   2256(AX)
+	PREFETCHT0   2320(AX)
 	VMOVDQU      1552(AX), Y5
 	VPSHUFB      constant13<>+0(SB), Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
@@ -7636,10 +7959,9 @@ label4:
 	VPADDW       Y8, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3920(AX)
-	PREFETCHT0   3984(AX)
-	PREFETCHT0   4048(AX)
+	PREFETCHT0   2384(AX)
+	PREFETCHT0   2448(AX)
+	PREFETCHT0   2512(AX)
 	VMOVDQU      1552(AX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7653,7 +7975,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      304(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7661,7 +7983,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 36(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -7671,7 +7993,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 40(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      368(AX), Y10
 	VPAND        Y0, Y10, Y10
@@ -7679,7 +8001,7 @@ label4:
 	VPSLLD       $0x02, Y11, Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 44(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -7690,7 +8012,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      432(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7698,7 +8020,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 52(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -7709,7 +8031,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 56(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      496(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7717,17 +8039,16 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 60(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4112(AX)
-	PREFETCHT0   4176(AX)
-	PREFETCHT0   4240(AX)
-	PREFETCHT0   4304(AX)
+	PREFETCHT0   2576(AX)
+	PREFETCHT0   2640(AX)
+	PREFETCHT0   2704(AX)
+	PREFETCHT0   2768(AX)
 	VMOVDQU      1584(AX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7741,7 +8062,7 @@ label4:
 	VMOVDQU      1040(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      48(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7749,7 +8070,7 @@ label4:
 	VMOVDQU      1072(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 68(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -7759,7 +8080,7 @@ label4:
 	VMOVDQU      1104(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 72(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      112(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
@@ -7767,7 +8088,7 @@ label4:
 	VMOVDQU      1136(AX), Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 76(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -7778,7 +8099,7 @@ label4:
 	VMOVDQU      1168(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      176(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7786,7 +8107,7 @@ label4:
 	VMOVDQU      1200(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 84(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -7797,7 +8118,7 @@ label4:
 	VMOVDQU      1232(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 88(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      240(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7805,16 +8126,15 @@ label4:
 	VMOVDQU      1264(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 92(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4368(AX)
-	PREFETCHT0   4432(AX)
-	PREFETCHT0   4496(AX)
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	PREFETCHT0   2960(AX)
 	VMOVDQU      1584(AX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7829,7 +8149,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      304(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7838,7 +8158,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 100(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -7849,7 +8169,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 104(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      368(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
@@ -7858,7 +8178,7 @@ label4:
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 108(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -7870,7 +8190,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      432(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7879,7 +8199,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 116(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -7891,7 +8211,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 120(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      496(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -7900,16 +8220,15 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 124(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4560(AX)
-	PREFETCHT0   4624(AX)
-	PREFETCHT0   4688(AX)
+	PREFETCHT0   3024(AX)
+	PREFETCHT0   3088(AX)
+	PREFETCHT0   3152(AX)
 	VMOVDQU      1616(AX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7923,7 +8242,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7931,7 +8250,7 @@ label4:
 	VPSLLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 132(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -7941,7 +8260,7 @@ label4:
 	VPSLLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 136(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      624(AX), Y10
 	VPAND        Y0, Y10, Y10
@@ -7949,7 +8268,7 @@ label4:
 	VPSLLD       $0x04, Y11, Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 140(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -7960,7 +8279,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7968,7 +8287,7 @@ label4:
 	VPSLLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 148(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -7979,7 +8298,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 152(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -7987,17 +8306,16 @@ label4:
 	VPSLLD       $0x04, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 156(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4752(AX)
-	PREFETCHT0   4816(AX)
-	PREFETCHT0   4880(AX)
-	PREFETCHT0   4944(AX)
+	PREFETCHT0   3216(AX)
+	PREFETCHT0   3280(AX)
+	PREFETCHT0   3344(AX)
+	PREFETCHT0   3408(AX)
 	VMOVDQU      1616(AX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -8011,7 +8329,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      816(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -8019,7 +8337,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 164(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -8029,7 +8347,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 168(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      880(AX), Y10
 	VPAND        Y0, Y10, Y10
@@ -8037,7 +8355,7 @@ label4:
 	VPSLLD       $0x02, Y11, Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 172(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -8048,7 +8366,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      944(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -8056,7 +8374,7 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 180(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -8067,7 +8385,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 184(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      1008(AX), Y9
 	VPAND        Y0, Y9, Y9
@@ -8075,16 +8393,15 @@ label4:
 	VPSLLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 188(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   5008(AX)
-	PREFETCHT0   5072(AX)
-	PREFETCHT0   5136(AX)
+	PREFETCHT0   3472(AX)
+	PREFETCHT0   3536(AX)
+	PREFETCHT0   3600(AX)
 	VMOVDQU      1648(AX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -8098,7 +8415,7 @@ label4:
 	VMOVDQU      1296(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8106,7 +8423,7 @@ label4:
 	VMOVDQU      1328(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 196(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -8116,7 +8433,7 @@ label4:
 	VMOVDQU      1360(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 200(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      624(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
@@ -8124,7 +8441,7 @@ label4:
 	VMOVDQU      1392(AX), Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 204(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -8135,7 +8452,7 @@ label4:
 	VMOVDQU      1424(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      688(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8143,7 +8460,7 @@ label4:
 	VMOVDQU      1456(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 212(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -8154,7 +8471,7 @@ label4:
 	VMOVDQU      1488(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 216(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      752(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8162,17 +8479,16 @@ label4:
 	VMOVDQU      1520(AX), Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 220(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   5200(AX)
-	PREFETCHT0   5264(AX)
-	PREFETCHT0   5328(AX)
-	PREFETCHT0   5392(AX)
+	PREFETCHT0   3664(AX)
+	PREFETCHT0   3728(AX)
+	PREFETCHT0   3792(AX)
+	PREFETCHT0   3856(AX)
 	VMOVDQU      1648(AX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -8187,7 +8503,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VMOVDQU      816(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8196,7 +8512,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 4(SI), Y10
+	VBROADCASTSS 228(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y7, Y6, Y6
@@ -8207,7 +8523,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 8(SI), Y10
+	VBROADCASTSS 232(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VMOVDQU      880(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
@@ -8216,7 +8532,7 @@ label4:
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        Y1, Y11, Y11
 	VPOR         Y11, Y10, Y10
-	VBROADCASTSS 12(SI), Y11
+	VBROADCASTSS 236(SI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y7
@@ -8228,7 +8544,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      944(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8237,7 +8553,7 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 20(SI), Y10
+	VBROADCASTSS 244(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
@@ -8249,7 +8565,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y7, Y7
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 248(SI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VMOVDQU      1008(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
@@ -8258,49 +8574,64 @@ label4:
 	VPSRLD       $0x02, Y10, Y10
 	VPAND        Y1, Y10, Y10
 	VPOR         Y10, Y9, Y9
-	VBROADCASTSS 28(SI), Y10
+	VBROADCASTSS 252(SI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPMADDWD     Y8, Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2080(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2112(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2144(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2176(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2208(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1680, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1680(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -8314,9 +8645,9 @@ DATA constant21<>+24(SB)/4, $0xffe0ffe0
 DATA constant21<>+28(SB)/4, $0xffe0ffe0
 GLOBL constant21<>(SB), RODATA|NOPTR, $32
 
-// func mulQ6_KManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ6_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ6_KManyAVX2(SB), $4672-64
+TEXT ·mulQ6_KManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -8326,7 +8657,7 @@ TEXT ·mulQ6_KManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -9179,9 +9510,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ4_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSOneAVX2(SB), $4672-64
+TEXT ·mulIQ4_XSOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant22<>+0(SB), Y1
 	VMOVDQU constant23<>+0(SB), Y2
@@ -9193,19 +9524,34 @@ TEXT ·mulIQ4_XSOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
 	VPMOVZXWD    16(AX), Y5
 	VMOVDQU      Y5, 2080(DX)
-	PREFETCHT0   3136(AX)
-	PREFETCHT0   3200(AX)
+	PREFETCHT0   1600(AX)
+	PREFETCHT0   1664(AX)
 	VMOVDQU      (CX), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        constant25<>+0(SB), Y6, Y6
@@ -9291,9 +9637,8 @@ label4:
 	VPMADDUBSW   Y5, Y8, Y5
 	VPMADDWD     Y6, Y5, Y5
 	VPADDD       Y5, Y7, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3264(AX)
-	PREFETCHT0   3328(AX)
+	PREFETCHT0   1728(AX)
+	PREFETCHT0   1792(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -9309,7 +9654,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 32(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9317,7 +9662,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9326,7 +9671,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9335,7 +9680,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9345,7 +9690,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9355,7 +9700,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9365,7 +9710,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9375,15 +9720,14 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 60(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3392(AX)
-	PREFETCHT0   3456(AX)
+	PREFETCHT0   1856(AX)
+	PREFETCHT0   1920(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x08, Y7, Y7
@@ -9398,7 +9742,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 64(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9406,7 +9750,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9415,7 +9759,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9424,7 +9768,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9434,7 +9778,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9444,7 +9788,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9454,7 +9798,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9464,15 +9808,14 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 92(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3520(AX)
-	PREFETCHT0   3584(AX)
+	PREFETCHT0   1984(AX)
+	PREFETCHT0   2048(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x0c, Y7, Y7
@@ -9488,7 +9831,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 96(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9496,7 +9839,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9505,7 +9848,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9514,7 +9857,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 108(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9524,7 +9867,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9534,7 +9877,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9544,7 +9887,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9554,15 +9897,14 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 124(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x10, Y7, Y7
@@ -9578,7 +9920,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 128(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9586,7 +9928,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9595,7 +9937,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9604,7 +9946,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 140(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9614,7 +9956,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9624,7 +9966,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9634,7 +9976,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9644,15 +9986,14 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 156(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x14, Y7, Y7
@@ -9668,7 +10009,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 160(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9676,7 +10017,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9685,7 +10026,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9694,7 +10035,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 172(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9704,7 +10045,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9714,7 +10055,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9724,7 +10065,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9734,15 +10075,14 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 188(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3904(AX)
-	PREFETCHT0   3968(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x18, Y7, Y7
@@ -9758,7 +10098,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 192(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9766,7 +10106,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9775,7 +10115,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 200(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9784,7 +10124,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 204(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9794,7 +10134,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 208(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9804,7 +10144,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9814,7 +10154,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9824,16 +10164,15 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 220(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
-	PREFETCHT0   4160(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	PREFETCHT0   2624(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x1c, Y7, Y7
@@ -9848,7 +10187,7 @@ label4:
 	VPAND        Y0, Y8, Y8
 	VPSHUFB      Y8, Y6, Y8
 	VPABSB       Y8, Y9
-	VBROADCASTSS (DI), Y10
+	VBROADCASTSS 224(DI), Y10
 	VPSIGNB      Y8, Y10, Y8
 	VPMADDUBSW   Y8, Y9, Y8
 	VPMADDWD     Y7, Y8, Y8
@@ -9856,7 +10195,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9865,7 +10204,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 232(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9874,7 +10213,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 236(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9884,7 +10223,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 240(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9894,7 +10233,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9904,7 +10243,7 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VPABSB       Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPSIGNB      Y9, Y11, Y9
 	VPMADDUBSW   Y9, Y10, Y9
 	VPMADDWD     Y7, Y9, Y9
@@ -9914,25 +10253,40 @@ label4:
 	VPAND        Y0, Y9, Y9
 	VPSHUFB      Y9, Y6, Y6
 	VPABSB       Y6, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 252(DI), Y10
 	VPSIGNB      Y6, Y10, Y6
 	VPMADDUBSW   Y6, Y9, Y6
 	VPMADDWD     Y7, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+1088, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         1088(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -9976,9 +10330,9 @@ DATA constant25<>+24(SB)/4, $0x0000000f
 DATA constant25<>+28(SB)/4, $0x0000000f
 GLOBL constant25<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ4_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSManyAVX2(SB), $4672-64
+TEXT ·mulIQ4_XSManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -9988,7 +10342,7 @@ TEXT ·mulIQ4_XSManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -10878,9 +11232,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSOneAVX2(SB), $4672-64
+TEXT ·mulIQ2_XXSOneAVX2(SB), $4672-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -10892,16 +11246,31 @@ TEXT ·mulIQ2_XXSOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant28<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
-	PREFETCHT0   2576(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -10920,59 +11289,59 @@ label4:
 	VPOR         Y1, Y7, Y7
 	VPMULLW      constant30<>+0(SB), Y7, Y8
 	VMOVDQU      Y8, 2080(DX)
-	MOVWLZX      16(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      20(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      16(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      20(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      24(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      24(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      28(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      28(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      32(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      32(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      36(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      36(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      40(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      40(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      44(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      44(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x03, Y5, Y10
 	VPAND        Y0, Y10, Y10
@@ -11005,59 +11374,59 @@ label4:
 	VPMADDUBSW   Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVWLZX      18(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      22(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      18(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      22(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      26(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      26(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      30(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      30(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      34(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      34(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      38(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      38(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      42(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      42(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      46(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      46(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y5, Y11
 	VPAND        Y0, Y11, Y11
@@ -11090,8 +11459,7 @@ label4:
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      112(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11111,72 +11479,72 @@ label4:
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2080(DX), Y9, Y9
 	VMOVDQU      Y9, 2080(DX)
-	MOVWLZX      80(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      84(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      80(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      84(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      88(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      88(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      92(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      92(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      96(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      96(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      100(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      100(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      104(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      104(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      108(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      108(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 36(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -11185,84 +11553,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 40(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      82(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      86(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      82(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      86(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      90(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      90(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      94(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      94(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      98(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      98(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      102(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      102(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      106(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      106(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      110(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      110(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 48(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 52(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -11270,20 +11638,19 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      176(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11302,72 +11669,72 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2112(DX)
-	MOVWLZX      144(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      148(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      144(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      148(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      152(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      152(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      156(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      156(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      160(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      160(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      164(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      164(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      168(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      168(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      172(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      172(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 68(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -11376,84 +11743,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 72(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      146(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      150(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      146(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      150(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      154(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      154(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      158(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      158(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      162(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      162(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      166(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      166(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      170(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      170(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      174(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      174(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 80(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 84(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -11461,20 +11828,19 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      240(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11494,72 +11860,72 @@ label4:
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2112(DX), Y9, Y9
 	VMOVDQU      Y9, 2112(DX)
-	MOVWLZX      208(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      212(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      208(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      212(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      216(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      216(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      220(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      220(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      224(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      224(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      228(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      228(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      232(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      232(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      236(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      236(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 96(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 100(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -11568,84 +11934,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 104(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 108(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      210(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      214(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      210(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      214(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      218(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      218(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      222(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      222(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      226(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      226(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      230(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      230(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      234(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      234(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      238(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      238(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 112(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 116(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -11653,20 +12019,19 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11685,72 +12050,72 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2144(DX)
-	MOVWLZX      272(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      276(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      272(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      276(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      280(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      280(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      284(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      284(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      288(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      288(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      292(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      292(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      296(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      296(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      300(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      300(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 128(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 132(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -11759,84 +12124,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 136(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 140(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      274(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      278(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      274(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      278(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      282(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      282(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      286(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      286(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      290(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      290(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      294(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      294(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      298(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      298(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      302(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      302(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 144(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 148(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -11844,20 +12209,19 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11877,72 +12241,72 @@ label4:
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2144(DX), Y9, Y9
 	VMOVDQU      Y9, 2144(DX)
-	MOVWLZX      336(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      340(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      336(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      340(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      344(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      344(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      348(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      348(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      352(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      352(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      356(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      356(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      360(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      360(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      364(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      364(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 160(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 164(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -11951,84 +12315,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 168(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 172(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      338(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      342(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      338(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      342(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      346(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      346(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      350(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      350(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      354(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      354(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      358(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      358(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      362(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      362(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      366(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      366(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 176(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 180(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -12036,20 +12400,19 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      432(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -12068,72 +12431,72 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2176(DX)
-	MOVWLZX      400(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      404(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      400(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      404(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      408(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      408(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      412(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      412(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      416(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      416(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      420(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      420(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      424(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      424(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      428(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      428(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 192(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 196(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -12142,84 +12505,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 200(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 204(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      402(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      406(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      402(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      406(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      410(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      410(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      414(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      414(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      418(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      418(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      422(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      422(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      426(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      426(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      430(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      430(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 208(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 212(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -12227,21 +12590,20 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
-	PREFETCHT0   3088(AX)
+	PREFETCHT0   1488(AX)
+	PREFETCHT0   1552(AX)
 	VMOVDQU      496(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -12261,72 +12623,72 @@ label4:
 	VPMULLW      constant30<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2176(DX), Y9, Y9
 	VMOVDQU      Y9, 2176(DX)
-	MOVWLZX      464(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      468(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      464(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      468(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      472(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      472(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      476(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      476(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      480(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      480(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      484(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      484(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      488(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      488(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      492(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      492(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y9, Y9
 	VPAND        Y3, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 224(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 228(DI), Y12
 	VPMADDUBSW   Y12, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y11, Y9
@@ -12335,84 +12697,84 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 232(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 236(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      466(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      470(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      466(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      470(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      474(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      474(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      478(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      478(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      482(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      482(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      486(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      486(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      490(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      490(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      494(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      494(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y6, Y12
 	VPAND        Y0, Y12, Y12
 	VPOR         Y12, Y10, Y10
 	VPAND        Y3, Y10, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 240(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y8, Y12, Y12
 	VPADDD       Y12, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y12
+	VBROADCASTSS 244(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -12420,43 +12782,58 @@ label4:
 	VPOR         Y6, Y11, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2080(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2112(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2144(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2176(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+528, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         528(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -12510,9 +12887,9 @@ DATA constant30<>+24(SB)/4, $0xffd5ffd5
 DATA constant30<>+28(SB)/4, $0xffd5ffd5
 GLOBL constant30<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ2_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSManyAVX2(SB), $4672-64
+TEXT ·mulIQ2_XXSManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -12522,7 +12899,7 @@ TEXT ·mulIQ2_XXSManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -14185,9 +14562,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSOneAVX2(SB), $4672-64
+TEXT ·mulIQ2_XSOneAVX2(SB), $4672-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -14199,12 +14576,27 @@ TEXT ·mulIQ2_XSOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant28<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -14280,7 +14672,7 @@ label4:
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -14302,59 +14694,59 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x03, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -14387,59 +14779,59 @@ label4:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -14472,8 +14864,7 @@ label4:
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y10, Y5, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      112(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14495,72 +14886,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 32(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 36(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -14569,84 +14960,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 40(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 44(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 48(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 52(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -14654,20 +15045,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 56(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      176(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14689,72 +15079,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 64(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 68(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -14763,84 +15153,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 72(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 76(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 80(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 84(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -14848,21 +15238,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 88(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      240(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14884,72 +15273,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 96(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 100(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -14958,84 +15347,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 104(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 108(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 112(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 116(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -15043,20 +15432,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 120(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -15078,72 +15466,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 128(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 132(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -15152,84 +15540,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 136(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 140(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 144(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 148(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -15237,20 +15625,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 152(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -15272,72 +15659,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 160(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 164(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -15346,84 +15733,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 168(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 172(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 176(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 180(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -15431,20 +15818,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 184(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
+	PREFETCHT0   1552(AX)
 	VMOVDQU      432(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -15466,72 +15852,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 192(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 196(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -15540,84 +15926,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 200(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 204(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 208(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 212(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -15625,21 +16011,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 216(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3152(AX)
-	PREFETCHT0   3216(AX)
+	PREFETCHT0   1616(AX)
+	PREFETCHT0   1680(AX)
 	VMOVDQU      496(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -15661,72 +16046,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 224(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 228(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -15735,84 +16120,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 232(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 236(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 240(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 244(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -15820,55 +16205,70 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 248(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+592, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         592(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -15892,9 +16292,9 @@ DATA constant32<>+24(SB)/4, $0x01010101
 DATA constant32<>+28(SB)/4, $0x01010101
 GLOBL constant32<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ2_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSManyAVX2(SB), $4672-64
+TEXT ·mulIQ2_XSManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -15904,7 +16304,7 @@ TEXT ·mulIQ2_XSManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -17668,9 +18068,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SOneAVX2(SB), $4672-64
+TEXT ·mulIQ2_SOneAVX2(SB), $4672-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -17682,12 +18082,27 @@ TEXT ·mulIQ2_SOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant28<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -17753,7 +18168,7 @@ label4:
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      272(AX), Y5
 	VMOVDQU      (CX), Y6
 	VMOVDQU      constant2<>+0(SB), Y7
@@ -17767,59 +18182,59 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x03, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -17852,59 +18267,59 @@ label4:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -17937,8 +18352,7 @@ label4:
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y10, Y5, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      304(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -17952,72 +18366,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 32(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 36(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18026,84 +18440,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 40(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 44(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 48(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 52(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -18111,21 +18525,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 56(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      336(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -18139,72 +18552,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 64(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 68(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18213,84 +18626,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 72(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 76(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 80(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 84(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -18298,20 +18711,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 88(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      368(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -18325,72 +18737,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 96(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 100(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18399,84 +18811,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 104(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 108(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 112(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 116(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -18484,20 +18896,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 120(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      400(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -18511,72 +18922,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 128(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 132(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18585,84 +18996,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 136(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 140(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 144(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 148(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -18670,21 +19081,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 152(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
 	VMOVDQU      432(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -18698,72 +19108,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 160(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 164(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18772,84 +19182,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 168(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 172(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 176(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 180(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -18857,20 +19267,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 184(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3216(AX)
+	PREFETCHT0   1680(AX)
 	VMOVDQU      464(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -18884,72 +19293,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 192(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 196(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -18958,84 +19367,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 200(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 204(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 208(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 212(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -19043,21 +19452,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 216(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3280(AX)
-	PREFETCHT0   3344(AX)
+	PREFETCHT0   1744(AX)
+	PREFETCHT0   1808(AX)
 	VMOVDQU      496(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -19071,72 +19479,72 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y9, Y11
 	VPMULLW      constant30<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 224(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y14
+	VBROADCASTSS 228(DI), Y14
 	VPMADDUBSW   Y14, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y13, Y9
@@ -19145,84 +19553,84 @@ label4:
 	VPOR         Y13, Y12, Y12
 	VPAND        Y8, Y12, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 8(DI), Y14
+	VBROADCASTSS 232(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y10, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y12, Y12
 	VPAND        Y8, Y12, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 12(DI), Y13
+	VBROADCASTSS 236(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y10, Y12, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y10, Y10
 	VPAND        Y8, Y10, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 240(DI), Y14
 	VPMADDUBSW   Y14, Y13, Y13
 	VPMADDWD     Y11, Y13, Y13
 	VPADDD       Y13, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 244(DI), Y13
 	VPMADDUBSW   Y13, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
@@ -19230,61 +19638,76 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 248(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPMADDWD     Y11, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y11, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+656, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         656(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulIQ2_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SManyAVX2(SB), $4672-64
+TEXT ·mulIQ2_SManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -19294,7 +19717,7 @@ TEXT ·mulIQ2_SManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -20985,9 +21408,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ3_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSOneAVX2(SB), $4672-64
+TEXT ·mulIQ3_XXSOneAVX2(SB), $4672-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -20999,16 +21422,31 @@ TEXT ·mulIQ3_XXSOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant33<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      528(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -21027,59 +21465,59 @@ label4:
 	VPOR         Y1, Y7, Y7
 	VPMULLW      constant34<>+0(SB), Y7, Y8
 	VMOVDQU      Y8, 2080(DX)
-	MOVWLZX      16(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      20(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      16(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      20(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      24(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      24(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      28(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      28(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      32(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      32(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      36(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      36(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      40(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      40(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      44(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      44(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x04, Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -21098,59 +21536,59 @@ label4:
 	VPMADDUBSW   Y10, Y8, Y8
 	VPMADDWD     Y7, Y8, Y8
 	VPADDD       Y8, Y9, Y8
-	MOVWLZX      18(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      22(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      18(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      22(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      26(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      26(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      30(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      30(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      34(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      34(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      38(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      38(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      42(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      42(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      46(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      46(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -21170,59 +21608,59 @@ label4:
 	VPMADDUBSW   Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVWLZX      48(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      52(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      48(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      52(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      56(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      56(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      60(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      60(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      64(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      64(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      68(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      68(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      72(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      72(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      76(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      76(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -21242,59 +21680,59 @@ label4:
 	VPMADDUBSW   Y10, Y9, Y9
 	VPMADDWD     Y7, Y9, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVWLZX      50(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      54(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      50(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      54(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      58(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      58(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      62(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      62(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      66(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      66(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      70(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      70(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      74(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      74(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      78(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      78(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -21313,9 +21751,8 @@ label4:
 	VPMADDUBSW   Y6, Y5, Y5
 	VPMADDWD     Y7, Y5, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2896(AX)
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1360(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      560(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21335,59 +21772,59 @@ label4:
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2080(DX), Y9, Y9
 	VMOVDQU      Y9, 2080(DX)
-	MOVWLZX      80(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      84(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      80(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      84(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      88(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      88(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      92(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      92(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      96(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      96(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      100(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      100(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      104(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      104(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      108(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      108(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -21396,69 +21833,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      82(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      86(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      82(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      86(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      90(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      90(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      94(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      94(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      98(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      98(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      102(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      102(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      106(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      106(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      110(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      110(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21467,70 +21904,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 40(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      112(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      116(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      112(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      116(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      120(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      120(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      124(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      124(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      128(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      128(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      132(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      132(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      136(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      136(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      140(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      140(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21539,70 +21976,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      114(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      118(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      114(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      118(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      122(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      122(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      126(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      126(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      130(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      130(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      134(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      134(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      138(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      138(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      142(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      142(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21610,20 +22047,19 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      592(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21642,59 +22078,59 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2112(DX)
-	MOVWLZX      144(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      148(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      144(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      148(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      152(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      152(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      156(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      156(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      160(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      160(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      164(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      164(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      168(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      168(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      172(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      172(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -21703,69 +22139,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      146(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      150(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      146(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      150(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      154(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      154(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      158(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      158(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      162(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      162(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      166(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      166(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      170(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      170(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      174(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      174(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21774,70 +22210,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 72(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      176(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      180(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      176(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      180(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      184(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      184(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      188(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      188(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      192(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      192(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      196(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      196(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      200(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      200(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      204(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      204(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21846,70 +22282,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 80(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      178(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      182(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      178(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      182(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      186(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      186(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      190(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      190(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      194(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      194(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      198(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      198(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      202(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      202(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      206(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      206(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -21917,21 +22353,20 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
 	VMOVDQU      624(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21951,59 +22386,59 @@ label4:
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2112(DX), Y9, Y9
 	VMOVDQU      Y9, 2112(DX)
-	MOVWLZX      208(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      212(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      208(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      212(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      216(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      216(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      220(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      220(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      224(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      224(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      228(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      228(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      232(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      232(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      236(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      236(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -22012,69 +22447,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      210(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      214(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      210(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      214(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      218(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      218(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      222(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      222(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      226(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      226(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      230(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      230(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      234(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      234(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      238(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      238(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22083,70 +22518,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 104(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 108(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      240(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      244(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      240(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      244(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      248(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      248(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      252(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      252(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      256(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      256(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      260(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      260(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      264(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      264(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      268(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      268(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22155,70 +22590,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 112(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      242(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      246(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      242(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      246(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      250(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      250(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      254(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      254(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      258(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      258(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      262(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      262(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      266(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      266(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      270(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      270(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22226,21 +22661,20 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3216(AX)
-	PREFETCHT0   3280(AX)
+	PREFETCHT0   1680(AX)
+	PREFETCHT0   1744(AX)
 	VMOVDQU      656(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -22259,59 +22693,59 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2144(DX)
-	MOVWLZX      272(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      276(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      272(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      276(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      280(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      280(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      284(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      284(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      288(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      288(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      292(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      292(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      296(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      296(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      300(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      300(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -22320,69 +22754,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      274(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      278(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      274(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      278(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      282(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      282(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      286(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      286(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      290(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      290(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      294(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      294(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      298(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      298(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      302(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      302(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22391,70 +22825,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 136(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 140(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      304(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      308(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      304(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      308(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      312(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      312(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      316(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      316(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      320(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      320(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      324(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      324(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      328(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      328(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      332(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      332(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22463,70 +22897,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 144(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      306(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      310(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      306(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      310(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      314(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      314(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      318(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      318(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      322(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      322(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      326(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      326(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      330(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      330(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      334(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      334(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22534,20 +22968,19 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3344(AX)
+	PREFETCHT0   1808(AX)
 	VMOVDQU      688(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -22567,59 +23000,59 @@ label4:
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2144(DX), Y9, Y9
 	VMOVDQU      Y9, 2144(DX)
-	MOVWLZX      336(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      340(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      336(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      340(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      344(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      344(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      348(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      348(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      352(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      352(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      356(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      356(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      360(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      360(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      364(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      364(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -22628,69 +23061,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      338(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      342(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      338(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      342(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      346(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      346(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      350(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      350(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      354(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      354(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      358(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      358(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      362(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      362(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      366(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      366(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22699,70 +23132,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 168(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 172(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      368(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      372(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      368(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      372(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      376(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      376(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      380(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      380(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      384(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      384(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      388(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      388(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      392(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      392(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      396(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      396(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22771,70 +23204,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 176(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      370(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      374(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      370(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      374(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      378(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      378(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      382(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      382(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      386(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      386(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      390(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      390(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      394(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      394(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      398(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      398(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -22842,21 +23275,20 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3408(AX)
-	PREFETCHT0   3472(AX)
+	PREFETCHT0   1872(AX)
+	PREFETCHT0   1936(AX)
 	VMOVDQU      720(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -22875,59 +23307,59 @@ label4:
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 2176(DX)
-	MOVWLZX      400(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      404(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      400(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      404(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      408(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      408(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      412(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      412(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      416(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      416(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      420(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      420(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      424(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      424(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      428(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      428(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -22936,69 +23368,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      402(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      406(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      402(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      406(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      410(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      410(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      414(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      414(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      418(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      418(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      422(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      422(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      426(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      426(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      430(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      430(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23007,70 +23439,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 200(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 204(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      432(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      436(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      432(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      436(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      440(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      440(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      444(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      444(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      448(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      448(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      452(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      452(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      456(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      456(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      460(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      460(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23079,70 +23511,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 208(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      434(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      438(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      434(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      438(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      442(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      442(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      446(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      446(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      450(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      450(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      454(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      454(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      458(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      458(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      462(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      462(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23150,21 +23582,20 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3536(AX)
-	PREFETCHT0   3600(AX)
+	PREFETCHT0   2000(AX)
+	PREFETCHT0   2064(AX)
 	VMOVDQU      752(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -23184,59 +23615,59 @@ label4:
 	VPMULLW      constant34<>+0(SB), Y8, Y9
 	VPBLENDW     $0x55, 2176(DX), Y9, Y9
 	VMOVDQU      Y9, 2176(DX)
-	MOVWLZX      464(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      468(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      464(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      468(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      472(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      472(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      476(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      476(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      480(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      480(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      484(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      484(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      488(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      488(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      492(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      492(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -23245,69 +23676,69 @@ label4:
 	VPOR         Y10, Y9, Y9
 	VPAND        Y3, Y9, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y3, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
 	VPADDD       Y9, Y10, Y9
-	MOVWLZX      466(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      470(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      466(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      470(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      474(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      474(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      478(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      478(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      482(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      482(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      486(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      486(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      490(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      490(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      494(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      494(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23316,70 +23747,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 232(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 236(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      496(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      500(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      496(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      500(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      504(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      504(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      508(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      508(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      512(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      512(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      516(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      516(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      520(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      520(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      524(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      524(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23388,70 +23819,70 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y3, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 240(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y9, Y9
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y3, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	MOVWLZX      498(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVWLZX      502(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      498(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVWLZX      502(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVWLZX      506(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      506(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVWLZX      510(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      510(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVWLZX      514(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      514(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVWLZX      518(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      518(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      522(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      522(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVWLZX      526(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVWLZX      526(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -23459,43 +23890,58 @@ label4:
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2080(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2112(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2144(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2176(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+784, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         784(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -23519,9 +23965,9 @@ DATA constant34<>+24(SB)/4, $0xffc2ffc2
 DATA constant34<>+28(SB)/4, $0xffc2ffc2
 GLOBL constant34<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ3_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSManyAVX2(SB), $4672-64
+TEXT ·mulIQ3_XXSManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -23531,7 +23977,7 @@ TEXT ·mulIQ3_XXSManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -26126,9 +26572,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ3_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SOneAVX2(SB), $4672-64
+TEXT ·mulIQ3_SOneAVX2(SB), $4672-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant32<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -26140,12 +26586,27 @@ TEXT ·mulIQ3_SOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -26275,7 +26736,7 @@ label4:
 	VMOVDQU      Y7, 3040(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3072(DX)
-	PREFETCHT0   2928(AX)
+	PREFETCHT0   1392(AX)
 	VMOVDQU      592(AX), Y5
 	VMOVDQU      (CX), Y6
 	VMOVDQU      constant2<>+0(SB), Y7
@@ -26287,59 +26748,59 @@ label4:
 	VPOR         Y2, Y8, Y8
 	VPMULLW      constant35<>+0(SB), Y8, Y9
 	VMOVDQU      Y9, 3104(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y9, Y9
@@ -26356,59 +26817,59 @@ label4:
 	VBROADCASTSS 4(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y10, Y9
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -26427,59 +26888,59 @@ label4:
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -26496,59 +26957,59 @@ label4:
 	VBROADCASTSS 20(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -26567,9 +27028,8 @@ label4:
 	VPADDW       Y5, Y10, Y5
 	VPMADDWD     Y8, Y5, Y5
 	VPADDD       Y5, Y9, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
+	PREFETCHT0   1456(AX)
+	PREFETCHT0   1520(AX)
 	VMOVDQU      624(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -26582,59 +27042,59 @@ label4:
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VPBLENDW     $0x55, 3104(DX), Y10, Y10
 	VMOVDQU      Y10, 3104(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -26643,67 +27103,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 36(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -26712,69 +27172,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 40(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 44(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -26783,67 +27243,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 48(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 52(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -26851,21 +27311,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 56(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
 	VMOVDQU      656(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -26877,59 +27336,59 @@ label4:
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VMOVDQU      Y10, 3136(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -26938,67 +27397,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 68(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27007,69 +27466,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 72(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 76(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27078,67 +27537,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 80(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 84(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -27146,21 +27605,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 88(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
 	VMOVDQU      688(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -27173,59 +27631,59 @@ label4:
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VPBLENDW     $0x55, 3136(DX), Y10, Y10
 	VMOVDQU      Y10, 3136(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -27234,67 +27692,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 96(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 100(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27303,69 +27761,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 104(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 108(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27374,67 +27832,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 112(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 116(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -27442,20 +27900,19 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 120(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3376(AX)
+	PREFETCHT0   1840(AX)
 	VMOVDQU      720(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -27467,59 +27924,59 @@ label4:
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VMOVDQU      Y10, 3168(DX)
-	MOVL         2592(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2600(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2624(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2632(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2608(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2616(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2640(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2648(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -27528,67 +27985,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 128(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 132(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2596(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2604(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2628(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2636(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2612(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2620(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2644(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2652(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27597,69 +28054,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 136(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 140(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2656(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2664(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2688(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2696(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2672(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2680(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2704(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2712(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27668,67 +28125,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 144(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 148(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2660(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2668(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2692(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2700(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2676(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2684(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2708(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2716(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -27736,21 +28193,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 152(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
 	VMOVDQU      752(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -27763,59 +28219,59 @@ label4:
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VPBLENDW     $0x55, 3168(DX), Y10, Y10
 	VMOVDQU      Y10, 3168(DX)
-	MOVL         2720(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2728(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2752(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2760(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2736(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2744(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2768(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2776(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -27824,67 +28280,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 160(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 164(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2724(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2732(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2756(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2764(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2740(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2748(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2772(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2780(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27893,69 +28349,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 168(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 172(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2784(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2792(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2816(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2824(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2800(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2808(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2832(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2840(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -27964,67 +28420,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 176(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 180(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2788(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2796(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2820(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2828(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2804(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2812(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2836(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2844(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -28032,21 +28488,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 184(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
 	VMOVDQU      784(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -28058,59 +28513,59 @@ label4:
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VMOVDQU      Y10, 3200(DX)
-	MOVL         2848(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2856(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2848(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2856(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2880(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2880(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2888(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2888(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2864(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2864(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2872(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2872(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2896(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2896(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2904(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2904(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -28119,67 +28574,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 192(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 196(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2852(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2860(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2852(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2860(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2884(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2884(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2892(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2892(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2868(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2868(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2876(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2876(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2900(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2900(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2908(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2908(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -28188,69 +28643,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 200(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 204(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         2912(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2920(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2912(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2920(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2944(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2944(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2952(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2952(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2928(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2928(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2936(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2936(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2960(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2960(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2968(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2968(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -28259,67 +28714,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 208(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 212(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         2916(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         2924(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2916(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2924(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         2948(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2948(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         2956(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2956(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         2932(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2932(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         2940(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2940(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         2964(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2964(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         2972(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         2972(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -28327,21 +28782,20 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 216(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
 	VMOVDQU      816(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant2<>+0(SB), Y8
@@ -28354,59 +28808,59 @@ label4:
 	VPMULLW      constant35<>+0(SB), Y9, Y10
 	VPBLENDW     $0x55, 3200(DX), Y10, Y10
 	VMOVDQU      Y10, 3200(DX)
-	MOVL         2976(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2984(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2976(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2984(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         3008(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3008(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         3016(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3016(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2992(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2992(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         3000(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3000(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         3024(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3024(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         3032(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3032(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y10, Y10
@@ -28415,67 +28869,67 @@ label4:
 	VPOR         Y11, Y10, Y10
 	VPAND        Y8, Y10, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 224(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y8, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 4(DI), Y12
+	VBROADCASTSS 228(DI), Y12
 	VPMADDUBSW   Y12, Y10, Y10
 	VPADDW       Y10, Y11, Y10
-	MOVL         2980(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2988(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2980(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2988(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         3012(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3012(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         3020(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3020(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2996(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2996(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         3004(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3004(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         3028(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3028(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         3036(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3036(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -28484,69 +28938,69 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 232(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y10, Y10
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 236(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y9, Y10, Y10
-	MOVL         3040(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         3048(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3040(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         3048(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         3072(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3072(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         3080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         3056(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3056(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         3064(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3064(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         3088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         3096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         3096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x04, Y12, Y12
 	VPOR         Y12, Y11, Y11
@@ -28555,67 +29009,67 @@ label4:
 	VPOR         Y12, Y11, Y11
 	VPAND        Y8, Y11, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 16(DI), Y13
+	VBROADCASTSS 240(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 244(DI), Y13
 	VPMADDUBSW   Y13, Y11, Y11
 	VPADDW       Y11, Y12, Y11
-	MOVL         3044(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
-	VBROADCASTSS 32(CX)(R10*4), Y13
-	MOVL         3052(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3044(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3052(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x02, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x02, Y14, Y13, Y13
-	MOVL         3076(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3076(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x04, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x04, Y14, Y13, Y13
-	MOVL         3084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x08, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x08, Y14, Y13, Y13
-	MOVL         3060(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3060(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x10, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x10, Y14, Y13, Y13
-	MOVL         3068(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3068(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x20, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x20, Y14, Y13, Y13
-	MOVL         3092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x40, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x40, Y14, Y13, Y13
-	MOVL         3100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y14
+	MOVL         3100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y14
 	VPBLENDD     $0x80, Y14, Y12, Y12
-	VBROADCASTSS 32(CX)(R10*4), Y14
+	VBROADCASTSS 32(CX)(R13*4), Y14
 	VPBLENDD     $0x80, Y14, Y13, Y13
 	VPSLLD       $0x04, Y13, Y13
 	VPOR         Y13, Y12, Y12
@@ -28623,43 +29077,58 @@ label4:
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 24(DI), Y13
+	VBROADCASTSS 248(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPADDW       Y12, Y11, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPADDW       Y6, Y11, Y6
 	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     3104(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     3136(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     3168(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     3200(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+880, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         880(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -28673,9 +29142,9 @@ DATA constant35<>+24(SB)/4, $0xfff1fff1
 DATA constant35<>+28(SB)/4, $0xfff1fff1
 GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ3_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SManyAVX2(SB), $4672-64
+TEXT ·mulIQ3_SManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -28685,7 +29154,7 @@ TEXT ·mulIQ3_SManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -31295,9 +31764,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ1_SOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SOneAVX2(SB), $4672-64
+TEXT ·mulIQ1_SOneAVX2(SB), $4672-72
 	VMOVDQU constant36<>+0(SB), Y0
 	VMOVDQU constant37<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -31309,12 +31778,27 @@ TEXT ·mulIQ1_SOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant28<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -31488,59 +31972,59 @@ label4:
 	VPADDW       Y6, Y6, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y5, Y6, Y9
 	VBROADCASTSS (DI), Y10
@@ -31559,59 +32043,59 @@ label4:
 	VBROADCASTSS 12(DI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y6, Y6
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y5, Y8, Y10
 	VBROADCASTSS 16(DI), Y11
@@ -31632,8 +32116,7 @@ label4:
 	VPMADDUBSW   Y8, Y5, Y5
 	VPADDW       Y5, Y6, Y5
 	VPMADDWD     Y7, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2448(AX)
+	PREFETCHT0   912(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      272(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -31645,153 +32128,152 @@ label4:
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2592(DX), Y7, Y7
 	VMOVDQU      Y7, 2592(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 60(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2512(AX)
+	PREFETCHT0   976(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -31802,153 +32284,152 @@ label4:
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2624(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 80(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 92(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2576(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -31960,153 +32441,152 @@ label4:
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2624(DX), Y7, Y7
 	VMOVDQU      Y7, 2624(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 112(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 124(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      336(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -32117,153 +32597,152 @@ label4:
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2656(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 140(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 144(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 156(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      336(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -32275,153 +32754,152 @@ label4:
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2656(DX), Y7, Y7
 	VMOVDQU      Y7, 2656(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 172(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 176(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 188(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      368(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -32432,153 +32910,152 @@ label4:
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2688(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 200(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 204(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 208(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 220(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
 	VMOVDQU      368(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -32590,176 +33067,191 @@ label4:
 	VPMULLW      constant42<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2688(DX), Y7, Y7
 	VMOVDQU      Y7, 2688(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPADDW       Y7, Y10, Y7
 	VPAND        Y6, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 232(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 236(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPAND        Y6, Y9, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 240(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPADDW       Y11, Y7, Y7
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y10, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 252(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+400, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         400(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -32833,9 +33325,9 @@ DATA constant42<>+24(SB)/4, $0xfff7fff7
 DATA constant42<>+28(SB)/4, $0xfff7fff7
 GLOBL constant42<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ1_SManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SManyAVX2(SB), $4672-64
+TEXT ·mulIQ1_SManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -32845,7 +33337,7 @@ TEXT ·mulIQ1_SManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -34386,9 +34878,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MOneAVX2(SB), $4672-64
+TEXT ·mulIQ1_MOneAVX2(SB), $4672-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant41<>+0(SB), Y2
@@ -34400,12 +34892,27 @@ TEXT ·mulIQ1_MOneAVX2(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VMOVDQU      384(AX), Y5
 	VPSRLD       $0x0c, Y5, Y5
 	VPAND        constant25<>+0(SB), Y5, Y5
@@ -34497,59 +35004,59 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y6, Y6
 	VPMULLW      constant42<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y5
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y5
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y0, Y5, Y9
 	VBROADCASTSS (DI), Y10
@@ -34569,59 +35076,59 @@ label4:
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y5, Y5
 	VPMADDWD     Y7, Y5, Y5
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y0, Y7, Y9
 	VBROADCASTSS 16(DI), Y10
@@ -34642,8 +35149,7 @@ label4:
 	VPADDW       Y8, Y7, Y7
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2496(AX)
+	PREFETCHT0   960(AX)
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
@@ -34655,154 +35161,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 60(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2560(AX)
+	PREFETCHT0   1024(AX)
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
@@ -34814,154 +35319,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 92(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2624(AX)
+	PREFETCHT0   1088(AX)
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
@@ -34973,154 +35477,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 124(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2688(AX)
+	PREFETCHT0   1152(AX)
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y7
 	VPSLLD       $0x01, Y6, Y6
@@ -35132,154 +35635,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 140(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 156(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2752(AX)
+	PREFETCHT0   1216(AX)
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
@@ -35291,154 +35793,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 172(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 188(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2816(AX)
+	PREFETCHT0   1280(AX)
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
@@ -35450,154 +35951,153 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 200(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 204(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 208(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 220(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2880(AX)
+	PREFETCHT0   1344(AX)
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
@@ -35609,189 +36109,204 @@ label4:
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPMADDUBSW   Y11, Y6, Y6
 	VPADDW       Y6, Y10, Y6
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 232(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 236(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y8, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 240(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPMADDUBSW   Y11, Y8, Y8
 	VPADDW       Y8, Y10, Y8
 	VPAND        Y0, Y9, Y10
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
+	VBROADCASTSS 252(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+448, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         448(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -35825,9 +36340,9 @@ DATA constant45<>+24(SB)/4, $0x0000f000
 DATA constant45<>+28(SB)/4, $0x0000f000
 GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MManyAVX2(SB), $4672-64
+TEXT ·mulIQ1_MManyAVX2(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -35837,7 +36352,7 @@ TEXT ·mulIQ1_MManyAVX2(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0

@@ -3,121 +3,121 @@
 package kernel
 
 //go:noescape
-func mulQ2_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)

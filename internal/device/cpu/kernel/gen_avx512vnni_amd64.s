@@ -2,9 +2,9 @@
 
 #include "textflag.h"
 
-// func mulQ2_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_0OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ2_0OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant2<>+0(SB), Y1
@@ -12,121 +12,151 @@ TEXT ·mulQ2_0OneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2192(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   656(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 32(SI), Y4
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS (SI), Y6
 	VXORPS       Y7, Y7, Y7
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      16(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(BX), Y6
+	VBROADCASTSS 4(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      16(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(BX), Y6
+	VBROADCASTSS 8(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      16(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(BX), Y6
+	VBROADCASTSS 12(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 16(BX), Y6
+	VBROADCASTSS 16(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 20(BX), Y6
+	VBROADCASTSS 20(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 24(BX), Y6
+	VBROADCASTSS 24(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 28(BX), Y6
+	VBROADCASTSS 28(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
-	VBROADCASTSS 36(BX), Y5
+	VBROADCASTSS 36(SI), Y5
 	VPMADDWD     Y1, Y5, Y5
 	VPADDD       Y5, Y7, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 72(SI), Y4
 	VMOVDQU      80(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS 40(SI), Y6
 	VXORPS       Y7, Y7, Y7
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(BX), Y6
+	VBROADCASTSS 44(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(BX), Y6
+	VBROADCASTSS 48(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(BX), Y6
+	VBROADCASTSS 52(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 16(BX), Y6
+	VBROADCASTSS 56(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 20(BX), Y6
+	VBROADCASTSS 60(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 24(BX), Y6
+	VBROADCASTSS 64(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 28(BX), Y6
+	VBROADCASTSS 68(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
-	VBROADCASTSS 36(BX), Y5
+	VBROADCASTSS 76(SI), Y5
 	VPMADDWD     Y1, Y5, Y5
 	VPADDD       Y5, Y7, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+144, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         144(R9), AX
+	ADDQ         $+80, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -160,9 +190,9 @@ DATA constant2<>+24(SB)/4, $0xffffffff
 DATA constant2<>+28(SB)/4, $0xffffffff
 GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
-// func mulQ2_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_0ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ2_0ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -172,7 +202,7 @@ TEXT ·mulQ2_0ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -332,9 +362,9 @@ label6:
 	VZEROUPPER
 	RET
 
-// func mulQ4_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_0OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_0OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y1
@@ -342,71 +372,102 @@ TEXT ·mulQ4_0OneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2192(AX)
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   656(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 32(SI), Y4
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS (SI), Y6
 	VXORPS       Y7, Y7, Y7
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(BX), Y6
+	VBROADCASTSS 4(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(BX), Y6
+	VBROADCASTSS 8(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(BX), Y6
+	VBROADCASTSS 12(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      16(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 16(BX), Y6
+	VBROADCASTSS 16(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 20(BX), Y6
+	VBROADCASTSS 20(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 24(BX), Y6
+	VBROADCASTSS 24(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 28(BX), Y6
+	VBROADCASTSS 28(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
-	VBROADCASTSS 36(BX), Y5
+	VBROADCASTSS 36(SI), Y5
 	VPMADDWD     Y1, Y5, Y5
 	VPADDD       Y5, Y7, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+144, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         144(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -430,9 +491,9 @@ DATA constant4<>+24(SB)/4, $0xfff8fff8
 DATA constant4<>+28(SB)/4, $0xfff8fff8
 GLOBL constant4<>(SB), RODATA|NOPTR, $32
 
-// func mulQ4_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_0ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_0ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -442,7 +503,7 @@ TEXT ·mulQ4_0ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -539,88 +600,119 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ4_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_1OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_1OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2208(AX)
-	PREFETCHT0   2272(AX)
-	PREFETCHT0   2336(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   672(AX)
+	PREFETCHT0   736(AX)
+	PREFETCHT0   800(AX)
 	VCVTPH2PS    (AX), Y3
 	VCVTPH2PS    16(AX), Y4
-	VBROADCASTSS 32(BX), Y5
+	VBROADCASTSS 32(SI), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS (BX), Y7
+	VBROADCASTSS (SI), Y7
 	VXORPS       Y8, Y8, Y8
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      64(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(BX), Y7
+	VBROADCASTSS 4(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      96(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 8(BX), Y7
+	VBROADCASTSS 8(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      128(AX), Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(BX), Y7
+	VBROADCASTSS 12(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      32(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 16(BX), Y7
+	VBROADCASTSS 16(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      64(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 20(BX), Y7
+	VBROADCASTSS 20(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      96(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 24(BX), Y7
+	VBROADCASTSS 24(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 28(BX), Y7
+	VBROADCASTSS 28(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VCVTDQ2PS    Y8, Y6
 	VMULPS       Y3, Y6, Y3
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 36(SI), Y6
 	VPMADDWD     Y1, Y6, Y6
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  Y4, Y6, Y3
 	VFMADD231PS  Y5, Y3, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+160, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         160(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ4_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_1ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_1ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -630,7 +722,7 @@ TEXT ·mulQ4_1ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -729,9 +821,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ5_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_0OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_0OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -740,27 +832,42 @@ TEXT ·mulQ5_0OneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y3, Y3, Y3
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2224(AX)
-	PREFETCHT0   2288(AX)
-	PREFETCHT0   2352(AX)
+label7:
+	VMOVUPS Y3, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y3
+	PREFETCHT0   688(AX)
+	PREFETCHT0   752(AX)
+	PREFETCHT0   816(AX)
 	VCVTPH2PS    (AX), Y4
-	VBROADCASTSS 32(BX), Y5
+	VBROADCASTSS 32(SI), Y5
 	VMOVDQU      48(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      16(AX), Y7
 	VPSLLD       $0x04, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS (BX), Y7
+	VBROADCASTSS (SI), Y7
 	VXORPS       Y8, Y8, Y8
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      80(AX), Y6
@@ -768,7 +875,7 @@ label4:
 	VMOVDQU      16(AX), Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 4(BX), Y7
+	VBROADCASTSS 4(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      112(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -776,7 +883,7 @@ label4:
 	VPSLLD       $0x03, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 8(BX), Y7
+	VBROADCASTSS 8(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      144(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -784,7 +891,7 @@ label4:
 	VPSRLD       $0x01, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 12(BX), Y7
+	VBROADCASTSS 12(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      48(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -793,7 +900,7 @@ label4:
 	VPSLLD       $0x02, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 16(BX), Y7
+	VBROADCASTSS 16(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -802,7 +909,7 @@ label4:
 	VPSRLD       $0x02, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 20(BX), Y7
+	VBROADCASTSS 20(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -811,7 +918,7 @@ label4:
 	VPSLLD       $0x01, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 24(BX), Y7
+	VBROADCASTSS 24(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VMOVDQU      144(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -820,22 +927,38 @@ label4:
 	VPSRLD       $0x03, Y7, Y7
 	VPAND        Y1, Y7, Y7
 	VPOR         Y7, Y6, Y6
-	VBROADCASTSS 28(BX), Y7
+	VBROADCASTSS 28(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
-	VBROADCASTSS 36(BX), Y6
+	VBROADCASTSS 36(SI), Y6
 	VPMADDWD     Y2, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VCVTDQ2PS    Y6, Y6
 	VMULPS       Y4, Y5, Y4
 	VFMADD231PS  Y4, Y6, Y3
-	ADDQ         $+40, BX
-	ADDQ         $+176, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y3, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y3, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         176(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y3
+	VMOVUPS Y3, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -859,9 +982,9 @@ DATA constant6<>+24(SB)/4, $0xfff0fff0
 DATA constant6<>+28(SB)/4, $0xfff0fff0
 GLOBL constant6<>(SB), RODATA|NOPTR, $32
 
-// func mulQ5_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_0ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_0ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -871,7 +994,7 @@ TEXT ·mulQ5_0ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -999,9 +1122,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ5_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_1OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_1OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_1OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1009,28 +1132,43 @@ TEXT ·mulQ5_1OneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y3, Y3, Y3
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2240(AX)
-	PREFETCHT0   2304(AX)
-	PREFETCHT0   2368(AX)
+label7:
+	VMOVUPS Y3, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y3
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
 	VCVTPH2PS    (AX), Y4
 	VCVTPH2PS    16(AX), Y5
-	VBROADCASTSS 32(BX), Y6
+	VBROADCASTSS 32(SI), Y6
 	VMOVDQU      64(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      32(AX), Y8
 	VPSLLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (BX), Y8
+	VBROADCASTSS (SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      96(AX), Y7
@@ -1038,7 +1176,7 @@ label4:
 	VMOVDQU      32(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(BX), Y8
+	VBROADCASTSS 4(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      128(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -1046,7 +1184,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(BX), Y8
+	VBROADCASTSS 8(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      160(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -1054,7 +1192,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(BX), Y8
+	VBROADCASTSS 12(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      64(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -1063,7 +1201,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(BX), Y8
+	VBROADCASTSS 16(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      96(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -1072,7 +1210,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(BX), Y8
+	VBROADCASTSS 20(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -1081,7 +1219,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(BX), Y8
+	VBROADCASTSS 24(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      160(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -1090,29 +1228,45 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(BX), Y8
+	VBROADCASTSS 28(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VCVTDQ2PS    Y9, Y7
 	VMULPS       Y4, Y7, Y4
-	VBROADCASTSS 36(BX), Y7
+	VBROADCASTSS 36(SI), Y7
 	VPMADDWD     Y2, Y7, Y7
 	VCVTDQ2PS    Y7, Y7
 	VFMADD231PS  Y5, Y7, Y4
 	VFMADD231PS  Y6, Y4, Y3
-	ADDQ         $+40, BX
-	ADDQ         $+192, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y3, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y3, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         192(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y3
+	VMOVUPS Y3, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ5_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_1ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_1ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_1ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1122,7 +1276,7 @@ TEXT ·mulQ5_1ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -1252,9 +1406,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ8_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ8_0OneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ8_0OneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ8_0OneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant7<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant8<>+0(SB), Y1
@@ -1262,69 +1416,100 @@ TEXT ·mulQ8_0OneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), CX
 	ANDQ    $-64, CX
-	MOVQ    out+40(FP), CX
-	MOVQ    panels+8(FP), DX
+	MOVQ    out+40(FP), DX
+	MOVQ    panels+8(FP), BX
 
-label3:
-	MOVQ   input+24(FP), BX
+label6:
+	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y2, Y2, Y2
-	MOVQ   blocks+16(FP), SI
+	MOVQ   CX, R8
 
-label4:
-	PREFETCHT0   2320(AX)
-	PREFETCHT0   2384(AX)
-	PREFETCHT0   2448(AX)
-	PREFETCHT0   2512(AX)
-	PREFETCHT0   2576(AX)
+label7:
+	VMOVUPS Y2, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y2
+	PREFETCHT0   784(AX)
+	PREFETCHT0   848(AX)
+	PREFETCHT0   912(AX)
+	PREFETCHT0   976(AX)
+	PREFETCHT0   1040(AX)
 	VCVTPH2PS    (AX), Y3
-	VBROADCASTSS 32(BX), Y4
+	VBROADCASTSS 32(SI), Y4
 	VMOVDQU      16(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS (BX), Y6
+	VBROADCASTSS (SI), Y6
 	VXORPS       Y7, Y7, Y7
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      48(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 4(BX), Y6
+	VBROADCASTSS 4(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      80(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 8(BX), Y6
+	VBROADCASTSS 8(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      112(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 12(BX), Y6
+	VBROADCASTSS 12(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      144(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 16(BX), Y6
+	VBROADCASTSS 16(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      176(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 20(BX), Y6
+	VBROADCASTSS 20(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      208(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 24(BX), Y6
+	VBROADCASTSS 24(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
 	VMOVDQU      240(AX), Y5
 	VPXOR        Y0, Y5, Y5
-	VBROADCASTSS 28(BX), Y6
+	VBROADCASTSS 28(SI), Y6
 	VPDPBUSD     Y6, Y5, Y7
-	VBROADCASTSS 36(BX), Y5
+	VBROADCASTSS 36(SI), Y5
 	VPMADDWD     Y1, Y5, Y5
 	VPADDD       Y5, Y7, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y3, Y4, Y3
 	VFMADD231PS  Y3, Y5, Y2
-	ADDQ         $+40, BX
-	ADDQ         $+272, AX
-	DECQ         SI
-	JNZ          label4
-	VMOVUPS      Y2, (CX)
-	ADDQ         $+32, CX
-	DECQ         DX
-	JNZ          label3
+	VMOVUPS      Y2, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         272(R9), AX
+	ADDQ         $+40, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y2
+	VMOVUPS Y2, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -1348,9 +1533,9 @@ DATA constant8<>+24(SB)/4, $0xff80ff80
 DATA constant8<>+28(SB)/4, $0xff80ff80
 GLOBL constant8<>(SB), RODATA|NOPTR, $32
 
-// func mulQ8_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ8_0ManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ8_0ManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ8_0ManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1360,7 +1545,7 @@ TEXT ·mulQ8_0ManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -1455,9 +1640,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulIQ4_NLOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_NLOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ4_NLOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant7<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1466,94 +1651,125 @@ TEXT ·mulIQ4_NLOneAVX512VNNI(SB), $4672-64
 	MOVQ    table+56(FP), CX
 	LEAQ    63(SP), DX
 	ANDQ    $-64, DX
-	MOVQ    out+40(FP), DX
-	MOVQ    panels+8(FP), BX
+	MOVQ    out+40(FP), BX
+	MOVQ    panels+8(FP), SI
 
-label3:
-	MOVQ   input+24(FP), SI
+label6:
+	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y3, Y3, Y3
-	MOVQ   blocks+16(FP), DI
+	MOVQ   DX, R9
 
-label4:
-	PREFETCHT0   2192(AX)
-	PREFETCHT0   2256(AX)
-	PREFETCHT0   2320(AX)
+label7:
+	VMOVUPS Y3, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y3
+	PREFETCHT0   656(AX)
+	PREFETCHT0   720(AX)
+	PREFETCHT0   784(AX)
 	VMOVDQU      (CX), Y4
 	VCVTPH2PS    (AX), Y5
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 32(DI), Y6
 	VMOVDQU      16(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS (DI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      48(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 4(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      80(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 8(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      112(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 12(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      16(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 16(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      48(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 20(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      80(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 24(DI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      112(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y4, Y4
 	VPXOR        Y1, Y4, Y4
-	VBROADCASTSS 28(SI), Y7
+	VBROADCASTSS 28(DI), Y7
 	VPDPBUSD     Y7, Y4, Y9
-	VBROADCASTSS 36(SI), Y4
+	VBROADCASTSS 36(DI), Y4
 	VPMADDWD     Y2, Y4, Y4
 	VPADDD       Y4, Y9, Y4
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y5, Y6, Y5
 	VFMADD231PS  Y5, Y4, Y3
-	ADDQ         $+40, SI
-	ADDQ         $+144, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y3, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y3, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         144(R10), AX
+	ADDQ         $+40, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y3
+	VMOVUPS Y3, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulIQ4_NLManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_NLManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ4_NLManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -1563,7 +1779,7 @@ TEXT ·mulIQ4_NLManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -1677,9 +1893,9 @@ label5:
 	VZEROUPPER
 	RET
 
-// func mulQ2_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_KOneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ2_KOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant9<>+0(SB), Y2
@@ -1691,19 +1907,34 @@ TEXT ·mulQ2_KOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant12<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2080(CX)
-	PREFETCHT0   2720(AX)
+	PREFETCHT0   1184(AX)
 	VMOVDQU      32(AX), Y5
 	VPSHUFB      Y2, Y5, Y5
 	VPAND        Y1, Y5, Y5
@@ -1752,8 +1983,7 @@ label4:
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2784(AX)
+	PREFETCHT0   1248(AX)
 	VMOVDQU      32(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1768,52 +1998,51 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      192(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 36(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      224(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 40(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      256(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 44(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      320(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 52(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      352(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 56(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      384(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 60(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2848(AX)
-	PREFETCHT0   2912(AX)
+	PREFETCHT0   1312(AX)
+	PREFETCHT0   1376(AX)
 	VMOVDQU      64(AX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1828,51 +2057,50 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      192(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 68(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      224(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 72(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      256(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 76(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      320(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 84(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      352(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 88(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      384(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 92(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2976(AX)
+	PREFETCHT0   1440(AX)
 	VMOVDQU      64(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1887,51 +2115,50 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      192(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 100(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      224(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 104(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      256(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 108(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      288(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      320(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 116(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      352(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 120(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      384(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 124(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3040(AX)
+	PREFETCHT0   1504(AX)
 	VMOVDQU      96(AX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1945,45 +2172,44 @@ label4:
 	VMOVDQU      Y8, 2240(CX)
 	VMOVDQU      416(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      448(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 132(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      480(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 136(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      512(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 140(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      544(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      576(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 148(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      608(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 152(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      640(AX), Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 156(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3104(AX)
-	PREFETCHT0   3168(AX)
+	PREFETCHT0   1568(AX)
+	PREFETCHT0   1632(AX)
 	VMOVDQU      96(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -1998,51 +2224,50 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      448(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 164(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      480(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 168(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      512(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 172(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      576(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 180(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      608(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 184(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      640(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 188(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3232(AX)
+	PREFETCHT0   1696(AX)
 	VMOVDQU      128(AX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2057,52 +2282,51 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      448(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 196(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      480(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 200(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      512(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 204(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      576(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 212(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      608(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 216(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      640(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 220(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3296(AX)
-	PREFETCHT0   3360(AX)
+	PREFETCHT0   1760(AX)
+	PREFETCHT0   1824(AX)
 	VMOVDQU      128(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPAND        Y1, Y6, Y6
@@ -2117,87 +2341,102 @@ label4:
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      448(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 228(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      480(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 232(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      512(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 236(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y6, Y10, Y6
 	VMOVDQU      544(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      576(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 244(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      608(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 248(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      640(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 252(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2112(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2144(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2176(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2208(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+672, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         672(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -2241,9 +2480,9 @@ DATA constant12<>+24(SB)/4, $0xbf800000
 DATA constant12<>+28(SB)/4, $0xbf800000
 GLOBL constant12<>(SB), RODATA|NOPTR, $32
 
-// func mulQ2_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ2_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_KManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ2_KManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -2253,7 +2492,7 @@ TEXT ·mulQ2_KManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -2854,9 +3093,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ3_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ3_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ3_KOneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ3_KOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant13<>+0(SB), Y1
 	VMOVDQU constant14<>+0(SB), Y2
@@ -2868,12 +3107,27 @@ TEXT ·mulQ3_KOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -2910,7 +3164,7 @@ label4:
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant17<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2176(CX)
-	PREFETCHT0   2928(AX)
+	PREFETCHT0   1392(AX)
 	VMOVDQU      2080(CX), Y5
 	VPSHUFB      Y3, Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
@@ -2988,9 +3242,8 @@ label4:
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
+	PREFETCHT0   1456(AX)
+	PREFETCHT0   1520(AX)
 	VMOVDQU      2080(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3006,7 +3259,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      304(AX), Y6
@@ -3016,7 +3269,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 36(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
@@ -3025,7 +3278,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 40(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
@@ -3034,7 +3287,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 44(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      400(AX), Y8
@@ -3044,7 +3297,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      432(AX), Y8
@@ -3054,7 +3307,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 52(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      464(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
@@ -3063,7 +3316,7 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 56(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
@@ -3072,14 +3325,13 @@ label4:
 	VPSLLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 60(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3094,7 +3346,7 @@ label4:
 	VMOVDQU      16(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      304(AX), Y6
@@ -3103,7 +3355,7 @@ label4:
 	VMOVDQU      48(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 68(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -3111,7 +3363,7 @@ label4:
 	VMOVDQU      80(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 72(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -3119,7 +3371,7 @@ label4:
 	VMOVDQU      112(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 76(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      400(AX), Y8
@@ -3128,7 +3380,7 @@ label4:
 	VMOVDQU      144(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      432(AX), Y8
@@ -3137,7 +3389,7 @@ label4:
 	VMOVDQU      176(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 84(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      464(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -3145,7 +3397,7 @@ label4:
 	VMOVDQU      208(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 88(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -3153,14 +3405,13 @@ label4:
 	VMOVDQU      240(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 92(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3176,7 +3427,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      304(AX), Y6
@@ -3186,7 +3437,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 100(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
@@ -3195,7 +3446,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 104(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
@@ -3204,7 +3455,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 108(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      400(AX), Y8
@@ -3214,7 +3465,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      432(AX), Y8
@@ -3224,7 +3475,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 116(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      464(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
@@ -3233,7 +3484,7 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 120(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
@@ -3242,13 +3493,12 @@ label4:
 	VPSRLD       $0x01, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 124(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3376(AX)
+	PREFETCHT0   1840(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3263,7 +3513,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -3272,7 +3522,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 132(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -3280,7 +3530,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 136(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -3288,7 +3538,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 140(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -3297,7 +3547,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -3306,7 +3556,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 148(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -3314,7 +3564,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 152(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -3322,14 +3572,13 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 156(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3345,7 +3594,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -3355,7 +3604,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 164(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
@@ -3364,7 +3613,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 168(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
@@ -3373,7 +3622,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 172(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -3383,7 +3632,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -3393,7 +3642,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 180(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
@@ -3402,7 +3651,7 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 184(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
@@ -3411,14 +3660,13 @@ label4:
 	VPSRLD       $0x03, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 188(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
 	VMOVDQU      2176(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3434,7 +3682,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -3444,7 +3692,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 196(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -3453,7 +3701,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 200(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -3462,7 +3710,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 204(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -3472,7 +3720,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -3482,7 +3730,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 212(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -3491,7 +3739,7 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 216(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -3500,14 +3748,13 @@ label4:
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 220(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
 	VMOVDQU      2176(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -3523,7 +3770,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -3533,7 +3780,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 228(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
@@ -3542,7 +3789,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 232(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
@@ -3551,7 +3798,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 236(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -3561,7 +3808,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -3571,7 +3818,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 244(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
@@ -3580,7 +3827,7 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 248(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
@@ -3589,48 +3836,63 @@ label4:
 	VPSRLD       $0x05, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 252(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2208(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2368(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+880, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         880(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -3694,9 +3956,9 @@ DATA constant18<>+24(SB)/4, $0x0b800a80
 DATA constant18<>+28(SB)/4, $0x0f800e80
 GLOBL constant18<>(SB), RODATA|NOPTR, $32
 
-// func mulQ3_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ3_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ3_KManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ3_KManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -3706,7 +3968,7 @@ TEXT ·mulQ3_KManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -4563,9 +4825,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ4_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_KOneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_KOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant19<>+0(SB), Y1
 	VMOVDQU constant20<>+0(SB), Y2
@@ -4577,12 +4839,27 @@ TEXT ·mulQ4_KOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -4610,8 +4887,8 @@ label4:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VMOVDQU      Y5, 2208(CX)
-	PREFETCHT0   3200(AX)
-	PREFETCHT0   3264(AX)
+	PREFETCHT0   1664(AX)
+	PREFETCHT0   1728(AX)
 	VMOVDQU      2112(CX), Y5
 	VPSHUFB      Y1, Y5, Y5
 	VPSRAD       $0x10, Y5, Y5
@@ -4652,9 +4929,8 @@ label4:
 	VBROADCASTSS 28(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VPMULLD      Y5, Y8, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3328(AX)
-	PREFETCHT0   3392(AX)
+	PREFETCHT0   1792(AX)
+	PREFETCHT0   1856(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4665,49 +4941,48 @@ label4:
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 32(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      160(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 36(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      192(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 40(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      224(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 44(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      256(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 48(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      288(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 52(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      320(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 56(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      352(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 60(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3456(AX)
-	PREFETCHT0   3520(AX)
+	PREFETCHT0   1920(AX)
+	PREFETCHT0   1984(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4716,43 +4991,42 @@ label4:
 	VMOVDQU      Y7, 2272(CX)
 	VMOVDQU      384(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 64(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      416(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 68(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      448(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 72(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      480(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 76(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      512(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 80(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      544(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 84(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      576(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 88(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      608(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 92(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3584(AX)
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4763,49 +5037,48 @@ label4:
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 96(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      416(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 100(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      448(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 104(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      480(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 108(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      512(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 112(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      544(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 116(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      576(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 120(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      608(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 124(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4814,42 +5087,41 @@ label4:
 	VMOVDQU      Y7, 2304(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 128(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      672(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 132(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      704(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 136(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      736(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 140(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      768(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 144(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      800(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 148(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      832(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 152(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      864(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 156(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3904(AX)
-	PREFETCHT0   3968(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4860,49 +5132,48 @@ label4:
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 160(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      672(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 164(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      704(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 168(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      736(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 172(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      768(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 176(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      800(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 180(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      832(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 184(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      864(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 188(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4911,43 +5182,42 @@ label4:
 	VMOVDQU      Y7, 2336(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 192(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      928(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 196(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      960(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 200(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      992(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 204(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1024(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 208(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1056(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 212(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1088(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 216(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1120(AX), Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 220(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4160(AX)
-	PREFETCHT0   4224(AX)
-	PREFETCHT0   4288(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
+	PREFETCHT0   2752(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -4958,72 +5228,87 @@ label4:
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 224(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      928(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 228(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      960(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 232(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      992(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 236(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1024(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 240(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1056(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 244(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1088(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 248(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1120(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 252(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 16(SI), Y6
+	VBROADCASTSS 272(SI), Y6
 	VPMADDWD     2240(CX), Y6, Y6
-	VBROADCASTSS 20(SI), Y7
+	VBROADCASTSS 276(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS 280(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(SI), Y7
+	VBROADCASTSS 284(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1152, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1152(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -5077,9 +5362,9 @@ DATA constant23<>+24(SB)/4, $0x800b800b
 DATA constant23<>+28(SB)/4, $0x800f800f
 GLOBL constant23<>(SB), RODATA|NOPTR, $32
 
-// func mulQ4_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ4_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_KManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ4_KManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -5089,7 +5374,7 @@ TEXT ·mulQ4_KManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -5626,9 +5911,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ5_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_KOneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_KOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant19<>+0(SB), Y2
@@ -5640,12 +5925,27 @@ TEXT ·mulQ5_KOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
@@ -5673,8 +5973,8 @@ label4:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VMOVDQU      Y5, 2208(CX)
-	PREFETCHT0   3456(AX)
-	PREFETCHT0   3520(AX)
+	PREFETCHT0   1920(AX)
+	PREFETCHT0   1984(AX)
 	VMOVDQU      2112(CX), Y5
 	VPSHUFB      Y2, Y5, Y5
 	VPSRAD       $0x10, Y5, Y5
@@ -5747,10 +6047,9 @@ label4:
 	VBROADCASTSS 28(SI), Y7
 	VPDPBUSD     Y7, Y6, Y8
 	VPMULLD      Y5, Y8, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3584(AX)
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -5765,7 +6064,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 32(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      416(AX), Y7
@@ -5775,7 +6074,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 36(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      448(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5784,7 +6083,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 40(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      480(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5793,7 +6092,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 44(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      512(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5802,7 +6101,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 48(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      544(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5811,7 +6110,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 52(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      576(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5820,7 +6119,7 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 56(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      608(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5829,14 +6128,13 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 60(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
-	PREFETCHT0   3904(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant21<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -5849,7 +6147,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 64(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      672(AX), Y7
@@ -5858,7 +6156,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 68(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      704(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5866,7 +6164,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 72(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      736(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5874,7 +6172,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 76(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      768(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5882,7 +6180,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 80(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      800(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5890,7 +6188,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 84(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      832(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5898,7 +6196,7 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 88(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      864(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -5906,14 +6204,13 @@ label4:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 92(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3968(AX)
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
 	VMOVDQU      2112(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -5928,7 +6225,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 96(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      672(AX), Y7
@@ -5938,7 +6235,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 100(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      704(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5947,7 +6244,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 104(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      736(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5956,7 +6253,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 108(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      768(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5965,7 +6262,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 112(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      800(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5974,7 +6271,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 116(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      832(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5983,7 +6280,7 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 120(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      864(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -5992,13 +6289,12 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 124(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4160(AX)
-	PREFETCHT0   4224(AX)
+	PREFETCHT0   2624(AX)
+	PREFETCHT0   2688(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -6010,7 +6306,7 @@ label4:
 	VMOVDQU      128(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 128(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      928(AX), Y7
@@ -6018,56 +6314,55 @@ label4:
 	VMOVDQU      160(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 132(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      960(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      192(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 136(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      992(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      224(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 140(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1024(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      256(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 144(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1056(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      288(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 148(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1088(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      320(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 152(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1120(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      352(AX), Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 156(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4288(AX)
-	PREFETCHT0   4352(AX)
-	PREFETCHT0   4416(AX)
+	PREFETCHT0   2752(AX)
+	PREFETCHT0   2816(AX)
+	PREFETCHT0   2880(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -6082,7 +6377,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 160(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      928(AX), Y7
@@ -6092,7 +6387,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 164(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      960(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6101,7 +6396,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 168(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      992(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6110,7 +6405,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 172(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1024(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6119,7 +6414,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 176(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1056(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6128,7 +6423,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 180(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1088(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6137,7 +6432,7 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 184(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1120(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6146,14 +6441,13 @@ label4:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 188(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4480(AX)
-	PREFETCHT0   4544(AX)
-	PREFETCHT0   4608(AX)
+	PREFETCHT0   2944(AX)
+	PREFETCHT0   3008(AX)
+	PREFETCHT0   3072(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant21<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -6166,7 +6460,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 192(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1184(AX), Y7
@@ -6175,7 +6469,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 196(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1216(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6183,7 +6477,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 200(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1248(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6191,7 +6485,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 204(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1280(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6199,7 +6493,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 208(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1312(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6207,7 +6501,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 212(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1344(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6215,7 +6509,7 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 216(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1376(AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -6223,14 +6517,13 @@ label4:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 220(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4672(AX)
-	PREFETCHT0   4736(AX)
-	PREFETCHT0   4800(AX)
+	PREFETCHT0   3136(AX)
+	PREFETCHT0   3200(AX)
+	PREFETCHT0   3264(AX)
 	VMOVDQU      2144(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
@@ -6245,7 +6538,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS (SI), Y8
+	VBROADCASTSS 224(SI), Y8
 	VXORPS       Y9, Y9, Y9
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1184(AX), Y7
@@ -6255,7 +6548,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 4(SI), Y8
+	VBROADCASTSS 228(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1216(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6264,7 +6557,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 8(SI), Y8
+	VBROADCASTSS 232(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1248(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6273,7 +6566,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 12(SI), Y8
+	VBROADCASTSS 236(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1280(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6282,7 +6575,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 16(SI), Y8
+	VBROADCASTSS 240(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1312(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6291,7 +6584,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 20(SI), Y8
+	VBROADCASTSS 244(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1344(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6300,7 +6593,7 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 24(SI), Y8
+	VBROADCASTSS 248(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VMOVDQU      1376(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -6309,42 +6602,57 @@ label4:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        Y1, Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VBROADCASTSS 28(SI), Y8
+	VBROADCASTSS 252(SI), Y8
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 16(SI), Y6
+	VBROADCASTSS 272(SI), Y6
 	VPMADDWD     2240(CX), Y6, Y6
-	VBROADCASTSS 20(SI), Y7
+	VBROADCASTSS 276(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(SI), Y7
+	VBROADCASTSS 280(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(SI), Y7
+	VBROADCASTSS 284(SI), Y7
 	VPMADDWD     2336(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  2080(CX), Y6, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1408, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1408(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulQ5_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ5_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_KManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ5_KManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -6354,7 +6662,7 @@ TEXT ·mulQ5_KManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -7143,9 +7451,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulQ6_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ6_KOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ6_KOneAVX512VNNI(SB), $4672-64
+TEXT ·mulQ6_KOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant16<>+0(SB), Y1
 	VMOVDQU constant24<>+0(SB), Y2
@@ -7157,18 +7465,33 @@ TEXT ·mulQ6_KOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), DX
 	MOVQ    panels+8(FP), BX
 
-label3:
+label6:
 	MOVQ   input+24(FP), SI
+	MOVQ   count+32(FP), DI
+	SHLQ   $0x05, DI
+	ADDQ   CX, DI
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), DI
+	MOVQ   CX, R8
 
-label4:
+label7:
+	VMOVUPS Y4, (R8)
+	ADDQ    $+32, R8
+	CMPQ    R8, DI
+	JNE     label7
+	MOVQ    blocks+16(FP), R8
+
+label8:
+	MOVQ AX, R9
+	MOVQ CX, R10
+
+label9:
+	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(CX)
-	PREFETCHT0   3728(AX)
-	PREFETCHT0   3792(AX)
-	PREFETCHT0   3856(AX)
+	PREFETCHT0   2192(AX)
+	PREFETCHT0   2256(AX)
+	PREFETCHT0   2320(AX)
 	VMOVDQU      1552(AX), Y5
 	VPSHUFB      Y3, Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
@@ -7246,10 +7569,9 @@ label4:
 	VPDPBUSD     Y8, Y7, Y9
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   3920(AX)
-	PREFETCHT0   3984(AX)
-	PREFETCHT0   4048(AX)
+	PREFETCHT0   2384(AX)
+	PREFETCHT0   2448(AX)
+	PREFETCHT0   2512(AX)
 	VMOVDQU      1552(AX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7264,7 +7586,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 32(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      304(AX), Y6
@@ -7273,7 +7595,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 36(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      336(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7281,7 +7603,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 40(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      368(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7289,7 +7611,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 44(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      400(AX), Y8
@@ -7298,7 +7620,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 48(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      432(AX), Y8
@@ -7307,7 +7629,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 52(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      464(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7315,7 +7637,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 56(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      496(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7323,16 +7645,15 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 60(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4112(AX)
-	PREFETCHT0   4176(AX)
-	PREFETCHT0   4240(AX)
-	PREFETCHT0   4304(AX)
+	PREFETCHT0   2576(AX)
+	PREFETCHT0   2640(AX)
+	PREFETCHT0   2704(AX)
+	PREFETCHT0   2768(AX)
 	VMOVDQU      1584(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7347,7 +7668,7 @@ label4:
 	VMOVDQU      1040(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 64(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      48(AX), Y6
@@ -7356,7 +7677,7 @@ label4:
 	VMOVDQU      1072(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 68(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      80(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7364,7 +7685,7 @@ label4:
 	VMOVDQU      1104(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 72(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      112(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7372,7 +7693,7 @@ label4:
 	VMOVDQU      1136(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 76(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      144(AX), Y8
@@ -7381,7 +7702,7 @@ label4:
 	VMOVDQU      1168(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 80(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      176(AX), Y8
@@ -7390,7 +7711,7 @@ label4:
 	VMOVDQU      1200(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 84(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      208(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7398,7 +7719,7 @@ label4:
 	VMOVDQU      1232(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 88(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      240(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7406,15 +7727,14 @@ label4:
 	VMOVDQU      1264(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 92(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4368(AX)
-	PREFETCHT0   4432(AX)
-	PREFETCHT0   4496(AX)
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	PREFETCHT0   2960(AX)
 	VMOVDQU      1584(AX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7430,7 +7750,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 96(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      304(AX), Y6
@@ -7440,7 +7760,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 100(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7449,7 +7769,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 104(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7458,7 +7778,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 108(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      400(AX), Y8
@@ -7468,7 +7788,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 112(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      432(AX), Y8
@@ -7478,7 +7798,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 116(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      464(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7487,7 +7807,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 120(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7496,15 +7816,14 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 124(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4560(AX)
-	PREFETCHT0   4624(AX)
-	PREFETCHT0   4688(AX)
+	PREFETCHT0   3024(AX)
+	PREFETCHT0   3088(AX)
+	PREFETCHT0   3152(AX)
 	VMOVDQU      1616(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7519,7 +7838,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 128(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -7528,7 +7847,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 132(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7536,7 +7855,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 136(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7544,7 +7863,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 140(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -7553,7 +7872,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 144(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -7562,7 +7881,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 148(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7570,7 +7889,7 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 152(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7578,16 +7897,15 @@ label4:
 	VPSLLD       $0x04, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 156(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   4752(AX)
-	PREFETCHT0   4816(AX)
-	PREFETCHT0   4880(AX)
-	PREFETCHT0   4944(AX)
+	PREFETCHT0   3216(AX)
+	PREFETCHT0   3280(AX)
+	PREFETCHT0   3344(AX)
+	PREFETCHT0   3408(AX)
 	VMOVDQU      1616(AX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7602,7 +7920,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 160(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      816(AX), Y6
@@ -7611,7 +7929,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 164(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      848(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7619,7 +7937,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 168(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      880(AX), Y6
 	VPAND        Y0, Y6, Y6
@@ -7627,7 +7945,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 172(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      912(AX), Y8
@@ -7636,7 +7954,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 176(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      944(AX), Y8
@@ -7645,7 +7963,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 180(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      976(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7653,7 +7971,7 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 184(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      1008(AX), Y8
 	VPAND        Y0, Y8, Y8
@@ -7661,15 +7979,14 @@ label4:
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 188(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   5008(AX)
-	PREFETCHT0   5072(AX)
-	PREFETCHT0   5136(AX)
+	PREFETCHT0   3472(AX)
+	PREFETCHT0   3536(AX)
+	PREFETCHT0   3600(AX)
 	VMOVDQU      1648(AX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7684,7 +8001,7 @@ label4:
 	VMOVDQU      1296(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 192(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      560(AX), Y6
@@ -7693,7 +8010,7 @@ label4:
 	VMOVDQU      1328(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 196(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      592(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7701,7 +8018,7 @@ label4:
 	VMOVDQU      1360(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 200(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      624(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7709,7 +8026,7 @@ label4:
 	VMOVDQU      1392(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 204(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      656(AX), Y8
@@ -7718,7 +8035,7 @@ label4:
 	VMOVDQU      1424(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 208(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      688(AX), Y8
@@ -7727,7 +8044,7 @@ label4:
 	VMOVDQU      1456(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 212(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7735,7 +8052,7 @@ label4:
 	VMOVDQU      1488(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 216(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7743,16 +8060,15 @@ label4:
 	VMOVDQU      1520(AX), Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 220(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	PREFETCHT0   5200(AX)
-	PREFETCHT0   5264(AX)
-	PREFETCHT0   5328(AX)
-	PREFETCHT0   5392(AX)
+	PREFETCHT0   3664(AX)
+	PREFETCHT0   3728(AX)
+	PREFETCHT0   3792(AX)
+	PREFETCHT0   3856(AX)
 	VMOVDQU      1648(AX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
@@ -7768,7 +8084,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS (SI), Y9
+	VBROADCASTSS 224(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      816(AX), Y6
@@ -7778,7 +8094,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 4(SI), Y9
+	VBROADCASTSS 228(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      848(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7787,7 +8103,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 8(SI), Y9
+	VBROADCASTSS 232(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VMOVDQU      880(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
@@ -7796,7 +8112,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y6, Y6
-	VBROADCASTSS 12(SI), Y9
+	VBROADCASTSS 236(SI), Y9
 	VPDPBUSD     Y9, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VMOVDQU      912(AX), Y8
@@ -7806,7 +8122,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 240(SI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      944(AX), Y8
@@ -7816,7 +8132,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 20(SI), Y9
+	VBROADCASTSS 244(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      976(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7825,7 +8141,7 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 24(SI), Y9
+	VBROADCASTSS 248(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VMOVDQU      1008(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
@@ -7834,48 +8150,63 @@ label4:
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        Y1, Y9, Y9
 	VPOR         Y9, Y8, Y8
-	VBROADCASTSS 28(SI), Y9
+	VBROADCASTSS 252(SI), Y9
 	VPDPBUSD     Y9, Y8, Y10
 	VPMULLD      Y7, Y10, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, SI
-	VBROADCASTSS 32(SI), Y6
+	VBROADCASTSS 288(SI), Y6
 	VPMADDWD     2080(CX), Y6, Y6
-	VBROADCASTSS 36(SI), Y7
+	VBROADCASTSS 292(SI), Y7
 	VPMADDWD     2112(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(SI), Y7
+	VBROADCASTSS 296(SI), Y7
 	VPMADDWD     2144(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(SI), Y7
+	VBROADCASTSS 300(SI), Y7
 	VPMADDWD     2176(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(SI), Y7
+	VBROADCASTSS 304(SI), Y7
 	VPMADDWD     2208(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(SI), Y7
+	VBROADCASTSS 308(SI), Y7
 	VPMADDWD     2240(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(SI), Y7
+	VBROADCASTSS 312(SI), Y7
 	VPMADDWD     2272(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(SI), Y7
+	VBROADCASTSS 316(SI), Y7
 	VPMADDWD     2304(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(CX), Y5, Y5
-	VBROADCASTSS (SI), Y6
+	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, SI
-	ADDQ         $+1680, AX
-	DECQ         DI
-	JNZ          label4
-	VMOVUPS      Y4, (DX)
-	ADDQ         $+32, DX
-	DECQ         BX
-	JNZ          label3
+	VMOVUPS      Y4, (R10)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R10
+	CMPQ         R10, DI
+	JNE          label9
+	LEAQ         1680(R9), AX
+	ADDQ         $+320, SI
+	DECQ         R8
+	JNZ          label8
+	MOVQ         DX, SI
+	MOVQ         stride+48(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         CX, R9
+
+label10:
+	VMOVDQU (R9), Y4
+	VMOVUPS Y4, (SI)
+	ADDQ    R8, SI
+	ADDQ    $+32, R9
+	CMPQ    R9, DI
+	JNE     label10
+	ADDQ    $+32, DX
+	DECQ    BX
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -7889,9 +8220,9 @@ DATA constant24<>+24(SB)/4, $0xffe0ffe0
 DATA constant24<>+28(SB)/4, $0xffe0ffe0
 GLOBL constant24<>(SB), RODATA|NOPTR, $32
 
-// func mulQ6_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulQ6_KManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulQ6_KManyAVX512VNNI(SB), $4672-64
+TEXT ·mulQ6_KManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -7901,7 +8232,7 @@ TEXT ·mulQ6_KManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), SI
-	MOVQ   tokens+32(FP), DI
+	MOVQ   count+32(FP), DI
 	SHLQ   $0x05, DI
 	ADDQ   CX, DI
 	VXORPS Y0, Y0, Y0
@@ -8714,9 +9045,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ4_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ4_XSOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant7<>+0(SB), Y1
 	VMOVDQU constant25<>+0(SB), Y2
@@ -8728,19 +9059,34 @@ TEXT ·mulIQ4_XSOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
 	VPMOVZXWD    16(AX), Y5
 	VMOVDQU      Y5, 2080(DX)
-	PREFETCHT0   3136(AX)
-	PREFETCHT0   3200(AX)
+	PREFETCHT0   1600(AX)
+	PREFETCHT0   1664(AX)
 	VMOVDQU      (CX), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        constant27<>+0(SB), Y6, Y6
@@ -8808,9 +9154,8 @@ label4:
 	VBROADCASTSS 28(DI), Y6
 	VPDPBUSD     Y6, Y5, Y9
 	VPMULLD      Y7, Y9, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3264(AX)
-	PREFETCHT0   3328(AX)
+	PREFETCHT0   1728(AX)
+	PREFETCHT0   1792(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
@@ -8830,60 +9175,59 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 32(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      224(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 36(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      256(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 40(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      288(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 44(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      192(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 48(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      224(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 52(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      256(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 56(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      288(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3392(AX)
-	PREFETCHT0   3456(AX)
+	PREFETCHT0   1856(AX)
+	PREFETCHT0   1920(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x08, Y7, Y7
@@ -8901,60 +9245,59 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 64(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      352(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 68(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      384(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 72(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      416(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 76(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      320(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 80(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      352(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 84(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 88(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      416(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3520(AX)
-	PREFETCHT0   3584(AX)
+	PREFETCHT0   1984(AX)
+	PREFETCHT0   2048(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x0c, Y7, Y7
@@ -8974,60 +9317,59 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 96(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      480(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 100(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      512(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 104(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      544(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 108(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      448(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 112(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      480(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 116(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      512(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 120(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      544(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x10, Y7, Y7
@@ -9046,60 +9388,59 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 128(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      608(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 132(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 136(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      672(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 140(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      576(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 144(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      608(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 148(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 152(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      672(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x14, Y7, Y7
@@ -9119,60 +9460,59 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 160(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      736(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 164(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      768(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 168(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      800(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 172(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      704(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 176(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      736(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 180(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      768(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 184(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      800(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3904(AX)
-	PREFETCHT0   3968(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x18, Y7, Y7
@@ -9191,61 +9531,60 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 192(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      864(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 196(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 200(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      928(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 204(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      832(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 208(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      864(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 212(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 216(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      928(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
-	PREFETCHT0   4160(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	PREFETCHT0   2624(AX)
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x1c, Y7, Y7
@@ -9264,82 +9603,97 @@ label4:
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS (DI), Y9
+	VBROADCASTSS 224(DI), Y9
 	VXORPS       Y10, Y10, Y10
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      992(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 4(DI), Y9
+	VBROADCASTSS 228(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      1024(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 232(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      1056(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 236(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      960(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 16(DI), Y9
+	VBROADCASTSS 240(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      992(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 244(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      1024(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
 	VPXOR        Y1, Y7, Y7
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 248(DI), Y9
 	VPDPBUSD     Y9, Y7, Y10
 	VMOVDQU      1056(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y6
 	VPXOR        Y1, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y10
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2112(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2144(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2176(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2208(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+1088, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         1088(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -9383,9 +9737,9 @@ DATA constant28<>+24(SB)/4, $0x08800880
 DATA constant28<>+28(SB)/4, $0x0c800c80
 GLOBL constant28<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ4_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ4_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ4_XSManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -9395,7 +9749,7 @@ TEXT ·mulIQ4_XSManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -10097,9 +10451,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_XXSOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -10111,16 +10465,31 @@ TEXT ·mulIQ2_XXSOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant31<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
-	PREFETCHT0   2576(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -10140,59 +10509,59 @@ label4:
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant33<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2080(DX)
-	MOVWLZX      16(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      20(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      16(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      20(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      24(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      24(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      28(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      28(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      32(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      32(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      36(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      36(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      40(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      40(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      44(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      44(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x03, Y5, Y10
 	VPAND        Y0, Y10, Y10
@@ -10219,59 +10588,59 @@ label4:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 12(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVWLZX      18(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      22(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      18(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      22(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      26(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      26(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      30(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      30(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      34(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      34(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      38(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      38(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      42(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      42(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      46(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      46(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x01, Y5, Y10
 	VPAND        Y0, Y10, Y10
@@ -10297,8 +10666,7 @@ label4:
 	VBROADCASTSS 28(DI), Y6
 	VPDPBUSD     Y6, Y5, Y12
 	VPMULLD      Y8, Y12, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      112(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -10319,166 +10687,165 @@ label4:
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2080(DX), Y8, Y8
 	VMOVDQU      Y8, 2080(DX)
-	MOVWLZX      80(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      84(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      80(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      84(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      88(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      88(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      92(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      92(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      96(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      96(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      100(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      100(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      104(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      104(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      108(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      108(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      82(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      86(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      82(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      86(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      90(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      90(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      94(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      94(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      98(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      98(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      102(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      102(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      106(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      106(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      110(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      110(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      176(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -10498,166 +10865,165 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2112(DX)
-	MOVWLZX      144(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      148(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      144(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      148(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      152(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      152(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      156(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      156(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      160(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      160(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      164(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      164(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      168(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      168(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      172(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      172(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      146(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      150(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      146(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      150(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      154(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      154(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      158(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      158(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      162(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      162(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      166(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      166(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      170(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      170(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      174(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      174(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 80(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      240(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -10678,166 +11044,165 @@ label4:
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2112(DX), Y8, Y8
 	VMOVDQU      Y8, 2112(DX)
-	MOVWLZX      208(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      212(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      208(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      212(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      216(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      216(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      220(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      220(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      224(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      224(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      228(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      228(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      232(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      232(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      236(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      236(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 96(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      210(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      214(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      210(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      214(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      218(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      218(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      222(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      222(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      226(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      226(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      230(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      230(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      234(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      234(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      238(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      238(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 112(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 120(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -10857,166 +11222,165 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2144(DX)
-	MOVWLZX      272(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      276(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      272(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      276(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      280(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      280(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      284(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      284(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      288(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      288(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      292(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      292(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      296(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      296(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      300(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      300(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 128(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 140(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      274(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      278(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      274(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      278(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      282(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      282(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      286(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      286(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      290(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      290(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      294(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      294(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      298(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      298(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      302(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      302(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 144(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 152(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11037,166 +11401,165 @@ label4:
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2144(DX), Y8, Y8
 	VMOVDQU      Y8, 2144(DX)
-	MOVWLZX      336(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      340(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      336(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      340(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      344(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      344(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      348(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      348(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      352(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      352(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      356(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      356(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      360(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      360(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      364(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      364(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 160(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 172(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      338(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      342(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      338(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      342(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      346(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      346(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      350(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      350(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      354(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      354(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      358(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      358(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      362(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      362(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      366(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      366(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 176(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 184(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      432(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11216,167 +11579,166 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2176(DX)
-	MOVWLZX      400(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      404(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      400(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      404(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      408(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      408(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      412(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      412(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      416(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      416(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      420(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      420(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      424(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      424(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      428(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      428(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 192(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 200(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 204(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      402(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      406(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      402(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      406(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      410(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      410(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      414(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      414(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      418(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      418(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      422(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      422(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      426(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      426(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      430(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      430(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 208(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 216(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
-	PREFETCHT0   3088(AX)
+	PREFETCHT0   1488(AX)
+	PREFETCHT0   1552(AX)
 	VMOVDQU      496(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -11397,189 +11759,204 @@ label4:
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2176(DX), Y8, Y8
 	VMOVDQU      Y8, 2176(DX)
-	MOVWLZX      464(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      468(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      464(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      468(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      472(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      472(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      476(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      476(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      480(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      480(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      484(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      484(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      488(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      488(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      492(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      492(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x03, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 224(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPSLLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y10, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 232(DI), Y11
 	VPDPBUSD     Y11, Y10, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 236(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
-	MOVWLZX      466(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      470(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      466(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      470(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      474(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      474(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      478(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      478(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      482(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      482(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      486(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      486(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      490(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      490(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      494(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      494(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x01, Y6, Y11
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y8, Y8
 	VPAND        Y3, Y8, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 240(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPDPBUSD     Y11, Y8, Y13
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y10, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 248(DI), Y10
 	VPDPBUSD     Y10, Y8, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2080(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2112(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2144(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2176(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+528, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         528(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -11633,9 +12010,9 @@ DATA constant33<>+24(SB)/4, $0xffd5ffd5
 DATA constant33<>+28(SB)/4, $0xffd5ffd5
 GLOBL constant33<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ2_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_XXSManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -11645,7 +12022,7 @@ TEXT ·mulIQ2_XXSManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -13212,9 +13589,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_XSOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -13226,12 +13603,27 @@ TEXT ·mulIQ2_XSOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant31<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -13307,7 +13699,7 @@ label4:
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -13330,59 +13722,59 @@ label4:
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x03, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -13410,59 +13802,59 @@ label4:
 	VBROADCASTSS 12(DI), Y11
 	VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -13490,8 +13882,7 @@ label4:
 	VPDPBUSD     Y6, Y5, Y14
 	VPMULLD      Y9, Y14, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      112(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -13514,169 +13905,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 32(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 36(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 40(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 44(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 48(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 52(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 56(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      176(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -13699,170 +14089,169 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 64(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 68(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 72(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 76(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 80(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 84(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 88(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      240(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -13885,169 +14274,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 96(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 100(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 104(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 108(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 112(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 116(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 120(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14070,169 +14458,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 128(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 132(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 136(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 140(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 144(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 148(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 152(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14255,169 +14642,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 160(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 164(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 168(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 172(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 176(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 180(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 184(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
+	PREFETCHT0   1552(AX)
 	VMOVDQU      432(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14440,170 +14826,169 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 192(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 196(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 200(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 204(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 208(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 212(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 216(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3152(AX)
-	PREFETCHT0   3216(AX)
+	PREFETCHT0   1616(AX)
+	PREFETCHT0   1680(AX)
 	VMOVDQU      496(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -14626,204 +15011,219 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 224(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 228(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 232(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 236(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 240(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 244(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 248(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+592, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         592(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -14847,9 +15247,9 @@ DATA constant35<>+24(SB)/4, $0x01010101
 DATA constant35<>+28(SB)/4, $0x01010101
 GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ2_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_XSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_XSManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -14859,7 +15259,7 @@ TEXT ·mulIQ2_XSManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -16551,9 +16951,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ2_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_SOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -16565,12 +16965,27 @@ TEXT ·mulIQ2_SOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant31<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -16636,7 +17051,7 @@ label4:
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      272(AX), Y5
 	VMOVDQU      (CX), Y6
 	VMOVDQU      constant3<>+0(SB), Y7
@@ -16651,59 +17066,59 @@ label4:
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x03, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -16731,59 +17146,59 @@ label4:
 	VBROADCASTSS 12(DI), Y11
 	VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y10, Y10
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x01, Y5, Y12
 	VPAND        Y0, Y12, Y12
@@ -16811,8 +17226,7 @@ label4:
 	VPDPBUSD     Y6, Y5, Y14
 	VPMULLD      Y9, Y14, Y5
 	VPADDD       Y5, Y8, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      304(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -16827,170 +17241,169 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 32(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 36(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 40(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 44(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 48(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 52(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 56(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
 	VMOVDQU      336(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17005,169 +17418,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 64(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 68(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 72(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 76(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 80(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 84(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 88(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      368(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17182,169 +17594,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 96(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 100(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 104(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 108(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 112(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 116(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 120(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      400(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17359,170 +17770,169 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 128(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 132(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 136(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 140(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 144(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 148(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 152(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
 	VMOVDQU      432(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17537,169 +17947,168 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 160(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 164(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 168(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 172(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 176(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 180(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 184(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3216(AX)
+	PREFETCHT0   1680(AX)
 	VMOVDQU      464(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17714,170 +18123,169 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 192(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 196(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 200(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 204(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 208(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 212(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 216(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3280(AX)
-	PREFETCHT0   3344(AX)
+	PREFETCHT0   1744(AX)
+	PREFETCHT0   1808(AX)
 	VMOVDQU      496(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -17892,210 +18300,225 @@ label4:
 	VPSRAD       $0x10, Y11, Y11
 	VPMULLW      constant33<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x03, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y9, Y9
 	VPAND        Y8, Y9, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS (DI), Y14
+	VBROADCASTSS 224(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y13
+	VBROADCASTSS 228(DI), Y13
 	VPDPBUSD     Y13, Y9, Y15
 	VPSLLD       $0x02, Y6, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPAND        Y8, Y9, Y12
 	VPSHUFB      Y12, Y7, Y12
-	VBROADCASTSS 8(DI), Y13
+	VBROADCASTSS 232(DI), Y13
 	VPDPBUSD     Y13, Y12, Y15
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y12
+	VBROADCASTSS 236(DI), Y12
 	VPDPBUSD     Y12, Y9, Y15
 	VPMULLD      Y11, Y15, Y9
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
-	VBROADCASTSS 32(CX)(R10*4), Y12
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x02, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x02, Y13, Y12, Y12
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x04, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x04, Y13, Y12, Y12
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x08, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x08, Y13, Y12, Y12
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x10, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x10, Y13, Y12, Y12
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x20, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x20, Y13, Y12, Y12
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x40, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x40, Y13, Y12, Y12
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y13
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y11, Y11
-	VBROADCASTSS 32(CX)(R10*4), Y13
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPSLLD       $0x01, Y6, Y13
 	VPAND        Y0, Y13, Y13
 	VPOR         Y13, Y11, Y11
 	VPAND        Y8, Y11, Y13
 	VPSHUFB      Y13, Y7, Y13
-	VBROADCASTSS 16(DI), Y14
+	VBROADCASTSS 240(DI), Y14
 	VXORPS       Y15, Y15, Y15
 	VPDPBUSD     Y14, Y13, Y15
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y8, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 20(DI), Y13
+	VBROADCASTSS 244(DI), Y13
 	VPDPBUSD     Y13, Y11, Y15
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y12, Y6
 	VPAND        Y8, Y6, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 24(DI), Y12
+	VBROADCASTSS 248(DI), Y12
 	VPDPBUSD     Y12, Y11, Y15
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y15
 	VPMULLD      Y10, Y15, Y6
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+656, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         656(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
-// func mulIQ2_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ2_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ2_SManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -18105,7 +18528,7 @@ TEXT ·mulIQ2_SManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -19724,9 +20147,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ3_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_XXSOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ3_XXSOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -19738,16 +20161,31 @@ TEXT ·mulIQ3_XXSOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant36<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      528(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPXOR        Y6, Y5, Y6
@@ -19767,59 +20205,59 @@ label4:
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant37<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2080(DX)
-	MOVWLZX      16(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      20(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      16(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      20(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      24(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      24(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      28(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      28(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      32(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      32(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      36(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      36(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      40(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      40(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      44(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      44(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x04, Y9, Y9
 	VPOR         Y9, Y7, Y7
@@ -19836,59 +20274,59 @@ label4:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 4(DI), Y9
 	VPDPBUSD     Y9, Y7, Y11
-	MOVWLZX      18(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      22(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      18(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      22(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      26(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      26(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      30(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      30(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      34(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      34(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      38(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      38(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      42(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      42(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      46(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      46(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x04, Y9, Y9
 	VPOR         Y9, Y7, Y7
@@ -19904,59 +20342,59 @@ label4:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 12(DI), Y9
 	VPDPBUSD     Y9, Y7, Y11
-	MOVWLZX      48(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      52(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      48(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      52(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      56(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      56(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      60(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      60(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      64(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      64(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      68(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      68(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      72(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      72(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      76(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      76(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x04, Y9, Y9
 	VPOR         Y9, Y7, Y7
@@ -19972,59 +20410,59 @@ label4:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 20(DI), Y9
 	VPDPBUSD     Y9, Y7, Y11
-	MOVWLZX      50(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVWLZX      54(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      50(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVWLZX      54(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      58(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      58(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVWLZX      62(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      62(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVWLZX      66(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      66(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVWLZX      70(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      70(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      74(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      74(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVWLZX      78(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVWLZX      78(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPSLLD       $0x04, Y9, Y9
 	VPOR         Y9, Y7, Y7
@@ -20040,9 +20478,8 @@ label4:
 	VBROADCASTSS 28(DI), Y6
 	VPDPBUSD     Y6, Y5, Y11
 	VPMULLD      Y8, Y11, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2896(AX)
-	PREFETCHT0   2960(AX)
+	PREFETCHT0   1360(AX)
+	PREFETCHT0   1424(AX)
 	VMOVDQU      560(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -20063,59 +20500,59 @@ label4:
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2080(DX), Y8, Y8
 	VMOVDQU      Y8, 2080(DX)
-	MOVWLZX      80(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      84(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      80(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      84(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      88(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      88(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      92(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      92(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      96(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      96(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      100(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      100(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      104(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      104(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      108(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      108(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20124,67 +20561,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      82(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      86(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      82(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      86(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      90(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      90(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      94(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      94(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      98(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      98(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      102(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      102(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      106(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      106(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      110(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      110(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20193,66 +20630,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      112(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      116(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      112(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      116(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      120(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      120(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      124(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      124(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      128(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      128(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      132(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      132(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      136(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      136(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      140(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      140(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20261,66 +20698,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      114(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      118(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      114(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      118(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      122(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      122(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      126(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      126(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      130(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      130(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      134(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      134(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      138(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      138(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      142(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      142(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20328,17 +20765,16 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3024(AX)
+	PREFETCHT0   1488(AX)
 	VMOVDQU      592(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -20358,59 +20794,59 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2112(DX)
-	MOVWLZX      144(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      148(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      144(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      148(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      152(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      152(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      156(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      156(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      160(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      160(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      164(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      164(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      168(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      168(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      172(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      172(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20419,67 +20855,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      146(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      150(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      146(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      150(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      154(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      154(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      158(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      158(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      162(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      162(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      166(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      166(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      170(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      170(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      174(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      174(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20488,66 +20924,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      176(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      180(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      176(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      180(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      184(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      184(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      188(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      188(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      192(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      192(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      196(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      196(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      200(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      200(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      204(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      204(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20556,66 +20992,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      178(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      182(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      178(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      182(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      186(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      186(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      190(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      190(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      194(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      194(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      198(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      198(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      202(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      202(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      206(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      206(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20623,18 +21059,17 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
 	VMOVDQU      624(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -20655,59 +21090,59 @@ label4:
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2112(DX), Y8, Y8
 	VMOVDQU      Y8, 2112(DX)
-	MOVWLZX      208(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      212(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      208(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      212(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      216(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      216(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      220(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      220(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      224(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      224(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      228(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      228(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      232(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      232(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      236(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      236(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20716,67 +21151,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      210(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      214(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      210(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      214(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      218(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      218(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      222(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      222(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      226(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      226(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      230(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      230(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      234(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      234(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      238(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      238(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20785,66 +21220,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      240(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      244(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      240(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      244(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      248(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      248(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      252(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      252(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      256(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      256(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      260(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      260(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      264(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      264(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      268(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      268(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20853,66 +21288,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 116(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      242(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      246(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      242(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      246(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      250(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      250(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      254(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      254(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      258(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      258(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      262(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      262(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      266(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      266(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      270(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      270(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -20920,18 +21355,17 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 120(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3216(AX)
-	PREFETCHT0   3280(AX)
+	PREFETCHT0   1680(AX)
+	PREFETCHT0   1744(AX)
 	VMOVDQU      656(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -20951,59 +21385,59 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2144(DX)
-	MOVWLZX      272(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      276(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      272(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      276(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      280(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      280(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      284(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      284(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      288(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      288(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      292(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      292(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      296(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      296(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      300(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      300(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21012,67 +21446,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 132(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      274(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      278(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      274(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      278(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      282(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      282(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      286(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      286(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      290(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      290(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      294(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      294(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      298(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      298(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      302(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      302(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21081,66 +21515,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 140(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      304(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      308(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      304(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      308(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      312(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      312(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      316(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      316(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      320(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      320(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      324(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      324(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      328(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      328(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      332(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      332(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21149,66 +21583,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 148(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      306(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      310(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      306(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      310(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      314(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      314(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      318(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      318(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      322(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      322(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      326(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      326(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      330(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      330(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      334(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      334(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21216,17 +21650,16 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 152(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3344(AX)
+	PREFETCHT0   1808(AX)
 	VMOVDQU      688(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21247,59 +21680,59 @@ label4:
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2144(DX), Y8, Y8
 	VMOVDQU      Y8, 2144(DX)
-	MOVWLZX      336(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      340(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      336(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      340(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      344(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      344(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      348(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      348(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      352(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      352(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      356(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      356(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      360(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      360(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      364(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      364(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21308,67 +21741,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 164(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      338(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      342(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      338(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      342(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      346(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      346(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      350(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      350(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      354(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      354(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      358(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      358(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      362(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      362(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      366(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      366(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21377,66 +21810,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 172(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      368(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      372(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      368(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      372(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      376(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      376(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      380(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      380(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      384(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      384(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      388(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      388(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      392(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      392(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      396(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      396(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21445,66 +21878,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 180(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      370(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      374(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      370(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      374(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      378(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      378(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      382(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      382(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      386(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      386(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      390(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      390(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      394(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      394(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      398(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      398(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21512,18 +21945,17 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 184(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3408(AX)
-	PREFETCHT0   3472(AX)
+	PREFETCHT0   1872(AX)
+	PREFETCHT0   1936(AX)
 	VMOVDQU      720(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21543,59 +21975,59 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 2176(DX)
-	MOVWLZX      400(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      404(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      400(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      404(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      408(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      408(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      412(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      412(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      416(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      416(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      420(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      420(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      424(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      424(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      428(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      428(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21604,67 +22036,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 196(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      402(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      406(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      402(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      406(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      410(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      410(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      414(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      414(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      418(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      418(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      422(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      422(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      426(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      426(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      430(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      430(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21673,66 +22105,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 200(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 204(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      432(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      436(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      432(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      436(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      440(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      440(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      444(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      444(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      448(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      448(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      452(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      452(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      456(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      456(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      460(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      460(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21741,66 +22173,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 208(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 212(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      434(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      438(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      434(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      438(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      442(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      442(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      446(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      446(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      450(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      450(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      454(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      454(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      458(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      458(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      462(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      462(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21808,18 +22240,17 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 216(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3536(AX)
-	PREFETCHT0   3600(AX)
+	PREFETCHT0   2000(AX)
+	PREFETCHT0   2064(AX)
 	VMOVDQU      752(AX), Y6
 	VPSLLD       $0x10, Y6, Y7
 	VPXOR        Y7, Y6, Y7
@@ -21840,59 +22271,59 @@ label4:
 	VPMULLW      constant37<>+0(SB), Y8, Y8
 	VPBLENDW     $0x55, 2176(DX), Y8, Y8
 	VMOVDQU      Y8, 2176(DX)
-	MOVWLZX      464(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      468(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      464(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      468(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      472(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      472(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      476(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      476(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      480(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      480(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      484(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      484(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      488(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      488(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      492(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      492(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21901,67 +22332,67 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 228(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      466(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      470(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      466(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      470(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      474(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      474(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      478(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      478(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      482(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      482(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      486(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      486(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      490(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      490(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      494(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      494(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -21970,66 +22401,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 8(DI), Y11
+	VBROADCASTSS 232(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 12(DI), Y10
+	VBROADCASTSS 236(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      496(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      500(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      496(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      500(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      504(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      504(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      508(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      508(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      512(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      512(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      516(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      516(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      520(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      520(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      524(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      524(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -22038,66 +22469,66 @@ label4:
 	VPOR         Y10, Y8, Y8
 	VPAND        Y3, Y8, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 240(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 244(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVWLZX      498(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVWLZX      502(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      498(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVWLZX      502(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      506(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      506(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVWLZX      510(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      510(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVWLZX      514(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      514(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVWLZX      518(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      518(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      522(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      522(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVWLZX      526(AX), R10
-	MOVBLZX      R10, R9
-	SHRL         $0x08, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVWLZX      526(AX), R13
+	MOVBLZX      R13, R12
+	SHRL         $0x08, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -22105,40 +22536,55 @@ label4:
 	VPOR         Y6, Y8, Y6
 	VPAND        Y3, Y6, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 248(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y3, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y9, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2080(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2112(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2144(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2176(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+784, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         784(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -22162,9 +22608,9 @@ DATA constant37<>+24(SB)/4, $0xffc2ffc2
 DATA constant37<>+28(SB)/4, $0xffc2ffc2
 GLOBL constant37<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ3_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_XXSManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ3_XXSManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -22174,7 +22620,7 @@ TEXT ·mulIQ3_XXSManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -24673,9 +25119,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ3_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ3_SOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant35<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -24687,12 +25133,27 @@ TEXT ·mulIQ3_SOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -24822,7 +25283,7 @@ label4:
 	VMOVDQU      Y7, 3040(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3072(DX)
-	PREFETCHT0   2928(AX)
+	PREFETCHT0   1392(AX)
 	VMOVDQU      592(AX), Y5
 	VMOVDQU      (CX), Y6
 	VMOVDQU      constant3<>+0(SB), Y7
@@ -24835,59 +25296,59 @@ label4:
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
 	VMOVDQU      Y8, 3104(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -24904,59 +25365,59 @@ label4:
 	VPSHUFB      Y8, Y6, Y8
 	VBROADCASTSS 4(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -24972,59 +25433,59 @@ label4:
 	VPSHUFB      Y8, Y6, Y8
 	VBROADCASTSS 12(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -25040,59 +25501,59 @@ label4:
 	VPSHUFB      Y8, Y6, Y8
 	VBROADCASTSS 20(DI), Y10
 	VPDPBUSD     Y10, Y8, Y12
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y8
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y8
+	VBROADCASTSS 32(CX)(R13*4), Y10
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x04, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x04, Y11, Y10, Y10
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x10, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x10, Y11, Y10, Y10
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x40, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x40, Y11, Y10, Y10
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y11
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y8, Y8
-	VBROADCASTSS 32(CX)(R10*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPSLLD       $0x04, Y10, Y10
 	VPOR         Y10, Y8, Y8
@@ -25108,9 +25569,8 @@ label4:
 	VBROADCASTSS 28(DI), Y6
 	VPDPBUSD     Y6, Y5, Y12
 	VPMULLD      Y9, Y12, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
+	PREFETCHT0   1456(AX)
+	PREFETCHT0   1520(AX)
 	VMOVDQU      624(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -25124,59 +25584,59 @@ label4:
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VPBLENDW     $0x55, 3104(DX), Y9, Y9
 	VMOVDQU      Y9, 3104(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25185,67 +25645,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25254,66 +25714,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 40(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25322,66 +25782,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25389,18 +25849,17 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
 	VMOVDQU      656(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -25413,59 +25872,59 @@ label4:
 	VPSRAD       $0x10, Y9, Y10
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 3136(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25474,67 +25933,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25543,66 +26002,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 72(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25611,66 +26070,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 80(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 84(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25678,18 +26137,17 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 88(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
 	VMOVDQU      688(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -25703,59 +26161,59 @@ label4:
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VPBLENDW     $0x55, 3136(DX), Y9, Y9
 	VMOVDQU      Y9, 3136(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25764,67 +26222,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 96(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25833,66 +26291,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 104(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 108(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25901,66 +26359,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 112(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 116(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -25968,17 +26426,16 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 120(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3376(AX)
+	PREFETCHT0   1840(AX)
 	VMOVDQU      720(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -25991,59 +26448,59 @@ label4:
 	VPSRAD       $0x10, Y9, Y10
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 3168(DX)
-	MOVL         2592(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2600(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2624(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2632(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2608(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2616(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2640(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2648(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26052,67 +26509,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 128(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2596(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2604(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2628(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2636(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2612(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2620(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2644(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2652(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26121,66 +26578,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 136(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 140(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2656(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2664(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2688(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2696(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2672(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2680(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2704(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2712(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26189,66 +26646,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 144(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 148(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2660(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2668(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2692(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2700(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2676(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2684(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2708(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2716(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26256,18 +26713,17 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 152(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
 	VMOVDQU      752(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -26281,59 +26737,59 @@ label4:
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VPBLENDW     $0x55, 3168(DX), Y9, Y9
 	VMOVDQU      Y9, 3168(DX)
-	MOVL         2720(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2728(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2752(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2760(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2736(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2744(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2768(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2776(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26342,67 +26798,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 160(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2724(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2732(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2756(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2764(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2740(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2748(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2772(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2780(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26411,66 +26867,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 168(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 172(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2784(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2792(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2816(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2824(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2800(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2808(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2832(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2840(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26479,66 +26935,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 176(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 180(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2788(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2796(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2820(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2828(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2804(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2812(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2836(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2844(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26546,18 +27002,17 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 184(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
 	VMOVDQU      784(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -26570,59 +27025,59 @@ label4:
 	VPSRAD       $0x10, Y9, Y10
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VMOVDQU      Y9, 3200(DX)
-	MOVL         2848(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2856(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2848(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2856(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2880(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2880(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2888(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2888(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2864(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2864(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2872(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2872(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2896(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2896(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2904(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2904(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26631,67 +27086,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 192(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 196(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2852(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2860(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2852(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2860(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2884(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2884(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2892(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2892(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2868(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2868(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2876(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2876(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2900(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2900(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2908(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2908(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26700,66 +27155,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 200(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 204(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2912(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2920(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2912(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2920(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2944(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2944(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2952(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2952(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2928(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2928(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2936(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2936(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2960(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2960(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2968(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2968(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26768,66 +27223,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 208(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 212(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2916(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2924(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2916(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2924(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         2948(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2948(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         2956(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2956(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2932(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2932(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         2940(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2940(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         2964(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2964(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         2972(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2972(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26835,18 +27290,17 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 216(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
 	VMOVDQU      816(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      constant3<>+0(SB), Y8
@@ -26860,59 +27314,59 @@ label4:
 	VPMULLW      constant38<>+0(SB), Y9, Y9
 	VPBLENDW     $0x55, 3200(DX), Y9, Y9
 	VMOVDQU      Y9, 3200(DX)
-	MOVL         2976(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2984(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2976(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2984(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         3008(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3008(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         3016(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3016(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2992(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2992(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         3000(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3000(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         3024(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3024(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         3032(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3032(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26921,67 +27375,67 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS (DI), Y12
+	VBROADCASTSS 224(DI), Y12
 	VXORPS       Y13, Y13, Y13
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 4(DI), Y11
+	VBROADCASTSS 228(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         2980(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         2988(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2980(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2988(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         3012(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3012(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         3020(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3020(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         2996(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         2996(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         3004(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3004(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         3028(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3028(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         3036(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3036(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -26990,66 +27444,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 8(DI), Y12
+	VBROADCASTSS 232(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 12(DI), Y11
+	VBROADCASTSS 236(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         3040(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         3048(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3040(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         3048(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         3072(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3072(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         3080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         3056(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3056(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         3064(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3064(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         3088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         3096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -27058,66 +27512,66 @@ label4:
 	VPOR         Y11, Y9, Y9
 	VPAND        Y8, Y9, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 16(DI), Y12
+	VBROADCASTSS 240(DI), Y12
 	VPDPBUSD     Y12, Y11, Y13
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y8, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 20(DI), Y11
+	VBROADCASTSS 244(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
-	MOVL         3044(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
-	VBROADCASTSS 32(CX)(R10*4), Y11
-	MOVL         3052(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3044(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         3052(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x02, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x02, Y12, Y11, Y11
-	MOVL         3076(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3076(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x04, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x04, Y12, Y11, Y11
-	MOVL         3084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
-	MOVL         3060(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3060(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x10, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x10, Y12, Y11, Y11
-	MOVL         3068(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3068(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVL         3092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x40, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x40, Y12, Y11, Y11
-	MOVL         3100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y12
+	MOVL         3100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y9, Y9
-	VBROADCASTSS 32(CX)(R10*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPSLLD       $0x04, Y11, Y11
 	VPOR         Y11, Y9, Y9
@@ -27125,40 +27579,55 @@ label4:
 	VPOR         Y6, Y9, Y6
 	VPAND        Y8, Y6, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 24(DI), Y11
+	VBROADCASTSS 248(DI), Y11
 	VPDPBUSD     Y11, Y9, Y13
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y8, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y13
 	VPMULLD      Y10, Y13, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     3104(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     3136(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     3168(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     3200(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+880, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         880(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -27172,9 +27641,9 @@ DATA constant38<>+24(SB)/4, $0xfff1fff1
 DATA constant38<>+28(SB)/4, $0xfff1fff1
 GLOBL constant38<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ3_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ3_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ3_SManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -27184,7 +27653,7 @@ TEXT ·mulIQ3_SManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -29746,9 +30215,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ1_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_SOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ1_SOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant39<>+0(SB), Y0
 	VMOVDQU constant40<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -29760,12 +30229,27 @@ TEXT ·mulIQ1_SOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant31<>+0(SB), Y5, Y5
 	VMOVDQU      Y5, 2048(DX)
@@ -29940,59 +30424,59 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      constant45<>+0(SB), Y6, Y6
 	VMOVDQU      Y6, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y5, Y6, Y9
 	VBROADCASTSS (DI), Y10
@@ -30009,59 +30493,59 @@ label4:
 	VPAND        Y5, Y6, Y6
 	VBROADCASTSS 12(DI), Y8
 	VPDPBUSD     Y8, Y6, Y11
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y5, Y6, Y9
 	VBROADCASTSS 16(DI), Y10
@@ -30078,8 +30562,7 @@ label4:
 	VBROADCASTSS 28(DI), Y6
 	VPDPBUSD     Y6, Y5, Y11
 	VPMULLD      Y7, Y11, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2448(AX)
+	PREFETCHT0   912(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      272(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -30092,147 +30575,146 @@ label4:
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2592(DX), Y7, Y7
 	VMOVDQU      Y7, 2592(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 40(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 44(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2512(AX)
+	PREFETCHT0   976(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -30244,147 +30726,146 @@ label4:
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2624(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 72(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 76(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2576(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -30397,147 +30878,146 @@ label4:
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2624(DX), Y7, Y7
 	VMOVDQU      Y7, 2624(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 104(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 108(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 116(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 120(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2640(AX)
+	PREFETCHT0   1104(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      336(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -30549,147 +31029,146 @@ label4:
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2656(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 132(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 136(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 140(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 148(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 152(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2704(AX)
+	PREFETCHT0   1168(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      336(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -30702,147 +31181,146 @@ label4:
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2656(DX), Y7, Y7
 	VMOVDQU      Y7, 2656(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 164(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 168(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 172(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 180(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 184(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 188(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2768(AX)
+	PREFETCHT0   1232(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      368(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
@@ -30854,147 +31332,146 @@ label4:
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VMOVDQU      Y7, 2688(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 196(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 200(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 204(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 208(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 212(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 216(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 220(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2832(AX)
+	PREFETCHT0   1296(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
 	VMOVDQU      368(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
@@ -31007,170 +31484,185 @@ label4:
 	VPMULLW      constant45<>+0(SB), Y7, Y7
 	VPBLENDW     $0x55, 2688(DX), Y7, Y7
 	VMOVDQU      Y7, 2688(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 228(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 232(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 236(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y6, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 240(DI), Y11
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 244(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y6, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 248(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 252(DI), Y7
 	VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 16(DI), Y6
+	VBROADCASTSS 272(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 20(DI), Y7
+	VBROADCASTSS 276(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 24(DI), Y7
+	VBROADCASTSS 280(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 28(DI), Y7
+	VBROADCASTSS 284(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+400, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         400(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -31244,9 +31736,9 @@ DATA constant45<>+24(SB)/4, $0xfff7fff7
 DATA constant45<>+28(SB)/4, $0xfff7fff7
 GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ1_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_SManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ1_SManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -31256,7 +31748,7 @@ TEXT ·mulIQ1_SManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0
@@ -32757,9 +33249,9 @@ label13:
 	VZEROUPPER
 	RET
 
-// func mulIQ1_MOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_MOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MOneAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ1_MOneAVX512VNNI(SB), $4672-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant44<>+0(SB), Y2
@@ -32771,12 +33263,27 @@ TEXT ·mulIQ1_MOneAVX512VNNI(SB), $4672-64
 	MOVQ    out+40(FP), BX
 	MOVQ    panels+8(FP), SI
 
-label3:
+label6:
 	MOVQ   input+24(FP), DI
+	MOVQ   count+32(FP), R8
+	SHLQ   $0x05, R8
+	ADDQ   DX, R8
 	VXORPS Y4, Y4, Y4
-	MOVQ   blocks+16(FP), R8
+	MOVQ   DX, R9
 
-label4:
+label7:
+	VMOVUPS Y4, (R9)
+	ADDQ    $+32, R9
+	CMPQ    R9, R8
+	JNE     label7
+	MOVQ    blocks+16(FP), R9
+
+label8:
+	MOVQ AX, R10
+	MOVQ DX, R11
+
+label9:
+	VMOVDQU      (R11), Y4
 	VMOVDQU      384(AX), Y5
 	VPSRLD       $0x0c, Y5, Y5
 	VPAND        constant27<>+0(SB), Y5, Y5
@@ -32869,59 +33376,59 @@ label4:
 	VPSRAD       $0x10, Y6, Y6
 	VPMULLW      Y3, Y5, Y5
 	VMOVDQU      Y5, 2592(DX)
-	MOVL         2080(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y5
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2088(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2080(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y5
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2088(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2112(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2120(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2096(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2096(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2104(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2128(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2136(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y5, Y5
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y0, Y5, Y9
 	VBROADCASTSS (DI), Y10
@@ -32939,59 +33446,59 @@ label4:
 	VBROADCASTSS 12(DI), Y8
 	VPDPBUSD     Y8, Y5, Y11
 	VPMULLD      Y6, Y11, Y5
-	MOVL         2084(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	MOVL         2092(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2084(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y8
+	MOVL         2092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVL         2116(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x04, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x04, Y9, Y8, Y8
-	MOVL         2124(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
-	MOVL         2100(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x10, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x10, Y9, Y8, Y8
-	MOVL         2108(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVL         2132(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x40, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x40, Y9, Y8, Y8
-	MOVL         2140(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y9
+	MOVL         2140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y9
 	VPBLENDD     $0x80, Y9, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
+	VBROADCASTSS 32(CX)(R13*4), Y9
 	VPBLENDD     $0x80, Y9, Y8, Y8
 	VPAND        Y0, Y6, Y9
 	VBROADCASTSS 16(DI), Y10
@@ -33010,8 +33517,7 @@ label4:
 	VPDPBUSD     Y8, Y6, Y11
 	VPMULLD      Y7, Y11, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2496(AX)
+	PREFETCHT0   960(AX)
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
@@ -33024,150 +33530,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2624(DX)
-	MOVL         2144(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2152(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2176(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2184(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2160(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2168(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2192(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2200(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 32(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 40(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 44(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2148(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2156(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2180(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2188(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2164(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2172(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2196(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2204(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 60(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2560(AX)
+	PREFETCHT0   1024(AX)
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
@@ -33180,150 +33685,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2656(DX)
-	MOVL         2208(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2216(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2240(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2248(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2224(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2232(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2256(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2264(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 64(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 72(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 76(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2212(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2220(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2244(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2252(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2228(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2236(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2260(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2268(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 92(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2624(AX)
+	PREFETCHT0   1088(AX)
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
@@ -33336,150 +33840,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2688(DX)
-	MOVL         2272(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2280(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2304(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2312(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2288(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2296(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2320(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2328(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 96(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 104(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 108(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2276(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2284(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2308(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2316(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2292(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2300(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2324(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2332(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 116(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 120(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 124(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2688(AX)
+	PREFETCHT0   1152(AX)
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y7
 	VPSLLD       $0x01, Y6, Y6
@@ -33492,150 +33995,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2720(DX)
-	MOVL         2336(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2344(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2368(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2368(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2376(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2376(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2352(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2360(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2360(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2384(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2384(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2392(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2392(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 128(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 132(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 136(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 140(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2340(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2348(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2372(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2372(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2380(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2380(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2356(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2364(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2364(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2388(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2388(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2396(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2396(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 148(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 152(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 156(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2752(AX)
+	PREFETCHT0   1216(AX)
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
@@ -33648,150 +34150,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2752(DX)
-	MOVL         2400(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2408(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2400(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2408(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2432(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2432(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2440(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2440(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2416(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2416(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2424(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2424(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2448(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2448(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2456(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2456(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 160(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 164(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 168(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 172(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2404(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2412(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2404(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2412(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2436(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2436(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2444(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2444(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2420(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2420(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2428(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2428(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2452(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2452(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2460(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2460(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 180(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 184(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 188(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2816(AX)
+	PREFETCHT0   1280(AX)
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
@@ -33804,150 +34305,149 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2784(DX)
-	MOVL         2464(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2472(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2464(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2472(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2496(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2496(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2504(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2504(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2480(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2480(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2488(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2488(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2512(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2512(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2520(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2520(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 192(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 196(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 200(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 204(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2468(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2476(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2468(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2476(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2500(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2500(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2508(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2508(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2484(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2484(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2492(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2492(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2516(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2516(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2524(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 208(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 212(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 216(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 220(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	PREFETCHT0   2880(AX)
+	PREFETCHT0   1344(AX)
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
@@ -33960,185 +34460,200 @@ label4:
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
 	VMOVDQU      Y6, 2816(DX)
-	MOVL         2528(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y6
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2536(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y6
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2560(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2568(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2544(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2552(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2576(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2584(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y6, Y6
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y6, Y10
-	VBROADCASTSS (DI), Y11
+	VBROADCASTSS 224(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 4(DI), Y10
+	VBROADCASTSS 228(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPAND        Y0, Y9, Y6
-	VBROADCASTSS 8(DI), Y10
+	VBROADCASTSS 232(DI), Y10
 	VPDPBUSD     Y10, Y6, Y12
 	VPSRLD       $0x04, Y9, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 236(DI), Y9
 	VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
-	MOVL         2532(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y7
-	VBROADCASTSS 32(CX)(R10*4), Y9
-	MOVL         2540(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y7
+	VBROADCASTSS 32(CX)(R13*4), Y9
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVL         2564(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x04, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x04, Y10, Y9, Y9
-	MOVL         2572(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
-	MOVL         2548(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x10, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x10, Y10, Y9, Y9
-	MOVL         2556(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVL         2580(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x40, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x40, Y10, Y9, Y9
-	MOVL         2588(DX), R10
-	MOVWLZX      R10, R9
-	SHRL         $0x10, R10
-	VBROADCASTSS 32(CX)(R9*4), Y10
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y7, Y7
-	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPAND        Y0, Y7, Y10
-	VBROADCASTSS 16(DI), Y11
+	VBROADCASTSS 240(DI), Y11
 	VXORPS       Y12, Y12, Y12
 	VPDPBUSD     Y11, Y10, Y12
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
+	VBROADCASTSS 244(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPAND        Y0, Y9, Y7
-	VBROADCASTSS 24(DI), Y10
+	VBROADCASTSS 248(DI), Y10
 	VPDPBUSD     Y10, Y7, Y12
 	VPSRLD       $0x04, Y9, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y9
+	VBROADCASTSS 252(DI), Y9
 	VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	ADDQ         $+32, DI
-	VBROADCASTSS 32(DI), Y6
+	VBROADCASTSS 288(DI), Y6
 	VPMADDWD     2592(DX), Y6, Y6
-	VBROADCASTSS 36(DI), Y7
+	VBROADCASTSS 292(DI), Y7
 	VPMADDWD     2624(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 40(DI), Y7
+	VBROADCASTSS 296(DI), Y7
 	VPMADDWD     2656(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 44(DI), Y7
+	VBROADCASTSS 300(DI), Y7
 	VPMADDWD     2688(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 48(DI), Y7
+	VBROADCASTSS 304(DI), Y7
 	VPMADDWD     2720(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 52(DI), Y7
+	VBROADCASTSS 308(DI), Y7
 	VPMADDWD     2752(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 56(DI), Y7
+	VBROADCASTSS 312(DI), Y7
 	VPMADDWD     2784(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
-	VBROADCASTSS 60(DI), Y7
+	VBROADCASTSS 316(DI), Y7
 	VPMADDWD     2816(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       2048(DX), Y5, Y5
-	VBROADCASTSS (DI), Y6
+	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	ADDQ         $+64, DI
-	ADDQ         $+448, AX
-	DECQ         R8
-	JNZ          label4
-	VMOVUPS      Y4, (BX)
-	ADDQ         $+32, BX
-	DECQ         SI
-	JNZ          label3
+	VMOVUPS      Y4, (R11)
+	ADDQ         streamBytes+64(FP), AX
+	ADDQ         $+32, R11
+	CMPQ         R11, R8
+	JNE          label9
+	LEAQ         448(R10), AX
+	ADDQ         $+320, DI
+	DECQ         R9
+	JNZ          label8
+	MOVQ         BX, DI
+	MOVQ         stride+48(FP), R9
+	SHLQ         $0x02, R9
+	MOVQ         DX, R10
+
+label10:
+	VMOVDQU (R10), Y4
+	VMOVUPS Y4, (DI)
+	ADDQ    R9, DI
+	ADDQ    $+32, R10
+	CMPQ    R10, R8
+	JNE     label10
+	ADDQ    $+32, BX
+	DECQ    SI
+	JNZ     label6
 	VZEROUPPER
 	RET
 
@@ -34172,9 +34687,9 @@ DATA constant48<>+24(SB)/4, $0x0000f000
 DATA constant48<>+28(SB)/4, $0x0000f000
 GLOBL constant48<>(SB), RODATA|NOPTR, $32
 
-// func mulIQ1_MManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// func mulIQ1_MManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MManyAVX512VNNI(SB), $4672-64
+TEXT ·mulIQ1_MManyAVX512VNNI(SB), $4672-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -34184,7 +34699,7 @@ TEXT ·mulIQ1_MManyAVX512VNNI(SB), $4672-64
 
 label1:
 	MOVQ   input+24(FP), DI
-	MOVQ   tokens+32(FP), R8
+	MOVQ   count+32(FP), R8
 	SHLQ   $0x05, R8
 	ADDQ   DX, R8
 	VXORPS Y0, Y0, Y0

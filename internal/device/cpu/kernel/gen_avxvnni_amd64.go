@@ -3,121 +3,121 @@
 package kernel
 
 //go:noescape
-func mulQ2_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ8_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ8_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_NLManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_NLManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ2_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ2_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ3_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ3_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ4_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ4_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ5_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ5_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulQ6_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulQ6_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ4_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ4_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ2_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ2_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ3_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ3_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 //go:noescape
-func mulIQ1_MManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+func mulIQ1_MManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)

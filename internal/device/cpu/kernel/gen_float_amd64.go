@@ -21,7 +21,10 @@ func mulF32By5(weights *byte, columns int, input *float32, inputStride int, out 
 func mulF32By6(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
 
 //go:noescape
-func mulF32TwoPanels(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+func mulF32In2Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+
+//go:noescape
+func mulF32In4Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
 
 //go:noescape
 func mulF16By1(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
@@ -42,7 +45,10 @@ func mulF16By5(weights *byte, columns int, input *float32, inputStride int, out 
 func mulF16By6(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
 
 //go:noescape
-func mulF16TwoPanels(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+func mulF16In2Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+
+//go:noescape
+func mulF16In4Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
 
 //go:noescape
 func mulBF16By1(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
@@ -63,4 +69,7 @@ func mulBF16By5(weights *byte, columns int, input *float32, inputStride int, out
 func mulBF16By6(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
 
 //go:noescape
-func mulBF16TwoPanels(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+func mulBF16In2Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)
+
+//go:noescape
+func mulBF16In4Streams(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool)

@@ -48,7 +48,11 @@ type avx2 struct {
 	widenedRows []*byte
 }
 
-type quantisedKernel func(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)
+// maxStreams of reads for one token bring a core about half as much again as one does.
+const maxStreams = 4
+
+// quantisedKernel takes count tokens, or one token and count streams of panels.
+type quantisedKernel func(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 
 // products has, by type, the kernels for one token and for any number.
 type products [quant.Q2_0 + 1][2]quantisedKernel
@@ -70,12 +74,18 @@ func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 
 	kernel, table := k.products[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
 	blocks, input := m.Cols/m.Type.BlockValues(), &x.Data[0]
-	whole := m.Rows / lanes * lanes
-	if whole > 0 {
-		kernel(&m.Data[0], whole/lanes, blocks, input, tokens, &out[0], stride, table)
+	first, whole, rowBytes := 0, m.Rows/lanes*lanes, m.Type.RowBytes(m.Cols)
+	for streams := maxStreams; tokens == 1 && streams > 1; streams-- {
+		if rows := (whole - first) / (streams * lanes) * lanes; rows > 0 {
+			kernel(&m.Data[first*rowBytes], rows/lanes, blocks, input, streams, &out[first], rows, table, rows*rowBytes)
+			first += streams * rows
+		}
+	}
+	if first < whole {
+		kernel(&m.Data[first*rowBytes], (whole-first)/lanes, blocks, input, tokens, &out[first], stride, table, 0)
 	}
 	if whole < m.Rows {
-		kernel(&m.Strip(whole, lanes).Data[0], 1, blocks, input, tokens, &k.ragged[0], lanes, table)
+		kernel(&m.Data[whole*rowBytes], 1, blocks, input, tokens, &k.ragged[0], lanes, table, 0)
 		k.copyRagged(out[whole:], stride, m.Rows-whole, lanes, tokens)
 	}
 }
@@ -95,11 +105,18 @@ const (
 	floatTileBytes = 16 << 10
 )
 
-// floatKernels are for one token and two panels, then for 1 to floatTokens tokens and one panel.
-var floatKernels = [...][floatTokens + 1]floatKernel{
-	quant.F32:  {mulF32TwoPanels, mulF32By1, mulF32By2, mulF32By3, mulF32By4, mulF32By5, mulF32By6},
-	quant.F16:  {mulF16TwoPanels, mulF16By1, mulF16By2, mulF16By3, mulF16By4, mulF16By5, mulF16By6},
-	quant.BF16: {mulBF16TwoPanels, mulBF16By1, mulBF16By2, mulBF16By3, mulBF16By4, mulBF16By5, mulBF16By6},
+// floatKernels are for 1 to floatTokens tokens.
+var floatKernels = [...][floatTokens]floatKernel{
+	quant.F32:  {mulF32By1, mulF32By2, mulF32By3, mulF32By4, mulF32By5, mulF32By6},
+	quant.F16:  {mulF16By1, mulF16By2, mulF16By3, mulF16By4, mulF16By5, mulF16By6},
+	quant.BF16: {mulBF16By1, mulBF16By2, mulBF16By3, mulBF16By4, mulBF16By5, mulBF16By6},
+}
+
+// streamKernels are for one token, in maxStreams streams and in half as many.
+var streamKernels = [...][2]floatKernel{
+	quant.F32:  {mulF32In4Streams, mulF32In2Streams},
+	quant.F16:  {mulF16In4Streams, mulF16In2Streams},
+	quant.BF16: {mulBF16In4Streams, mulBF16In2Streams},
 }
 
 func (k *avx2) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens int) {
@@ -107,8 +124,13 @@ func (k *avx2) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens
 
 	kernels, size := &floatKernels[m.Type], m.Type.BlockBytes()
 	first, whole := 0, m.Rows/floatPanelRows*floatPanelRows
-	for ; tokens == 1 && first+2*floatPanelRows <= whole; first += 2 * floatPanelRows {
-		kernels[0](&m.Data[first*m.Cols*size], m.Cols, &x[0], m.Cols, &out[first], stride, false)
+	for i := 0; tokens == 1 && i < len(streamKernels[m.Type]); i++ {
+		streams := maxStreams >> i
+		rows := (whole - first) / (streams * floatPanelRows) * floatPanelRows
+		for row := first; row < first+rows; row += floatPanelRows {
+			streamKernels[m.Type][i](&m.Data[row*m.Cols*size], m.Cols, &x[0], rows*m.Cols*size, &out[row], rows, false)
+		}
+		first += streams * rows
 	}
 	tile := m.Cols
 	if tokens > floatTokens {
@@ -118,14 +140,14 @@ func (k *avx2) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens
 		for row := first; row < whole; row += floatPanelRows {
 			weights := &m.Data[(row*m.Cols+col*floatPanelRows)*size]
 			for t := 0; t < tokens; t += floatTokens {
-				kernel := kernels[min(floatTokens, tokens-t)]
+				kernel := kernels[min(floatTokens, tokens-t)-1]
 				kernel(weights, min(tile, m.Cols-col), &x[t*m.Cols+col], m.Cols, &out[t*stride+row], stride, col > 0)
 			}
 		}
 	}
 	for t := 0; whole < m.Rows && t < tokens; t += floatTokens {
 		n := min(floatTokens, tokens-t)
-		kernels[n](&m.Data[whole*m.Cols*size], m.Cols, &x[t*m.Cols], m.Cols, &k.ragged[0], floatPanelRows, false)
+		kernels[n-1](&m.Data[whole*m.Cols*size], m.Cols, &x[t*m.Cols], m.Cols, &k.ragged[0], floatPanelRows, false)
 		k.copyRagged(out[t*stride+whole:], stride, m.Rows-whole, floatPanelRows, n)
 	}
 }

@@ -94,7 +94,7 @@ func TestNarrowSumsDoNotOverflow(t *testing.T) {
 
 func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
-		rows, cols := 53, columnsFor(typ)
+		rows, cols := 117, columnsFor(typ)
 		m, x := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, MaxTokens*cols)
 		all := multiply(k, m, x)
 		for tokens := 1; tokens <= 8; tokens++ {

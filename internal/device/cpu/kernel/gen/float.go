@@ -1,10 +1,6 @@
 package main
 
-import (
-	"fmt"
-
-	"github.com/mmcloughlin/avo/operand"
-)
+import "fmt"
 
 // The product of float weights and float activations. A panel has 16 rows, column by column, and every result is
 // one chain of multiply-adds over the columns in order, whichever kernel computes it.
@@ -31,25 +27,26 @@ func floatProducts() {
 		for tokens := 1; tokens <= floatTokens; tokens++ {
 			function(fmt.Sprintf("mul%sBy%d", f.name, tokens), signature, func() { floatProduct(f, 1, tokens) })
 		}
-		// One token's two sums would wait on each other, so it takes two whole panels at once.
-		function("mul"+f.name+"TwoPanels", signature, func() { floatProduct(f, 2, 1) })
+		// One token takes several panels at once, for more streams of reads and more independent sums. Its strides are
+		// then those between the panels: of the weights in bytes, and of the results.
+		for _, panels := range []int{2, 4} {
+			function(fmt.Sprintf("mul%sIn%dStreams", f.name, panels), signature, func() { floatProduct(f, panels, 1) })
+		}
 	}
 }
 
 func floatProduct(f floatFormat, panels, tokens int) {
-	columns, weights := argument("columns"), []gp{argument("weights")}
-	if panels == 2 {
-		second := asm.GP64()
-		asm.IMUL3Q(operand.U32(f.columnBytes), columns, second)
-		asm.ADDQ(weights[0], second)
-		weights = append(weights, second)
+	columns, weights, ahead := argument("columns"), []gp{argument("weights")}, prefetchDistance
+	for len(weights) < panels {
+		next := argument("inputStride")
+		asm.ADDQ(weights[len(weights)-1], next)
+		weights, ahead = append(weights, next), streamPrefetchDistance
 	}
 	inputs, inputBases := rowsAt(argument("input"), strideArgument("inputStride"), tokens)
-	outs, _ := rowsAt(argument("out"), strideArgument("stride"), tokens)
+	outs, _ := rowsAt(argument("out"), strideArgument("stride"), tokens*panels)
 
-	width := 2 * panels
-	sums := zeros(tokens * width)
-	result := func(i int) mem { return outs[i/width].Offset(i % width * vectorBytes) }
+	sums := zeros(2 * tokens * panels)
+	result := func(i int) mem { return outs[i/2].Offset(i % 2 * vectorBytes) }
 	resume, fresh := asm.GP8(), newLabel()
 	asm.Load(asm.Param("resume"), resume)
 	asm.TESTB(resume, resume)
@@ -64,13 +61,13 @@ func floatProduct(f floatFormat, panels, tokens int) {
 			for column := range step {
 				for p, panel := range weights {
 					if column*f.columnBytes%cacheLine == 0 {
-						asm.PREFETCHT0(at(panel, column*f.columnBytes+prefetchDistance))
+						asm.PREFETCHT0(at(panel, column*f.columnBytes+ahead))
 					}
 					w := f.load(at(panel, column*f.columnBytes))
 					for t, input := range inputs {
 						x := broadcast(input.Offset(4 * column))
-						mulAdd(sums[t*width+2*p], x, w[0])
-						mulAdd(sums[t*width+2*p+1], x, w[1])
+						mulAdd(sums[2*(t+p)], x, w[0])
+						mulAdd(sums[2*(t+p)+1], x, w[1])
 					}
 				}
 			}

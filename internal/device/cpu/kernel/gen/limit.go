@@ -11,7 +11,7 @@ func limitKernels() {
 		sums := zeros(len(streams))
 		repeat(argument("lines"), func() {
 			for i, stream := range streams {
-				asm.PREFETCHT0(stream.Offset(prefetchDistance))
+				asm.PREFETCHT0(stream.Offset(streamPrefetchDistance))
 				asm.VPOR(stream, sums[i], sums[i])
 				asm.VPOR(stream.Offset(vectorBytes), sums[i], sums[i])
 			}

@@ -21,8 +21,9 @@ const (
 
 const (
 	maxTokens = 32 // kernel.MaxTokens
-	// prefetchDistance covers the latency of memory at the speed at which one core streams.
-	prefetchDistance = 2048
+	// prefetchDistance covers the latency of memory at the speed at which one core reads. Each of several streams moves
+	// slower, and needs only streamPrefetchDistance.
+	prefetchDistance, streamPrefetchDistance = 2048, 512
 	// maxSpills is the number of vectors that an unpacker may keep on the stack.
 	maxSpills = 80
 )
@@ -58,6 +59,7 @@ type block struct {
 	blockFormat
 	isa                   isa
 	weights, table, stack gp
+	ahead                 int // the distance of prefetches
 	spills                int
 
 	// What open says: whether the codes are signed, and of a block of 256 the rest.
@@ -84,39 +86,40 @@ func quantisedFormats() []blockFormat { return append(linearFormats(), codebookF
 
 func quantisedProducts(set isa) {
 	for _, f := range quantisedFormats() {
-		const signature = "(weights *byte, panels, blocks int, input *byte, tokens int, out *float32, stride int, table *byte)"
+		const signature = "(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)"
 		function("mul"+f.name+"One"+set.name, signature, func() {
-			holdConstants(set.spareRegisters, func() { panelProduct(set, f, &oneToken{}) })
+			holdConstants(set.spareRegisters, func() { panelProduct(set, f, &oneToken{}, streamPrefetchDistance) })
 		})
-		function("mul"+f.name+"Many"+set.name, signature, func() { panelProduct(set, f, &manyTokens{}) })
+		function("mul"+f.name+"Many"+set.name, signature, func() { panelProduct(set, f, &manyTokens{}, prefetchDistance) })
 	}
 }
 
-func panelProduct(set isa, f blockFormat, tokens tokenLoop) {
-	b := &block{blockFormat: f, isa: set, weights: argument("weights"), table: argument("table")}
+func panelProduct(set isa, f blockFormat, tokens tokenLoop, ahead int) {
+	b := &block{ahead: ahead, blockFormat: f, isa: set, weights: argument("weights"), table: argument("table")}
 	b.stack = alignedStack(vectorBytes * (2*maxTokens + maxSpills))
 	out := argument("out")
 	repeat(argument("panels"), func() {
 		tokens.begin(b.stack)
-		repeat(argument("blocks"), func() {
-			unpack, tiles := f.open(b), f.values/tileValues
-			var offsets []op
-			for i := range tiles {
-				b.prefetch(i, tiles)
-				if f.values == wideValues {
-					offsets = b.addWideTile(tokens, unpack(i), i, offsets)
-				} else {
-					b.addSmallTile(tokens, unpack(i))
-				}
-			}
-			if f.values == wideValues {
-				b.finishWide(tokens, offsets)
-			}
-			advance(b.weights, b.bytes())
-		})
+		repeat(argument("blocks"), func() { tokens.eachStream(b, func() { b.multiply(tokens) }) })
 		tokens.store(out)
 		advance(out, vectorBytes)
 	})
+}
+
+func (b *block) multiply(tokens tokenLoop) {
+	unpack, tiles := b.open(b), b.values/tileValues
+	var offsets []op
+	for i := range tiles {
+		b.prefetch(i, tiles)
+		if b.values == wideValues {
+			offsets = b.addWideTile(tokens, unpack(i), i, offsets)
+		} else {
+			b.addSmallTile(tokens, unpack(i))
+		}
+	}
+	if b.values == wideValues {
+		b.finishWide(tokens, offsets)
+	}
 }
 
 // prefetch asks for one share of a later block. The distance counts from this block's end, since a block's first tile
@@ -124,7 +127,7 @@ func panelProduct(set isa, f blockFormat, tokens tokenLoop) {
 func (b *block) prefetch(share, shares int) {
 	lines := (b.bytes() + cacheLine - 1) / cacheLine
 	for line := share * lines / shares; line < (share+1)*lines/shares; line++ {
-		asm.PREFETCHT0(at(b.weights, b.bytes()+prefetchDistance+line*cacheLine))
+		asm.PREFETCHT0(at(b.weights, b.bytes()+b.ahead+line*cacheLine))
 	}
 }
 

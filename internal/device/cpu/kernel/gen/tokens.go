@@ -4,6 +4,8 @@ package main
 type tokenLoop interface {
 	// begin zeroes the results and goes to the first activations.
 	begin(stack gp)
+	// eachStream emits body for each panel that is being worked on, and moves on to the next block.
+	eachStream(b *block, body func())
 	// hold prepares a tile's codes for use by each token, and keep does so for a vector.
 	hold(b *block, codes operands) operands
 	keep(x op) op
@@ -21,21 +23,65 @@ type token struct {
 	whole          func() op
 }
 
-// oneToken keeps its sums in registers, and uses each vector of codes as soon as it is unpacked.
+// stackSums are the results for each token, or for each stream of one token.
+type stackSums struct {
+	input, stack gp
+	// end is past the last sum.
+	end gp
+}
+
+func (m *stackSums) eachSum(body func(sum mem)) {
+	sum := copyOf(m.stack)
+	top := here()
+	body(at(sum, 0))
+	advance(sum, vectorBytes)
+	asm.CMPQ(sum, m.end)
+	asm.JNE(top)
+}
+
+func (m *stackSums) begin(stack gp) {
+	m.input, m.stack, m.end = argument("input"), stack, argument("count")
+	asm.SHLQ(imm(5), m.end)
+	asm.ADDQ(stack, m.end)
+	nothing := zero()
+	m.eachSum(func(sum mem) { asm.VMOVUPS(nothing, sum) })
+}
+
+func (m *stackSums) store(out gp) {
+	row, stride := copyOf(out), strideArgument("stride")
+	m.eachSum(func(sum mem) {
+		asm.VMOVUPS(inRegister(sum), at(row, 0))
+		asm.ADDQ(stride, row)
+	})
+}
+
+// oneToken uses each vector of codes as soon as it is unpacked. It is bound by memory, which delivers more to several
+// streams of reads than to one, so it takes a block in turn from panels that lie far apart.
 type oneToken struct {
-	input      gp
+	stackSums
+	read       int // bytes of the block's activations
 	sum, whole vec
 }
 
-func (o *oneToken) begin(gp)     { o.input, o.sum = argument("input"), zero() }
-func (*oneToken) keep(x op) op   { return x }
-func (o *oneToken) store(out gp) { asm.VMOVUPS(o.sum, at(out, 0)) }
+func (*oneToken) keep(x op) op { return x }
+
+func (o *oneToken) eachStream(b *block, body func()) {
+	first := copyOf(b.weights)
+	o.eachSum(func(sum mem) {
+		o.sum, o.read = inRegister(sum), 0
+		body()
+		asm.VMOVUPS(o.sum, sum)
+		asm.ADDQ(slot(asm.Param("streamBytes")), b.weights)
+	})
+	asm.LEAQ(at(first, b.bytes()), b.weights)
+	advance(o.input, o.read)
+}
 
 func (*oneToken) hold(_ *block, codes operands) operands { return codes }
 
 func (o *oneToken) each(trailerBytes int, body func(token)) {
 	t := token{
-		codes: at(o.input, 0), trailer: at(o.input, 0),
+		codes: at(o.input, o.read), trailer: at(o.input, o.read),
 		addProduct: func(a, b vec) { mulAdd(o.sum, a, b) },
 		whole:      func() op { return o.whole },
 		addWhole: func(x vec, first bool) {
@@ -46,37 +92,21 @@ func (o *oneToken) each(trailerBytes int, body func(token)) {
 		},
 	}
 	if trailerBytes == narrowTrailer {
-		t.trailer = at(o.input, tileValues)
+		t.trailer = at(o.input, o.read+tileValues)
 	}
 	body(t)
 	if trailerBytes != wideTrailer {
 		trailerBytes += tileValues
 	}
-	advance(o.input, trailerBytes)
+	o.read += trailerBytes
 }
 
-// manyTokens keeps its sums on the stack, which leaves the registers to the tile.
-type manyTokens struct {
-	input, stack gp
-	// end is past the last token's sum.
-	end gp
-}
+// manyTokens holds a tile in registers while all tokens pass over it.
+type manyTokens struct{ stackSums }
 
-func (m *manyTokens) eachSum(body func(sum mem)) {
-	sum := copyOf(m.stack)
-	top := here()
-	body(at(sum, 0))
-	advance(sum, vectorBytes)
-	asm.CMPQ(sum, m.end)
-	asm.JNE(top)
-}
-
-func (m *manyTokens) begin(stack gp) {
-	m.input, m.stack, m.end = argument("input"), stack, argument("tokens")
-	asm.SHLQ(imm(5), m.end)
-	asm.ADDQ(stack, m.end)
-	nothing := zero()
-	m.eachSum(func(sum mem) { asm.VMOVUPS(nothing, sum) })
+func (*manyTokens) eachStream(b *block, body func()) {
+	body()
+	advance(b.weights, b.bytes())
 }
 
 func (*manyTokens) keep(x op) op { return inRegister(x) }
@@ -125,12 +155,4 @@ func (m *manyTokens) each(trailerBytes int, body func(token)) {
 	if trailerBytes == narrowTrailer {
 		asm.MOVQ(trailer, m.input)
 	}
-}
-
-func (m *manyTokens) store(out gp) {
-	row, stride := copyOf(out), strideArgument("stride")
-	m.eachSum(func(sum mem) {
-		asm.VMOVUPS(inRegister(sum), at(row, 0))
-		asm.ADDQ(stride, row)
-	})
 }
