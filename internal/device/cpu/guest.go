@@ -112,6 +112,7 @@ func (g *Guest) RAMBytes() (total int64) {
 // Load makes each layer hold just the wanted experts. The ram is zero, or as a guest with the same layers and places
 // left it. Load calls loaded, from any goroutine, with the stored size of each wanted expert.
 func (g *Guest) Load(ctx context.Context, ram []byte, wanted [][]int, loaded func(bytes int64)) error {
+	all := ram
 	for i := range g.layers {
 		l := &g.layers[i]
 		l.directory, ram = arena.View[int32](ram[:4*l.count]), ram[l.directoryBytes():]
@@ -134,6 +135,7 @@ func (g *Guest) Load(ctx context.Context, ram []byte, wanted [][]int, loaded fun
 			places[n], _ = g.Reserve(i)
 		}
 		err := g.each(ctx, len(missing), func(c *Copier, n int) error {
+			arena.UseHugePages(all, l.place(places[n]))
 			err := c.read(&l.op, missing[n], l.place(places[n]))
 			if err == nil {
 				g.Hold(i, places[n], missing[n])

@@ -24,8 +24,8 @@ type spanEntry struct {
 }
 
 type pageEntry struct {
-	address   uint64
-	serial, _ uint32
+	address       uint64
+	serial, frame uint32
 }
 
 const spanBytes, pageBytes = 40, 16
@@ -66,8 +66,10 @@ func (d *Device) stagePages(address func(page *memory) uint64) region {
 	}
 	entries, staged := stage[pageEntry](d, powerOfTwo(max(count, least)), pageBytes)
 	for _, s := range d.batch.spans {
+		d.assignFrames(s.Pages)
 		for _, page := range s.Pages {
-			entries[0], entries = pageEntry{address: address(page.(*memory)), serial: page.(*memory).serial}, entries[1:]
+			m := page.(*memory)
+			entries[0], entries = pageEntry{address(m), m.serial, m.frame}, entries[1:]
 		}
 	}
 	return staged

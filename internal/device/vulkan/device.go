@@ -53,9 +53,9 @@ type Device struct {
 	strips                 []strip
 	matrices               []*device.Weight
 
-	serial  uint32
-	frames  map[*device.Attention]*frames
-	experts expertCache
+	serial, firstFrame uint32
+	frames             map[*device.Attention]*frames
+	experts            expertCache
 }
 
 var _ device.Device = (*Device)(nil)
@@ -65,13 +65,13 @@ type limits struct {
 	bufferBytes int64
 	stripRows   int
 	groups      int // along x, for shaders that fold
-	// work is the multiplications of a dispatch or a submission: a tenth of a second's on the slowest GPU of its kind,
-	// since Windows resets one that takes two seconds.
+	// work is the multiplications of a dispatch or a submission: by our estimate a third of a second's on the slowest
+	// GPU of its kind, since Windows resets one that takes two seconds.
 	work   int64
 	matrix vk.MatrixShape // zero for none
 }
 
-var workLimits = map[Kind]int64{Discrete: 1 << 36, Integrated: 1 << 33, Software: 1 << 28}
+var workLimits = map[Kind]int64{Discrete: 1 << 35, Integrated: 1 << 33, Software: 1 << 28}
 
 type counts struct {
 	hits, misses, swaps, fileReads               atomic.Int64

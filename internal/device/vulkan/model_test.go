@@ -120,6 +120,7 @@ func TestASteadyStepRecordsAndAllocatesNothing(t *testing.T) {
 	r, layers := start(t, m, d), int64(len(config.Slots))
 	s := must(r.NewSequence())
 	defer s.Free()
+	const outsideLayers = 14 // the embedding, the n-grams and the head
 	tokens := randomTokens(m, 60)
 	r.forward(s, tokens[:50], 0)
 	r.forward(s, tokens[50:51], 0)
@@ -127,9 +128,25 @@ func TestASteadyStepRecordsAndAllocatesNothing(t *testing.T) {
 		before := d.Counters()
 		r.forward(s, tokens[i:i+1], 0)
 		c := since(d, before)
-		if c.Recordings != 0 || c.Allocations != 0 || c.Submissions != layers+1 || c.HostWaits != layers+1 || c.Dispatches > 26*layers {
+		if c.Recordings != 0 || c.Allocations != 0 || c.Submissions != layers+1 || c.HostWaits != layers+1 || c.Dispatches > 25*layers+outsideLayers {
 			t.Fatalf("position %d of %d layers: %+v", i, layers, c)
 		}
+	}
+}
+
+func TestTheWorkspaceEstimateCoversAPrompt(t *testing.T) {
+	const rows = 64
+	for _, architecture := range architectures() {
+		fixture := modeltest.Load(t, architecture)
+		m := build(t, fixture.Path, fixture.DraftPath, quant.F32)
+		const used = 4
+		d := open(t, Config{Workspace: Workspace(m.Weights, rows, used) - Workspace(m.Weights, 0, used) + 64<<10})
+		r := start(t, m, d)
+		s := must(r.NewSequence())
+		if r.last(s, randomTokens(m, rows)); len(d.work.blocks) != 1 {
+			t.Errorf("%s: the workspace grew", architecture)
+		}
+		s.Free()
 	}
 }
 

@@ -49,17 +49,26 @@ func SlotBytes(weights []*device.Weight) (sizes []int64) {
 
 // Workspace estimates the VRAM for the buffers of a pass of so many rows, each of which chooses used experts a layer.
 func Workspace(weights []*device.Weight, rows, used int) int64 {
-	// The widest moment has a residual and its norm, a block's projections, and what it makes of them.
-	const wideBuffers, fixedBytes = 7, 96 << 20
-	wide, routed := 0, 0
+	// The fixed part is for the indexer's scores and some rows of logits.
+	const fixedBytes = 96 << 20
+	return fixedBytes + 4*int64(rows)*int64(workspaceCols(weights, used))
+}
+
+// workspaceCols is the most numbers that a row has at once.
+func workspaceCols(weights []*device.Weight, used int) int {
+	// In rows of the widest matrix: a residual with a mixer's buffers; a residual with a mixture's input and shared expert;
+	// and what a draft layer keeps below its mixer.
+	const mixer, mixture, draft = 6, 2, 3
+	embedding, wide, routed, drafts := weights[0], 0, 0, false
 	for _, w := range weights {
-		if w.Count > 1 {
-			routed = max(routed, used*(w.Rows+4*w.Cols))
-		} else if w.Form == device.Matrix && w != weights[0] && w.Rows != weights[0].Rows {
-			wide = max(wide, w.Rows, w.Cols) // not the embedding or the head, whose rows are the vocabulary
+		if w.Count == 1 && w.Form == device.Matrix && w.Rows != embedding.Rows {
+			wide, drafts = max(wide, w.Rows, w.Cols), drafts || w.Rows == embedding.Cols && w.Cols == 2*w.Rows
 		}
 	}
-	return fixedBytes + 4*int64(rows)*int64(wideBuffers*wide+routed)
+	for _, op := range cpu.ExpertLayers(weights) {
+		routed = max(routed, used*(op.Down.Rows+4*op.Gate.Rows))
+	}
+	return max((mixer+draft*flag(drafts))*wide, mixture*wide+routed)
 }
 
 // ResidentBytes is the VRAM that Config.KVResident takes, beside a page's indexer keys, which stay in VRAM: at most a

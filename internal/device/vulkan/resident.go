@@ -31,6 +31,22 @@ func (d *Device) framesFor(op *device.Attention) *frames {
 	return f
 }
 
+// assignFrames gives a sequence's pages consecutive frames, so that they don't clash until there are too many.
+func (d *Device) assignFrames(pages []device.Memory) {
+	// A prime keeps sequences apart for any number of frames.
+	const sequenceStep = 37
+	for i, page := range pages {
+		switch m := page.(*memory); {
+		case m.frame != 0:
+		case i == 0:
+			d.firstFrame += sequenceStep
+			m.frame = d.firstFrame
+		default:
+			m.frame = pages[i-1].(*memory).frame + 1
+		}
+	}
+}
+
 // copyBlockKeys lists the layer's block keys in VRAM for each of the batch's pages, and first copies those that are not
 // there yet.
 func (a *attending) copyBlockKeys() region {

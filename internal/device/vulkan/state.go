@@ -77,9 +77,10 @@ func (d *Device) giveBack(l lease) {
 type memory struct {
 	lease
 	device *Device
-	// For a page in RAM: serial names its contents among the frames, and blockKeys has a copy of each indexer's keys.
-	serial    uint32
-	blockKeys []lease
+	// For a page in RAM: serial names its contents, frame is where they are cached (modulo the number of frames, and 0
+	// until it is known), and blockKeys has a copy of each indexer's keys.
+	serial, frame uint32
+	blockKeys     []lease
 }
 
 func (d *Device) newMemory(bytes int, where tier) (device.Memory, error) {

@@ -45,7 +45,7 @@ func TestEveryOperationOnASmallDevice(t *testing.T) {
 	defer host.Close()
 	slots := slices.Repeat([]int{2}, len(cpu.ExpertLayers(suite.Weights())))
 	d := open(t, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1})
-	d.limits = limits{bufferBytes: 4 << 20, stripRows: 50, groups: 3, work: 1 << 16}
+	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 50, groups: 3, work: 1 << 16}
 	runChecks(t, suite, d)
 }
 
@@ -54,7 +54,7 @@ func TestTheSelfTestPasses(t *testing.T) {
 		t.Skip("compiling its kernels takes too long")
 	}
 	var passed []string
-	if err := SelfTest(t.Context(), testGPU(t), true, func(name string) { passed = append(passed, name) }); err != nil || !slices.Contains(passed, "attention/int8") {
+	if err := SelfTest(t.Context(), testGPU(t), true, func(name string) { passed = append(passed, name) }); err != nil || !slices.Contains(passed, "attention/dense") {
 		t.Errorf("%v, after %q", err, passed)
 	}
 }

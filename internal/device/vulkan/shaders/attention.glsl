@@ -1,8 +1,8 @@
 // The shape of attention, and its cache.
 //
 // A layer's part of a page has, for each key head, its keys and then its values; and last the indexer's block keys.
-// When pages are in RAM, VRAM has frames of the same layout. A position can only be at its own place in the frame that
-// its page's serial number maps to, and it is there if that place's tag is the serial number.
+// When pages are in RAM, VRAM has frames of the same layout. A position can only be at its own place in its page's
+// frame, and it is there if that place's tag is the page's serial number.
 
 layout(constant_id = 1) const uint WIDTH = 8;
 layout(constant_id = 2) const uint HEADS = 1;
@@ -27,13 +27,13 @@ const uint PARTIAL_COLS = WIDTH + 4;
 
 struct Cache {
   Address spans;
-  Address pages;        // each page's address and serial number
+  Address pages;        // each page's address, serial number and frame
   Address frames, tags; // a tag is a serial number, and the stamp of the last pass that wanted its place
   uint offset, frameCount;
 };
 
 uvec4 pageOf(Cache cache, Span span, uint position) { return Words4(cache.pages).at[span.firstPage + position / PAGE]; }
-uint placeOf(Cache cache, uvec4 page, uint position) { return page.z % cache.frameCount * PAGE + position % PAGE; }
+uint placeOf(Cache cache, uvec4 page, uint position) { return page.w % cache.frameCount * PAGE + position % PAGE; }
 
 // These give the first key head's key.
 Address inPage(Cache cache, uvec4 page, uint position) { return packUint2x32(page.xy) + cache.offset + position % PAGE * ROW_BYTES; }

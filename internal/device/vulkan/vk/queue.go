@@ -16,6 +16,7 @@ type Queue struct {
 	batches [2]batch
 	infos   [2]submission
 	reached uint64
+	poll    [3]uintptr
 }
 
 // Point is a piece of work on a queue's timeline. The zero Point is always done.
@@ -53,6 +54,7 @@ func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 		d.destroy("vkDestroyCommandPool", q.pool)
 		return nil, err
 	}
+	q.poll = [...]uintptr{d.device, q.timeline, uintptr(unsafe.Pointer(&q.reached))} // q is on the heap, and never moves
 	return q, nil
 }
 
@@ -113,7 +115,7 @@ func (q *Queue) Done(number uint64) (bool, error) {
 	if q.reached >= number {
 		return true, nil
 	}
-	err := q.device.counter.try(q.device.device, q.timeline, uintptr(unsafe.Pointer(&q.reached)))
+	err := q.device.counter.try(q.poll[:]...)
 	if q.reached == math.MaxUint64 { // what some drivers say of a lost device
 		q.reached, err = 0, DeviceLost
 	}
