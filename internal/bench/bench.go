@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"strata/internal/device"
+	"strata/internal/device/vulkan"
 	"strata/internal/draft"
 	"strata/internal/engine"
 	"strata/internal/gguf"
@@ -65,6 +67,8 @@ type Result struct {
 	// Seconds and Work are totals over the samples.
 	Seconds float64 `json:"seconds"`
 	Work    []Work  `json:"operations"`
+	// Pass is set on a GPU. Work is then from one more run, by the GPU's clock.
+	Pass *Pass `json:"pass,omitempty"`
 	// Drafted and Accepted count guesses.
 	Drafted  int64 `json:"drafted"`
 	Accepted int64 `json:"accepted"`
@@ -72,16 +76,21 @@ type Result struct {
 
 // Report is the results of one engine.
 type Report struct {
-	Device  string   `json:"device"`
-	Threads int      `json:"threads"`
-	Limits  Limits   `json:"limits"`
-	Results []Result `json:"results"`
+	Device    string     `json:"device"`
+	Threads   int        `json:"threads"`
+	Limits    Limits     `json:"limits"`
+	GPULimits *GPULimits `json:"gpu_limits,omitempty"`
+	Results   []Result   `json:"results"`
 }
 
 // Run loads a model, warms it up with each test and then takes samples of the tests in turn.
 func Run(ctx context.Context, files *gguf.Model, o engine.Options, tests []Test, samples int) (*Report, error) {
 	r := &runner{rng: rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))}
 	o.WrapDevice = func(d device.Device) device.Device {
+		if gpu := engine.GPUOf(d); gpu != nil {
+			r.gpu.Device, r.gpu.gpu = d, gpu
+			return &r.gpu
+		}
 		r.meter.Device = d
 		return &r.meter
 	}
@@ -108,18 +117,44 @@ func Run(ctx context.Context, files *gguf.Model, o engine.Options, tests []Test,
 	report := &Report{Threads: r.engine.Threads()}
 	group.Go(func() (err error) {
 		defer stop()
-		if report.Results, err = r.sampleAll(ctx, tests, samples); err == nil {
-			report.Device = r.engine.Status().Device
-			report.Limits, err = MeasureLimits(report.Threads)
+		if report.Results, err = r.sampleAll(ctx, tests, samples); err != nil {
+			return err
 		}
+		report.Device = r.engine.Status().Device
+		if r.gpu.gpu != nil {
+			if err := r.profileGPU(ctx, report); err != nil {
+				return err
+			}
+		}
+		report.Limits, err = MeasureLimits(report.Threads)
 		return err
 	})
 	return report, group.Wait()
 }
 
+// profileGPU leaves out a GPU that is software, whose times say nothing of any real one.
+func (r *runner) profileGPU(ctx context.Context, report *Report) error {
+	gpus, err := vulkan.GPUs()
+	at := slices.IndexFunc(gpus, func(g vulkan.GPU) bool { return strings.Contains(report.Device, g.Name) })
+	if err != nil || at < 0 || gpus[at].Kind == vulkan.Software {
+		return err
+	}
+	for i := range report.Results {
+		r.gpu.take(true)
+		if _, _, _, err := r.sample(ctx, report.Results[i].Test); err != nil {
+			return err
+		}
+		_, report.Results[i].Work = r.gpu.take(false)
+	}
+	speeds, err := vulkan.Measure(gpus[at])
+	report.GPULimits = &GPULimits{speeds.Memory, speeds.Upload, speeds.RoundTrip.Seconds()}
+	return err
+}
+
 type runner struct {
 	engine *engine.Engine
 	meter  meter
+	gpu    gpuMeter
 	rng    *rand.Rand
 	test   atomic.Pointer[Test]
 }
@@ -132,6 +167,9 @@ func (r *runner) sampleAll(ctx context.Context, tests []Test, samples int) ([]Re
 			tokens, took, work, err := r.sample(ctx, t)
 			if err != nil {
 				return nil, err
+			}
+			if pass, _ := r.gpu.take(false); pass.Rows > 0 {
+				results[i].Pass = &pass
 			}
 			if round == 0 {
 				results[i] = Result{Name: t.String(), Test: t}

@@ -31,6 +31,9 @@ func (r *Report) Print(out io.Writer) {
 	if l := r.Limits; onCPU && l.BytesPerSecond > 0 {
 		fmt.Fprintf(out, "limits: %.1f GB/s read; %.0f G int8 and %.0f G float multiply-adds a second\n", l.BytesPerSecond/1e9, l.IntMadds/1e9, l.FloatMadds/1e9)
 	}
+	if r.GPULimits != nil {
+		r.GPULimits.print(out)
+	}
 	for _, result := range r.Results {
 		fmt.Fprintf(out, "\n%s: %.1f tokens/s (%.1f to %.1f)", result.Name, result.Speed, slices.Min(result.Samples), slices.Max(result.Samples))
 		if result.Text != nil && result.Drafted > 0 {
@@ -38,6 +41,8 @@ func (r *Report) Print(out io.Writer) {
 		}
 		if fmt.Fprintln(out); onCPU {
 			r.printOperations(out, &result)
+		} else {
+			r.printGPU(out, &result)
 		}
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"strata/internal/chat"
 	"strata/internal/engine"
 	"strata/internal/gguf"
-	"strata/internal/hub"
 	"strata/internal/statedir"
 )
 
@@ -100,22 +99,16 @@ func (c *benchCommand) tests(files *gguf.Model) ([]bench.Test, error) {
 func (c *benchCommand) Run() error {
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	settings, err := c.engine()
+	s := session{name: c.Model, order: engineOrder{Flags: &c.options}}
+	if _, _, err := s.find(ctx); err != nil {
+		return err
+	}
+	files, settings, err := s.order.openFiles()
 	if err != nil {
 		return err
 	}
-	if c.StateDir != "" {
-		settings.State = statedir.Open(c.StateDir, slog.Default())
-	}
-	source, err := hub.Resolve(ctx, c.Model, hub.Options{StateDir: c.stateDir(), Progress: os.Stderr})
-	if err != nil {
-		return err
-	}
-	files, err := gguf.Open(source.Path)
-	if err != nil {
-		return err
-	}
-	defer files.Close()
+	// Random prompts would crowd the user's own out of the usual state folder.
+	settings.State = statedir.Open(c.StateDir, slog.Default())
 	tests, err := c.tests(files)
 	if err != nil {
 		return err

@@ -35,14 +35,13 @@ type engineOrder struct {
 	Parallel, Queue int
 }
 
-// open leaves the files open, since an engine is the last thing that its process uses.
-func (o *engineOrder) open(setup supervisor.Setup) (*engine.Engine, error) {
+// openFiles leaves the files open, since an engine is the last thing that its process uses.
+func (o *engineOrder) openFiles() (*gguf.Model, engine.Options, error) {
 	settings, err := o.Flags.engine()
 	if err != nil {
-		return nil, err
+		return nil, settings, err
 	}
-	settings.Parallel, settings.Queue, settings.Device.ForceCPU = o.Parallel, o.Queue, setup.ForceCPU
-	settings.Shared, settings.Log, settings.State = setup.Shared, setup.Log, statedir.Open(o.Flags.stateDir(), setup.Log)
+	settings.Parallel, settings.Queue = o.Parallel, o.Queue
 	files, err := gguf.Open(o.Model)
 	if err == nil && o.Flags.PLEGGUF != "" {
 		settings.Table, err = gguf.OpenFile(o.Flags.PLEGGUF)
@@ -50,9 +49,16 @@ func (o *engineOrder) open(setup supervisor.Setup) (*engine.Engine, error) {
 	if err == nil && o.Draft != "" {
 		settings.Draft, err = gguf.Open(o.Draft)
 	}
+	return files, settings, err
+}
+
+func (o *engineOrder) open(setup supervisor.Setup) (*engine.Engine, error) {
+	files, settings, err := o.openFiles()
 	if err != nil {
 		return nil, err
 	}
+	settings.Device.ForceCPU = setup.ForceCPU
+	settings.Shared, settings.Log, settings.State = setup.Shared, setup.Log, statedir.Open(o.Flags.stateDir(), setup.Log)
 	e, err := engine.New(files, settings)
 	return e, inFile(files.Path, err)
 }

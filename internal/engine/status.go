@@ -48,6 +48,8 @@ type Progress struct {
 	Stage Stage
 	// Done of the prompt's Tokens are cached or computed, and Generated ones have followed.
 	Done, Tokens, Generated int
+	// Cached is Result.CachedTokens, once the request has begun.
+	Cached int
 	// RowsDone of the n-gram table's Rows that it has asked for have arrived.
 	RowsDone, Rows int64
 	// Left is an estimate for the rest of the prompt, or 0.
@@ -79,6 +81,7 @@ func (j *job) report() Progress {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	p := j.progress
+	p.Cached = j.result.CachedTokens
 	if j.rows != nil {
 		p.RowsDone, p.Rows = j.rows.Progress()
 	}

@@ -30,7 +30,7 @@ func (l *ledger) start(r *life, c *call, cached int) {
 func moveTotals(to, from *engine.Status) {
 	totals := func(s *engine.Status) []*int64 {
 		return []*int64{
-			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked, &s.PromptTokens, &s.CachedTokens,
+			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked,
 			&s.Table.RowsAsked, &s.Table.RowsFromRAM, &s.Table.RowsFromCache, &s.Table.RowsRead,
 			&s.Table.Reads, &s.Table.BytesRead, &s.Table.BackgroundReads,
 		}
@@ -49,7 +49,6 @@ func (l *ledger) close() {
 
 // observe takes in an engine's status.
 func (s *Supervisor) observe(r *life, status *engine.Status) {
-	before := s.ledger.last
 	s.ledger.last = *status
 	s.ledger.last.PID, s.ledger.last.Restarts = r.pid(), r.number
 	if status.Ready && !r.ready {
@@ -66,10 +65,9 @@ func (s *Supervisor) observe(r *life, status *engine.Status) {
 		if c.running = p.Stage != engine.Queued; !c.running {
 			continue
 		}
-		// Only the end of a request tells its cached tokens, and the engine may not live to tell. They are at least
-		// what the total has grown by, less the prompts of any others that began at the same time.
-		if others := status.PromptTokens - before.PromptTokens - int64(p.Tokens); c.starter == nil && others >= 0 {
-			s.ledger.start(r, c, min(int(status.CachedTokens-before.CachedTokens-others), p.Done))
+		// The engine may not live to tell the request's result.
+		if c.starter == nil {
+			s.ledger.start(r, c, p.Cached)
 			c.reach.Done = c.result.CachedTokens
 		}
 		if p.Done > c.reach.Done || p.Stage == engine.Reading && p.RowsDone > c.reach.RowsDone {

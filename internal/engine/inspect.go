@@ -1,0 +1,19 @@
+package engine
+
+import (
+	"strata/internal/device"
+	"strata/internal/device/vulkan"
+)
+
+// GPUOf returns the Vulkan device beneath one that Options.WrapDevice was given, or nil.
+func GPUOf(d device.Device) *vulkan.Device {
+	switch d := d.(type) {
+	case *vulkan.Device:
+		return d
+	case *gpuDevice:
+		return GPUOf(d.Device)
+	case *crampedDevice:
+		return GPUOf(d.Device)
+	}
+	return nil
+}
