@@ -12,7 +12,7 @@ var editTool = Tool{Name: "edit", Parameters: []byte(`{
 	"type": "object",
 	"properties": {
 		"text": {"type": "string"}, "line": {"type": "integer"}, "all": {"type": "boolean"}, "list": {"type": "array"},
-		"note": {"type": ["string", "null"]}, "level": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"},
+		"note": {"type": ["string", "null"]}, "old": {"type": "string", "nullable": true}, "level": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"},
 		"cell": {"anyOf": [{"$ref": "#/$defs/cell"}, {"type": "null"}]}
 	}}`)}
 
@@ -86,6 +86,7 @@ func TestParser(t *testing.T) {
 		{"every byte of a string", direct, xmlCall("text", "\t\"<|im_start|>\\\n"), answer("", "", `{"text":"\t\"<|im_start|>\\\n"}`)},
 		{"quoted tags", direct, xmlCall("text", "</parameter>, </function>, </tool_call>"), answer("", "", `{"text":"</parameter>, </function>, </tool_call>"}`)},
 		{"strings", direct, xmlCall("text", `{"row": 2}`, "level", "1", "note", "7"), answer("", "", `{"text":"{\"row\": 2}","level":"1","note":"7"}`)},
+		{"nullable", direct, xmlCall("old", "null"), answer("", "", `{"old":null}`)},
 		{"types", direct, xmlCall("cell", `{"row": 2}`, "all", "True", "note", "null"), answer("", "", `{"cell":{"row": 2},"all":true,"note":null}`)},
 		{"no type", direct, xmlCall("other", "[1]", "loop", `"a"`), answer("", "", `{"other":[1],"loop":"\"a\""}`)},
 		{"wrong type", direct, xmlCall("line", "one", "list", "[1,"), answer("", "", `{"line":"one","list":"[1,"}`)},

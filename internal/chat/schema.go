@@ -109,6 +109,9 @@ func (s *schema) combine(value any, own func(node map[string]any) jsonTypes) jso
 		return 0
 	}
 	if types := own(node); types != 0 {
+		if node["nullable"] == true {
+			types |= typeNull
+		}
 		return types
 	}
 	var types jsonTypes
