@@ -69,21 +69,27 @@ func (g *gpuRig) command(flags ...string) *exec.Cmd {
 	cmd := strata(g.t, slices.Concat([]string{"serve", "--port", "0", "--model", fixture, "--state-dir", g.state, "--max-context", "4096"}, flags)...)
 	// Mesa keeps compiled shaders under XDG_CACHE_HOME.
 	cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+g.faults+":"+os.Getenv("LD_LIBRARY_PATH"), "XDG_CACHE_HOME="+filepath.Join(workDir, "shaders"))
-	cmd.Env = append(cmd.Env, slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "VK_") })...)
+	cmd.Env = append(cmd.Env, slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return !strings.HasPrefix(v, "VK_") && !strings.HasPrefix(v, "MESA_")
+	})...)
 	return cmd
 }
 
 func (g *gpuRig) serve(flags ...string) gpuServer {
 	g.t.Helper()
-	s, ok := tryServe(g.t, g.command(flags...))
+	cmd, complaints := g.command(flags...), filepath.Join(g.t.TempDir(), "complaints")
+	if os.Getenv("VK_LAYER_PATH") != "" {
+		cmd.Env = append(cmd.Env, "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_LOG_FILENAME="+complaints)
+		g.t.Cleanup(func() {
+			if text, _ := os.ReadFile(complaints); strings.Contains(string(text), "Error") {
+				g.t.Errorf("the validation layers complain:\n%s", text)
+			}
+		})
+	}
+	s, ok := tryServe(g.t, cmd)
 	if !ok {
 		g.t.Fatal("the server did not start")
 	}
-	g.t.Cleanup(func() {
-		if strings.Contains(s.stderr.String()+s.stdout.String(), "Validation Error") {
-			g.t.Error("the validation layers complained")
-		}
-	})
 	return gpuServer{s, g.t}
 }
 
