@@ -61,6 +61,7 @@ type Counters struct {
 	// Swaps is the experts that were given another's slot, and FileReads those that were read from the file for a pass.
 	Swaps, FileReads int64
 
+	// These are of passes: transfers on the side count only as bytes.
 	Dispatches, Barriers, Submissions, HostWaits int64
 	// Recordings is the command buffers recorded for passes, and Allocations the calls for Vulkan memory.
 	Recordings, Allocations int64

@@ -51,7 +51,6 @@ type Device struct {
 	batch                  batch
 	lastAdd                addition
 	strips                 []strip
-	matrices               []*device.Weight
 
 	serial, firstFrame uint32
 	frames             map[*device.Attention]*frames

@@ -65,9 +65,9 @@ func GPUs() ([]GPU, error) {
 func explain(err error) error {
 	switch result, _ := errors.AsType[vk.Result](err); {
 	case errors.Is(err, ErrLost) || errors.Is(err, ErrOutOfMemory):
-	case result == vk.DeviceLost:
+	case result == vk.ErrDeviceLost:
 		return fmt.Errorf("%w (%w)", ErrLost, err)
-	case result == vk.OutOfDeviceMemory || result == vk.OutOfHostMemory || result == vk.TooManyObjects:
+	case result == vk.ErrOutOfDeviceMemory || result == vk.ErrOutOfHostMemory || result == vk.ErrTooManyObjects:
 		return fmt.Errorf("%w (%w)", ErrOutOfMemory, err)
 	}
 	return err

@@ -100,11 +100,7 @@ func (d *Device) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, g
 	gates, gateValues := d.push(rows, streams, onlyFloats)
 	defer d.unwind(d.work.top)
 
-	lowering := append(d.matrices[:0], op.Down)
-	if op.Inject != nil {
-		lowering = append(lowering, op.Inject)
-	}
-	d.matrices = lowering
+	lowering := []*device.Weight{op.Down, op.Inject}[:1+flag(op.Inject != nil)]
 	// The logits come first, so that the norm lies beyond what the residual was last given.
 	logits := d.temporary(rows, residual.Cols, onlyFloats)
 	if d.followsLastAdd(d.grid(residual)) {

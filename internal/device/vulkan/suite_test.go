@@ -93,7 +93,7 @@ func TestRefusedMemoryAndALostGPUAreTold(t *testing.T) {
 	lost := open(t, Config{})
 	defer lost.Close()
 	state := must(lost.NewState(64))
-	lost.fail(vk.DeviceLost)
+	lost.fail(vk.ErrDeviceLost)
 	x := lost.Delay(lost.Upload([]float32{1}, 1), &device.Delay{Width: 1}, []device.Span{{Rows: 1, State: state}})
 	if _, err := lost.Read(x); !errors.Is(err, ErrLost) || !errors.Is(state.Save(make([]byte, 64)), ErrLost) {
 		t.Errorf("a lost GPU: %v", err)

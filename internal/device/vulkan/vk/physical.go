@@ -41,7 +41,7 @@ var theInstance = sync.OnceValues(func() (*instance, error) {
 	}{header: header{kind: instanceCreateInfo}, application: &application{header: header{kind: applicationInfo}, name: cString("strata"), version: version13}}
 	i := &instance{getAddress: function{address: address}}
 	err = i.function("vkCreateInstance").try(uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&i.handle)))
-	if errors.Is(err, incompatibleDriver) {
+	if errors.Is(err, errIncompatibleDriver) {
 		err = errNoDriver
 	}
 	return i, err

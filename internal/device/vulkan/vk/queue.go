@@ -117,7 +117,7 @@ func (q *Queue) Done(number uint64) (bool, error) {
 	}
 	err := q.device.counter.try(q.poll[:]...)
 	if q.reached == math.MaxUint64 { // what some drivers say of a lost device
-		q.reached, err = 0, DeviceLost
+		q.reached, err = 0, ErrDeviceLost
 	}
 	return q.reached >= number, err
 }

@@ -13,22 +13,22 @@ type Result int32 //nolint:errname // Vulkan's name
 
 // The results that callers tell apart.
 const (
-	OutOfHostMemory    Result = -1
-	OutOfDeviceMemory  Result = -2
-	DeviceLost         Result = -4
-	TooManyObjects     Result = -10
-	incompatibleDriver Result = -9
+	ErrOutOfHostMemory    Result = -1
+	ErrOutOfDeviceMemory  Result = -2
+	ErrDeviceLost         Result = -4
+	ErrTooManyObjects     Result = -10
+	errIncompatibleDriver Result = -9
 )
 
 func (r Result) Error() string {
 	switch r {
-	case OutOfHostMemory:
+	case ErrOutOfHostMemory:
 		return "VK_ERROR_OUT_OF_HOST_MEMORY"
-	case OutOfDeviceMemory:
+	case ErrOutOfDeviceMemory:
 		return "VK_ERROR_OUT_OF_DEVICE_MEMORY"
-	case DeviceLost:
+	case ErrDeviceLost:
 		return "VK_ERROR_DEVICE_LOST"
-	case TooManyObjects:
+	case ErrTooManyObjects:
 		return "VK_ERROR_TOO_MANY_OBJECTS"
 	}
 	return fmt.Sprintf("Vulkan error %d", int32(r))
