@@ -82,11 +82,14 @@ func (e *Engine) wake() { notify(e.awake) }
 // device failed. Either way, the requests in flight end with an error that wraps ErrStopped.
 func (e *Engine) Run(ctx context.Context) error {
 	err := e.serve(ctx)
-	if err == nil || ctx.Err() != nil {
-		e.end(ErrStopped)
-		return nil
+	if ctx.Err() != nil {
+		err = nil
 	}
-	e.end(fmt.Errorf("%w: %w", ErrStopped, err))
+	reason := ErrStopped
+	if err != nil {
+		reason = fmt.Errorf("%w: %w", ErrStopped, err)
+	}
+	e.end(reason)
 	return err
 }
 

@@ -40,9 +40,11 @@ func (l *loop) guess() error {
 	}
 	for _, j := range l.jobs {
 		j.guesses, j.guessed = j.drafter.Guesses(), true
-		window := append(j.tokens, j.guesses...)
-		j.tokens = window[:len(j.tokens)]
-		l.askForRows(j, window, len(j.tokens))
+		// The guesses lie just past the end of the tokens, where the step finds them.
+		known := len(j.tokens)
+		j.tokens = append(j.tokens, j.guesses...)
+		l.askForRows(j, j.tokens, known)
+		j.tokens = j.tokens[:known]
 	}
 	l.rowsSince = time.Now()
 	return nil

@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"reflect"
@@ -18,7 +18,7 @@ import (
 func TestGreedyAnswersMatchTransformers(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
 	e := start(t, fixture.Path, Options{Threads: 2, Chunk: 37, Draft: gguftest.Open(t, fixture.DraftPath)})
-	cases := append(fixture.Prompts, fixture.Cases["short"], fixture.Cases["eos"], fixture.Cases["long"])
+	cases := slices.AppendSeq(fixture.Prompts, maps.Values(fixture.Cases))
 	var requests []Request
 	for _, c := range cases {
 		requests = append(requests, Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
@@ -78,52 +78,63 @@ func relatedRequests(rng *rand.Rand) (requests []Request) {
 	return requests
 }
 
+// reference is some requests, and what engines that do nothing clever answer to them.
+type reference struct {
+	requests []Request
+	answers  []answer
+	texts    [][]int32
+}
+
+func newReference(t *testing.T, rng *rand.Rand, path string) (r reference) {
+	t.Helper()
+	r.requests = relatedRequests(rng)
+	for i := 0; i < len(r.requests); i++ {
+		alone := start(t, path, Options{Window: 1, Chunk: 1000})
+		a := alone.ask(r.requests[i])
+		generated := a.ids[slices.IndexFunc(a.tokens, func(t Token) bool { return !t.InPrompt }):]
+		r.answers, r.texts = append(r.answers, a), append(r.texts, slices.Concat(r.requests[i].Prompt, generated))
+		if i == 3 || i == 6 {
+			r.requests = append(r.requests, Request{Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9})
+		}
+		_ = alone.stop()
+	}
+	return r
+}
+
+// check sends the requests in a random order and in random batches, some of them twice.
+func (r *reference) check(rng *rand.Rand, e *running) {
+	order := slices.Concat(rng.Perm(len(r.requests)), rng.Perm(len(r.requests))[:3])
+	for batch := range slices.Chunk(order, 1+rng.IntN(6)) {
+		var asked []Request
+		for _, i := range batch {
+			asked = append(asked, r.requests[i])
+		}
+		for k, got := range e.askAtOnce(asked) {
+			if want := r.answers[batch[k]]; !reflect.DeepEqual(got.tokens, want.tokens) || got.Stopped != want.Stopped {
+				e.t.Fatalf("request %d with %+v: got %v, want %v", batch[k], e.options, got.ids, want.ids)
+			}
+		}
+	}
+}
+
 func TestNothingChangesAnAnswer(t *testing.T) {
 	for _, architecture := range []string{"qwen4exp", "qwen35moe", "llama"} {
 		t.Run(architecture, func(t *testing.T) {
 			rng, fixture := rand.New(rand.NewPCG(11, 12)), modeltest.Load(t, architecture)
 			path := modeltest.Quantised(t, rng, fixture.Path).Write()
-			requests := relatedRequests(rng)
-			var want []answer
-			var texts [][]int32
-			for i := 0; i < len(requests); i++ {
-				alone := start(t, path, Options{Window: 1, Chunk: 1000})
-				want = append(want, alone.ask(requests[i]))
-				generated := slices.DeleteFunc(slices.Clone(want[i].tokens), func(t Token) bool { return t.InPrompt })
-				texts = append(texts, slices.Concat(requests[i].Prompt, want[i].ids[len(want[i].ids)-len(generated):]))
-				if i == 3 || i == 6 {
-					requests = append(requests, Request{Prompt: slices.Concat(texts[i], text(rng, 5)), MaxTokens: 9})
-				}
-				_ = alone.stop()
-			}
-
-			state, total := statedir.Open(t.TempDir(), nil), Status{}
+			want, state, total := newReference(t, rng, path), statedir.Open(t.TempDir(), nil), Status{}
 			for round := range 6 {
 				o := Options{
 					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(MaxWindow-1),
-					State: state, CacheDisk: 1 << (20 + rng.IntN(6)),
+					State: state, CacheDisk: 1 << (20 + rng.IntN(6)), CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
 				}
 				if seed := rng.Uint64(); round%3 < 2 {
-					o.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts} }
-				} else if fixture.DraftPath != "" {
+					o.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: want.texts} }
+				} else if architecture == "qwen4exp" {
 					o.Draft = gguftest.Open(t, fixture.DraftPath)
 				}
-				if round%2 == 1 {
-					o.CacheRAM = 1 << (19 + rng.IntN(3))
-				}
 				e := start(t, path, o)
-				order := slices.Concat(rng.Perm(len(requests)), rng.Perm(len(requests))[:3])
-				for batch := range slices.Chunk(order, 1+rng.IntN(6)) {
-					var asked []Request
-					for _, i := range batch {
-						asked = append(asked, requests[i])
-					}
-					for k, got := range e.askAtOnce(asked) {
-						if !reflect.DeepEqual(got.tokens, want[batch[k]].tokens) || got.Stopped != want[batch[k]].Stopped {
-							t.Fatalf("request %d with %s: got %v, want %v", batch[k], fmt.Sprintf("%+v", o), got.ids, want[batch[k]].ids)
-						}
-					}
-				}
+				want.check(rng, e)
 				s := e.Status()
 				total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
 				_ = e.stop()

@@ -83,7 +83,7 @@ func TestStoredStatesServeOnlyTheirOwnSettingsAndOnlyWhole(t *testing.T) {
 	run := func(o Options) answer {
 		o.State = statedir.Open(folder, nil)
 		e := start(t, path, o)
-		defer e.stop()
+		defer func() { _ = e.stop() }()
 		return e.ask(request)
 	}
 	want := run(Options{}).ids

@@ -112,22 +112,27 @@ func TestLogitsMatchTransformers(t *testing.T) {
 		for _, variant := range kernel.Variants() {
 			for cache, tolerance := range map[quant.Type]float64{quant.F32: modeltest.ToleranceF32, quant.F16: modeltest.ToleranceF16} {
 				t.Run(fmt.Sprint(architecture, "/", variant.Name, "/", cache), func(t *testing.T) {
-					r := setup{variant, 2, cache}.start(t, fixture.Path)
-					for name, c := range fixture.Cases {
-						whole := allLogits(t, r, c.Tokens, len(c.Tokens))
-						if difference := largestDifference(whole, fixture.Values(c.Logits)); !(difference <= tolerance) {
-							t.Errorf("%s: logits are off by %g", name, difference)
-						}
-						if variant.Name == kernel.Plain.Name && name == "long" {
-							continue // too slow
-						}
-						for _, size := range []int{1, 7} {
-							if !slices.Equal(allLogits(t, r, c.Tokens, size), whole) {
-								t.Errorf("%s: chunks of %d give other bits than one batch", name, size)
-							}
-						}
-					}
+					checkLogits(t, setup{variant, 2, cache}, fixture, tolerance)
 				})
+			}
+		}
+	}
+}
+
+func checkLogits(t *testing.T, s setup, fixture *modeltest.Fixture, tolerance float64) {
+	t.Helper()
+	r := s.start(t, fixture.Path)
+	for name, c := range fixture.Cases {
+		whole := allLogits(t, r, c.Tokens, len(c.Tokens))
+		if difference := largestDifference(whole, fixture.Values(c.Logits)); !(difference <= tolerance) {
+			t.Errorf("%s: logits are off by %g", name, difference)
+		}
+		if s.variant.Name == kernel.Plain.Name && name == "long" {
+			continue // too slow
+		}
+		for _, size := range []int{1, 7} {
+			if !slices.Equal(allLogits(t, r, c.Tokens, size), whole) {
+				t.Errorf("%s: chunks of %d give other bits than one batch", name, size)
 			}
 		}
 	}

@@ -33,11 +33,11 @@ func CommonLength(a, b []int32) (n int) {
 	return n
 }
 
-// grow returns the nodes of tokens, and adds those that are missing.
-func (root *node) grow(tokens []int32) (path []*node) {
-	parent := root
+// grow returns the nodes of tokens below the root n, and adds those that are missing.
+func (n *node) grow(tokens []int32) (path []*node) {
+	parent := n
 	for run := range slices.Chunk(tokens, device.PagePositions) {
-		i := slices.IndexFunc(parent.children, func(n *node) bool { return slices.Equal(n.tokens, run) })
+		i := slices.IndexFunc(parent.children, func(child *node) bool { return slices.Equal(child.tokens, run) })
 		if i < 0 {
 			text, _ := binary.Append(slices.Clone(parent.id[:]), binary.LittleEndian, run)
 			digest := sha256.Sum256(text)

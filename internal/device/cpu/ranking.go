@@ -20,7 +20,7 @@ func rank(score float32, index int) uint64 {
 func (w *worker) best(dst []int32, scores []float32) {
 	r := &w.ranking
 	heap := sized(&r.heap, len(dst))
-	for i := len(heap) - 1; i >= 0; i-- {
+	for i := range slices.Backward(heap) {
 		r.sink(i, rank(scores[i], i))
 	}
 	for i := len(heap); ; i++ {

@@ -24,6 +24,7 @@ func eachVariant(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand)) {
 func eachType(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type)) {
 	t.Helper()
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		for _, typ := range quant.Types() {
 			t.Run(typ.String(), func(t *testing.T) { test(t, k, rng, typ) })
 		}
@@ -67,6 +68,7 @@ func columnsFor(typ quant.Type) int {
 
 func TestProductsMatchExactArithmetic(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		t.Helper()
 		// 301 rows of 768 reach every entry of the largest codebook, with either sign.
 		for _, size := range [][2]int{{301, 1}, {301, 2}, {3, 7}, {21, MaxTokens}} {
 			rows, cols := size[0], columnsFor(typ)
@@ -77,6 +79,7 @@ func TestProductsMatchExactArithmetic(t *testing.T) {
 
 func TestNarrowSumsDoNotOverflow(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, _ *rand.Rand, typ quant.Type) {
+		t.Helper()
 		if typ.IsFloat() {
 			return
 		}
@@ -94,6 +97,7 @@ func TestNarrowSumsDoNotOverflow(t *testing.T) {
 
 func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		t.Helper()
 		rows, cols := 117, columnsFor(typ)
 		m, x := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, MaxTokens*cols)
 		all := multiply(k, m, x)
@@ -112,6 +116,7 @@ func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 
 func TestPackingLosesNothing(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
+		t.Helper()
 		rows, cols := 19, columnsFor(typ)
 		stored := quanttest.Weights(rng, typ, rows*cols, 1)
 		m, got, want := packed(k, typ, rows, cols, stored), make([]float32, rows*cols), make([]float32, rows*cols)
@@ -131,6 +136,7 @@ func TestPackingLosesNothing(t *testing.T) {
 
 func TestRound(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		x := make([]float32, SmallGroup)
 		x[0], x[1], x[2], x[17] = -254, 3, 5, 100.9
 		want := append(make([]byte, len(x)), 0, 0, 0, 0x40, 256-75, 0xff, 2, 0) // a scale of 2, and sums of −75 and 2

@@ -33,6 +33,7 @@ var vectorKernels = map[string]func(k Set, dst, x, y []float32){
 
 func TestVectorKernelsMatchThePlainOnes(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		for name, run := range vectorKernels {
 			for _, n := range []int{1, 7, 8, 40, 133} {
 				x, y, got := quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n+1)
@@ -50,6 +51,7 @@ func TestVectorKernelsMatchThePlainOnes(t *testing.T) {
 
 func TestVectorKernelsPassNaNsOn(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		for name, run := range vectorKernels {
 			x, dst := quanttest.Floats(rng, 16), make([]float32, 16)
 			x[0] = float32(math.NaN())
@@ -62,6 +64,7 @@ func TestVectorKernelsPassNaNsOn(t *testing.T) {
 
 func TestAttentionKernelsMatchThePlainOnes(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		for _, typ := range []quant.Type{quant.F16, quant.F32, quant.Q8_0} {
 			for _, size := range [][3]int{{1, 8, 1}, {2, 12, 6}, {3, 64, 8}, {7, 40, 3}, {12, 256, 71}} {
 				if size[1]%typ.BlockValues() == 0 {
@@ -103,6 +106,7 @@ func checkAttention(t *testing.T, k Set, rng *rand.Rand, typ quant.Type, heads, 
 
 func TestFirstAbove(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, _ *rand.Rand) {
+		t.Helper()
 		for want := range 28 {
 			x := append(slices.Repeat([]float32{2}, want), slices.Repeat([]float32{3}, 27-want)...)
 			if got := k.FirstAbove(x, 2); got != want {
@@ -114,6 +118,7 @@ func TestFirstAbove(t *testing.T) {
 
 func TestDeltaMatchesThePlainOne(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
 		for _, n := range []int{5, 16, 43, 128} {
 			state, plainState := make([]float32, n*n), make([]float32, n*n)
 			for count := 1; count < 5; count++ {
