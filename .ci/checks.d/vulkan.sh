@@ -19,7 +19,7 @@ check() {
 		echo "$1: $(grep -c -- '--- PASS' "$log") passed, and the validation layers were silent"
 	else
 		echo "$1: a test failed, or the validation layers were absent or complained"
-		grep -vE -- '=== RUN|--- PASS|LAYER' "$log" | tail -n 100
+		grep -vE -- '=== RUN|--- PASS|Vulkan Loader' "$log" | sed -n 1,60p
 		return 1
 	fi
 }

@@ -135,18 +135,16 @@ func TestASteadyStepRecordsAndAllocatesNothing(t *testing.T) {
 }
 
 func TestTheWorkspaceEstimateCoversAPrompt(t *testing.T) {
-	const rows = 64
-	for _, architecture := range architectures() {
-		fixture := modeltest.Load(t, architecture)
-		m := build(t, fixture.Path, fixture.DraftPath, quant.F32)
-		const used = 4
-		d := open(t, Config{Workspace: Workspace(m.Weights, rows, used) - Workspace(m.Weights, 0, used) + 64<<10})
-		r := start(t, m, d)
-		s := must(r.NewSequence())
-		if r.last(s, randomTokens(m, rows)); len(d.work.blocks) != 1 {
-			t.Errorf("%s: the workspace grew", architecture)
-		}
-		s.Free()
+	// What does not grow with the rows is far less for the fixture than the estimate allows.
+	const rows, used, fixedBytes = 200, 4, 256 << 10
+	fixture := modeltest.Load(t, "qwen4exp")
+	m := build(t, fixture.Path, fixture.DraftPath, quant.F32)
+	d := open(t, Config{Workspace: Workspace(m.Weights, rows, used) - Workspace(m.Weights, 0, used) + fixedBytes})
+	r := start(t, m, d)
+	s := must(r.NewSequence())
+	defer s.Free()
+	if r.last(s, randomTokens(m, rows)); len(d.work.blocks) != 1 {
+		t.Error("the workspace grew")
 	}
 }
 

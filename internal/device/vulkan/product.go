@@ -31,6 +31,10 @@ func typeConstants(t quant.Type) constants { return constants{int(t), t.BlockVal
 // chooseShape picks the largest cooperative matrices that share out a tile evenly among a workgroup's subgroups.
 func chooseShape(p *vk.Physical) (best vk.MatrixShape) {
 	const depth, mostResults = 64, 2048
+	// Lavapipe offers its matrices with subgroups of 16 too, and its compiler then crashes.
+	if p.Type == vk.CPU && p.SubgroupSize != 8 {
+		return best
+	}
 	subgroups := groupThreads / p.SubgroupSize
 	for _, s := range p.Matrices {
 		fits := tileRows%s.M == 0 && tileTokens%s.N == 0 && depth%s.K == 0 && s.K%8 == 0 && subgroups*s.M*s.N <= mostResults
