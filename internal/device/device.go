@@ -22,6 +22,11 @@ type Memory interface {
 	Free()
 }
 
+// HostMemory is Memory that the processor works on in place. Any goroutine may use its bytes while no operation does.
+type HostMemory interface {
+	Bytes() []byte
+}
+
 const (
 	// PagePositions is the number of positions in a page of the key/value cache.
 	PagePositions = 256

@@ -11,6 +11,9 @@ import (
 // admit starts queued requests in order. One that waits for its saved prefix lets others by; one that waits for memory
 // does not, or it might never start.
 func (l *loop) admit() {
+	if len(l.running) == 0 {
+		l.memory = l.budget
+	}
 	l.update(func(*Status) { l.jobs = append(l.jobs[:0], l.queue...) })
 	for _, j := range l.jobs {
 		if len(l.running) == l.options.Parallel {
@@ -32,7 +35,7 @@ func (l *loop) admit() {
 
 func (l *loop) start(j *job, match prefix.Match, known []int32) {
 	sequence, turn, err := l.cache.Resume(match, known)
-	if err != nil && l.cache.Shed() {
+	if err != nil && l.cache.Shed(match) {
 		l.wake()
 		return
 	}
@@ -122,7 +125,7 @@ func (l *loop) park(j *job) {
 // one fails.
 func (l *loop) reserve(j *job, n int) bool {
 	err := j.sequence.Reserve(n)
-	for err != nil && l.cache.Shed() {
+	for err != nil && l.cache.Shed(prefix.Match{}) {
 		err = j.sequence.Reserve(n)
 	}
 	switch {

@@ -114,18 +114,18 @@ func (e *Engine) serve(ctx context.Context) error {
 
 	l := &loop{
 		Engine: e, backend: b, runner: model.NewRunner(e.model, o.WrapDevice(b.Device), compute),
-		chunk: cmp.Or(o.Chunk, b.chunk), memory: cmp.Or(o.CacheRAM, b.cacheRAM),
+		chunk: cmp.Or(o.Chunk, b.chunk), budget: cmp.Or(o.CacheRAM, b.cacheRAM),
 		busy: o.Board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}
 	if e.model.NGrams != nil {
-		closeTable, err := e.openTable(b.tableRAM, l.memory)
+		closeTable, err := e.openTable(b.tableRAM, l.budget)
 		if err != nil {
 			return err
 		}
 		defer closeTable()
 	}
 	l.cache = prefix.New(l.runner, prefix.Options{
-		RAM: l.memory, Disk: o.CacheDisk, Dir: o.State, Wake: e.wake,
+		RAM: l.budget, Disk: o.CacheDisk, Dir: o.State, Wake: e.wake,
 		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.layout)),
 	})
 	defer l.cache.Close(closingTime)

@@ -19,8 +19,9 @@ type loop struct {
 	cache   *prefix.Cache
 	busy    *progress.Wait
 	chunk   int
-	memory  int64 // for running sequences
-	costs   draft.Costs
+	// memory is for running sequences: the budget, or after the system has refused more, what they had then.
+	budget, memory int64
+	costs          draft.Costs
 
 	// answersUntil is when prompts may next take a step while there are answers to give.
 	answersUntil time.Time

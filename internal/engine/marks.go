@@ -14,9 +14,12 @@ const (
 	leastSaving = 48
 	// waypointEvery bounds what an edit in the middle of a long prompt, or a crash, costs.
 	waypointEvery = 4096
-	// A long first prompt that shows no turns is probably an opening and a short question.
-	longOpening, shortQuestion = 2048, 192
+	// longOpening tokens in a first prompt, with no sign of where they end, are probably followed by a question.
+	longOpening = 2048
 )
+
+// questionLengths are where such a question may begin. They lie under 400 tokens apart, a twentieth of a usual opening.
+var questionLengths = [...]int{960, 576, 192}
 
 // mark is a length of a sequence at which to save it.
 type mark struct {
@@ -37,17 +40,23 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 	end := len(j.Prompt)
 	// Attention alone can be resumed anywhere before a save.
 	if l.model.StateBytes > 0 {
-		openings := append([]int{match.Common}, j.Marks...)
-		firstTurn := 1 + slices.IndexFunc(j.Prompt, func(token int32) bool { return slices.Contains(j.StopTokens, token) })
-		if openings = append(openings, firstTurn); j.turn.First() && end-match.Length >= longOpening &&
-			(firstTurn == 0 || firstTurn > end-leastSaving) {
-			openings = append(openings, end-shortQuestion, end-shortQuestion-l.chunk)
-		}
-		slices.Sort(openings)
 		last := match.Length
-		for _, length := range openings {
+		open := func(length int) {
 			if length-last >= leastSaving && length < end-maxTakenBack {
 				marks, last = append(marks, mark{length, prefix.Opening}), length
+			}
+		}
+		firstTurn := 1 + slices.IndexFunc(j.Prompt, func(token int32) bool { return slices.Contains(j.StopTokens, token) })
+		// A first turn that ends with the prompt says nothing of where an opening does.
+		if firstTurn > end-2*maxTakenBack {
+			firstTurn = 0
+		}
+		for _, length := range slices.Sorted(slices.Values(append([]int{match.Common, firstTurn}, j.Marks...))) {
+			open(length)
+		}
+		if j.turn.First() && end-last >= longOpening {
+			for _, question := range questionLengths {
+				open(end - question)
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func (l *loop) plan() (idleFor time.Duration) {
 			}
 			continue
 		}
-		if room == 0 || ready == 0 || answers > 0 && now.Before(l.answersUntil) {
+		if room <= 0 || ready == 0 || answers > 0 && now.Before(l.answersUntil) {
 			continue
 		}
 		n := l.chunkLength(j, room)
@@ -50,9 +50,9 @@ func (l *loop) plan() (idleFor time.Duration) {
 			idleFor = min(idleFor, wait)
 			continue
 		}
-		if part := j.promptPart(min(n, ready)); l.reserve(j, len(part.Tokens)) {
-			l.add(j, part)
-			room -= len(part.Tokens)
+		if n = j.sparingTheEnd(min(n, ready)); n <= ready && l.reserve(j, n) {
+			l.add(j, j.promptPart(n))
+			room -= n
 		}
 	}
 	return idleFor
@@ -90,11 +90,19 @@ func (l *loop) chunkLength(j *job, room int) int {
 	if j.scored < len(j.Prompt) {
 		room = min(room, max(1, logitBudget/l.Vocab()))
 	}
-	// The last chunk must be long enough to hold the tentative tokens.
-	if rest := left - room; 0 < rest && rest < maxTakenBack && left > maxTakenBack {
+	return min(left, room)
+}
+
+// sparingTheEnd adjusts a chunk's length so that the tokens which are to be tentative stay in one step.
+func (j *job) sparingTheEnd(n int) int {
+	left := len(j.unread())
+	switch {
+	case n == left || left-n >= maxTakenBack || len(j.marks) != 1 || j.generated() > 0:
+		return n
+	case left > maxTakenBack:
 		return left - maxTakenBack
 	}
-	return min(left, room)
+	return left
 }
 
 func (j *job) promptPart(n int) model.Part {

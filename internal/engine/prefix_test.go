@@ -61,11 +61,12 @@ func TestAnOpeningOutlivesTheEngine(t *testing.T) {
 		opening []int32
 		marks   []int
 	}{
-		"ended by a turn": {slices.Concat(text(rng, 599), []int32{endOfTurn}), nil},
-		"marked":          {text(rng, 600), []int{600}},
-		"plain text":      {text(rng, 4000), nil},
+		"ended by a turn":    {slices.Concat(text(rng, 599), []int32{endOfTurn}), nil},
+		"marked":             {text(rng, 600), []int{600}},
+		"after a short turn": {slices.Concat(text(rng, 30), []int32{endOfTurn}, text(rng, 4000)), nil},
+		"plain text":         {text(rng, 4000), nil},
 	} {
-		o := Options{State: statedir.Open(t.TempDir(), nil), MaxContext: 5000}
+		o := Options{State: statedir.Open(t.TempDir(), nil), MaxContext: 5000, Window: 1}
 		first, e := turn(slices.Concat(c.opening, text(rng, 60))), start(t, path, o)
 		first.Marks = c.marks
 		e.ask(first)
@@ -167,5 +168,34 @@ func TestRequestsThatArriveTogetherComputeTheirOpeningOnce(t *testing.T) {
 	// One that comes after the first has passed the fork finds it unsaved, and computes it a second time.
 	if total > 2*len(opening)+4*36 {
 		t.Errorf("%d tokens were computed", total)
+	}
+}
+
+func TestTheNextTurnIsCheapWithTinyChunksOrHardlyAnyRAM(t *testing.T) {
+	for name, o := range map[string]Options{
+		"chunks of 1":    {Chunk: 1},
+		"hardly any RAM": {CacheRAM: 1, State: statedir.Open(t.TempDir(), nil)},
+	} {
+		rng, e := rand.New(rand.NewPCG(13, 14)), startFixture(t, "qwen35moe", o)
+		first := turn(slices.Concat(text(rng, 300), []int32{endOfTurn}, text(rng, 300)))
+		e.ask(first)
+		second := turn(slices.Concat(first.Prompt[:len(first.Prompt)-4], text(rng, 20)))
+		if got := e.ask(second); got.CachedTokens != len(first.Prompt)-4 {
+			t.Errorf("%s: %d of %d tokens were cached", name, got.CachedTokens, len(first.Prompt)-4)
+		}
+	}
+}
+
+func TestAFewSharedTokensAreNotWorthReadingALongSave(t *testing.T) {
+	rng, path := rand.New(rand.NewPCG(15, 16)), modeltest.Load(t, "qwen3").Path
+	o, long := Options{State: statedir.Open(t.TempDir(), nil)}, text(rng, 1000)
+	e := start(t, path, o)
+	e.ask(turn(long))
+	_ = e.stop()
+	e = start(t, path, o)
+	for _, c := range [][2]int{{30, 0}, {700, 700}} {
+		if got := e.ask(turn(long[:c[0]])).CachedTokens; got != c[1] {
+			t.Errorf("sharing %d tokens, %d were cached", c[0], got)
+		}
 	}
 }

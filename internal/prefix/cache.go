@@ -56,11 +56,21 @@ type save struct {
 	snapshot *model.Snapshot // nil unless it is in RAM
 	onDisk   bool
 	busy     bool // being written or read
-	// unstorable is set once a write has failed.
-	unstorable bool
+	// unstorable is set once a write has failed, and tooLarge while there is no memory to read it into.
+	unstorable, tooLarge bool
 }
 
 func (s *save) last() *node { return s.path[len(s.path)-1] }
+
+func (s *save) filesToRead() int {
+	files := 1
+	for _, n := range s.path {
+		if n.page == nil {
+			files++
+		}
+	}
+	return files
+}
 
 func (s *save) tokens() (tokens []int32) {
 	for _, n := range s.path {
@@ -103,13 +113,12 @@ type Match struct {
 func (c *Cache) Find(tokens []int32) (m Match) {
 	worth := 0
 	m.Common = c.root.search(tokens, func(s *save, length int) {
-		// A few more tokens are not worth a read.
 		w := length
 		if s.snapshot == nil {
-			if c.disk.reading && c.disk.silent() {
+			if s.tooLarge || c.disk.reading && c.disk.silent() {
 				return
 			}
-			w -= readWorth
+			w -= readWorth * s.filesToRead()
 		}
 		if w > worth {
 			worth, m.save, m.Length = w, s, length
@@ -130,12 +139,12 @@ func (c *Cache) Ready(m Match) bool {
 	return false
 }
 
-// Resume returns a sequence that has read the match's tokens, and the turn under which to save what it goes on to.
+// Resume returns a sequence that has read the matched part of a prompt, and the turn under which to save the rest.
 func (c *Cache) Resume(m Match, tokens []int32) (*model.Sequence, Turn, error) {
 	s := m.save
 	if s == nil {
 		sequence, err := c.runner.NewSequence()
-		return sequence, firstTurn(), err
+		return sequence, firstTurn(len(tokens)), err
 	}
 	pages := make([]*model.Page, len(s.path))
 	for i, n := range s.path {
@@ -148,7 +157,7 @@ func (c *Cache) Resume(m Match, tokens []int32) (*model.Sequence, Turn, error) {
 		}
 	})
 	sequence, err := c.runner.Resume(s.snapshot, s.earliest, tokens[:m.Length], pages)
-	return sequence, s.nextTurn(m.Length), err
+	return sequence, s.nextTurn(m.Length, len(tokens)), err
 }
 
 // Save keeps a sequence's present state. If there is no memory for it, it is not kept.
@@ -167,6 +176,9 @@ func (c *Cache) Save(sequence *model.Sequence, kind Kind, turn Turn) {
 		snapshot.Free()
 		return
 	}
+	for _, other := range c.saves {
+		other.tooLarge = false
+	}
 	c.bringIn(s, snapshot, sequence.Pages())
 	c.disk.stale = true
 }
@@ -177,7 +189,7 @@ func (c *Cache) at(path []*node, earliest int, kind Kind) *save {
 	if i := slices.IndexFunc(last.saves, func(s *save) bool { return s.earliest == earliest }); i >= 0 {
 		return last.saves[i]
 	}
-	s := &save{path: path, earliest: earliest, length: last.start + len(last.tokens), kind: kind, turn: firstTurn()}
+	s := &save{path: path, earliest: earliest, length: last.start + len(last.tokens), kind: kind, turn: firstTurn((last.start + len(last.tokens)) / 2)}
 	for _, n := range path {
 		n.users++
 	}
@@ -246,9 +258,10 @@ func (c *Cache) Tend() {
 	c.storeNext(c.worthWriting)
 }
 
-// Shed frees some RAM at once, for when the system has refused more. It reports whether there was any to free.
-func (c *Cache) Shed() bool {
-	s := c.leastValuable(func(s *save) bool { return s.snapshot != nil })
+// Shed frees some RAM at once, for when the system has refused more, but spares a match. It reports whether there was
+// any to free.
+func (c *Cache) Shed(spared Match) bool {
+	s := c.leastValuable(func(s *save) bool { return s.snapshot != nil && s != spared.save })
 	if s != nil {
 		c.dropFromRAM(s)
 	}
@@ -258,7 +271,7 @@ func (c *Cache) Shed() bool {
 // Close stores what is worth having after a restart, for at most the given time, and frees all memory.
 func (c *Cache) Close(limit time.Duration) {
 	c.flush(limit)
-	for c.Shed() {
+	for c.Shed(Match{}) {
 		continue
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"strata/internal/model"
 	"strata/internal/statedir"
 )
 
@@ -29,7 +29,7 @@ type disk struct {
 
 	enabled, listed bool
 	// heard is when a listing or a read that requests wait for last got anywhere.
-	heard                      time.Time
+	heard                      atomic.Pointer[time.Time]
 	reading, writing, spilling bool
 	// stale is set when some save may be worth writing.
 	stale bool
@@ -41,11 +41,11 @@ type disk struct {
 
 func (d *disk) usable() bool  { return d.enabled && d.listed }
 func (d *disk) opening() bool { return d.enabled && !d.listed && !d.silent() }
-func (d *disk) silent() bool  { return time.Since(d.heard) > patience }
+func (d *disk) silent() bool  { return time.Since(*d.heard.Load()) > patience }
 
 // hear notes progress, and makes sure that the engine looks again if there is no more.
 func (d *disk) hear() {
-	d.heard = time.Now()
+	d.heard.Store(new(time.Now()))
 	time.AfterFunc(patience+time.Millisecond, d.wake)
 }
 
@@ -104,27 +104,20 @@ func (c *Cache) openDisk() {
 
 // adopt puts the saves of earlier engines in the tree.
 func (c *Cache) adopt(files []statedir.Entry, entries map[string]entry) {
-	ours := map[string]bool{}
-	for _, file := range files {
-		e, ok := entries[file.Name]
-		if !ok {
-			continue
-		}
-		s := c.at(c.root.grow(e.tokens), e.earliest, e.kind)
-		if !s.onDisk {
-			s.used = file.Modified
-			c.markStored(s)
-		}
-		ours[c.saveName(s, "entry")], ours[c.saveName(s, "state")] = true, true
-		for _, n := range s.path {
-			ours[c.pageName(n)] = true
-		}
-	}
 	d := &c.disk
-	d.strangers = slices.DeleteFunc(files, func(file statedir.Entry) bool { return ours[file.Name] })
-	slices.SortFunc(d.strangers, func(a, b statedir.Entry) int { return a.Modified.Compare(b.Modified) })
-	for _, file := range d.strangers {
+	d.strangers = slices.SortedFunc(slices.Values(files), func(a, b statedir.Entry) int { return a.Modified.Compare(b.Modified) })
+	for _, file := range files {
 		d.bytes += file.Size
+	}
+	for _, file := range files {
+		if e, ok := entries[file.Name]; ok {
+			s := c.at(c.root.grow(e.tokens), e.earliest, e.kind)
+			if !s.onDisk {
+				s.used = file.Modified
+				c.markStored(s)
+			}
+			c.claimStrangers(s)
+		}
 	}
 	d.listed, d.stale = true, true
 	c.trimDisk(nil)
@@ -175,8 +168,17 @@ func (c *Cache) touch(s *save) {
 	}
 }
 
-// mayWaitForDisk bounds the excess of RAM that a slow disk can cause.
-func (c *Cache) mayWaitForDisk() bool { return c.runner.Used() < c.options.RAM+c.options.RAM/4 }
+// mayWaitForDisk bounds the excess of RAM that a slow disk can cause: a quarter, or else one request's saves.
+func (c *Cache) mayWaitForDisk() bool {
+	const savesOfARequest = 6
+	inRAM := 0
+	for _, s := range c.saves {
+		if s.snapshot != nil {
+			inRAM++
+		}
+	}
+	return inRAM <= savesOfARequest || c.runner.Used() < c.options.RAM+c.options.RAM/4
+}
 
 // spill reports whether a save that must leave RAM is first going to the disk.
 func (c *Cache) spill(s *save) bool {
@@ -190,14 +192,15 @@ func (c *Cache) spill(s *save) bool {
 	return c.disk.spilling
 }
 
-// storeNext starts on the shortest save that qualifies, which may make longer ones needless.
+// storeNext starts on the most lasting kind of save that qualifies, and on the shortest, which may make others needless.
 func (c *Cache) storeNext(qualifies func(*save) bool) {
 	d := &c.disk
 	if d.writing || !d.usable() {
 		return
 	}
 	if d.stale {
-		for _, s := range slices.SortedFunc(slices.Values(c.saves), func(a, b *save) int { return cmp.Compare(a.length, b.length) }) {
+		order := func(a, b *save) int { return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.length, b.length)) }
+		for _, s := range slices.SortedFunc(slices.Values(c.saves), order) {
 			if c.storable(s) && qualifies(s) && c.store(s) {
 				return
 			}
@@ -223,112 +226,6 @@ func (c *Cache) write(work func() error, done func(error)) {
 			done(err)
 		})
 	}()
-}
-
-// store begins to write a save, unless there is no room for it.
-func (c *Cache) store(s *save) bool {
-	// Counted as stored from now on, its pages can't be deleted to make room for itself.
-	fresh := slices.DeleteFunc(slices.Clone(s.path), func(n *node) bool { return n.onDisk > 0 })
-	c.markStored(s)
-	s.busy = true
-	finish := func(err error) {
-		if s.busy = false; err != nil {
-			s.unstorable = true
-			c.dropFromDisk(s)
-		}
-	}
-	if !c.trimDisk(s) {
-		finish(errors.New("no room"))
-		return false
-	}
-	dir, identity, snapshot := c.options.Dir, c.options.Identity, s.snapshot
-	data := entry{s.kind, s.earliest, s.tokens()}.encode()
-	c.write(func() error {
-		page := make([]byte, c.runner.Model().PageBytes)
-		for _, n := range fresh {
-			if err := c.disk.onLoop(func() error { return n.page.Memory.Save(page) }); err != nil {
-				return err
-			}
-			if err := dir.Write(c.pageName(n), pageFile, identity, page); err != nil {
-				return err
-			}
-		}
-		if err := dir.Write(c.saveName(s, "state"), stateFile, identity, snapshot.Bytes); err != nil {
-			return err
-		}
-		return dir.Write(c.saveName(s, "entry"), entryFile, identity, data)
-	}, finish)
-	return true
-}
-
-// fetch begins to read a save, unless another is being read. One that can't be read is forgotten.
-func (c *Cache) fetch(s *save) {
-	d := &c.disk
-	if d.reading {
-		return
-	}
-	snapshot, err := c.runner.NewSnapshot()
-	if err != nil {
-		c.dropFromDisk(s)
-		return
-	}
-	pages := make([]*model.Page, len(s.path))
-	for i, n := range s.path {
-		if n.page != nil {
-			pages[i] = n.page.Hold()
-		}
-	}
-	d.reading, s.busy = true, true
-	d.hear()
-	go func() {
-		err := c.read(s, snapshot, pages)
-		d.conclude(func() {
-			if d.reading, s.busy = false, false; err == nil {
-				c.bringIn(s, snapshot, pages)
-			} else {
-				snapshot.Free()
-				c.dropWithPages(s)
-			}
-			for _, page := range pages {
-				if page != nil {
-					page.Release()
-				}
-			}
-		})
-	}()
-}
-
-func (c *Cache) read(s *save, snapshot *model.Snapshot, pages []*model.Page) error {
-	dir, identity, data := c.options.Dir, c.options.Identity, make([]byte, c.runner.Model().PageBytes)
-	for i, n := range s.path {
-		if pages[i] != nil {
-			continue
-		}
-		if err := dir.ReadInto(c.pageName(n), pageFile, identity, data); err != nil {
-			return err
-		}
-		err := c.disk.onLoop(func() (err error) {
-			c.disk.hear()
-			if pages[i], err = c.runner.NewPage(); err != nil {
-				return err
-			}
-			return pages[i].Memory.Restore(data)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return dir.ReadInto(c.saveName(s, "state"), stateFile, identity, snapshot.Bytes)
-}
-
-// dropWithPages gives up on a save that failed to read, and on the stored ones that share pages with it. Otherwise a
-// damaged page would count as stored for ever, and spoil every later save.
-func (c *Cache) dropWithPages(failed *save) {
-	for _, s := range slices.Clone(c.saves) {
-		if s.onDisk && !s.busy && s.path[0] == failed.path[0] {
-			c.dropFromDisk(s)
-		}
-	}
 }
 
 // flush writes the saves that a restarted server would resume from.

@@ -24,7 +24,7 @@ const (
 	fullWorth = 8192
 	// halfWorthAfter is slow, so that a conversation outlasts a coffee break's worth of title requests.
 	halfWorthAfter = time.Hour
-	// readWorth is the tokens that could be computed in the time of a read.
+	// readWorth is the tokens that could be computed in the time that a file takes to read.
 	readWorth = 16
 )
 
@@ -32,25 +32,31 @@ const (
 type Turn struct {
 	conversation *conversation
 	number       int
+	prompt       int // its length
 }
 
 type conversation struct{ latest int }
 
-func firstTurn() Turn { return Turn{conversation: new(conversation)} }
+func firstTurn(prompt int) Turn { return Turn{new(conversation), 0, prompt} }
 
 // First reports whether the request continues no earlier one.
 func (t Turn) First() bool { return t.number == 0 }
 
-// continuedAt tells a next turn from a request that merely begins with a few of the same tokens.
+// continuedAt tells a next turn from a request that merely begins with some of the same tokens.
 func (s *save) continuedAt(length int) bool {
-	return length >= min(s.length/2, s.length-device.MaxTentative)
+	return length >= min(s.length, s.turn.prompt)-2*device.MaxTentative
 }
 
-func (s *save) nextTurn(length int) Turn {
-	if s.kind == Opening || !s.continuedAt(length) {
-		return firstTurn()
+func (s *save) nextTurn(length, prompt int) Turn {
+	switch number := s.turn.number + 1; {
+	case s.kind == Opening || !s.continuedAt(length):
+		return firstTurn(prompt)
+	case s.turn.number < s.turn.conversation.latest:
+		// Another request has gone on from here already, and neither branch supersedes the other.
+		return Turn{&conversation{number}, number, prompt}
+	default:
+		return Turn{s.turn.conversation, number, prompt}
 	}
-	return Turn{s.turn.conversation, s.turn.number + 1}
 }
 
 // superseded spares the turn before the latest, since that may have been a side request that borrowed the history.

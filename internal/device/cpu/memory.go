@@ -7,6 +7,8 @@ import (
 
 type memory struct{ bytes []byte }
 
+func (m *memory) Bytes() []byte { return m.bytes }
+
 func (m *memory) Save(dst []byte) error {
 	copy(dst, m.bytes)
 	return nil
