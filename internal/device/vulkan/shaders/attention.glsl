@@ -25,24 +25,30 @@ const uint INPUT_COLS = INDEX_QUERIES + (INDEX_HEADS > 0 ? (INDEX_HEADS + 1) * I
 // A head's partial result is its unscaled output, its highest score and the sum of its weights, padded to fours.
 const uint PARTIAL_COLS = WIDTH + 4;
 
+struct Page {
+  Address address;
+  uint serial, frame;
+};
+
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer Pages { Page at[]; };
+
 struct Cache {
-  Address spans;
-  Address pages;        // each page's address, serial number and frame
+  Address spans, pages;
   Address frames, tags; // a tag is a serial number, and the stamp of the last pass that wanted its place
   uint offset, frameCount;
 };
 
-uvec4 pageOf(Cache cache, Span span, uint position) { return Words4(cache.pages).at[span.firstPage + position / PAGE]; }
-uint placeOf(Cache cache, uvec4 page, uint position) { return page.w % cache.frameCount * PAGE + position % PAGE; }
+Page pageOf(Cache cache, Span span, uint position) { return Pages(cache.pages).at[span.firstPage + position / PAGE]; }
+uint placeOf(Cache cache, Page page, uint position) { return page.frame % cache.frameCount * PAGE + position % PAGE; }
 
 // These give the first key head's key.
-Address inPage(Cache cache, uvec4 page, uint position) { return packUint2x32(page.xy) + cache.offset + position % PAGE * ROW_BYTES; }
+Address inPage(Cache cache, Page page, uint position) { return page.address + cache.offset + position % PAGE * ROW_BYTES; }
 Address inFrame(Cache cache, uint place) { return cache.frames + Address(place / PAGE) * FRAME_BYTES + place % PAGE * ROW_BYTES; }
 
 // A block's key is in the page of its last position, so that a full page never changes.
 Address blockKey(Address pages, uint offset, Span span, uint block) {
   uint last = (block + 1) * BLOCK - 1;
-  return packUint2x32(Words4(pages).at[span.firstPage + last / PAGE].xy) + offset + last % PAGE / BLOCK * BLOCK_KEY_BYTES;
+  return Pages(pages).at[span.firstPage + last / PAGE].address + offset + last % PAGE / BLOCK * BLOCK_KEY_BYTES;
 }
 
 // choices is the number of blocks that a position chooses among, or 0 if it sees them all.

@@ -18,11 +18,11 @@ void main() {
   uint own = positionOf(span, row);
   for (uint i = gl_WorkGroupID.x * SUBGROUPS + gl_SubgroupID; i < visibleCount(own); i += gl_NumWorkGroups.x * SUBGROUPS) {
     uint position = visible(chosen, row, own, i);
-    uvec4 page = pageOf(cache, span, position);
+    Page page = pageOf(cache, span, position);
     uint place = placeOf(cache, page, position), missing = 0;
     if (LANE == 0 && atomicExchange(Words(cache.tags).at[2 * place + 1], span.stamp) != span.stamp) {
-      missing = Words(cache.tags).at[2 * place] != page.z ? 1 : 0;
-      Words(cache.tags).at[2 * place] = page.z;
+      missing = Words(cache.tags).at[2 * place] != page.serial ? 1 : 0;
+      Words(cache.tags).at[2 * place] = page.serial;
     }
     if (subgroupMax(missing) == 0) continue;
     Address from = inPage(cache, page, position), to = inFrame(cache, place);

@@ -22,10 +22,10 @@ shared float weights[TOGETHER][TILE + 1], rescale[TOGETHER];
 shared Address values[TILE];
 
 Address findKey(Span span, uint position) {
-  uvec4 page = pageOf(cache, span, position);
+  Page page = pageOf(cache, span, position);
   if (cache.frameCount > 0) {
     uint place = placeOf(cache, page, position);
-    if (Words(cache.tags).at[2 * place] == page.z) return inFrame(cache, place);
+    if (Words(cache.tags).at[2 * place] == page.serial) return inFrame(cache, place);
   }
   return inPage(cache, page, position);
 }

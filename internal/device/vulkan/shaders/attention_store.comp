@@ -26,7 +26,7 @@ void main() {
   if (h >= HEADS) {
     Span span = spanOf(cache.spans, row);
     uint position = positionOf(span, row), n = h - HEADS;
-    uvec4 page = pageOf(cache, span, position);
+    Page page = pageOf(cache, span, position);
     // A position that was taken back may have left a stale copy in VRAM.
     if (cache.frameCount > 0 && n == 0 && LANE == 0) Words(cache.tags).at[2 * placeOf(cache, page, position)] = 0;
     head = n < KEY_HEADS ? Head(WIDTH, keyNorm, keyEpsilon, head.rotation, 1) : Head(WIDTH, 0, 0, 0, 1);

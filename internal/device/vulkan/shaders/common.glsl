@@ -45,10 +45,13 @@ float silu(float x) { return x * sigmoid(x); }
 
 vec4 signedBytes(uint word) { return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24); }
 
-// toHalves rounds to nearest even, which packHalf2x16 need not.
+// toHalves rounds to nearest even. packHalf2x16 need not.
 uint toHalves(vec2 x) {
-  uvec2 bits = floatBitsToUint(x);
-  return packHalf2x16(uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu));
+  const uint leastNormal = 0x38800000u, rebias = 0x38000000u, infinity = 0x7c00u;
+  uvec2 size = floatBitsToUint(x) & 0x7fffffffu;
+  uvec2 normal = min((size - rebias + 0xfffu + (size >> 13 & 1u)) >> 13, infinity), subnormal = uvec2(roundEven(min(abs(x), 1) * 16777216));
+  uvec2 halves = mix(normal, subnormal, lessThan(size, uvec2(leastNormal))) | floatBitsToUint(x) >> 31 << 15;
+  return halves.x | halves.y << 16;
 }
 
 // A quad is four neighbouring lanes, which every subgroup has.
