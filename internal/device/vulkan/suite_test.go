@@ -54,7 +54,8 @@ func TestTheSelfTestPasses(t *testing.T) {
 		t.Skip("compiling its kernels takes too long")
 	}
 	var passed []string
-	if err := SelfTest(t.Context(), testGPU(t), true, func(name string) { passed = append(passed, name) }); err != nil || !slices.Contains(passed, "attention/dense") {
+	err := SelfTest(t.Context(), testGPU(t), true, func(name string) { passed = append(passed, name) })
+	if err != nil || !slices.Contains(passed, "attention/dense") {
 		t.Errorf("%v, after %q", err, passed)
 	}
 }
