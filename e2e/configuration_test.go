@@ -55,7 +55,7 @@ func wantReferenceTokens(t *testing.T, s *server) {
 	}
 }
 
-// upstreamInstallation lays out the fixture as upstream's setup would, and returns the founding report's flags for it.
+// upstreamInstallation lays out the fixture as upstream's setup would, and returns upstream's flags for it.
 func upstreamInstallation(t *testing.T) (dir string, args []string) {
 	t.Helper()
 	dir = filepath.Join(t.TempDir(), "Strata 数据")

@@ -22,7 +22,7 @@ import (
 	"github.com/openai/openai-go/v3/packages/ssestream"
 )
 
-var fullSize = flag.Bool("full-size", false, "run the slow-drive tests with the report's prompts and a 28.8 GB sparse table, and take times")
+var fullSize = flag.Bool("full-size", false, "run the slow-drive tests with an agent's prompts and a 28.8 GB sparse table, and take times")
 
 // smallHeadRows makes a table of 72 MB.
 const smallHeadRows = 50_001
@@ -306,6 +306,7 @@ func TestStateFolderTroubleChangesNoAnswer(t *testing.T) {
 
 	readOnly := mountSlow(t, t.TempDir(), "none").dir // unlike a mode, a mount binds root too
 	finish(start(readOnly), "can't be written", 1)
+	finish(start(readOnly), "WARN", 1)
 }
 
 // errorText is what the server said, in a response or in the middle of a stream.

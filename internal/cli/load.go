@@ -16,6 +16,7 @@ import (
 	"strata/internal/engine"
 	"strata/internal/gguf"
 	"strata/internal/hub"
+	"strata/internal/statedir"
 	"strata/internal/storage"
 	"strata/internal/supervisor"
 )
@@ -33,6 +34,8 @@ type session struct {
 	order engineOrder
 	// supervised, if set, puts the engine in a process of its own.
 	supervised *supervisor.Options
+	// log is shared by all who write to the state folder.
+	log *slog.Logger
 
 	opened func(*api.Model)                        // if set, hears of the model before its weights are read
 	use    func(context.Context, *api.Model) error // runs once they are; the engine stops when it returns
@@ -47,6 +50,7 @@ type runnableEngine interface {
 // run fetches, opens, loads and uses the model. The end of ctx cuts any of that short.
 func (s *session) run(ctx context.Context) error {
 	flags := s.order.Flags
+	s.log = statedir.WarnOnce(slog.Default())
 	storage.SetLimit(seconds(flags.WatchdogIOS))
 	if flags.Spec != nil && *flags.Spec > engine.MaxWindow {
 		slog.Warn(fmt.Sprintf("--spec %d is lowered to %d, the longest window there is", *flags.Spec, engine.MaxWindow))
@@ -114,19 +118,22 @@ func (s *session) newEngine() (runnableEngine, <-chan struct{}, error) {
 	if s.supervised == nil {
 		opened := make(chan struct{})
 		close(opened)
-		e, err := s.order.open(supervisor.Setup{Log: slog.Default()})
+		e, err := s.order.open(supervisor.Setup{Log: s.log})
 		return e, opened, err
 	}
 	o := *s.supervised
 	config, err := json.Marshal(s.order)
-	o.Args, o.Config = []string{"engine"}, config
+	o.Args, o.Config, o.Log = []string{"engine"}, config, s.log
 	e := supervisor.New(o)
 	return e, e.Opened(), err
 }
 
 func (s *session) remember(m hub.Model) {
-	if err := hub.Remember(s.order.Flags.stateDir(), m); err != nil {
-		slog.Warn("this model will not be the default next time", "error", err)
+	folder := s.order.Flags.stateDir()
+	if folder == "" {
+		s.log.Warn("there is no state folder, so this model will not be the default next time; --state-dir names one")
+	} else if err := hub.Remember(folder, m); err != nil {
+		statedir.Open(folder, s.log).ReportUnwritable(err)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"log"
-	"log/slog"
 	"math"
 	"net"
 	"os"
@@ -59,7 +58,7 @@ func (c *serveCommand) Run() error {
 	server := c.newServer()
 
 	s := session{name: c.Model, order: engineOrder{Flags: &c.options}, opened: server.SetModel}
-	s.supervised = &supervisor.Options{Watchdog: seconds(c.WatchdogS), StateDir: c.stateDir(), Log: slog.Default()}
+	s.supervised = &supervisor.Options{Watchdog: seconds(c.WatchdogS), StateDir: c.stateDir()}
 	if c.Parallel != nil {
 		s.order.Parallel = *c.Parallel
 	}

@@ -21,6 +21,8 @@ const (
 	partialPrefix = ".partial-"
 	// abandonedAfter is how long a partial file must lie untouched before its writer counts as dead.
 	abandonedAfter = 10 * time.Minute
+
+	unwritableAdvice = "serving goes on, but a restart will start cold; --state-dir names another"
 )
 
 // ErrNoFolder is what a nil Dir answers to a write.
@@ -94,8 +96,7 @@ func (d *Dir) Touch(name string) {
 // ReportUnwritable logs the first failure to write to the folder.
 func (d *Dir) ReportUnwritable(err error) {
 	d.unwritable.Do(func() {
-		d.log.Warn("the state folder " + d.path + " can't be written (" + cause(err) +
-			"); serving goes on, but a restart will start cold; --state-dir names another")
+		d.log.Warn("the state folder " + d.path + " can't be written (" + cause(err) + "); " + unwritableAdvice)
 	})
 }
 
