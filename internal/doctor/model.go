@@ -7,14 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/device/cpu"
-	"strata/internal/device/vulkan"
+	"strata/internal/engine"
 	"strata/internal/gguf"
 	"strata/internal/hub"
 	"strata/internal/model"
 	"strata/internal/plan"
-	"strata/internal/ple"
-	"strata/internal/quant"
 )
 
 const (
@@ -61,10 +58,7 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 		return err
 	}
 	defer files.Close()
-	build := model.Options{Cache: quant.F16}
-	if o.Engine.Int8Cache {
-		build.Cache = quant.Q8_0
-	}
+	build := model.Options{Cache: o.Engine.CacheType()}
 	if o.Table != "" {
 		if build.Table, err = gguf.OpenFile(o.Table); err != nil {
 			return err
@@ -99,33 +93,14 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 			r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp", "there is no draft layer, so answers are slower than they could be")
 		}
 	}
-	r.examineDrives(ctx, files, m.NGrams, r.examinePlan(sizesOf(m), machine, o), o)
+	r.examineDrives(ctx, files, m.NGrams, r.examinePlan(engine.Sizes(m), machine, o), o)
 	return nil
-}
-
-// sizesOf measures a model as the engine does.
-func sizesOf(m *model.Model) plan.Model {
-	sizes, used := plan.Model{Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes), Staging: vulkan.StagingBytes}, 0
-	sizes.Dense, sizes.ExpertBytes = vulkan.DenseBytes(m.Weights), vulkan.SlotBytes(m.Weights)
-	if layers := cpu.ExpertLayers(m.Weights); len(layers) > 0 {
-		sizes.Experts, sizes.Draft = layers[0].Gate.Count, m.CanDraft()
-		used = m.ExpertsPerToken / max(len(layers)-sizes.DraftLayers(), 1)
-	}
-	sizes.Workspace = vulkan.Workspace(m.Weights, 0, used)
-	if sizes.Row = vulkan.Workspace(m.Weights, 1, used) - sizes.Workspace; m.NGrams != nil {
-		sizes.Table = m.NGrams.Table.Size()
-	}
-	return sizes
 }
 
 // examinePlan returns the RAM that is left for the n-gram table.
 func (r *Report) examinePlan(sizes plan.Model, machine plan.Machine, o Options) (tableRAM int64) {
-	e := &o.Engine
-	machine.SlowDrive = e.TableMode != ple.Direct && e.TableMode != ple.Mmap
-	p, notOnGPU, err := place(sizes, machine, plan.Options{
-		Context: e.MaxContext, Parallel: e.Parallel, Chunk: e.Chunk, CacheRAM: e.CacheRAM,
-		RAM: e.Device.RAM, Reserve: e.Device.Reserve, ExpertCache: e.Device.ExpertCache, KVResident: e.Device.KVResident,
-	})
+	machine.SlowDrive = o.Engine.TableMayTakeRAM()
+	p, notOnGPU, err := place(sizes, machine, o.Engine.PlanOptions())
 	if notOnGPU != nil {
 		r.find(Slow, "", "the GPU won't be used: %v", notOnGPU)
 	}

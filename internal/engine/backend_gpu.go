@@ -55,7 +55,7 @@ func (o *opener) openGPU(ctx context.Context) (*backend, error) {
 
 // shrink makes the next plan smaller, whether this engine makes it or another.
 func (o *opener) shrink(p *plan.Plan, cause error) {
-	sizes, total := o.sizes(), p.Total().VRAM
+	sizes, total := Sizes(o.model), p.Total().VRAM
 	most := total - (total-sizes.Dense-sizes.Workspace)/shrinkShare - 1
 	o.ledger.distrustVRAM(most)
 	o.options.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; a larger --vram-reserve-mib would avoid this", cause, most>>20))
@@ -72,9 +72,6 @@ func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*backend, error) {
 		return nil, err
 	}
 	g := &gpuDevice{Device: d, counters: d.Counters, opener: o, plan: p}
-	if layers := cpu.ExpertLayers(o.model.Weights); len(layers) > 0 {
-		g.firstExperts = layers[0].Gate
-	}
 	stopSaving := o.saveProfile(policy, d)
 	return &backend{Device: g, layout: "vulkan", expertHits: g.hits, close: func() {
 		stopSaving()
@@ -106,34 +103,17 @@ func (o *opener) saveProfile(policy *experts.Policy, d *vulkan.Device) (stop fun
 	}
 }
 
-// gpuDevice counts look-ups, and turns faults into restarts.
+// gpuDevice reports its counters, and turns faults into restarts.
 type gpuDevice struct {
 	device.Device
 	counters func() vulkan.Counters
 	opener   *opener
 	plan     *plan.Plan
-
-	firstExperts *device.Weight
-	// lookups are those since the counters were last read, and hitTotal covers those before.
-	lookups, hitTotal int64
-	last              vulkan.Counters
 }
 
-func (g *gpuDevice) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
-	if op.Experts.Gate == g.firstExperts {
-		g.lookups += int64(x.Rows * g.opener.model.ExpertsPerToken)
-	}
-	return g.Device.Mixture(x, op)
-}
-
-// hits applies the GPU's hit rate to the look-ups as a step counts them. Those include the last layer's for rows whose
-// logits are not wanted, which are never made.
+// hits publishes the GPU's counters, and returns how many experts it has found in VRAM.
 func (g *gpuDevice) hits() int64 {
 	now := g.counters()
-	if hits, misses := now.Hits-g.last.Hits, now.Misses-g.last.Misses; hits > 0 {
-		g.hitTotal += g.lookups * hits / (hits + misses)
-	}
-	g.last, g.lookups = now, 0
 	g.opener.update(func(s *Status) { s.Backend.GPU = now })
-	return g.hitTotal
+	return now.Hits
 }

@@ -10,6 +10,7 @@ import (
 	"strata/internal/device/vulkan"
 	"strata/internal/experts"
 	"strata/internal/hardware"
+	"strata/internal/model"
 	"strata/internal/plan"
 	"strata/internal/ple"
 )
@@ -36,9 +37,9 @@ func describeGPU(gpu vulkan.GPU) *plan.GPU {
 	return &plan.GPU{Name: gpu.Name, VRAM: gpu.Budget, Integrated: gpu.Kind != vulkan.Discrete}
 }
 
-// sizes are those in VRAM. The CPU's differ only in their padding, which the plan's headroom covers.
-func (e *Engine) sizes() plan.Model {
-	m, layers := e.model, cpu.ExpertLayers(e.model.Weights)
+// Sizes measures a model as it lies in VRAM. The CPU's sizes differ only in their padding, which the plan's headroom covers.
+func Sizes(m *model.Model) plan.Model {
+	layers := cpu.ExpertLayers(m.Weights)
 	s := plan.Model{
 		Dense: vulkan.DenseBytes(m.Weights), ExpertBytes: vulkan.SlotBytes(m.Weights),
 		Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes), Staging: vulkan.StagingBytes,
@@ -56,12 +57,24 @@ func (e *Engine) sizes() plan.Model {
 	return s
 }
 
+// PlanOptions are the settings that the memory plan heeds.
+func (o *Options) PlanOptions() plan.Options {
+	d := &o.Device
+	return plan.Options{
+		Context: o.MaxContext, Parallel: o.Parallel, Chunk: o.Chunk, RAM: d.RAM, CacheRAM: o.CacheRAM,
+		Reserve: d.Reserve, ExpertCache: d.ExpertCache, KVResident: d.KVResident,
+	}
+}
+
+// TableMayTakeRAM is for plan.Machine.SlowDrive. Whether the drive is slow is found out only after the weights are
+// placed, and allowing for it costs a fast one little.
+func (o *Options) TableMayTakeRAM() bool { return o.TableMode != ple.Direct && o.TableMode != ple.Mmap }
+
 // makePlan plans for a GPU, or with nil for the CPU. An earlier engine's plan stands if it still fits.
 func (o *opener) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
-	d, mode := &o.options.Device, o.options.TableMode
+	d := &o.options.Device
 	machine, target := o.ledger.machine(), "cpu"
-	// Whether the drive is slow is found out only after the weights are placed. Allowing for it costs a fast one little.
-	machine.SlowDrive = mode != ple.Direct && mode != ple.Mmap
+	machine.SlowDrive = o.options.TableMayTakeRAM()
 	if gpu != nil {
 		machine.GPU, target = describeGPU(*gpu), fmt.Sprint(gpu.Index, gpu.Identity)
 	}
@@ -71,10 +84,9 @@ func (o *opener) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
 	if gpu != nil {
 		machine.GPU.VRAM = o.ledger.trustedVRAM(gpu.Budget, d.reserve())
 	}
-	p, err := plan.Make(o.sizes(), machine, plan.Options{
-		Context: o.Context(), Parallel: o.options.Parallel, Chunk: o.options.Chunk, RAM: d.RAM, CacheRAM: o.options.CacheRAM,
-		Reserve: d.Reserve, ExpertCache: d.ExpertCache, KVResident: d.KVResident, Allot: o.profile.Allot,
-	})
+	options := o.options.PlanOptions()
+	options.Allot = o.profile.Allot
+	p, err := plan.Make(Sizes(o.model), machine, options)
 	if err == nil {
 		o.ledger.keepPlan(target, p, d.reserve())
 	}
@@ -107,7 +119,7 @@ func (o *opener) report(device string, p *plan.Plan) {
 
 // openProfile finds what is known of the experts' use.
 func (o *opener) openProfile() error {
-	sizes, path := o.sizes(), o.options.Device.ExpertProfile
+	sizes, path := Sizes(o.model), o.options.Device.ExpertProfile
 	seed := experts.Uniform(len(sizes.ExpertBytes), sizes.Experts)
 	if path != "" {
 		file, err := os.Open(path)

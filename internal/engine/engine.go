@@ -48,7 +48,7 @@ func New(files *gguf.Model, o Options) (*Engine, error) {
 	if o.Window == 1 {
 		o.Draft = nil
 	}
-	m, err := model.New(files, model.Options{Table: o.Table, Cache: o.cacheType(), Draft: o.Draft})
+	m, err := model.New(files, model.Options{Table: o.Table, Cache: o.CacheType(), Draft: o.Draft})
 	if err != nil {
 		return nil, err
 	}

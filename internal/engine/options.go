@@ -82,7 +82,8 @@ func (o *Options) fillDefaults() {
 	}
 }
 
-func (o *Options) cacheType() quant.Type {
+// CacheType is the format of keys and values.
+func (o *Options) CacheType() quant.Type {
 	if o.Int8Cache {
 		return quant.Q8_0
 	}

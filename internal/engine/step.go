@@ -29,7 +29,7 @@ func (l *loop) step(ctx context.Context) error {
 	if err != nil {
 		return l.failBatch(err)
 	}
-	lookups, hits := int64(rows*l.model.ExpertsPerToken), l.backend.expertHits()-hitsBefore
+	lookups, hits := l.runner.ExpertLookups(), l.backend.expertHits()-hitsBefore
 	l.update(func(s *Status) { s.ExpertLookups, s.ExpertHits = s.ExpertLookups+lookups, s.ExpertHits+hits })
 	for i, j := range l.batch {
 		j.publish(func() {

@@ -30,7 +30,10 @@ func (b *builder) mixture(prefix string) block {
 		SharedGate: b.matrix(prefix+"ffn_gate_inp_shexp", b.width, 1),
 	}
 	b.ExpertsPerToken += op.Used
-	return func(p *pass, x device.Buffer) device.Buffer { return p.Mixture(x, op) }
+	return func(p *pass, x device.Buffer) device.Buffer {
+		p.lookups += int64(x.Rows * op.Used)
+		return p.Mixture(x, op)
+	}
 }
 
 // isRecurrent reports whether a hybrid model's layer is DeltaNet rather than attention.

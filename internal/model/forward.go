@@ -26,6 +26,7 @@ type pass struct {
 	tokens  []int32
 	ngrams  []float32 // each row's n-gram embedding
 	outputs []int32   // the rows whose logits are wanted
+	lookups int64     // of routed experts, so far
 }
 
 func (s *sublayer) forward(p *pass, residual device.Buffer) {

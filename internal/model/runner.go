@@ -26,6 +26,9 @@ func (r *Runner) Model() *Model { return r.model }
 // Used is the memory, in bytes, of all sequences, pages and snapshots.
 func (r *Runner) Used() int64 { return r.used }
 
+// ExpertLookups is how many routed experts the last pass chose, over all its rows and layers.
+func (r *Runner) ExpertLookups() int64 { return r.pass.lookups }
+
 // TableRows gives a sequence's rows of the n-gram table.
 type TableRows interface {
 	// Take decodes the next n rows into dst.
@@ -45,6 +48,7 @@ type Part struct {
 
 func (p *pass) reset() {
 	p.spans, p.tokens, p.outputs, p.ngrams = p.spans[:0], p.tokens[:0], p.outputs[:0], p.ngrams[:0]
+	p.lookups = 0
 }
 
 // Forward extends each sequence, for which Reserve has made room, and returns the wanted logits: a row of Vocab
