@@ -2,8 +2,8 @@ package vulkan
 
 import (
 	"context"
-	"path"
 	"slices"
+	"strings"
 
 	"strata/internal/device/cpu"
 	"strata/internal/device/cpu/kernel"
@@ -37,9 +37,8 @@ func shortSuite(kind Kind) *devicetest.Suite {
 		return devicetest.New(usualTypes)
 	}
 	suite := devicetest.New(nil)
-	suite.Checks = slices.CompactFunc(suite.Checks, func(a, b devicetest.Check) bool {
-		return path.Dir(a.Name) == path.Dir(b.Name) && path.Dir(a.Name) != "."
-	})
+	operation := func(c devicetest.Check) string { return strings.Split(c.Name, "/")[0] }
+	suite.Checks = slices.CompactFunc(suite.Checks, func(a, b devicetest.Check) bool { return operation(a) == operation(b) })
 	return suite
 }
 
