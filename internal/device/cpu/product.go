@@ -16,7 +16,7 @@ const (
 	minStripRows = 2 * kernel.StripRows
 	// A strip that several tiles of tokens pass over has to stay in the cache. One that is used once has only to keep
 	// its assembly call short, since Go can't interrupt it.
-	reusedStripBytes, streamedStripBytes = 256 << 10, 1 << 20
+	reusedStripBytes, streamedStripBytes = 256 << 10, 2 << 20
 )
 
 // groups are the two ways of rounding activations.

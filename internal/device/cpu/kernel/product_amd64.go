@@ -48,8 +48,9 @@ type avx2 struct {
 	widenedRows []*byte
 }
 
-// maxStreams of reads for one token bring a core about half as much again as one does.
-const maxStreams = 4
+// Several streams of reads bring a core more than one does. Quantised kernels change stream only between blocks, and
+// gain nothing from more than two.
+const quantisedStreams, floatStreams = 2, 4
 
 // quantisedKernel takes count tokens, or one token and count streams of panels.
 type quantisedKernel func(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
@@ -75,11 +76,9 @@ func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 	kernel, table := k.products[m.Type][min(tokens-1, 1)], unsafe.SliceData(k.tables[m.Type])
 	blocks, input := m.Cols/m.Type.BlockValues(), &x.Data[0]
 	first, whole, rowBytes := 0, m.Rows/lanes*lanes, m.Type.RowBytes(m.Cols)
-	for streams := maxStreams; tokens == 1 && streams > 1; streams-- {
-		if rows := (whole - first) / (streams * lanes) * lanes; rows > 0 {
-			kernel(&m.Data[first*rowBytes], rows/lanes, blocks, input, streams, &out[first], rows, table, rows*rowBytes)
-			first += streams * rows
-		}
+	if rows := whole / (quantisedStreams * lanes) * lanes; tokens == 1 && rows > 0 {
+		kernel(&m.Data[0], rows/lanes, blocks, input, quantisedStreams, &out[0], rows, table, rows*rowBytes)
+		first = quantisedStreams * rows
 	}
 	if first < whole {
 		kernel(&m.Data[first*rowBytes], (whole-first)/lanes, blocks, input, tokens, &out[first], stride, table, 0)
@@ -112,7 +111,7 @@ var floatKernels = [...][floatTokens]floatKernel{
 	quant.BF16: {mulBF16By1, mulBF16By2, mulBF16By3, mulBF16By4, mulBF16By5, mulBF16By6},
 }
 
-// streamKernels are for one token, in maxStreams streams and in half as many.
+// streamKernels are for one token, in floatStreams streams and in half as many.
 var streamKernels = [...][2]floatKernel{
 	quant.F32:  {mulF32In4Streams, mulF32In2Streams},
 	quant.F16:  {mulF16In4Streams, mulF16In2Streams},
@@ -125,7 +124,7 @@ func (k *avx2) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens
 	kernels, size := &floatKernels[m.Type], m.Type.BlockBytes()
 	first, whole := 0, m.Rows/floatPanelRows*floatPanelRows
 	for i := 0; tokens == 1 && i < len(streamKernels[m.Type]); i++ {
-		streams := maxStreams >> i
+		streams := floatStreams >> i
 		rows := (whole - first) / (streams * floatPanelRows) * floatPanelRows
 		for row := first; row < first+rows; row += floatPanelRows {
 			streamKernels[m.Type][i](&m.Data[row*m.Cols*size], m.Cols, &x[0], rows*m.Cols*size, &out[row], rows, false)
