@@ -14,6 +14,8 @@ import (
 	"strata/internal/device"
 	"strata/internal/gguf/gguftest"
 	"strata/internal/model/modeltest"
+	"strata/internal/ple"
+	"strata/internal/sample"
 )
 
 // gate is a device that begins each pass only when the test lets it.
@@ -243,5 +245,22 @@ func TestAFailedReadEndsItsRequestsAndAnyOtherFaultTheEngine(t *testing.T) {
 	e.await(func(s Status) bool { return !s.Ready })
 	if err := e.stop(); !errors.Is(err, lost) {
 		t.Errorf("the engine ended with %v", err)
+	}
+}
+
+func TestASteadyDecodeStepAllocatesNothing(t *testing.T) {
+	e, seed := startFixture(t, "qwen4exp", Options{Threads: 2, Window: 1, TableMode: ple.Mmap}), uint64(0)
+	allocations := func(tokens int) float64 {
+		return testing.AllocsPerRun(3, func() {
+			seed++
+			request := Request{Prompt: []int32{int32(seed)}, MaxTokens: tokens, Sampling: sample.Params{Temperature: 1, TopK: 20, Seed: seed}}
+			if _, err := e.Generate(t.Context(), request, func(Token) error { return nil }); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	// A request has allocations of its own, and its lists double in size now and then.
+	if long, short := allocations(250), allocations(50); long-short > 40 {
+		t.Errorf("200 more steps made %v more allocations", long-short)
 	}
 }

@@ -23,7 +23,6 @@ func start(t *testing.T, path string, o Options) *running {
 	if o.Threads == 0 {
 		o.Threads = 1
 	}
-	o.Device.ForceCPU = true
 	e, err := New(gguftest.Open(t, path), o)
 	if err != nil {
 		t.Fatal(err)

@@ -63,7 +63,8 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 	for length := match.Length + waypointEvery; length < end-waypointEvery/4; length += waypointEvery {
 		marks = addMark(marks, mark{length, prefix.Waypoint})
 	}
-	if match.Length < end {
+	// A few tokens take less time to compute again than to save.
+	if match.Length < end && end > maxTakenBack {
 		marks = append(marks, mark{end, prefix.End})
 	}
 	return marks

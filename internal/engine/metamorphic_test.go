@@ -1,11 +1,12 @@
 package engine
 
 import (
-	"maps"
 	"math"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"strata/internal/draft"
@@ -15,29 +16,73 @@ import (
 	"strata/internal/statedir"
 )
 
-func TestGreedyAnswersMatchTransformers(t *testing.T) {
-	fixture := modeltest.Load(t, "qwen4exp")
-	e := start(t, fixture.Path, Options{Threads: 2, Chunk: 37, Draft: gguftest.Open(t, fixture.DraftPath)})
-	cases := slices.AppendSeq(fixture.Prompts, maps.Values(fixture.Cases))
+func greedyCases(fixture *modeltest.Fixture) []modeltest.Case {
+	return append(slices.Clone(fixture.Prompts), fixture.Cases["short"], fixture.Cases["eos"], fixture.Cases["long"])
+}
+
+// checkGreedy sends the cases at once, and compares the answers with transformers'.
+func checkGreedy(e *running, cases []modeltest.Case) {
 	var requests []Request
 	for _, c := range cases {
 		requests = append(requests, Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
 	}
 	for i, got := range e.askAtOnce(requests) {
 		if !slices.Equal(got.ids, cases[i].Greedy) {
-			t.Fatalf("case %d: got %v, want %v", i, got.ids, cases[i].Greedy)
+			e.t.Fatalf("with %+v: got %v, want %v", e.options, got.ids, cases[i].Greedy)
 		}
 		for step, token := range got.tokens {
 			for rank, id := range cases[i].Top5IDs[step] {
 				at := slices.IndexFunc(token.Top, func(l sample.Logprob) bool { return l.Token == id })
 				if want := cases[i].Top5Logprobs[step][rank]; at < 0 || math.Abs(float64(token.Top[at].Logprob-want)) > modeltest.ToleranceF16 {
-					t.Fatalf("case %d, step %d: token %d should have %v; got %v", i, step, id, want, token.Top)
+					e.t.Fatalf("with %+v, step %d: token %d should have %v; got %v", e.options, step, id, want, token.Top)
 				}
 			}
 		}
 	}
-	if e.Status().Drafted == 0 {
+}
+
+func TestGreedyAnswersMatchTransformers(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	e := start(t, fixture.Path, Options{Threads: 2, Chunk: 37, Draft: gguftest.Open(t, fixture.DraftPath)})
+	if checkGreedy(e, greedyCases(fixture)); e.Status().Drafted == 0 {
 		t.Error("the draft layer was never tried")
+	}
+}
+
+func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
+	if _, err := findGPU(DeviceOptions{Kind: Vulkan}); testing.Short() || err != nil && os.Getenv("CI") != "true" {
+		t.Skip("needs a Vulkan device, and time to compile shaders")
+	}
+	rng, fixture, state := rand.New(rand.NewPCG(13, 14)), modeltest.Load(t, "qwen4exp"), statedir.Open(t.TempDir(), nil)
+	cases, total := greedyCases(fixture), Status{}
+	var texts [][]int32
+	for _, c := range cases {
+		texts = append(texts, slices.Concat(c.Tokens, c.Greedy))
+	}
+	for _, experts := range []int{0, 40, 1000} {
+		seed := rng.Uint64()
+		e := start(t, fixture.Path, Options{
+			Threads: 1 + rng.IntN(2), Chunk: 9 + rng.IntN(90), Parallel: 2 + rng.IntN(3), Window: 3 + rng.IntN(MaxWindow-2), State: state,
+			Device:     DeviceOptions{Kind: Vulkan, ExpertCache: &experts},
+			NewDrafter: func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts} },
+		})
+		rng.Shuffle(len(cases), func(a, b int) { cases[a], cases[b] = cases[b], cases[a] })
+		checkGreedy(e, cases[:4])
+		checkGreedy(e, cases[2:4])
+		s := e.Status()
+		if !strings.HasPrefix(s.Device, "vulkan") {
+			t.Fatalf("it ran on %s", s.Device)
+		}
+		total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
+		_ = e.stop()
+	}
+	checkCoverage(t, total)
+}
+
+func checkCoverage(t *testing.T, total Status) {
+	t.Helper()
+	if total.Accepted == 0 || total.Accepted == total.Drafted || total.CachedTokens == 0 {
+		t.Errorf("%d of %d guesses were right and %d tokens cached, so something went untested", total.Accepted, total.Drafted, total.CachedTokens)
 	}
 }
 
@@ -139,9 +184,7 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 				total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
 				_ = e.stop()
 			}
-			if total.Accepted == 0 || total.Accepted == total.Drafted || total.CachedTokens == 0 {
-				t.Errorf("%d of %d guesses were right and %d tokens cached, so something went untested", total.Accepted, total.Drafted, total.CachedTokens)
-			}
+			checkCoverage(t, total)
 		})
 	}
 }

@@ -24,7 +24,7 @@ func turn(history []int32) Request {
 func computed(r Request, a answer) int { return len(r.Prompt) - a.CachedTokens }
 
 func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
-	for _, architecture := range []string{"qwen35moe", "qwen3"} {
+	for _, architecture := range []string{"qwen4exp", "qwen35moe", "qwen3"} {
 		t.Run(architecture, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(1, 2))
 			// There is room for the conversation and a little more, and no disk to fall back on.
@@ -56,6 +56,9 @@ func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 }
 
 func TestAnOpeningOutlivesTheEngine(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads long prompts")
+	}
 	rng, path := rand.New(rand.NewPCG(3, 4)), modeltest.Load(t, "qwen35moe").Path
 	for name, c := range map[string]struct {
 		opening []int32
@@ -64,9 +67,9 @@ func TestAnOpeningOutlivesTheEngine(t *testing.T) {
 		"ended by a turn":    {slices.Concat(text(rng, 599), []int32{endOfTurn}), nil},
 		"marked":             {text(rng, 600), []int{600}},
 		"after a short turn": {slices.Concat(text(rng, 30), []int32{endOfTurn}, text(rng, 4000)), nil},
-		"plain text":         {text(rng, 4000), nil},
+		"plain text":         {text(rng, 8000), nil},
 	} {
-		o := Options{State: statedir.Open(t.TempDir(), nil), MaxContext: 5000, Window: 1}
+		o := Options{State: statedir.Open(t.TempDir(), nil), MaxContext: 9000, Window: 1}
 		first, e := turn(slices.Concat(c.opening, text(rng, 60))), start(t, path, o)
 		first.Marks = c.marks
 		e.ask(first)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"strata/internal/chat"
+	"strata/internal/draft"
 	"strata/internal/engine"
 	"strata/internal/gguf/gguftest"
 	"strata/internal/grammar"
@@ -15,14 +16,14 @@ import (
 )
 
 // startFixture runs the engine on a model with random weights.
-func startFixture(t *testing.T) (*engine.Engine, *chat.Model) {
+func startFixture(t *testing.T, o engine.Options) (*engine.Engine, *chat.Model) {
 	t.Helper()
 	files := gguftest.Open(t, "../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")
 	model, err := chat.New(files.Meta, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	e, err := engine.New(files, engine.Options{Threads: 1})
+	e, err := engine.New(files, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -64,10 +65,8 @@ func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) engine.Re
 }
 
 func TestEngineMakesValidCalls(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs 500 requests")
-	}
-	e, model := startFixture(t)
+	skipIfShort(t)
+	e, model := startFixture(t, engine.Options{Threads: 1})
 	const workers = 4
 	var finished [2]atomic.Int32
 	t.Run("worker", func(t *testing.T) {
@@ -92,7 +91,7 @@ func TestEngineMakesValidCalls(t *testing.T) {
 }
 
 func TestEngineResumesAnAnswer(t *testing.T) {
-	e, model := startFixture(t)
+	e, model := startFixture(t, engine.Options{Threads: 1})
 	spec := forced([]byte(`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
 	spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 10}
 	request := forcedRequest(model, &spec, 1)
@@ -105,5 +104,42 @@ func TestEngineResumesAnAnswer(t *testing.T) {
 		if rest, _ := generate(t, e, request); !slices.Equal(rest, whole[cut:]) {
 			t.Fatalf("%q goes on as %q", model.Tokenizer.Decode(whole[:cut]), model.Tokenizer.Decode(rest))
 		}
+	}
+}
+
+// guesser guesses a known answer, but for every fifth token, in whose place it puts one that is mostly forbidden.
+type guesser struct {
+	answer  *[]int32
+	guesses []int32
+}
+
+func (g *guesser) Begin(text []int32, limit, _ int, _ bool) {
+	g.guesses = nil
+	for at := len(text) - 1; at < len(*g.answer) && len(g.guesses) < limit; at++ {
+		if g.guesses = append(g.guesses, (*g.answer)[at]); at%5 == 4 {
+			g.guesses[len(g.guesses)-1] = 1
+		}
+	}
+}
+
+func (g *guesser) Guesses() []int32            { return g.guesses }
+func (*guesser) WantsLayer() bool              { return false }
+func (*guesser) Offer(int32, float32, float32) {}
+
+func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
+	var want []int32
+	plain, model := startFixture(t, engine.Options{Threads: 1, Window: 1})
+	drafting, _ := startFixture(t, engine.Options{Threads: 1, NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
+	for seed := range uint64(8) {
+		spec := forced(marshal(generateArguments(seed).schema))
+		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}
+		request := forcedRequest(model, &spec, seed)
+		want, _ = generate(t, plain, request)
+		if got, _ := generate(t, drafting, request); !slices.Equal(got, want) {
+			t.Fatalf("%q became %q", model.Tokenizer.Decode(want), model.Tokenizer.Decode(got))
+		}
+	}
+	if s := drafting.Status(); s.Accepted == 0 || s.Accepted == s.Drafted {
+		t.Errorf("%d of %d guesses were right", s.Accepted, s.Drafted)
 	}
 }

@@ -16,7 +16,15 @@ func forced(schema []byte) grammar.Spec {
 	return grammar.Spec{Tools: []grammar.Tool{{Name: "edit", Schema: schema}}, Choice: grammar.ChoiceRequired, SingleCall: true}
 }
 
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("goes through hundreds of schemas")
+	}
+}
+
 func TestRandomLogitsGiveValidCalls(t *testing.T) {
+	skipIfShort(t)
 	for _, r := range rigs() {
 		t.Run(formatNames[r.format], func(t *testing.T) {
 			t.Parallel()
@@ -38,6 +46,7 @@ func TestRandomLogitsGiveValidCalls(t *testing.T) {
 
 // The grammar and the validator must agree on JSON output, both ways.
 func TestOutputIsWhatTheValidatorAccepts(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	r, verdicts := xmlRig(), map[bool]int{}
 	for seed := range uint64(schemaCount) {
@@ -60,6 +69,7 @@ func TestOutputIsWhatTheValidatorAccepts(t *testing.T) {
 
 // Any valid call that the parser reads back as it was meant must get through.
 func TestValidCallsAreAllowed(t *testing.T) {
+	skipIfShort(t)
 	for _, r := range rigs() {
 		t.Run(formatNames[r.format], func(t *testing.T) {
 			t.Parallel()

@@ -96,6 +96,7 @@ func hostileSchemas() map[string]string {
 
 // What is allocated stands in for the time taken.
 func TestHostileSchemasAreBounded(t *testing.T) {
+	skipIfShort(t)
 	for name, schema := range hostileSchemas() {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)

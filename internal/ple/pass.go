@@ -111,7 +111,8 @@ func (k *tender) planRows() int64 {
 	}
 	total, available := k.tuning.memory()
 	margin := min(max(total/8, minMargin), maxMargin)
-	switch spare := available - margin - k.options.Reserve; {
+	k.spare = available - margin - k.options.Reserve
+	switch spare := k.spare; {
 	case total == 0 && k.options.RAM >= 0: // the system won't say, so the budget must do
 		return most
 	case available < margin/2:

@@ -53,6 +53,7 @@ func (k *tender) chooseMode(ctx context.Context) {
 		_, available := k.tuning.memory()
 		switch {
 		case rate < slowRate && k.options.RAM != 0:
+		case now.Size <= min(k.tuning.handyBytes, available/8) && k.options.RAM != 0:
 		case rate >= slowRate && now.Size < (available-k.options.Reserve)/2:
 			mode = Mmap // the page cache has room, and beats any drive
 		default:

@@ -76,7 +76,7 @@ func newRig(tb testing.TB) *rig {
 	tb.Helper()
 	r := &rig{TB: tb, path: tablePath, drive: storagetest.Mount(tb, tablePath, 1), tuning: defaultTuning, random: rand.New(rand.NewPCG(1, 2))}
 	r.available.Store(32 << 30)
-	r.tuning.slabBytes = 10 << 20
+	r.tuning.slabBytes, r.tuning.handyBytes = 10<<20, tableBytes/2 // it stands for a large table
 	r.tuning.memory = func() (int64, int64) { return 64 << 30, r.available.Load() }
 	return r
 }

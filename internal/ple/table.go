@@ -32,10 +32,12 @@ type tuning struct {
 	slabBytes int
 	// A table of up to smallBytes is held in RAM unmeasured, since reading it costs less than the probe.
 	smallBytes int64
+	// A table of up to handyBytes is held even on a fast drive, which spares each step a wait for other threads' reads.
+	handyBytes int64
 	memory     func() (total, available int64)
 }
 
-var defaultTuning = tuning{128 << 20, 32 << 20, 512 << 20, 8 << 20, hardware.Memory}
+var defaultTuning = tuning{128 << 20, 32 << 20, 512 << 20, 8 << 20, 256 << 20, hardware.Memory}
 
 // Table gives the rows of an n-gram table, which may be too large for RAM and lie on any drive.
 // It is safe for concurrent use.

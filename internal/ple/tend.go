@@ -11,6 +11,9 @@ import (
 // Another program can take a gigabyte in well under a second.
 const tendPeriod = 250 * time.Millisecond
 
+// A look takes milliseconds, so it waits a period for each sparePerPeriod of RAM to spare, up to mostPeriods.
+const sparePerPeriod, mostPeriods = 2 << 30, 8
+
 // tender does a table's background work, one job at a time so that they don't fight over the drive: it makes the copy,
 // measures the drive, and fills RAM or gives it back.
 type tender struct {
@@ -31,6 +34,8 @@ type tender struct {
 	rowRate float64
 	// ceiling is the rows that the system gave memory for, before it refused more.
 	ceiling int64
+	// spare is the RAM that was free beyond the margin at the last look.
+	spare int64
 	// What has been logged.
 	saidPlan, saidFull, saidPressure bool
 }
@@ -50,10 +55,14 @@ func (t *Table) tend(ctx context.Context) {
 		if t.options.Mode == Auto {
 			k.chooseMode(ctx)
 		}
+		periods := int64(1)
 		if t.Stats().Mode == RAM {
 			k.fitToRAM(ctx)
+			if now := t.Stats(); k.copied && now.BytesInRAM == now.Size {
+				periods = min(max(k.spare/sparePerPeriod, 1), mostPeriods)
+			}
 		}
-		if !sleep(ctx, tendPeriod) {
+		if !sleep(ctx, time.Duration(periods)*tendPeriod) {
 			return
 		}
 	}

@@ -52,6 +52,16 @@ func TestAutoChooses(t *testing.T) {
 	}
 }
 
+func TestAutoHoldsAHandyTableEvenOnAFastDrive(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(fastDrive)
+		r.tuning.handyBytes = tableBytes
+		table, _ := r.open(Options{RAM: -1})
+		r.await(table, isFull)
+		r.wantLogged(0, "slow drive")
+	})
+}
+
 func TestAutoNoticesThatADriveHasBecomeSlow(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(fastDrive)
