@@ -184,7 +184,12 @@ func TestSeedRepeatsAnswers(t *testing.T) {
 func TestClientReadsAForcedCall(t *testing.T) {
 	s := serve(t, "--model", fixture)
 	params := ask("What time is it?")
-	params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "clock"}))
+	// Random weights would reason, or make up arguments, for ever. The fixture spells the call almost letter by letter.
+	params.ReasoningEffort, params.MaxCompletionTokens = "none", openai.Int(100)
+	params.ParallelToolCalls = openai.Bool(false)
+	params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
+		Name: "clock", Parameters: openai.FunctionParameters{"type": "object", "additionalProperties": false},
+	}))
 	params.ToolChoice.OfAuto = openai.String("required")
 	for _, got := range []*openai.ChatCompletion{must(s.client.Chat.Completions.New(t.Context(), params)), s.streamChat(t, params)} {
 		if calls := got.Choices[0].Message.ToolCalls; len(calls) != 1 || calls[0].Function.Name != "clock" || calls[0].ID == "" {
