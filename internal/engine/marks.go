@@ -7,8 +7,8 @@ import (
 	"strata/internal/prefix"
 )
 
-// Where to save a prompt's state. Its end is always saved, and so is the answer's. Any other save ends a chunk early
-// and takes a snapshot's room, so it has to promise some gain.
+// Where to save a prompt's state. Its end is saved unless it is tiny, and so is the answer's. Any other save ends a chunk
+// early and takes a snapshot's room, so it has to promise some gain.
 const (
 	// leastSaving is the fewest tokens that are worth a save of their own.
 	leastSaving = 48

@@ -41,7 +41,6 @@ type Cache struct {
 	root    node
 	saves   []*save
 	disk    disk
-	now     func() time.Time
 }
 
 // save is a place at which a sequence can be resumed.
@@ -89,7 +88,7 @@ type Stats struct {
 
 // New returns a cache, which begins to read what earlier engines stored.
 func New(runner *model.Runner, o Options) *Cache {
-	c := &Cache{options: o, runner: runner, now: time.Now}
+	c := &Cache{options: o, runner: runner}
 	c.openDisk()
 	return c
 }
@@ -170,7 +169,7 @@ func (c *Cache) Save(sequence *model.Sequence, kind Kind, turn Turn) {
 		return
 	}
 	s := c.at(c.root.grow(sequence.Tokens()), sequence.Earliest(), kind)
-	s.kind, s.turn, s.used = max(s.kind, kind), turn, c.now()
+	s.kind, s.turn, s.used = max(s.kind, kind), turn, time.Now()
 	turn.conversation.latest = max(turn.conversation.latest, turn.number)
 	if s.snapshot != nil || s.busy {
 		snapshot.Free()

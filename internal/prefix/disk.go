@@ -154,7 +154,7 @@ func (c *Cache) trimDisk(newcomer *save) bool {
 			continue
 		}
 		s := c.leastValuable(func(s *save) bool { return s.onDisk })
-		if s == nil || newcomer != nil && s.value(c.now()) > newcomer.value(c.now()) {
+		if s == nil || newcomer != nil && s.value(time.Now()) > newcomer.value(time.Now()) {
 			return false
 		}
 		c.dropFromDisk(s)
@@ -163,7 +163,7 @@ func (c *Cache) trimDisk(newcomer *save) bool {
 }
 
 func (c *Cache) touch(s *save) {
-	if s.used = c.now(); s.onDisk {
+	if s.used = time.Now(); s.onDisk {
 		go c.options.Dir.Touch(c.saveName(s, "entry"))
 	}
 }

@@ -80,7 +80,7 @@ func (s *save) value(now time.Time) float64 {
 
 // leastValuable returns the save to give up first among those that qualify, or nil.
 func (c *Cache) leastValuable(qualifies func(*save) bool) (least *save) {
-	now := c.now()
+	now := time.Now()
 	for _, s := range c.saves {
 		if !s.busy && qualifies(s) && (least == nil || s.value(now) < least.value(now)) {
 			least = s

@@ -70,9 +70,3 @@ func workspaceCols(weights []*device.Weight, used int) int {
 	}
 	return max((mixer+draft*flag(drafts))*wide, mixture*wide+routed)
 }
-
-// ResidentBytes is the VRAM that Config.KVResident takes, beside a page's indexer keys, which stay in VRAM: at most a
-// sixteenth of the page.
-func ResidentBytes(pageBytes, positions int) int64 {
-	return int64(ceilDiv(positions, device.PagePositions)) * int64(pageBytes)
-}
