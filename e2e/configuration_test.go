@@ -18,8 +18,8 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
-	"strata/internal/convert/converttest"
-	"strata/internal/gguf/gguftest"
+	"strata/internal/hub/convert/converttest"
+	"strata/internal/files/gguf/gguftest"
 )
 
 func mustServe(t *testing.T, cmd *exec.Cmd) *server {

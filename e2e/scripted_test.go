@@ -30,7 +30,7 @@ func scriptedProgram(t *testing.T) string {
 	t.Helper()
 	path := filepath.Join(workDir, "scripted")
 	if _, err := os.Stat(path); err != nil {
-		if out, err := command(t, "go", "build", "-C", "..", "-o", path, "./internal/api/apitest/scripted").CombinedOutput(); err != nil {
+		if out, err := command(t, "go", "build", "-C", "..", "-o", path, "./internal/front/api/apitest/scripted").CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
 	}

@@ -16,10 +16,10 @@ import (
 	"sync"
 	"testing"
 
-	"strata/internal/gguf"
-	"strata/internal/gguf/gguftest"
-	"strata/internal/ple"
-	"strata/internal/quant"
+	"strata/internal/files/gguf"
+	"strata/internal/files/gguf/gguftest"
+	"strata/internal/engine/ple"
+	"strata/internal/files/quant"
 )
 
 // slowRate is the reads a second of the drive in the report that the product was made for.

@@ -2,7 +2,7 @@
 # Tests the VNNI kernels on a processor that may lack the instruction: their logic with an exact AVX2 stand-in for it,
 # and the hand-made AVX-VNNI encoding against a disassembler.
 set -euo pipefail
-cd "$(dirname "$0")/../../internal/device/cpu/kernel"
+cd "$(dirname "$0")/../../internal/engine/device/cpu/kernel"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 

@@ -2,7 +2,7 @@
 # Runs the GPU's wider tests on lavapipe, where the validation layers must have nothing to say: all of them with
 # subgroups of 8, and every kernel with subgroups of 4 and 16. Most of the time goes to compiling shaders.
 set -euo pipefail
-cd "$(dirname "$0")/../../internal/device/vulkan"
+cd "$(dirname "$0")/../../internal/engine/device/vulkan"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 go test -c -o "$work/tests" .

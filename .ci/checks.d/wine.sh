@@ -24,7 +24,7 @@
 	printf '{"Replace": {"%s": "%s"}}' "$(go env GOROOT)/src/internal/syscall/windows/zz_wine.go" "$work/fallback.go" >"$work/overlay.json"
 	export GOFLAGS="-overlay=$work/overlay.json"
 
-	go test -vet=off -exec wine -short -timeout 4m ./internal/{arena,cli,config,doctor,hardware,hub,ple,statedir,storage,supervisor}
+	go test -vet=off -exec wine -short -timeout 4m ./internal/{sys/...,cli/...,tools/doctor,hub,engine/ple,files/statedir,files/storage,front/supervisor}
 	go build -o "$work/strata.exe" ./cmd/strata
 	cd e2e
 	STRATA_E2E_PROGRAM=Z:$work/strata.exe go test -vet=off -exec wine -count=1 -timeout 4m -v ./windows

@@ -9,11 +9,11 @@ import (
 	"os"
 	"runtime/pprof"
 
-	"strata/internal/bench"
-	"strata/internal/chat"
 	"strata/internal/engine"
-	"strata/internal/gguf"
-	"strata/internal/statedir"
+	"strata/internal/files/gguf"
+	"strata/internal/files/statedir"
+	"strata/internal/front/chat"
+	"strata/internal/tools/bench"
 )
 
 type benchCommands struct {

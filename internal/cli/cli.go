@@ -14,7 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"strata/internal/config"
+	"strata/internal/cli/config"
 )
 
 // Exit statuses, as shells know them.

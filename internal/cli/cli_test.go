@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/term"
 
-	"strata/internal/api/apitest"
 	"strata/internal/engine"
-	"strata/internal/ple"
+	"strata/internal/engine/ple"
+	"strata/internal/front/api/apitest"
 )
 
 func parse(line string) (*commands, error) {

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"strata/internal/connect"
+	"strata/internal/tools/connect"
 )
 
 type clientCommands struct {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/api"
-	"strata/internal/chat"
+	"strata/internal/front/api"
+	"strata/internal/front/chat"
 )
 
 // dialogue is a conversation whose answers are printed as they come.

@@ -7,9 +7,9 @@ import (
 	"os"
 	"slices"
 
-	"strata/internal/doctor"
+	"strata/internal/files/storage"
 	"strata/internal/hub"
-	"strata/internal/storage"
+	"strata/internal/tools/doctor"
 )
 
 type doctorCommand struct {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"strata/internal/engine"
-	"strata/internal/gguf"
-	"strata/internal/statedir"
-	"strata/internal/storage"
-	"strata/internal/supervisor"
+	"strata/internal/files/gguf"
+	"strata/internal/files/statedir"
+	"strata/internal/files/storage"
+	"strata/internal/front/supervisor"
 )
 
 type engineCommands struct {

@@ -13,11 +13,11 @@ import (
 	"strings"
 	"syscall"
 
-	"strata/internal/api"
-	"strata/internal/api/anthropic"
-	"strata/internal/api/openai"
-	"strata/internal/api/responses"
-	"strata/internal/web"
+	"strata/internal/front/api"
+	"strata/internal/front/api/anthropic"
+	"strata/internal/front/api/openai"
+	"strata/internal/front/api/responses"
+	"strata/internal/front/web"
 )
 
 // httpFlags say where to listen, and whom to serve.

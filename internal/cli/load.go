@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"strata/internal/api"
-	"strata/internal/chat"
 	"strata/internal/engine"
-	"strata/internal/gguf"
+	"strata/internal/files/gguf"
+	"strata/internal/files/statedir"
+	"strata/internal/files/storage"
+	"strata/internal/front/api"
+	"strata/internal/front/chat"
+	"strata/internal/front/supervisor"
 	"strata/internal/hub"
-	"strata/internal/statedir"
-	"strata/internal/storage"
-	"strata/internal/supervisor"
 )
 
 const (

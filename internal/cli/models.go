@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/term"
 
-	"strata/internal/doctor"
 	"strata/internal/hub"
+	"strata/internal/tools/doctor"
 )
 
 type catalogueCommands struct {

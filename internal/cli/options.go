@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"strata/internal/engine"
-	"strata/internal/ple"
+	"strata/internal/engine/ple"
 )
 
 // maxThreads and maxParallel are beyond any machine. They catch a slip before it is allocated for.

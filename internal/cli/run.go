@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/term"
 
-	"strata/internal/api"
-	"strata/internal/chat"
+	"strata/internal/front/api"
+	"strata/internal/front/chat"
 )
 
 type runCommand struct {

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"strata/internal/api"
-	"strata/internal/supervisor"
+	"strata/internal/front/api"
+	"strata/internal/front/supervisor"
 )
 
 const logFlushLimit = time.Second

@@ -11,7 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"strata/internal/config"
+	"strata/internal/cli/config"
 )
 
 // configuration gives each flag of serve that the command line leaves out its value from a STRATA_* variable, or else

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/device"
-	"strata/internal/prefix"
+	"strata/internal/engine/device"
+	"strata/internal/engine/prefix"
 )
 
 // admit starts queued requests in order. One that waits for its saved prefix lets others by; one that waits for memory

@@ -6,15 +6,15 @@ import (
 	"errors"
 	"fmt"
 
-	"strata/internal/arena"
-	"strata/internal/device"
-	"strata/internal/device/cpu"
-	"strata/internal/device/cpu/kernel"
-	"strata/internal/device/vulkan"
-	"strata/internal/experts"
-	"strata/internal/hardware"
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/engine/experts"
 	"strata/internal/plan"
-	"strata/internal/progress"
+	"strata/internal/sys/arena"
+	"strata/internal/sys/hardware"
+	"strata/internal/sys/progress"
 )
 
 // ErrDeviceLost is wrapped by Run's error if the GPU or its driver failed. A new engine may well succeed.

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/device/vulkan"
-	"strata/internal/progress"
-	"strata/internal/statedir"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/files/statedir"
+	"strata/internal/sys/progress"
 )
 
 // A stored verdict is empty: it exists only for a driver that has passed.

@@ -3,8 +3,8 @@ package engine
 import (
 	"errors"
 
-	"strata/internal/device"
-	"strata/internal/device/vulkan"
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/vulkan"
 )
 
 // A fault that only a new engine can cure must end a pass. If it came out of NewState or NewPage, it would fail one

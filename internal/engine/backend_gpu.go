@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"strata/internal/device"
-	"strata/internal/device/cpu"
-	"strata/internal/device/vulkan"
-	"strata/internal/experts"
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/engine/experts"
 	"strata/internal/plan"
 )
 

@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"strata/internal/arena"
-	"strata/internal/hardware"
 	"strata/internal/plan"
+	"strata/internal/sys/arena"
+	"strata/internal/sys/hardware"
 )
 
 // ledgerBytes has room for the plan of a model with thousands of layers.

@@ -6,13 +6,13 @@ import (
 	"io/fs"
 	"os"
 
-	"strata/internal/device/cpu"
-	"strata/internal/device/vulkan"
-	"strata/internal/experts"
-	"strata/internal/hardware"
-	"strata/internal/model"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/engine/experts"
+	"strata/internal/engine/model"
+	"strata/internal/engine/ple"
 	"strata/internal/plan"
-	"strata/internal/ple"
+	"strata/internal/sys/hardware"
 )
 
 // mentionedTable is the share of RAM from which a user would wonder why the table has not taken it.

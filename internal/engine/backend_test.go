@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"strata/internal/arena"
-	"strata/internal/device/cpu"
-	"strata/internal/device/cpu/kernel"
-	"strata/internal/device/vulkan"
-	"strata/internal/gguf"
-	"strata/internal/hardware"
-	"strata/internal/model/modeltest"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/gguf"
 	"strata/internal/plan"
+	"strata/internal/sys/arena"
+	"strata/internal/sys/hardware"
 )
 
 func TestChoosingAGPU(t *testing.T) {

@@ -11,13 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"strata/internal/gguf"
-	"strata/internal/grammar"
-	"strata/internal/model"
-	"strata/internal/ple"
-	"strata/internal/prefix"
-	"strata/internal/progress"
-	"strata/internal/tokenizer"
+	"strata/internal/engine/model"
+	"strata/internal/engine/ple"
+	"strata/internal/engine/prefix"
+	"strata/internal/files/gguf"
+	"strata/internal/sys/progress"
+	"strata/internal/text/grammar"
+	"strata/internal/text/tokenizer"
 )
 
 // closingTime is for storing saved prefixes at shutdown.

@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"strata/internal/device"
-	"strata/internal/gguf/gguftest"
-	"strata/internal/model/modeltest"
-	"strata/internal/ple"
-	"strata/internal/sample"
+	"strata/internal/engine/device"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/engine/ple"
+	"strata/internal/files/gguf/gguftest"
+	"strata/internal/text/sample"
 )
 
 // gate is a device that begins each pass only when the test lets it.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/model"
-	"strata/internal/sample"
+	"strata/internal/engine/model"
+	"strata/internal/text/sample"
 )
 
 // Drafter makes one answer's guesses, as a draft.Drafter does.

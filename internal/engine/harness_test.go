@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"strata/internal/gguf/gguftest"
-	"strata/internal/model/modeltest"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/gguf/gguftest"
 )
 
 // running is an engine that stops when the test ends, if not before.

@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"strata/internal/device"
-	"strata/internal/device/vulkan"
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/vulkan"
 )
 
 // GPUOf returns the Vulkan device beneath one that Options.WrapDevice was given, or nil.

@@ -9,11 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"strata/internal/grammar"
-	"strata/internal/model"
-	"strata/internal/ple"
-	"strata/internal/prefix"
-	"strata/internal/sample"
+	"strata/internal/engine/model"
+	"strata/internal/engine/ple"
+	"strata/internal/engine/prefix"
+	"strata/internal/text/grammar"
+	"strata/internal/text/sample"
 )
 
 // job is a request on its way through the engine.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/draft"
-	"strata/internal/model"
-	"strata/internal/prefix"
-	"strata/internal/progress"
+	"strata/internal/engine/draft"
+	"strata/internal/engine/model"
+	"strata/internal/engine/prefix"
+	"strata/internal/sys/progress"
 )
 
 // loop is the state of the goroutine that steps.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"strata/internal/prefix"
+	"strata/internal/engine/prefix"
 )
 
 // Where to save a prompt's state. Its end is saved unless it is tiny, and so is the answer's. Any other save ends a chunk

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"strata/internal/draft"
-	"strata/internal/gguf/gguftest"
-	"strata/internal/model/modeltest"
-	"strata/internal/sample"
-	"strata/internal/statedir"
+	"strata/internal/engine/draft"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/gguf/gguftest"
+	"strata/internal/files/statedir"
+	"strata/internal/text/sample"
 )
 
 func greedyCases(fixture *modeltest.Fixture) []modeltest.Case {

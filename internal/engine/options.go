@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"log/slog"
 
-	"strata/internal/arena"
-	"strata/internal/device"
-	"strata/internal/device/cpu"
-	"strata/internal/draft"
-	"strata/internal/gguf"
-	"strata/internal/ple"
-	"strata/internal/progress"
-	"strata/internal/quant"
-	"strata/internal/statedir"
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/draft"
+	"strata/internal/engine/ple"
+	"strata/internal/files/gguf"
+	"strata/internal/files/quant"
+	"strata/internal/files/statedir"
+	"strata/internal/sys/arena"
+	"strata/internal/sys/progress"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/device"
-	"strata/internal/model"
+	"strata/internal/engine/device"
+	"strata/internal/engine/model"
 )
 
 const (

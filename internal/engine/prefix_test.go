@@ -8,9 +8,9 @@ import (
 	"slices"
 	"testing"
 
-	"strata/internal/model/modeltest"
-	"strata/internal/sample"
-	"strata/internal/statedir"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/statedir"
+	"strata/internal/text/sample"
 )
 
 // turn asks for an answer that never ends early. Its prompt ends as a chat's does, in a few tokens that open the answer.

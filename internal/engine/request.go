@@ -3,8 +3,8 @@ package engine
 import (
 	"errors"
 
-	"strata/internal/grammar"
-	"strata/internal/sample"
+	"strata/internal/text/grammar"
+	"strata/internal/text/sample"
 )
 
 // Requests, tokens and results are plain data, so that they can cross a pipe between processes.

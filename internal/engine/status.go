@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/ple"
-	"strata/internal/prefix"
-	"strata/internal/progress"
+	"strata/internal/engine/ple"
+	"strata/internal/engine/prefix"
+	"strata/internal/sys/progress"
 )
 
 // Status is a snapshot of the engine, as plain data.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"strata/internal/device"
-	"strata/internal/model"
-	"strata/internal/sample"
+	"strata/internal/engine/device"
+	"strata/internal/engine/model"
+	"strata/internal/text/sample"
 )
 
 // answersShare is the time that answers get to themselves after a chunk of a prompt, as a share of the chunk's. Smaller

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/gguf"
+	"strata/internal/files/gguf"
 	"strata/internal/plan"
 )
 

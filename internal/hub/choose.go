@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/gguf"
+	"strata/internal/files/gguf"
 )
 
 // file is a file of a repository or a folder.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"strata/internal/hardware"
+	"strata/internal/sys/hardware"
 )
 
 // The state folder is its owner's alone. Who may use the Hugging Face cache is up to the umask.

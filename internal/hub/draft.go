@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/convert"
-	"strata/internal/gguf"
+	"strata/internal/files/gguf"
+	"strata/internal/hub/convert"
 )
 
 // ResolveDraft finds the GGUF file of a draft layer for model. path is such a file, a folder that holds one, or

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"strata/internal/convert/converttest"
-	"strata/internal/gguf/gguftest"
-	"strata/internal/model/modeltest"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/gguf/gguftest"
+	"strata/internal/hub/convert/converttest"
 )
 
 func TestResolveDraft(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/spelling"
+	"strata/internal/text/spelling"
 )
 
 // unaskedLimit is the most that is downloaded for a model, or an update, that the user did not name.

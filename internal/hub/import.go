@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/convert"
+	"strata/internal/hub/convert"
 )
 
 // importVersion is part of an imported file's name. Raise it when the same checkpoint imports differently.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"strata/internal/gguf"
-	"strata/internal/quant"
+	"strata/internal/files/gguf"
+	"strata/internal/files/quant"
 )
 
 var checkpointNames = []string{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/convert"
+	"strata/internal/hub/convert"
 )
 
 // updateWait is how long a model that is already here waits for word of a newer revision.

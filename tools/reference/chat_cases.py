@@ -1,7 +1,7 @@
 """Write conversations and small templates, with the text that transformers renders for each.
 
-python tools/reference/chat_cases.py conversations > internal/chat/testdata/conversations.json
-python tools/reference/chat_cases.py snippets > internal/chat/template/testdata/snippets.json
+python tools/reference/chat_cases.py conversations > internal/front/chat/testdata/conversations.json
+python tools/reference/chat_cases.py snippets > internal/front/chat/template/testdata/snippets.json
 
 Needs transformers and gguf. Conversations use the template of testdata/qwen4exp-tiny.
 """

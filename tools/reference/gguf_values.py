@@ -1,6 +1,6 @@
 """Write a small GGUF file with every kind of value, using ggml's own Python package.
 
-    python tools/reference/gguf_values.py internal/gguf/testdata
+    python tools/reference/gguf_values.py internal/files/gguf/testdata
 
 Needs numpy and gguf. The Go reader must find these values, and the Go writer must give the same bytes.
 """

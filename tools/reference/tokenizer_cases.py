@@ -1,6 +1,6 @@
 """Write small vocabularies, and what Hugging Face tokenizers and SentencePiece make of mixed-script texts.
 
-python tools/reference/tokenizer_cases.py > internal/tokenizer/testdata/reference.json
+python tools/reference/tokenizer_cases.py > internal/text/tokenizer/testdata/reference.json
 
 Needs tokenizers 0.23, which can train, and sentencepiece.
 """

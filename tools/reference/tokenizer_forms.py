@@ -1,6 +1,6 @@
 """Print each form of tokenizer.json that can be imported, with `tokenizers`' results.
 
-    python tools/reference/tokenizer_forms.py > internal/convert/testdata/forms.json
+    python tools/reference/tokenizer_forms.py > internal/hub/convert/testdata/forms.json
 
 A form is a base tokenizer with some fields replaced. The bases are trained on uncut
 text, so that their merges cross every boundary and each way of cutting shows.

@@ -10,7 +10,7 @@ import (
 )
 
 // webLicences is written with the web page's bundle, for the libraries in it.
-const webLicences = "internal/web/dist/assets"
+const webLicences = "internal/front/web/dist/assets"
 
 var licenceName = regexp.MustCompile(`(?i)(^|[-_.])((un)?licen[cs]es?|copying|notice|patents)([-_.]|$)`)
 

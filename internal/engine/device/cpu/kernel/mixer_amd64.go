@@ -1,0 +1,136 @@
+package kernel
+
+import (
+	"slices"
+	"unsafe"
+
+	"strata/internal/files/quant"
+)
+
+const (
+	headsAtOnce = 3
+	keysAtOnce  = 4
+	wideStrip   = 4 * lanes
+	// cachedTileBytes of the cache stay in the first-level cache while all heads pass over them.
+	cachedTileBytes = 16 << 10
+)
+
+type (
+	scoreKernel func(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)
+	mixKernel   func(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)
+)
+
+// attentionKernels are for one type of row, by the number of heads.
+type attentionKernels struct {
+	valueBytes         int
+	score              [headsAtOnce]scoreKernel
+	wideMix, narrowMix [headsAtOnce]mixKernel
+}
+
+var halfKernels, floatRowKernels = attentionKernels{
+	2,
+	[...]scoreKernel{scoreF16By1, scoreF16By2, scoreF16By3},
+	[...]mixKernel{mix32F16By1, mix32F16By2, mix32F16By3},
+	[...]mixKernel{mix8F16By1, mix8F16By2, mix8F16By3},
+}, attentionKernels{
+	4,
+	[...]scoreKernel{scoreF32By1, scoreF32By2, scoreF32By3},
+	[...]mixKernel{mix32F32By1, mix32F32By2, mix32F32By3},
+	[...]mixKernel{mix8F32By1, mix8F32By2, mix8F32By3},
+}
+
+// kernelsFor also gives the number of rows in a tile.
+func kernelsFor(t quant.Type, width int) (kernels *attentionKernels, tileRows int) {
+	if kernels = &floatRowKernels; t == quant.F16 {
+		kernels = &halfKernels
+	}
+	return kernels, max(1, cachedTileBytes/(width*kernels.valueBytes*keysAtOnce)) * keysAtOnce
+}
+
+// tile returns up to n rows from first on, as floats. An int8 tile is widened once for all heads.
+func (k *avx2) tile(c Cached, first, n, offset, width int) (rows []*byte, rowOffset int) {
+	rows = c.Rows[first:min(first+n, len(c.Rows))]
+	if c.Type != quant.Q8_0 {
+		return rows, offset
+	}
+	k.widened, k.widenedRows = slices.Grow(k.widened[:0], n*width)[:n*width], k.widenedRows[:0]
+	widenRows(&k.widened[0], &rows[0], len(rows), offset, width/tileValues)
+	for i := range rows {
+		k.widenedRows = append(k.widenedRows, (*byte)(unsafe.Pointer(&k.widened[i*width])))
+	}
+	return k.widenedRows, 0
+}
+
+func (k *avx2) Score(scores []float32, stride int, queries []float32, width int, keys Cached) {
+	if width%lanes != 0 {
+		k.plain.Score(scores, stride, queries, width, keys)
+		return
+	}
+	heads := len(queries) / width
+	_ = scores[(heads-1)*stride+len(keys.Rows)-1]
+	kernels, tileRows := kernelsFor(keys.Type, width)
+	for first := 0; first < len(keys.Rows); first += tileRows {
+		rows, _ := k.tile(keys, first, tileRows, 0, width)
+		whole := len(rows) &^ (keysAtOnce - 1)
+		for h := 0; h < heads; h += headsAtOnce {
+			n, out := min(headsAtOnce, heads-h), scores[h*stride+first:]
+			if whole > 0 {
+				kernels.score[n-1](&out[0], stride, &queries[h*width], width, &rows[0], whole/keysAtOnce)
+			}
+			if whole < len(rows) {
+				for i := range k.lastKeys {
+					k.lastKeys[i] = rows[min(whole+i, len(rows)-1)]
+				}
+				kernels.score[n-1](&k.ragged[0], keysAtOnce, &queries[h*width], width, &k.lastKeys[0], 1)
+				k.copyRagged(out[whole:], stride, len(rows)-whole, keysAtOnce, n)
+			}
+		}
+	}
+}
+
+func (k *avx2) Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int) {
+	if width%lanes != 0 {
+		k.plain.Mix(out, width, weights, stride, values, offset)
+		return
+	}
+	heads := len(out) / width
+	_ = weights[(heads-1)*stride+len(values.Rows)-1]
+	kernels, tileRows := kernelsFor(values.Type, width)
+	for first := 0; first < len(values.Rows); first += tileRows {
+		rows, offset := k.tile(values, first, tileRows, offset, width)
+		for col := 0; col < width; {
+			mix, strip := &kernels.wideMix, wideStrip
+			if width-col < wideStrip {
+				mix, strip = &kernels.narrowMix, lanes
+			}
+			for h := 0; h < heads; h += headsAtOnce {
+				kernel := mix[min(headsAtOnce, heads-h)-1]
+				kernel(&out[h*width+col], width, &weights[h*stride+first], stride, &rows[0], len(rows), offset+col*kernels.valueBytes)
+			}
+			col += strip
+		}
+	}
+}
+
+// Delta keeps the state in strips of columns, each of which stays in the first-level cache through all the steps.
+func (k *avx2) Delta(next, state []float32, steps []DeltaStep) {
+	if len(steps) == 0 {
+		return
+	}
+	n, col := len(steps[0].Key), 0
+	_, _ = next[n*n-1], state[n*n-1]
+	for n-col >= lanes {
+		step, strip := deltaStrip32, wideStrip
+		if n-col < wideStrip {
+			step, strip = deltaStrip8, lanes
+		}
+		from := &state[col*n]
+		for i := range steps {
+			s := &steps[i]
+			step(&next[col*n], from, start(s.Query, n), start(s.Key, n), n, &s.Value[:n][col], &s.Out[:n][col], s.Decay, s.Rate, s.Overlap)
+			from = &next[col*n]
+		}
+		col += strip
+	}
+	k.deltaFrom(col, next, state, steps)
+}

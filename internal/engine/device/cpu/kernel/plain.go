@@ -1,0 +1,216 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"unsafe"
+
+	"strata/internal/files/quant"
+)
+
+var le = binary.LittleEndian
+
+// plain keeps matrices as files store them.
+type plain struct {
+	decoded []float32
+	widened []float32
+	rounded [tileValues + smallTrailer]byte
+}
+
+// decode returns n values of src in scratch space.
+func (p *plain) decode(t quant.Type, src []byte, n int) []float32 {
+	p.decoded = slices.Grow(p.decoded[:0], n)[:n]
+	t.Decode(p.decoded, src)
+	return p.decoded
+}
+
+func (*plain) Pack(m Matrix, rows []byte) { copy(m.Data, rows) }
+
+func (*plain) Unpack(rows []byte, m Matrix) { copy(rows, m.Data[:m.Rows*m.Type.RowBytes(m.Cols)]) }
+
+func (*plain) Row(dst []float32, m Matrix, i int) { m.Type.Decode(dst[:m.Cols], m.Strip(i, 1).Data) }
+
+func (*plain) Round(dst Rounded, token int, x []float32) {
+	for first := 0; first < len(x); first += int(dst.Group) {
+		values, trailer := x[first:][:dst.Group], dst.trailer(token, first)
+		var largest float32
+		for _, v := range values {
+			largest = max(largest, v, -v)
+		}
+		clear(trailer)
+		le.PutUint32(trailer, math.Float32bits(largest*(1.0/127)))
+		factor := 127 / max(largest, 1e-30)
+		for i, v := range values {
+			code := int16(math.RoundToEven(float64(v * factor)))
+			dst.codes(token, first+i&^(tileValues-1))[i%tileValues] = byte(code)
+			addTo := func(field int) { le.PutUint16(trailer[field:], le.Uint16(trailer[field:])+uint16(code)) }
+			if dst.Group == SmallGroup {
+				addTo(laneSumsField + i&2)
+			} else {
+				addTo(tileSumsField + i/32*2)
+				addTo(halfSumsField + i/16*2)
+			}
+		}
+	}
+}
+
+func (r Rounded) scale(token, col int) float32 {
+	return math.Float32frombits(le.Uint32(r.trailer(token, col)))
+}
+
+func (p *plain) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
+	// Widening the activations once is far cheaper than reading codes for each row.
+	p.widened = slices.Grow(p.widened[:0], x.Tokens*m.Cols)
+	for t := range x.Tokens {
+		for col := 0; col < m.Cols; col += tileValues {
+			scale := x.scale(t, col)
+			for _, code := range x.codes(t, col) {
+				p.widened = append(p.widened, scale*float32(int8(code)))
+			}
+		}
+	}
+	p.MulFloat(out, stride, m, p.widened, x.Tokens)
+}
+
+func (p *plain) MulFloat(out []float32, stride int, m Matrix, x []float32, tokens int) {
+	for i := range m.Rows {
+		row := p.decode(m.Type, m.Strip(i, 1).Data, m.Cols)
+		for t := range tokens {
+			out[t*stride+i] = p.Dot(row, x[t*m.Cols:])
+		}
+	}
+}
+
+func (*plain) Dot(x, y []float32) float32 {
+	var sum float64
+	for i, v := range x {
+		sum += float64(v) * float64(y[i])
+	}
+	return float32(sum)
+}
+
+func (*plain) Scale(dst, x []float32, factor float32) {
+	for i := range dst {
+		dst[i] = factor * x[i]
+	}
+}
+
+func (*plain) AddScaled(dst, x []float32, factor float32) {
+	for i := range dst {
+		dst[i] += factor * x[i]
+	}
+}
+
+func (*plain) Mul(dst, x, y []float32, factor float32) {
+	for i := range dst {
+		dst[i] = factor * x[i] * y[i]
+	}
+}
+
+func (*plain) AddProduct(dst, x, y []float32) {
+	for i := range dst {
+		dst[i] += x[i] * y[i]
+	}
+}
+
+func (*plain) AddPositive(dst, x []float32) {
+	for i := range dst {
+		dst[i] += max(x[i], 0)
+	}
+}
+
+// Logistic is σ(x).
+func Logistic(x float32) float32 { return float32(1 / (1 + math.Exp(-float64(x)))) }
+
+func (*plain) Sigmoid(dst, x, y []float32) {
+	for i := range dst {
+		dst[i] = Logistic(x[i]) * y[i]
+	}
+}
+
+func (*plain) Silu(dst, x, y []float32) {
+	for i := range dst {
+		dst[i] = x[i] * Logistic(x[i]) * y[i]
+	}
+}
+
+func (*plain) Exp(x []float32) float32 { return expLess(x, slices.Max(x)) }
+
+func expLess(x []float32, less float32) (sum float32) {
+	for i, v := range x {
+		x[i] = float32(math.Exp(float64(v - less)))
+		sum += x[i]
+	}
+	return sum
+}
+
+func (*plain) FirstAbove(x []float32, limit float32) int {
+	for i, v := range x {
+		if v > limit {
+			return i
+		}
+	}
+	return len(x)
+}
+
+func (p *plain) Store(dst []byte, t quant.Type, x []float32) {
+	switch t {
+	case quant.Q8_0:
+		p.storeBlocks(dst, x, p)
+	case quant.F16:
+		for i, v := range x {
+			le.PutUint16(dst[2*i:], quant.ToHalf(v))
+		}
+	default:
+		for i, v := range x {
+			le.PutUint32(dst[4*i:], math.Float32bits(v))
+		}
+	}
+}
+
+func (p *plain) storeBlocks(dst []byte, x []float32, rounder Set) {
+	block := Rounded{SmallGroup, 1, p.rounded[:]}
+	for ; len(x) > 0; x, dst = x[tileValues:], dst[quant.Q8_0.BlockBytes():] {
+		rounder.Round(block, 0, x[:tileValues])
+		le.PutUint16(dst, quant.ToHalf(block.scale(0, 0)))
+		copy(dst[2:], block.codes(0, 0)[:])
+	}
+}
+
+func (p *plain) cached(c Cached, i, offset, width int) []float32 {
+	return p.decode(c.Type, unsafe.Slice(c.Rows[i], offset+c.Type.RowBytes(width))[offset:], width)
+}
+
+func (p *plain) Score(scores []float32, stride int, queries []float32, width int, keys Cached) {
+	for i := range keys.Rows {
+		key := p.cached(keys, i, 0, width)
+		for h := range len(queries) / width {
+			scores[h*stride+i] = p.Dot(key, queries[h*width:])
+		}
+	}
+}
+
+func (p *plain) Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int) {
+	for i := range values.Rows {
+		value := p.cached(values, i, offset, width)
+		for h := range len(out) / width {
+			p.AddScaled(out[h*width:][:width], value, weights[h*stride+i])
+		}
+	}
+}
+
+func (p *plain) Delta(next, state []float32, steps []DeltaStep) { p.deltaFrom(0, next, state, steps) }
+
+// deltaFrom works on the columns from first on.
+func (p *plain) deltaFrom(first int, next, state []float32, steps []DeltaStep) {
+	for _, s := range steps {
+		for j, n := first, len(s.Key); j < n; j++ {
+			column := next[j*n:][:n]
+			p.Scale(column, state[j*n:], s.Decay)
+			p.AddScaled(column, s.Key, s.Rate*(s.Value[j]-p.Dot(column, s.Key)))
+			s.Out[j] = p.Dot(column, s.Query)
+		}
+		state = next
+	}
+}

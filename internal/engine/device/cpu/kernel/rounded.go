@@ -1,0 +1,59 @@
+package kernel
+
+import "strata/internal/files/quant"
+
+// Group is the number of activations that share a scale when they are rounded to int8.
+type Group int
+
+// As in ggml, a type with blocks of 256 meets activations in groups as long. Its sums then stay integers eight times
+// longer, which makes its products half as fast again.
+const (
+	SmallGroup Group = tileValues
+	WideGroup  Group = 256
+)
+
+// GroupFor returns the group that a quantised type is multiplied by.
+func GroupFor(t quant.Type) Group {
+	if t.BlockValues() == int(WideGroup) {
+		return WideGroup
+	}
+	return SmallGroup
+}
+
+// A group's trailer has its float32 scale, and the int16 sums of its codes that the weights' offsets are multiplied by.
+const (
+	tileValues = 32
+	// A small group has two sums: of the codes whose index has bit 1 clear, and of the rest.
+	laneSumsField, smallTrailer = 4, 8
+	// A wide group has the sum of each 32 codes, and of each 16.
+	tileSumsField, halfSumsField, wideTrailer = 16, 32, 64
+)
+
+// Rounded is up to MaxTokens rows of activations as int8. For each group it has the first 32 codes of every token,
+// then any further 32 likewise, and then every token's trailer: the order in which kernels read them.
+type Rounded struct {
+	Group  Group
+	Tokens int
+	Data   []byte
+}
+
+func (g Group) trailerBytes() int {
+	if g == WideGroup {
+		return wideTrailer
+	}
+	return smallTrailer
+}
+
+// Bytes is the size of n rounded activations.
+func (g Group) Bytes(n int) int { return n / int(g) * (int(g) + g.trailerBytes()) }
+
+// codes returns the 32 codes of a token from a column on.
+func (r Rounded) codes(token, col int) *[tileValues]byte {
+	return (*[tileValues]byte)(r.Data[r.Tokens*(r.Group.Bytes(col)+col%int(r.Group))+token*tileValues:])
+}
+
+// trailer returns that of the group which holds a column.
+func (r Rounded) trailer(token, col int) []byte {
+	size := r.Group.trailerBytes()
+	return r.Data[r.Tokens*(r.Group.Bytes(col)+int(r.Group))+token*size:][:size]
+}

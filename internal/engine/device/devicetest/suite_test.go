@@ -1,0 +1,70 @@
+package devicetest
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/files/quant"
+)
+
+// failures runs a suite on d.
+func failures(t *testing.T, s *Suite, d device.Device) (errs []string) {
+	t.Helper()
+	session, err := s.Load(t.Context(), d)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	for _, check := range s.Checks {
+		if err := session.Run(check); err != nil {
+			errs = append(errs, err.Error())
+		}
+	}
+	return errs
+}
+
+func TestTheCPUsFastestKernelsPass(t *testing.T) {
+	for _, failure := range failures(t, New(quant.Types()), cpu.New(kernel.Variants()[0], 3, nil)) {
+		t.Error(failure)
+	}
+}
+
+func TestExpertsFromTheFilePass(t *testing.T) {
+	s := New([]quant.Type{quant.IQ2_XS})
+	held := slices.Repeat([][]int{{1}}, len(cpu.ExpertLayers(s.Weights())))
+	for _, failure := range failures(t, s, cpu.NewPartial(cpu.New(kernel.Variants()[0], 2, nil), held, nil)) {
+		t.Error(failure)
+	}
+}
+
+// forgetful replays no drafts that were kept, and lets one block too few be seen.
+type forgetful struct{ *cpu.Device }
+
+func (d forgetful) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device.Span) device.Buffer {
+	spans = slices.Clone(spans)
+	spans[0].Replay = 0
+	return d.Device.DeltaNet(x, op, spans)
+}
+
+func (d forgetful) Attention(x device.Buffer, op *device.Attention, spans []device.Span) device.Buffer {
+	if op = new(*op); op.Indexer != nil {
+		op.Indexer = new(*op.Indexer)
+		op.Indexer.Blocks--
+	}
+	return d.Device.Attention(x, op, spans)
+}
+
+func TestAFaultyDeviceFailsJustWhereItIsWrong(t *testing.T) {
+	var names []string
+	for _, failure := range failures(t, New(nil), forgetful{cpu.New(kernel.Variants()[0], 1, nil)}) {
+		name, _, _ := strings.Cut(failure, ":")
+		names = append(names, name)
+	}
+	if want := []string{"deltanet/24", "deltanet/128", "attention/full size", "attention/int8", "attention/ties"}; !slices.Equal(names, want) {
+		t.Errorf("failed %q, want %q", names, want)
+	}
+}

@@ -1,0 +1,122 @@
+package vulkan
+
+import (
+	"math"
+	"slices"
+
+	"strata/internal/engine/device"
+)
+
+// batch is the tables that tell a pass's shaders about its spans. They are staged once, and used by every layer.
+type batch struct {
+	// spans are those that the tables were made from. With none, there are no tables.
+	spans        []device.Span
+	table, pages region
+	stamp        uint32
+	rotations    []rotations
+}
+
+// spanEntry and pageEntry are as shaders/spans.glsl and shaders/attention.glsl read them.
+type spanEntry struct {
+	state                                    uint64
+	first, rows, position, tentative, replay uint32
+	firstPage, stamp, last                   uint32
+}
+
+type pageEntry struct {
+	address       uint64
+	serial, frame uint32
+}
+
+const spanBytes, pageBytes = 40, 16
+
+func sameSpan(a, b device.Span) bool {
+	return a.First == b.First && a.Rows == b.Rows && a.Position == b.Position && a.Tentative == b.Tentative && a.Replay == b.Replay &&
+		a.State == b.State && len(a.Pages) == len(b.Pages) && (len(a.Pages) == 0 || &a.Pages[0] == &b.Pages[0])
+}
+
+// describe returns the tables for spans.
+func (d *Device) describe(spans []device.Span) *batch {
+	b := &d.batch
+	if slices.EqualFunc(b.spans, spans, sameSpan) {
+		return b
+	}
+	b.spans, b.rotations = append(b.spans[:0], spans...), b.rotations[:0]
+	b.stamp++
+	var entries []spanEntry
+	entries, b.table = stage[spanEntry](d, len(spans), spanBytes)
+	firstPage := 0
+	for i, s := range spans {
+		entries[i] = spanEntry{
+			s.State.(*memory).address(), uint32(s.First), uint32(s.Rows), uint32(s.Position), uint32(s.Tentative), uint32(s.Replay),
+			uint32(firstPage), b.stamp, uint32(flag(i == len(spans)-1)),
+		}
+		firstPage += len(s.Pages)
+	}
+	b.pages = d.stagePages(func(page *memory) uint64 { return page.address() })
+	return b
+}
+
+// stagePages lists an address for each of the batch's pages. The list's size seldom changes, so its copy's doesn't.
+func (d *Device) stagePages(address func(page *memory) uint64) region {
+	const least = 64
+	count := 0
+	for _, s := range d.batch.spans {
+		count += len(s.Pages)
+	}
+	entries, staged := stage[pageEntry](d, powerOfTwo(max(count, least)), pageBytes)
+	for _, s := range d.batch.spans {
+		d.assignFrames(s.Pages)
+		for _, page := range s.Pages {
+			m := page.(*memory)
+			entries[0], entries = pageEntry{address(m), m.serial, m.frame}, entries[1:]
+		}
+	}
+	return staged
+}
+
+// rotations is a rope's cosines and sines at so many positions before each row's.
+type rotations struct {
+	rope *device.Rope
+	back int
+	region
+}
+
+// rotate computes them on the host: a GPU's sine is too coarse at the angles of a long context.
+func (d *Device) rotate(rope *device.Rope, back int) region {
+	b := &d.batch
+	if i := slices.IndexFunc(b.rotations, func(r rotations) bool { return r.rope == rope && r.back == back }); i >= 0 {
+		return b.rotations[i].region
+	}
+	last, pairs := b.spans[len(b.spans)-1], len(rope.Frequencies)
+	turns, staged := stage[[2]float32](d, max(1, (last.First+last.Rows)*pairs), 8)
+	for _, s := range b.spans {
+		for row := range s.Rows {
+			for i, frequency := range rope.Frequencies {
+				// The angle is rounded to float32 because it was in training.
+				sin, cos := math.Sincos(float64(float32(s.Position+row-back) * frequency))
+				turns[(s.First+row)*pairs+i] = [2]float32{float32(cos) * rope.Magnitude, float32(sin) * rope.Magnitude}
+			}
+		}
+	}
+	b.rotations = append(b.rotations, rotations{rope, back, staged})
+	return staged
+}
+
+// ring is a shader's Ring: cols columns of source, from col on, whose last rows are kept at an offset in each state.
+type ring struct {
+	spans              region
+	source             grid
+	col                int
+	offset, rows, cols int
+}
+
+func (b builder) ring(r ring) builder {
+	return b.in(r.spans).in(r.source.floats.from(4*r.col)).numbers(r.source.cols, r.offset, r.rows, r.cols)
+}
+
+func (r ring) state() access { return part(states, r.offset, 4*r.rows*r.cols) }
+
+func (d *Device) remember(r ring) {
+	d.folded("remember", constants{}, min(r.rows, r.source.rows)*r.cols).ring(r).writes(r.state())
+}

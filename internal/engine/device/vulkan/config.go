@@ -1,0 +1,87 @@
+// Package vulkan is the back end that computes on a GPU.
+//
+// Operations add to a list of commands, which is submitted when the host needs a result. Whatever changes from step to
+// step (tokens, positions, pages, the experts' places) reaches the shaders through memory, so a decode step's lists
+// equal the last step's, and their command buffers are used again. Shaders reach all memory by its address.
+//
+// The host never maps VRAM: every transfer is staged, on every kind of GPU.
+package vulkan
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/experts"
+	"strata/internal/sys/progress"
+)
+
+var (
+	// ErrOutOfMemory is wrapped by the error for memory that the driver refused. Open, Load or a pass that fails with it
+	// leaves a device that can only be closed; NewState and NewPage leave it as it was.
+	ErrOutOfMemory = errors.New("the GPU is out of memory")
+	// ErrLost is wrapped by every error after the driver has reset or removed the GPU.
+	ErrLost = errors.New("the GPU was lost")
+)
+
+// Config is how a device shares a model with the CPU. The zero value keeps all of it in VRAM.
+//
+// Layers are the model's mixtures in order, with the draft layer's last.
+type Config struct {
+	// Slots is how many of each layer's experts are in VRAM. With nil, all are.
+	Slots []int
+	// Policy chooses those experts, and is told of all routing. The device calls its Place. With nil, the first experts
+	// stay in their slots.
+	Policy *experts.Policy
+	// CPU computes the experts that are not in VRAM. It must not have loaded anything, and its caller closes it.
+	CPU *cpu.Device
+	// Held is how many of each layer's experts RAM has room for. With nil, it has all, those in VRAM too. With fewer, RAM
+	// has no copy of those in VRAM, and the coldest that fit in neither are read from the file when they are chosen.
+	// RAM also gets a spare place for each such layer, to swap through.
+	Held []int
+	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, rather than the CPU
+	// computing them. With 0 it never is, and there is no ring for them in VRAM.
+	StreamRows int
+	// KVResident is how many positions of each layer's keys and values VRAM has room for, over all sequences. Pages are
+	// then in RAM. With 0, pages are in VRAM.
+	KVResident int
+	// Workspace is the bytes to set aside for a pass's buffers: see the function of that name. It grows if it must.
+	Workspace int64
+
+	// Compute is told of finished work, and Drive of experts that are read from the file. Either may be nil.
+	Compute, Drive *progress.Wait
+	Log            *slog.Logger
+}
+
+// Counters are totals since Open.
+type Counters struct {
+	// Hits and Misses count each row's choices of experts by whether the expert had a slot. Streamed ones are misses.
+	Hits, Misses int64
+	// Swaps is the experts that were given another's slot, and FileReads those that were read from the file for a pass.
+	Swaps, FileReads int64
+
+	// These are of passes: transfers on the side count only as bytes.
+	Dispatches, Barriers, Submissions, HostWaits int64
+	// Recordings is the command buffers recorded for passes, and Allocations the calls for Vulkan memory.
+	Recordings, Allocations int64
+	// BusBytes went to or from the GPU, other than keys and values in RAM.
+	BusBytes int64
+}
+
+// OperationTime is what a kind of dispatch took on the GPU.
+type OperationTime struct {
+	Name       string
+	Dispatches int64
+	Time       time.Duration
+	// Bytes of weights were read.
+	Bytes int64
+}
+
+// Speeds are those between the host and a GPU.
+type Speeds struct {
+	// RoundTrip is from a submission to the host's seeing its result.
+	RoundTrip time.Duration
+	// Upload, Download and Memory are in bytes a second. Memory is that of reading VRAM.
+	Upload, Download, Memory float64
+}

@@ -1,0 +1,180 @@
+package vulkan
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/model"
+	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/quant"
+	"strata/internal/sys/arena"
+)
+
+// drive stands between a model's experts and their file.
+type drive struct {
+	bytes  atomic.Int64
+	broken atomic.Bool
+}
+
+var errDrive = errors.New("the drive has failed")
+
+type onDrive struct {
+	io.ReaderAt
+	*drive
+}
+
+func (o onDrive) ReadAt(p []byte, offset int64) (int, error) {
+	if o.broken.Load() {
+		return 0, errDrive
+	}
+	o.bytes.Add(int64(len(p)))
+	return o.ReaderAt.ReadAt(p, offset)
+}
+
+func watchExperts(m *model.Model) *drive {
+	d := new(drive)
+	for _, w := range m.Weights {
+		if w.Count > 1 {
+			w.Source = onDrive{w.Source, d}
+		}
+	}
+	return d
+}
+
+func TestExpertsInEveryTierMatchTransformers(t *testing.T) {
+	const all = -1
+	for _, architecture := range []string{"qwen4exp", "qwen35moe"} {
+		if !slices.Contains(architectures(), architecture) {
+			continue
+		}
+		fixture := modeltest.Load(t, architecture)
+		tokens := fixture.Cases["long"].Tokens[:48]
+		for _, c := range []struct {
+			name                    string
+			slots, held, streamRows int
+			swaps, reads            bool
+		}{
+			{"none in VRAM", 0, all, 0, false, false},
+			{"none in VRAM, streamed", 0, all, 13, false, false},
+			{"some in VRAM", 3, all, 13, true, false},
+			{"no copies in RAM", 5, 9, 13, true, false},
+			{"some in the file", 2, 2, 13, true, true},
+		} {
+			t.Run(architecture+"/"+c.name, func(t *testing.T) {
+				m := build(t, fixture.Path, "", quant.F32)
+				file, config := watchExperts(m), sharing(t, m, c.slots)
+				if config.StreamRows = c.streamRows; c.held != all {
+					config.Held = slices.Repeat([]int{min(c.held, cpu.ExpertLayers(m.Weights)[0].Gate.Count-c.slots)}, len(config.Slots))
+				}
+				d := open(t, config)
+				r := start(t, m, d)
+				file.bytes.Store(0)
+				got := r.logits(tokens, 13, 1, 1, 4, 1, 9, 1, 1)
+				expectClose(t, got, fixture.Values(fixture.Cases["long"].Logits)[:len(got)], modeltest.ToleranceF32)
+				n := d.Counters()
+				if n.Hits+n.Misses != int64(len(tokens)*m.ExpertsPerToken) || n.Hits > 0 != (c.slots > 0) || n.Misses == 0 ||
+					n.Swaps > 0 != c.swaps || n.FileReads > 0 != c.reads || file.bytes.Load() > 0 != c.reads {
+					t.Errorf("%+v, and %d bytes of experts read", n, file.bytes.Load())
+				}
+			})
+		}
+	}
+}
+
+// Packing on the CPU reorders bytes, so an expert that has been to and fro shows whether that is undone.
+func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
+	path := modeltest.Quantised(t, rand.New(rand.NewPCG(1, 2)), modeltest.Load(t, "qwen4exp").Path).Write()
+	m := build(t, path, "", quant.F32)
+	config := sharing(t, m, 4)
+	config.Held = slices.Repeat([]int{10}, len(config.Slots))
+	d := open(t, config)
+	start(t, m, d)
+	rng := rand.New(rand.NewPCG(3, 4))
+	for range 60 {
+		for layer := range config.Slots {
+			config.Policy.Observe(layer, 32, slices.Repeat([]int32{rng.Int32N(14), rng.Int32N(14)}, 32))
+		}
+		must(0, d.Finish())
+		awaitSide(d)
+	}
+	d.finishTransfers()
+	if swaps := d.Counters().Swaps; swaps < 50 {
+		t.Errorf("only %d swaps", swaps)
+	}
+	for _, l := range d.experts.layers {
+		for expert, address := range l.addresses() {
+			pieces := l.appendPieces(nil, expert, l.slots[expert])
+			check := func(pieces []piece) error {
+				for _, p := range pieces {
+					want := make([]byte, p.size)
+					if must(0, p.weight.ReadRows(want, expert, p.first)); !slices.Equal(p.bytes, want) {
+						t.Errorf("expert %d of layer %d has changed", expert, l.index)
+					}
+				}
+				return nil
+			}
+			if address != 0 {
+				must(0, d.front.move(pieces, download, d.after, check))
+				continue
+			}
+			for i := range pieces {
+				pieces[i].bytes = make([]byte, pieces[i].size)
+			}
+			must(0, d.experts.fill(pieces, 1, func(*piece) { t.Errorf("expert %d of layer %d is in neither memory", expert, l.index) }))
+			must(0, check(pieces))
+		}
+	}
+}
+
+func TestAFailedReadFailsOnePass(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	m, c := build(t, fixture.Path, "", quant.F32), fixture.Cases["long"]
+	file, config := watchExperts(m), sharing(t, m, 2)
+	config.Held, config.StreamRows = slices.Repeat([]int{2}, len(config.Slots)), 13
+	r := start(t, m, open(t, config))
+	file.broken.Store(true)
+	for _, rows := range []int{13, 4, 13} {
+		s := must(r.NewSequence())
+		if _, err := r.try(model.Part{Sequence: s, Tokens: c.Tokens[:rows], Outputs: 1}); !errors.Is(err, errDrive) {
+			t.Errorf("%d rows: got %v", rows, err)
+		}
+		s.Free()
+	}
+	file.broken.Store(false)
+	got := r.logits(c.Tokens[:18], 13, 4, 1)
+	expectClose(t, got, fixture.Values(c.Logits)[:len(got)], modeltest.ToleranceF32)
+}
+
+func TestALaterDeviceReadsOnlyWhatRAMLacks(t *testing.T) {
+	m := build(t, modeltest.Load(t, "qwen4exp").Path, "", quant.F32)
+	file, layers := watchExperts(m), cpu.ExpertLayers(m.Weights)
+	var stored int64
+	for _, w := range m.Weights {
+		stored += w.StoredBytes()
+	}
+	var ram *arena.Arena
+	for _, read := range []int{4 + 6, 4} {
+		config := sharing(t, m, 4)
+		config.Held = slices.Repeat([]int{6}, len(layers))
+		d := open(t, config)
+		if ram == nil {
+			ram = must(arena.New(d.RAMBytes(m.Weights)))
+			defer ram.Close()
+		}
+		var loaded atomic.Int64
+		must(0, d.Load(t.Context(), m.Weights, ram.Bytes, func(bytes int64) { loaded.Add(bytes) }))
+		d.Close()
+		var want int64
+		for _, op := range layers {
+			want += int64(read) * cpu.StoredExpertBytes(op)
+		}
+		if got := file.bytes.Swap(0); got != want || loaded.Load() != stored {
+			t.Errorf("read %d bytes of experts, want %d; reported %d bytes as loaded, want %d", got, want, loaded.Load(), stored)
+		}
+	}
+}

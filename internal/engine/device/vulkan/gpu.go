@@ -1,0 +1,74 @@
+package vulkan
+
+import (
+	"errors"
+	"fmt"
+
+	"strata/internal/engine/device/vulkan/vk"
+)
+
+// Kind is what sort of device a GPU is.
+type Kind string
+
+// The kinds of GPUs.
+const (
+	Discrete   Kind = "discrete"
+	Integrated Kind = "integrated"
+	Software   Kind = "software"
+)
+
+// leastSharedBytes is what the largest shader needs, rounded up to what all desktop GPUs have.
+const leastSharedBytes = 32 << 10
+
+// GPU is a Vulkan device.
+type GPU struct {
+	Index int
+	Name  string
+	Kind  Kind
+	// Driver is for people, and Identity changes with the card, the driver and this package's shaders.
+	Driver, Identity string
+	// Heap is the size of its VRAM, and Budget how much of that is free now. That is Heap if the driver won't say.
+	Heap, Budget int64
+	// Unusable is what it lacks, or empty.
+	Unusable string
+
+	physical *vk.Physical
+}
+
+// GPUs lists the devices in the driver's order. If there are none, the error says why.
+func GPUs() ([]GPU, error) {
+	devices, err := vk.Devices()
+	var all []GPU
+	for i, p := range devices {
+		g := GPU{Index: i, Name: p.Name, Kind: Integrated, Driver: p.Driver, physical: p}
+		g.Identity = fmt.Sprintf("%s %x:%x %x %s %x", p.Name, p.Vendor, p.Model, p.Revision, p.Driver, shaderDigest())
+		switch p.Type {
+		case vk.DiscreteGPU:
+			g.Kind = Discrete
+		case vk.CPU:
+			g.Kind = Software
+		}
+		switch {
+		case p.Lacks != "":
+			g.Unusable = "it lacks " + p.Lacks
+		case p.SharedBytes < leastSharedBytes:
+			g.Unusable = fmt.Sprintf("it has %d KiB of shared memory, and %d are needed", p.SharedBytes>>10, leastSharedBytes>>10)
+		default:
+			g.Heap, g.Budget = p.Heap()
+		}
+		all = append(all, g)
+	}
+	return all, err
+}
+
+// explain wraps the driver's errors in those that callers act on.
+func explain(err error) error {
+	switch result, _ := errors.AsType[vk.Result](err); {
+	case errors.Is(err, ErrLost) || errors.Is(err, ErrOutOfMemory):
+	case result == vk.ErrDeviceLost:
+		return fmt.Errorf("%w (%w)", ErrLost, err)
+	case result == vk.ErrOutOfDeviceMemory || result == vk.ErrOutOfHostMemory || result == vk.ErrTooManyObjects:
+		return fmt.Errorf("%w (%w)", ErrOutOfMemory, err)
+	}
+	return err
+}

@@ -1,0 +1,132 @@
+package vulkan
+
+import (
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/engine/device/vulkan/vk"
+)
+
+// pieceBytes at a time keep a drive streaming, and leave several pieces of a chunk to be filled at once.
+const pieceBytes = 1 << 20
+
+// piece is a region to be moved, and what it holds: some rows of one of a weight's matrices.
+type piece struct {
+	region
+	weight               *device.Weight
+	layer, matrix, first int
+	// bytes is its room in the staging buffer.
+	bytes []byte
+}
+
+// appendRows cuts rows of a matrix, which lie end to end in p's region, into pieces.
+func appendRows(pieces []piece, p piece, rows int) []piece {
+	rowBytes := p.weight.Type.RowBytes(p.weight.Cols)
+	step := max(1, pieceBytes/rowBytes/kernel.StripRows) * kernel.StripRows
+	for row := 0; row < rows; row += step {
+		next := p
+		next.region, next.first = p.slice(row*rowBytes, min(step, rows-row)*rowBytes), p.first+row
+		pieces = append(pieces, next)
+	}
+	return pieces
+}
+
+type direction bool
+
+const (
+	upload   direction = true
+	download direction = false
+)
+
+// mover copies through a ring of staging chunks on the transfer queue, so that the host works on one chunk while the
+// bus carries the others. It serves one goroutine at a time.
+type mover struct {
+	counts *counts
+	queue  *vk.Queue
+	chunks [stagingChunks]chunk
+}
+
+type chunk struct {
+	room     region
+	commands *vk.Commands
+	// pieces are on their way, until the queue reaches number.
+	pieces []piece
+	number uint64
+}
+
+func (d *Device) newMover() (*mover, error) {
+	queue, err := d.newQueue(true)
+	if err != nil {
+		return nil, err
+	}
+	m := &mover{counts: &d.counts, queue: queue}
+	for i := range m.chunks {
+		if m.chunks[i].room, err = d.allocate(stagingChunkBytes, ram); err != nil {
+			return nil, err
+		}
+		if m.chunks[i].commands, err = queue.NewCommands(); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+// move copies the pieces once after is done, and waits for them. It gives host some at a time: to fill before their
+// upload, or to read after their download.
+func (m *mover) move(pieces []piece, way direction, after vk.Point, host func([]piece) error) (err error) {
+	for turn, idle := 0, 0; idle < len(m.chunks); turn++ {
+		c := &m.chunks[turn%len(m.chunks)]
+		if failure := m.queue.Wait(c.number); failure != nil {
+			return explain(failure)
+		}
+		if way == download && len(c.pieces) > 0 && err == nil {
+			err = host(c.pieces)
+		}
+		if c.pieces = nil; len(pieces) == 0 || err != nil {
+			idle++
+			continue
+		}
+		pieces = c.pack(pieces)
+		if way == upload {
+			err = host(c.pieces)
+		}
+		if err == nil {
+			err = m.send(c, way, after)
+		}
+	}
+	return explain(err)
+}
+
+// pack gives the chunk as many pieces as it has room for, and returns the rest.
+func (c *chunk) pack(pieces []piece) []piece {
+	n := 0
+	for at := int64(0); n < len(pieces) && (n == 0 || at+pieces[n].size <= c.room.size); n++ {
+		pieces[n].bytes = c.room.buffer.Bytes[at:][:pieces[n].size]
+		at += roundUp(pieces[n].size, alignment)
+	}
+	c.pieces = pieces[:n]
+	return pieces[n:]
+}
+
+func (m *mover) send(c *chunk, way direction, after vk.Point) error {
+	if err := c.commands.Begin(); err != nil {
+		return err
+	}
+	c.commands.PublishCopies()
+	at := int64(0)
+	for _, p := range c.pieces {
+		if way == upload {
+			c.commands.Copy(p.buffer, p.offset, c.room.buffer, at, p.size)
+		} else {
+			c.commands.Copy(c.room.buffer, at, p.buffer, p.offset, p.size)
+		}
+		at += roundUp(p.size, alignment)
+		m.counts.busBytes.Add(p.size)
+	}
+	c.commands.PublishCopies()
+	if err := c.commands.End(); err != nil {
+		return err
+	}
+	err := m.queue.Submit(after, c.commands)
+	c.number = m.queue.Submitted
+	return err
+}

@@ -1,0 +1,181 @@
+package vulkan
+
+import (
+	"slices"
+
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/files/quant"
+)
+
+const (
+	// Up to fewTokens, a product streams the weights past streamedTokens at a time. With more, it works in tiles.
+	fewTokens, streamedTokens = 12, 4
+	tileRows, tileTokens      = 64, 32
+	// A dispatch takes so many strips, of so many rows in all that its workgroups fit along one dimension.
+	dispatchStrips, dispatchRows = 4, 1 << 18
+	// busyThreads keep the largest GPUs' memory busy.
+	busyThreads = 1 << 16
+)
+
+// strip is some rows of a matrix, and the column at which a product puts their results.
+type strip struct {
+	address     uint64
+	first, rows int
+	col         int
+	kind        quant.Type
+}
+
+func typeConstants(t quant.Type) constants { return constants{int(t), t.BlockValues(), t.BlockBytes()} }
+
+// chooseShape picks the largest cooperative matrices that share out a tile evenly among a workgroup's subgroups.
+func chooseShape(p *vk.Physical) (best vk.MatrixShape) {
+	const depth, mostResults = 64, 2048
+	// Lavapipe offers its matrices with subgroups of 16 too, and its compiler then crashes.
+	if p.Type == vk.CPU && p.SubgroupSize != 8 {
+		return best
+	}
+	subgroups := groupThreads / p.SubgroupSize
+	for _, s := range p.Matrices {
+		fits := tileRows%s.M == 0 && tileTokens%s.N == 0 && depth%s.K == 0 && s.K%8 == 0 && subgroups*s.M*s.N <= mostResults
+		if fits && tileRows/s.M*(tileTokens/s.N)%subgroups == 0 && s.M*s.N*s.K > best.M*best.N*best.K {
+			best = s
+		}
+	}
+	return best
+}
+
+// product is what the dispatches of one multiplication share.
+type product struct {
+	dst, x grid
+	// A tile has up to tokens tokens.
+	tokens, tileCount int
+	// These are for experts: see shaders/product.glsl.
+	tiles, order region
+	divisor      int
+	family       int
+}
+
+// MatMul implements device.Operations.
+func (d *Device) MatMul(x device.Buffer, matrices []*device.Weight) device.Buffer {
+	out, dst := d.push(x.Rows, totalRows(matrices), onlyFloats)
+	d.multiply(dst, d.grid(x), matrices...)
+	return out
+}
+
+func totalRows(matrices []*device.Weight) (rows int) {
+	for _, m := range matrices {
+		rows += m.Rows
+	}
+	return rows
+}
+
+// project is MatMul into a temporary.
+func (d *Device) project(x grid, matrices ...*device.Weight) grid {
+	dst := d.temporary(x.rows, totalRows(matrices), onlyFloats)
+	d.multiply(dst, x, matrices...)
+	return dst
+}
+
+// rounded returns x with the forms that the matrices need, which may take a temporary.
+func (d *Device) rounded(x grid, matrices ...*device.Weight) grid {
+	if formsFor(matrices...).runs && x.runs.size == 0 {
+		runs := d.temporary(x.rows, x.cols, forms{runs: true})
+		d.fill("gather", constants{}, runs).in(x.floats).in(region{})
+		x.runs = runs.runs
+	}
+	return x
+}
+
+func (d *Device) multiply(dst, x grid, matrices ...*device.Weight) {
+	defer d.unwind(d.work.top)
+	p := product{dst: dst, x: d.rounded(x, matrices...), tokens: tileTokens, divisor: 1}
+	switch {
+	case x.rows == 1:
+		p.tokens = 1
+	case x.rows <= fewTokens:
+		p.tokens = streamedTokens
+	}
+	p.tileCount = ceilDiv(x.rows, p.tokens)
+	d.runProduct(&p, matrices...)
+}
+
+// runProduct gives each type's strips to as few dispatches as it can.
+func (d *Device) runProduct(p *product, matrices ...*device.Weight) {
+	strips, col := d.strips[:0], 0
+	for _, m := range matrices {
+		for _, s := range d.weights[m.Index].strips {
+			s.col = col + s.first
+			strips = append(strips, s)
+		}
+		col += m.Rows
+	}
+	slices.SortStableFunc(strips, func(a, b strip) int { return int(a.kind) - int(b.kind) })
+	d.strips, p.family = strips, d.newFamily()
+	for len(strips) > 0 {
+		n, rows := 1, strips[0].rows
+		for ; n < min(len(strips), dispatchStrips) && strips[n].kind == strips[0].kind && rows+strips[n].rows <= dispatchRows; n++ {
+			rows += strips[n].rows
+		}
+		d.multiplyStrips(p, strips[:n], rows)
+		strips = strips[n:]
+	}
+}
+
+// teamLanes is how many threads share a row: enough for whole cache lines, and more while there are few rows.
+func teamLanes(t quant.Type, rows, cols int) int {
+	steps := cols / runValues
+	if t.IsFloat() {
+		steps = cols / 4
+	}
+	lanes := 8
+	for lanes < groupThreads && 2*lanes <= steps && (lanes < 16 || rows*lanes < busyThreads) {
+		lanes *= 2
+	}
+	return lanes
+}
+
+func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
+	t, cols := strips[0].kind, p.x.cols
+	shader, c, tokens, tileCount := "product_tiled", typeConstants(t), p.tokens, p.tileCount
+	groupRows, lanes := tileRows, 0
+	if shape := d.limits.matrix; tokens < tileTokens {
+		lanes = teamLanes(t, rows*tileCount, cols)
+		shader, groupRows = "product_few", groupThreads/lanes
+	} else if shape.M > 0 && !t.IsFloat() {
+		shader, c[5], c[6], c[7] = "product_cooperative", shape.M, shape.N, shape.K
+		// The matrix units outrun the unpacking, so a long prompt shares that among more tokens.
+		if p.tiles.size == 0 && p.x.rows > 4*tileTokens {
+			tokens, tileCount = 2*tileTokens, ceilDiv(tileCount, 2)
+		}
+	}
+	c[3], c[4] = tokens, flag(cols%4 == 0)
+	groups := 0
+	for _, s := range strips {
+		groups += ceilDiv(s.rows, groupRows)
+	}
+
+	tileWork := rows * cols * tokens
+	step := max(1, min(int(d.limits.work)/tileWork, maxGroups))
+	for first := 0; first < tileCount; first += step {
+		count, x, dst, tiles := min(step, tileCount-first), p.x, p.dst, p.tiles
+		if tiles.size > 0 {
+			tiles = tiles.from(tileBytes * first)
+		} else {
+			taken := min(count*tokens, x.rows-first*tokens)
+			x, dst = x.window(first*tokens, taken), dst.window(first*tokens, taken)
+		}
+		if !t.IsFloat() {
+			x.floats = x.runs
+		}
+		b := d.dispatch(shader, c, groups, count, 1).among(p.family).costs(count*tileWork).
+			in(x.floats).out(dst.floats).in(tiles).in(p.order).constant(d.codebooks[t]).numbers(cols, dst.cols, x.rows, p.divisor, lanes, 0)
+		for _, s := range strips {
+			b.constant(s.address).numbers(s.rows, s.col)
+		}
+		b.note.weightBytes = int64(rows * t.RowBytes(cols) * flag(first == 0))
+		if tiles.size > 0 {
+			b.note.name, b.note.weightBytes = "experts", 0 // they are counted once their routing is known
+		}
+	}
+}

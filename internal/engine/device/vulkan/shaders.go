@@ -1,0 +1,70 @@
+package vulkan
+
+import (
+	"crypto/sha256"
+	"embed"
+	"encoding/binary"
+	"fmt"
+	"sync"
+
+	"strata/internal/engine/device/vulkan/vk"
+)
+
+//go:generate sh shaders/compile.sh
+
+//go:embed shaders/spirv/*.spv
+var spirv embed.FS
+
+// groupThreads is the size of every workgroup.
+const groupThreads = 128
+
+var shaderDigest = sync.OnceValue(func() []byte {
+	sum := sha256.New()
+	files, _ := spirv.ReadDir("shaders/spirv")
+	for _, file := range files {
+		code, _ := spirv.ReadFile("shaders/spirv/" + file.Name())
+		sum.Write(code)
+	}
+	return sum.Sum(nil)[:8]
+})
+
+// constants are a shader's specialisation constants, from number 1 on. Number 0 is the subgroup's size.
+type constants [11]int
+
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+type variant struct {
+	shader    string
+	constants constants
+}
+
+// pipeline compiles a variant when it is first used.
+func (d *Device) pipeline(v variant) vk.Pipeline {
+	p, ok := d.pipelines[v]
+	if ok || d.err != nil {
+		return p
+	}
+	bytes, err := spirv.ReadFile("shaders/spirv/" + v.shader + ".spv")
+	if err != nil {
+		panic(err)
+	}
+	code, values := make([]uint32, len(bytes)/4), []uint32{uint32(d.gpu.SubgroupSize)}
+	for i := range code {
+		code[i] = binary.LittleEndian.Uint32(bytes[4*i:])
+	}
+	for _, value := range v.constants {
+		values = append(values, uint32(value))
+	}
+	if p, err = d.gpu.NewPipeline(code, values); err != nil {
+		d.fail(fmt.Errorf("compiling the shader %s: %w", v.shader, err))
+		return 0
+	}
+	d.pipelines[v] = p
+	d.config.Compute.Advance(0)
+	return p
+}

@@ -1,0 +1,175 @@
+package vulkan
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+	"unsafe"
+
+	"strata/internal/engine/device/vulkan/vk"
+)
+
+const (
+	// longestList lets the GPU start on a pass that needs nothing from the host while the rest is being listed.
+	longestList = 192
+	// mostRecordings covers two lists a layer for ten shapes of step.
+	mostRecordings = 1024
+	// Waking from a sleep takes about as long as a layer of a decode step, so the host polls for this long first.
+	pollTime = 2 * time.Millisecond
+)
+
+// recording is a command buffer, and the list that it was made from.
+type recording struct {
+	buffer               *vk.Commands
+	commands             []command
+	dispatches, barriers int64
+	last                 uint64 // its number on the queue
+}
+
+var listSeed = maphash.MakeSeed()
+
+// recorded returns a command buffer for a list: an earlier one, if that was made from the same commands.
+func (d *Device) recorded(l *list) *recording {
+	key := maphash.Bytes(listSeed, unsafe.Slice((*byte)(unsafe.Pointer(&l.commands[0])), len(l.commands)*int(unsafe.Sizeof(command{}))))
+	r := d.recordings[key]
+	if r == nil {
+		if r = d.spareRecording(); r == nil {
+			return nil
+		}
+		d.recordings[key] = r
+	}
+	if done, _ := d.queue.Done(r.last); !done {
+		d.await(r.last)
+	}
+	if !slices.Equal(r.commands, l.commands) && d.err == nil {
+		d.record(r, l)
+	}
+	return r
+}
+
+func (d *Device) spareRecording() *recording {
+	if len(d.recordings) >= mostRecordings {
+		var oldest uint64
+		for key, r := range d.recordings {
+			if known := d.recordings[oldest]; known == nil || r.last < known.last {
+				oldest = key
+			}
+		}
+		defer delete(d.recordings, oldest)
+		return d.recordings[oldest]
+	}
+	buffer, err := d.queue.NewCommands()
+	if d.fail(err) {
+		return nil
+	}
+	return &recording{buffer: buffer}
+}
+
+func (d *Device) forgetRecordings() {
+	for _, r := range d.recordings {
+		r.commands = r.commands[:0]
+	}
+}
+
+// record begins with a barrier, since nothing is known of the list before, and ends with one for the host.
+func (d *Device) record(r *recording, l *list) {
+	d.counts.recordings.Add(1)
+	r.commands, r.dispatches, r.barriers = append(r.commands[:0], l.commands...), 0, 1
+	if d.fail(r.buffer.Begin()) {
+		return
+	}
+	for first := 0; first < len(l.commands); {
+		r.buffer.Barrier()
+		r.barriers++
+		count := l.independent(first)
+		for n := range count {
+			if d.backwards {
+				n = count - 1 - n
+			}
+			r.dispatches += int64(flag(l.commands[first+n].pipeline != 0))
+			l.encode(r.buffer, first+n)
+		}
+		first += count
+	}
+	r.buffer.Publish()
+	d.fail(r.buffer.End())
+}
+
+func (l *list) encode(buffer *vk.Commands, i int) {
+	switch c, n := &l.commands[i], &l.notes[i]; {
+	case c.pipeline != 0:
+		buffer.Dispatch(c.pipeline, &c.push, c.groups)
+	case n.src.buffer != nil:
+		buffer.Copy(n.dst.buffer, n.dst.offset, n.src.buffer, n.src.offset, n.src.size)
+	default:
+		buffer.Zero(n.dst.buffer, n.dst.offset, n.dst.size)
+	}
+}
+
+// cut ends the list, and returns the number that it will have on the queue. The next flush submits it together with
+// what follows, so the host can wait for the first part while the GPU goes on to the second.
+func (d *Device) cut() uint64 {
+	d.ahead, d.list = d.list, d.ahead
+	return d.queue.Submitted + 1
+}
+
+// flush submits what has been listed.
+func (d *Device) flush() {
+	defer d.ahead.clear()
+	defer d.list.clear()
+	var buffers [2]*vk.Commands
+	count := 0
+	for _, l := range [...]*list{&d.ahead, &d.list} {
+		if len(l.commands) == 0 || d.err != nil {
+			continue
+		}
+		d.counts.busBytes.Add(l.busBytes)
+		if d.profile != nil {
+			d.profile.run(d, l)
+		} else if r := d.recorded(l); r != nil {
+			buffers[count], r.last = r.buffer, d.queue.Submitted+uint64(count+1)
+			count++
+			d.counts.dispatches.Add(r.dispatches)
+			d.counts.barriers.Add(r.barriers)
+		}
+	}
+	if count == 0 || d.err != nil {
+		return
+	}
+	d.counts.submissions.Add(1)
+	d.fail(d.queue.Submit(d.after, buffers[:count]...))
+	d.after = vk.Point{}
+	// The host stays at most one long submission ahead, so that a pass can be cancelled and its progress is real.
+	if d.list.work >= d.limits.work {
+		d.await(d.lastLong)
+		d.lastLong = d.queue.Submitted
+	}
+}
+
+// await waits for the queue to reach a number. Each submission on the way is progress.
+func (d *Device) await(number uint64) {
+	if d.reached >= number || d.err != nil {
+		return
+	}
+	d.counts.hostWaits.Add(1)
+	for start := time.Now(); d.reached < number; {
+		done, err := d.queue.Done(d.reached + 1)
+		if !done && err == nil && (d.kind == Software || time.Since(start) > pollTime) {
+			done, err = true, d.queue.Wait(d.reached+1)
+		}
+		if d.fail(err) {
+			return
+		}
+		if done {
+			d.reached++
+			d.config.Compute.Advance(0)
+		}
+	}
+}
+
+// settle waits for all that has been listed.
+func (d *Device) settle() error {
+	d.flush()
+	d.await(d.queue.Submitted)
+	return d.err
+}

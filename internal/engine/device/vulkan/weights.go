@@ -1,0 +1,163 @@
+package vulkan
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"strata/internal/engine/device"
+	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/files/quant"
+	"strata/internal/sys/arena"
+)
+
+// Matrices stay as their file stores them. Vectors and taps become float32, and taps are turned so that each lies along
+// the channels.
+
+// weight is where a device.Weight is. A matrix is several strips if one buffer or one dispatch can't take it all. An
+// expert's matrix is one, whose address is relative to the expert's slot.
+type weight struct{ strips []strip }
+
+// vector is the address of a vector or of taps, or 0 for nil.
+func (d *Device) vector(w *device.Weight) uint64 {
+	if w == nil {
+		return 0
+	}
+	return d.weights[w.Index].strips[0].address
+}
+
+// RAMBytes implements device.Device.
+func (d *Device) RAMBytes(weights []*device.Weight) int64 {
+	if guest := d.newGuest(weights); guest != nil {
+		return guest.RAMBytes()
+	}
+	return 0
+}
+
+// Load implements device.Device. It takes all the VRAM that it needs before it reads anything. Experts that stay in
+// the file count as loaded.
+func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
+	d.weights = make([]weight, len(weights))
+	pieces, err := d.placeDense(weights)
+	if err == nil {
+		err = d.placeExperts(weights)
+	}
+	if err == nil {
+		err = d.reserve(&d.work, d.config.Workspace)
+	}
+	if err == nil {
+		err = d.loadCodebooks()
+	}
+	if err == nil {
+		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error { return readDense(ctx, pieces, loaded) })
+	}
+	if err == nil {
+		err = d.loadExperts(ctx, ram, loaded)
+	}
+	d.after = d.front.queue.Last()
+	return explain(err)
+}
+
+func (d *Device) placeDense(weights []*device.Weight) (pieces []piece, err error) {
+	var sizes []int64
+	dense := slices.DeleteFunc(slices.Clone(weights), func(w *device.Weight) bool { return w.Count > 1 })
+	for _, w := range dense {
+		step, rowBytes := w.Rows, 4*w.Cols
+		if w.Form == device.Matrix {
+			rowBytes = w.Type.RowBytes(w.Cols)
+			step = max(1, min(int(d.limits.bufferBytes-alignment)/rowBytes, d.limits.stripRows))
+		}
+		for first := 0; first < w.Rows; first += step {
+			s := strip{first: first, rows: min(step, w.Rows-first), kind: w.Type}
+			d.weights[w.Index].strips, sizes = append(d.weights[w.Index].strips, s), append(sizes, int64(s.rows)*int64(rowBytes))
+		}
+	}
+	regions, err := d.place(sizes)
+	if err != nil {
+		return nil, err
+	}
+	for _, w := range dense {
+		for i := range d.weights[w.Index].strips {
+			s, p := &d.weights[w.Index].strips[i], piece{region: regions[0], weight: w}
+			s.address, p.first, regions = p.address(), s.first, regions[1:]
+			if w.Form == device.Matrix {
+				pieces = appendRows(pieces, p, s.rows)
+			} else {
+				pieces = append(pieces, p)
+			}
+		}
+	}
+	return pieces, nil
+}
+
+// readDense fills the pieces at once, so that a drive has several reads in flight.
+func readDense(ctx context.Context, pieces []piece, loaded func(bytes int64)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	var readers errgroup.Group
+	readers.SetLimit(stagingChunkBytes / pieceBytes)
+	for _, p := range pieces {
+		readers.Go(func() error {
+			w, stored := p.weight, p.bytes
+			if w.Form != device.Matrix {
+				stored = make([]byte, w.StoredBytes())
+			}
+			if err := w.ReadRows(stored, 0, p.first); err != nil {
+				return err
+			}
+			if w.Form != device.Matrix {
+				byChannel, byTap := make([]float32, w.Rows*w.Cols), arena.View[float32](p.bytes)
+				w.Type.Decode(byChannel, stored)
+				for i, x := range byChannel {
+					byTap[i%w.Cols*w.Rows+i/w.Cols] = x
+				}
+			}
+			loaded(int64(len(stored)))
+			return nil
+		})
+	}
+	return readers.Wait()
+}
+
+// codebookBytes gives each type's table as shaders/weights.glsl wants it.
+func codebookBytes() map[quant.Type][]byte {
+	var levels []byte
+	for pair := range 256 {
+		levels = binary.LittleEndian.AppendUint32(levels, uint32(uint8(quant.IQ4Levels[pair%16]))|uint32(uint8(quant.IQ4Levels[pair/16]))<<16)
+	}
+	mapped := func(c *quant.Codebook, factor, bias int8) (bytes []byte) {
+		for _, value := range c.Values {
+			bytes = append(bytes, byte(factor*value+bias))
+		}
+		return bytes
+	}
+	return map[quant.Type][]byte{
+		quant.IQ4_NL: levels, quant.IQ4_XS: levels,
+		quant.IQ1_S: mapped(quant.IQ1Codebook, 8, 9), quant.IQ1_M: mapped(quant.IQ1Codebook, 8, 9),
+		quant.IQ2_XXS: mapped(quant.IQ2XXSCodebook, 1, 0), quant.IQ2_XS: mapped(quant.IQ2XSCodebook, 1, 0), quant.IQ2_S: mapped(quant.IQ2SCodebook, 1, 0),
+		quant.IQ3_XXS: mapped(quant.IQ3XXSCodebook, 1, 0), quant.IQ3_S: mapped(quant.IQ3SCodebook, 1, 0),
+	}
+}
+
+func (d *Device) loadCodebooks() error {
+	var all []byte
+	offsets := map[quant.Type]int{}
+	for t, bytes := range codebookBytes() {
+		offsets[t], all = len(all), append(all, bytes...)
+	}
+	r, err := d.allocate(int64(len(all)), vram)
+	if err != nil {
+		return err
+	}
+	d.codebooks = map[quant.Type]uint64{}
+	for _, t := range quant.Types() { // a type that has none still gets an address that can be read
+		d.codebooks[t] = r.from(offsets[t]).address()
+	}
+	return d.front.move([]piece{{region: r}}, upload, vk.Point{}, func(pieces []piece) error {
+		copy(pieces[0].bytes, all)
+		return nil
+	})
+}

@@ -1,0 +1,50 @@
+package device
+
+import (
+	"io"
+
+	"strata/internal/files/quant"
+)
+
+// Form is what operations use a weight as.
+type Form int
+
+// The forms of weights.
+const (
+	Matrix Form = iota // multiplied by, or looked up in
+	Vector             // used number by number
+	Taps               // of a convolution: a row for each channel, with the current position's tap last
+)
+
+// Weight is a tensor, or some of its rows.
+type Weight struct {
+	Index      int // among the model's weights
+	Form       Form
+	Type       quant.Type
+	Rows, Cols int
+	Count      int // of matrices: the number of experts, or 1
+
+	// The rows of matrix i begin at Offset + i·Stride in Source.
+	Source         io.ReaderAt
+	Offset, Stride int64
+}
+
+// StoredBytes is the weight's size in its file.
+func (w *Weight) StoredBytes() int64 {
+	return int64(w.Count) * int64(w.Rows) * int64(w.Type.RowBytes(w.Cols))
+}
+
+// ReadRows fills dst with the stored rows of a matrix, from the first on.
+func (w *Weight) ReadRows(dst []byte, matrix, first int) error {
+	_, err := w.Source.ReadAt(dst, w.Offset+int64(matrix)*w.Stride+int64(first)*int64(w.Type.RowBytes(w.Cols)))
+	if err != nil {
+		return &ReadError{err}
+	}
+	return nil
+}
+
+// ReadError is a failure to read weights. In a pass it spoils that pass alone, and the device goes on working.
+type ReadError struct{ Err error }
+
+func (e *ReadError) Error() string { return e.Err.Error() }
+func (e *ReadError) Unwrap() error { return e.Err }

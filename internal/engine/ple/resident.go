@@ -1,0 +1,82 @@
+package ple
+
+// The table's first rows are held in slabs, each an arena that outlives the process. Rows are hashed evenly, so any part
+// of the table is as good as another. A slab begins with the count of its rows that are good. The count rises only
+// after they are written and falls before their memory is given back, so it is true whenever the process is killed.
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"strata/internal/sys/arena"
+)
+
+// slabHeader has room for the count, and is a whole number of pages on any system.
+const slabHeader = 64 << 10
+
+// resident is the part of the table that is in RAM. Only the goroutine that tends the table changes it.
+type resident struct {
+	rowBytes int
+	slabRows int64
+	slabs    []*arena.Arena
+	rows     int64
+}
+
+func slabCount(slab *arena.Arena) *atomic.Int64 { return &arena.View[atomic.Int64](slab.Bytes)[0] }
+
+// get returns a row's bytes, or nil.
+func (r *resident) get(row int64) []byte {
+	if row >= r.rows {
+		return nil
+	}
+	return r.from(row)[:r.rowBytes]
+}
+
+// from returns the memory from a row to the end of its slab.
+func (r *resident) from(row int64) []byte {
+	return r.slabs[row/r.slabRows].Bytes[slabHeader+int(row%r.slabRows)*r.rowBytes:]
+}
+
+// setRows changes how many rows are held.
+func (r *resident) setRows(rows int64) {
+	r.rows = rows
+	for i, slab := range r.slabs {
+		slabCount(slab).Store(min(max(rows-int64(i)*r.slabRows, 0), r.slabRows))
+	}
+}
+
+func (r *resident) close() {
+	for _, slab := range r.slabs {
+		slab.Close()
+	}
+	r.slabs, r.rows = nil, 0
+}
+
+// addSlabs makes room for the next row, and takes over what an earlier engine left there.
+func (t *Table) addSlabs() error {
+	r := &t.resident
+	for r.rows < t.rows && r.rows == int64(len(r.slabs))*r.slabRows {
+		rows := min(r.slabRows, t.rows-r.rows)
+		slab, err := t.options.Shared(fmt.Sprintf("table-%x-%d", t.identity[:8], len(r.slabs)), slabHeader+rows*int64(r.rowBytes))
+		if err != nil {
+			return err
+		}
+		t.locked(func() {
+			r.slabs = append(r.slabs, slab)
+			r.rows += slabCount(slab).Load()
+		})
+	}
+	return nil
+}
+
+// shrink gives the memory of all but the first rows back to the system.
+func (t *Table) shrink(rows int64) {
+	r := &t.resident
+	t.locked(func() { r.setRows(rows) })
+	for _, slab := range r.slabs[rows/r.slabRows:] {
+		kept := slabHeader + int(slabCount(slab).Load())*r.rowBytes
+		if start := (kept + slabHeader - 1) / slabHeader * slabHeader; start < len(slab.Bytes) {
+			release(slab.Bytes[start:])
+		}
+	}
+}

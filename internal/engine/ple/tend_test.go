@@ -1,0 +1,267 @@
+package ple
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"strata/internal/files/storage/storagetest"
+	"strata/internal/sys/arena"
+)
+
+var fastDrive = storagetest.Faults{ReadsPerSecond: 100_000, Depth: 32}
+
+func TestAutoChooses(t *testing.T) {
+	for name, c := range map[string]struct {
+		drive           storagetest.Faults
+		available, ram  int64
+		want            Mode
+		held, complains int
+	}{
+		"slow, with RAM":    {slowDisk, 32 << 30, -1, RAM, tableBytes, 1},
+		"slow, with a part": {slowDisk, 32 << 30, tableBytes / 4, RAM, tableBytes / 4, 1},
+		"slow, no budget":   {slowDisk, 32 << 30, 0, Direct, 0, 1},
+		"fast, with RAM":    {fastDrive, 32 << 30, -1, Mmap, 0, 0},
+		"fast, without":     {fastDrive, tableBytes, -1, Direct, 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(r *rig) {
+				r.stateDir = r.TempDir()
+				r.drive.Set(c.drive)
+				r.available.Store(c.available)
+				for run := range 2 {
+					table, closeTable := r.open(Options{RAM: c.ram})
+					time.Sleep(3 * time.Second)
+					s := table.Stats()
+					if s.Mode != c.want || s.BytesInRAM != int64(c.held) {
+						r.Errorf("%+v", s)
+					}
+					probes := len(slices.DeleteFunc(r.drive.TakeReads(), func(read storagetest.Read) bool { return read.Size > 8192 }))
+					if probes > probeReads || (probes > 0) != (run == 0) {
+						r.Errorf("run %d probed with %d reads", run, probes)
+					}
+					closeTable()
+				}
+				r.wantLogged(2*c.complains, "slow drive")
+			})
+		})
+	}
+}
+
+func TestAutoHoldsAHandyTableEvenOnAFastDrive(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(fastDrive)
+		r.tuning.handyBytes = tableBytes
+		table, _ := r.open(Options{RAM: -1})
+		r.await(table, isFull)
+		r.wantLogged(0, "slow drive")
+	})
+}
+
+func TestAutoNoticesThatADriveHasBecomeSlow(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(fastDrive)
+		table, _ := r.open(Options{RAM: -1})
+		r.await(table, func(s Stats) bool { return s.Mode == Mmap })
+		r.drive.Set(slowDisk)
+		r.read(table, r.fresh(1500))
+		r.await(table, isFull)
+	})
+}
+
+func TestReadsFallInProportionToRAM(t *testing.T) {
+	for _, percent := range []int{25, 60, 100} {
+		simulate(t, func(r *rig) {
+			r.drive.Set(slowDisk)
+			budget := int64(tableBytes / 100 * percent)
+			table, _ := r.open(Options{RAM: budget})
+			r.await(table, func(s Stats) bool { return s.BytesInRAM == budget })
+			rows := r.fresh(2000)
+			want := len(slices.DeleteFunc(slices.Clone(rows), func(row int64) bool { return row < budget/rowBytes }))
+			if read := r.read(table, rows); read != want {
+				r.Errorf("with %d%% in RAM, %d rows were read, not %d", percent, read, want)
+			}
+		})
+	}
+}
+
+func TestThePassYieldsToRequests(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(slowDisk)
+		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		r.await(table, func(s Stats) bool { return s.BytesInRAM > 0 })
+		c, before := r.ask(table, nil), table.Stats().BackgroundReads
+		for range 50 {
+			c.ask(r.fresh(16))
+			c.finish()
+			time.Sleep(20 * time.Millisecond)
+		}
+		if reads := table.Stats().BackgroundReads - before; reads > batchReads {
+			r.Errorf("the pass made %d reads beside a request", reads)
+		}
+		r.await(table, isFull)
+	})
+}
+
+func TestALongPromptRidesThePass(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(slowDisk)
+		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		if read := r.read(table, r.fresh(10_000)); read > 2000 {
+			r.Errorf("%d rows were read one by one", read)
+		}
+	})
+}
+
+func TestAPromptLeavesAPassThatProvesSlower(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.tuning.slabBytes = tableBytes
+		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 4e6})
+		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		if r.read(table, r.fresh(1500)); table.Stats().BytesInRAM > tableBytes/2 {
+			r.Errorf("the prompt waited for the pass: %+v", table.Stats())
+		}
+	})
+}
+
+func TestRAMIsGivenBackUnderPressure(t *testing.T) {
+	simulate(t, func(r *rig) {
+		// Free RAM is what others leave, less what the table holds.
+		tables := make(chan *Table, 1)
+		r.tuning.memory = func() (int64, int64) {
+			table := <-tables
+			tables <- table
+			return 512 << 20, r.available.Load() - table.Stats().BytesInRAM
+		}
+		r.available.Store(minMargin + tableBytes/2 + 1<<20)
+		table, _ := r.open(Options{Mode: RAM, RAM: -1, Reserve: 1 << 20})
+		tables <- table
+		for _, step := range []struct{ available, held int64 }{
+			{minMargin + tableBytes/2 + 1<<20, tableBytes / 2}, {1 << 30, tableBytes}, {minMargin + tableBytes/20, tableBytes / 20}, {0, 0}, {1 << 30, tableBytes},
+		} {
+			r.available.Store(step.available)
+			time.Sleep(3 * time.Second)
+			if s := table.Stats(); s.BytesInRAM != step.held {
+				r.Errorf("with %d bytes free: %+v", step.available, s)
+			}
+			r.read(table, r.fresh(500))
+		}
+		r.wantLogged(1, "memory is short")
+	})
+}
+
+func TestANewEngineKeepsTheRAM(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(slowDisk)
+		o := Options{Mode: RAM, RAM: -1, Shared: r.keeper()}
+		first, closeFirst := r.open(o)
+		r.await(first, func(s Stats) bool { return s.BytesInRAM > tableBytes/2 })
+		closeFirst()
+		time.Sleep(time.Second)
+		r.drive.TakeReads()
+
+		second, closeSecond := r.open(o)
+		r.await(second, isFull)
+		closeSecond()
+		for _, read := range r.drive.TakeReads() {
+			if read.Offset < tableBytes/2 {
+				r.Errorf("offset %d was read again", read.Offset)
+			}
+		}
+		r.drive.Set(storagetest.Hung)
+		r.available.Store(maxMargin) // the table has all that was spare
+		third, _ := r.open(o)
+		r.await(third, isFull)
+		r.read(third, r.fresh(5000))
+	})
+}
+
+func TestThePassOutlastsFailures(t *testing.T) {
+	simulate(t, func(r *rig) {
+		storagetest.Limit(r, time.Second)
+		r.drive.Set(storagetest.Hung)
+		arenas := 0
+		table, _ := r.open(Options{RAM: -1, Shared: func(_ string, size int64) (*arena.Arena, error) {
+			if arenas++; arenas > 2 {
+				return nil, errors.New("no room")
+			}
+			return arena.New(size)
+		}})
+		time.Sleep(5 * time.Second)
+		r.drive.Set(slowDisk)
+		r.await(table, func(s Stats) bool { return s.BytesInRAM > 0 })
+		r.drive.Set(storagetest.Faults{FailureRate: 0.3})
+		r.await(table, func(s Stats) bool { return s.BytesInRAM == s.BytesPlanned })
+		r.drive.Set(slowDisk)
+		if read := r.read(table, r.fresh(1000)); read < 350 || read > 480 {
+			r.Errorf("%d rows were read, with %+v", read, table.Stats())
+		}
+		r.wantLogged(1, "no room")
+	})
+}
+
+func usesCopy(s Stats) bool { return strings.HasSuffix(s.File, ".table") }
+
+func TestTheCopy(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.drive.Set(slowDisk)
+		o := Options{Mode: Direct, CopyDir: filepath.Join(r.TempDir(), "fast")}
+		table, closeTable := r.open(o)
+		r.read(table, r.fresh(100))
+		r.await(table, func(s Stats) bool { return s.BytesCopied > tableBytes/2 })
+		if closeTable(); usesCopy(table.Stats()) {
+			r.Fatal("a partial copy is in use")
+		}
+		time.Sleep(time.Second)
+		r.drive.TakeReads()
+
+		// Two servers go on with it, and only one does the work.
+		table, closeTable = r.open(o)
+		other, closeOther := r.open(o)
+		r.await(table, usesCopy)
+		r.await(other, usesCopy)
+		bytes := 0
+		for _, read := range r.drive.TakeReads() {
+			bytes += read.Size
+		}
+		if bytes > tableBytes*2/3 {
+			r.Errorf("%d bytes were read to finish the copy", bytes)
+		}
+		closeOther()
+		closeTable()
+
+		r.drive.Set(storagetest.Hung)
+		for _, mode := range []Mode{Direct, RAM} {
+			table, closeTable = r.open(Options{Mode: mode, RAM: -1, CopyDir: o.CopyDir})
+			r.await(table, func(s Stats) bool { return mode == Direct || isFull(s) })
+			r.read(table, append(r.fresh(2000), 0, tableRows-1))
+			closeTable()
+		}
+
+		r.drive.Set(slowDisk)
+		path := table.Stats().File
+		file := must(os.OpenFile(path, os.O_WRONLY, 0))
+		must(file.WriteAt([]byte("damage"), copyHeaderBytes+1000*(rowBytes+sumBytes)+9))
+		must(0, file.Close())
+		table, closeTable = r.open(o)
+		r.read(table, append(r.fresh(200), 999, 1000, 1001))
+		closeTable()
+		if _, err := os.Stat(path); err == nil || usesCopy(table.Stats()) {
+			r.Error("the damaged copy was kept")
+		}
+		r.wantLogged(1, "does not match its checksum")
+	})
+}
+
+func TestAnUnusableCopyFolderIsReportedOnce(t *testing.T) {
+	simulate(t, func(r *rig) {
+		table, _ := r.open(Options{Mode: Direct, CopyDir: filepath.Join(tablePath, "folder")})
+		time.Sleep(time.Minute)
+		r.read(table, r.fresh(100))
+		r.wantLogged(1, "can't be copied")
+	})
+}

@@ -1,0 +1,56 @@
+package api
+
+import "strata/internal/front/chat"
+
+// Composer builds a protocol's response to a request for one answer, and returns the events that tell of each step.
+// A whole response is built in the same way, so the two forms cannot differ. Its methods are called one at a time.
+type Composer interface {
+	Voice
+	Begin() []Event
+	Add(chat.Event) []Event
+	End(Outcome) []Event
+	// Whole is the response, once it has ended.
+	Whole() any
+}
+
+// Answer runs a job and sends its answer.
+func (x *Exchange) Answer(job *Job, streamed bool, c Composer) error {
+	l := composing{c, discard, discard}
+	if streamed {
+		stream := x.Stream(c)
+		l.send, l.finish = stream.Make, stream.Finish
+	}
+	if err := l.send(c.Begin); err != nil {
+		return err
+	}
+	if _, err := x.Run([]*Job{job}, func(int) Listener { return l }); err != nil || streamed {
+		return err
+	}
+	return x.Reply(c.Whole())
+}
+
+func discard(events func() []Event) error {
+	events()
+	return nil
+}
+
+type composing struct {
+	composer     Composer
+	send, finish func(func() []Event) error
+}
+
+func (l composing) Step(s Step) error {
+	return l.send(func() (events []Event) {
+		for _, e := range s.Events {
+			events = append(events, l.composer.Add(e)...)
+		}
+		return events
+	})
+}
+
+func (l composing) End(o Outcome) error {
+	return l.finish(func() []Event { return l.composer.End(o) })
+}
+
+// Object is a JSON object that is only ever written.
+type Object = map[string]any

@@ -1,0 +1,128 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"strata/internal/front/api"
+	"strata/internal/front/chat"
+)
+
+type chatRequest struct {
+	Options
+	api.Thinking
+	Messages            []json.RawMessage `json:"messages"`
+	Tools               []json.RawMessage `json:"tools"`
+	ToolChoice          json.RawMessage   `json:"tool_choice"`
+	ParallelToolCalls   *bool             `json:"parallel_tool_calls"`
+	MaxCompletionTokens *int              `json:"max_completion_tokens"`
+	Logprobs            bool              `json:"logprobs"`
+	TopLogprobs         int               `json:"top_logprobs"`
+
+	// Read only to be refused.
+	Functions  []json.RawMessage `json:"functions"`
+	Modalities []string          `json:"modalities"`
+	WebSearch  json.RawMessage   `json:"web_search_options"`
+}
+
+// job checks the request and translates it.
+func (r *chatRequest) job(m *api.Model) (*api.Job, error) {
+	conversation, err1 := r.conversation()
+	use, err2 := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
+	settings, err3 := r.settings()
+	if err := cmp.Or(err1, err2, err3, r.check(), r.Apply(&conversation.Options, &settings)); err != nil {
+		return nil, err
+	}
+	settings.MaxTokens = cmp.Or(r.MaxCompletionTokens, r.MaxTokens)
+	settings.Logprobs, settings.TopLogprobs = r.Logprobs, r.TopLogprobs
+	return m.Chat(conversation, use, settings)
+}
+
+func (r *chatRequest) check() error {
+	switch {
+	case len(r.Functions) > 0:
+		return api.Unsupported("functions", "use tools")
+	case slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }):
+		return api.Unsupported("modalities", "answers are text only")
+	case api.Kind(r.WebSearch) != api.JSONNull:
+		return api.Unsupported("web_search_options", "the server does not search the web")
+	case r.TopLogprobs > 0 && !r.Logprobs:
+		return api.Invalid("top_logprobs", "needs logprobs to be true")
+	}
+	return cmp.Or(
+		api.CheckAtLeast("max_tokens", r.MaxTokens, 1),
+		api.CheckAtLeast("max_completion_tokens", r.MaxCompletionTokens, 1),
+		checkTopLogprobs("top_logprobs", r.TopLogprobs),
+	)
+}
+
+func (r *chatRequest) conversation() (c chat.Conversation, err error) {
+	if len(r.Messages) == 0 {
+		return c, api.Invalid("messages", "must hold at least one message")
+	}
+	err = api.ReadEach("messages", r.Messages, func(field string, in requestMessage) error {
+		m, err := readMessage(field, in)
+		c.Messages = append(c.Messages, m)
+		return err
+	})
+	return c, cmp.Or(err, api.ReadEach("tools", r.Tools, func(field string, in functionItem) error {
+		schema, err := api.ReadObject(field+".function.parameters", in.Function.Parameters)
+		c.Tools = append(c.Tools, chat.Tool{Name: in.Function.Name, Description: in.Function.Description, Parameters: schema})
+		return cmp.Or(err, in.check(field))
+	}))
+}
+
+type requestMessage struct {
+	Role             chat.Role         `json:"role"`
+	Content          json.RawMessage   `json:"content"`
+	Name             string            `json:"name"`
+	ReasoningContent string            `json:"reasoning_content"`
+	Reasoning        string            `json:"reasoning"` // vLLM's newer name for it
+	ToolCalls        []json.RawMessage `json:"tool_calls"`
+	ToolCallID       string            `json:"tool_call_id"`
+}
+
+func readMessage(field string, in requestMessage) (chat.Message, error) {
+	m := chat.Message{Role: in.Role, Name: in.Name, Reasoning: cmp.Or(in.ReasoningContent, in.Reasoning), ToolCallID: in.ToolCallID}
+	switch in.Role {
+	case chat.RoleSystem, chat.RoleDeveloper, chat.RoleUser, chat.RoleAssistant, chat.RoleTool:
+	case "function": // the older name
+		m.Role = chat.RoleTool
+	default:
+		return m, api.Invalid(field+".role", "must be system, developer, user, assistant or tool, not %.40q", in.Role)
+	}
+	if api.Kind(in.Content) == api.JSONNull && m.Role != chat.RoleAssistant && m.Role != chat.RoleTool {
+		return m, api.Invalid(field+".content", "is required")
+	}
+	callsErr := api.ReadEach(field+".tool_calls", in.ToolCalls, func(_ string, in functionItem) error {
+		m.ToolCalls = append(m.ToolCalls, chat.ToolCall{ID: in.ID, Name: in.Function.Name, Arguments: api.ReadArguments(in.Function.Arguments)})
+		return nil
+	})
+	var err error
+	m.Parts, err = api.ReadParts(field+".content", in.Content)
+	return m, cmp.Or(callsErr, err)
+}
+
+// functionItem is the form of a tool, and of a call to it.
+type functionItem struct {
+	ID       string `json:"id"`
+	Type     string `json:"type"`
+	Function struct {
+		Name        string          `json:"name"`
+		Description string          `json:"description"`
+		Parameters  json.RawMessage `json:"parameters"`
+		Arguments   json.RawMessage `json:"arguments"`
+	} `json:"function"`
+}
+
+func (f functionItem) check(field string) error {
+	if f.Type != "" && f.Type != "function" {
+		return api.Unsupported(field+".type", fmt.Sprintf("the only type is \"function\", not %.40q", f.Type))
+	}
+	if f.Function.Name == "" {
+		return api.Invalid(field+".function.name", "is required")
+	}
+	return nil
+}

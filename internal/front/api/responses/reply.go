@@ -1,0 +1,237 @@
+package responses
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"strata/internal/front/api"
+	"strata/internal/front/chat"
+)
+
+// itemKind is how a kind of output item and its events are spelled.
+type itemKind struct {
+	name, idPrefix string
+	events         string // the middle of the names of its delta and done events
+	field          string // that holds its whole text
+	hasPart        bool   // the text is in a content part
+}
+
+var (
+	reasoningItem = &itemKind{"reasoning", "rs_", "reasoning_text", "text", true}
+	messageItem   = &itemKind{"message", "msg_", "output_text", "text", true}
+	functionItem  = &itemKind{"function_call", "fc_", "function_call_arguments", "arguments", false}
+	customItem    = &itemKind{"custom_tool_call", "ctc_", "custom_tool_call_input", "input", false}
+)
+
+// The states of a response and of its items.
+const (
+	inProgress = "in_progress"
+	completed  = "completed"
+	incomplete = "incomplete"
+	failed     = "failed"
+)
+
+// reply is an api.Composer. An item stays open until the next begins or the answer ends, since only then is it known
+// whether it was cut off.
+type reply struct {
+	tools    map[string]tool
+	seals    bool
+	response api.Object
+	sequence int
+
+	output []api.Object // the items that have ended
+	open   *itemKind
+	itemID string
+	call   chat.Event // that began the open item, if that is a call
+	text   strings.Builder
+}
+
+func newReply(m *api.Model, r *request, tools map[string]tool) *reply {
+	orElse := func(raw json.RawMessage, fallback string) json.RawMessage {
+		if api.Kind(raw) == api.JSONNull {
+			return json.RawMessage(fallback)
+		}
+		return raw
+	}
+	return &reply{
+		tools: tools, seals: slices.Contains(r.Include, "reasoning.encrypted_content"), output: []api.Object{},
+		response: api.Object{
+			"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name, "store": false,
+			"status": inProgress, "error": nil, "incomplete_details": nil, "usage": nil, "previous_response_id": nil,
+			"instructions": r.Instructions, "max_output_tokens": r.MaxOutputTokens, "metadata": orElse(r.Metadata, "{}"),
+			"temperature": r.Temperature, "top_p": r.TopP, "tools": append([]json.RawMessage{}, r.Tools...),
+			"tool_choice": orElse(r.ToolChoice, `"auto"`), "parallel_tool_calls": *cmp.Or(r.ParallelToolCalls, new(true)),
+		},
+	}
+}
+
+func (r *reply) event(kind string, fields api.Object) api.Event {
+	fields["type"], fields["sequence_number"] = "response."+kind, r.sequence
+	r.sequence++
+	return api.Event{Name: "response." + kind, Data: fields}
+}
+
+func (r *reply) announce(kind string) api.Event {
+	return r.event(kind, api.Object{"response": r.Whole()})
+}
+
+func (r *reply) Begin() []api.Event {
+	return []api.Event{r.announce("created"), r.announce(inProgress)}
+}
+
+func (r *reply) Add(e chat.Event) []api.Event {
+	switch e.Kind {
+	case chat.EventReasoning:
+		return r.write(reasoningItem, e.Text)
+	case chat.EventText:
+		return r.write(messageItem, e.Text)
+	case chat.EventArguments:
+		return r.write(r.open, e.Text)
+	case chat.EventCall:
+		events := r.endItem(completed)
+		if r.call = e; r.tools[e.Text].Type == "custom" {
+			return append(events, r.beginItem(customItem)...)
+		}
+		return append(events, r.beginItem(functionItem)...)
+	}
+	return nil
+}
+
+// KeepAlive is an empty delta once an item is open, since a client may take response.in_progress for all there is so far.
+func (r *reply) KeepAlive(p *api.Progress) []api.Event {
+	var e api.Event
+	if r.open == nil {
+		e = r.announce(inProgress)
+	} else {
+		e = r.textEvent(".delta", "delta", "")
+	}
+	e.Data.(api.Object)["progress"] = p
+	return []api.Event{e}
+}
+
+func (r *reply) End(o api.Outcome) []api.Event {
+	status := completed
+	if o.Ending == api.EndLength {
+		status, r.response["incomplete_details"] = incomplete, api.Object{"reason": "max_output_tokens"}
+	}
+	r.response["status"], r.response["usage"] = status, api.Object{
+		"input_tokens": o.PromptTokens, "input_tokens_details": api.Object{"cached_tokens": o.CachedTokens, "cache_write_tokens": 0},
+		"output_tokens": o.GeneratedTokens, "output_tokens_details": api.Object{"reasoning_tokens": o.ReasoningTokens},
+		"total_tokens": o.PromptTokens + o.GeneratedTokens,
+	}
+	events := r.endItem(status)
+	return append(events, r.announce(status))
+}
+
+func (r *reply) Fail(e *api.Error) []api.Event {
+	r.response["status"], r.response["error"] = failed, api.Object{"code": "server_error", "message": e.Message}
+	return []api.Event{r.announce(failed)}
+}
+
+func (r *reply) Whole() any {
+	response := maps.Clone(r.response)
+	response["output"] = r.output
+	return response
+}
+
+func (r *reply) write(kind *itemKind, text string) (events []api.Event) {
+	if r.open != kind {
+		events = r.endItem(completed)
+		events = append(events, r.beginItem(kind)...)
+	}
+	if r.text.WriteString(text); kind == customItem { // its input is known only once the JSON around it is whole
+		return events
+	}
+	return append(events, r.textEvent(".delta", "delta", text))
+}
+
+func (r *reply) beginItem(kind *itemKind) []api.Event {
+	r.open, r.itemID = kind, kind.idPrefix+rand.Text()
+	events := []api.Event{r.event("output_item.added", api.Object{"output_index": len(r.output), "item": r.item(inProgress, "")})}
+	if kind.hasPart {
+		events = append(events, r.itemEvent("content_part.added", api.Object{"part": r.part("")}))
+	}
+	return events
+}
+
+func (r *reply) endItem(status string) (events []api.Event) {
+	if r.open == nil {
+		return nil
+	}
+	text := r.text.String()
+	if r.open == customItem {
+		var arguments struct{ Input string }
+		_ = json.Unmarshal([]byte(text), &arguments) // one that was cut off has no input
+		text = arguments.Input
+		events = append(events, r.textEvent(".delta", "delta", text))
+	}
+	done := r.textEvent(".done", r.open.field, text)
+	if r.open == functionItem {
+		done.Data.(api.Object)["name"] = r.called().Name
+	}
+	if events = append(events, done); r.open.hasPart {
+		events = append(events, r.itemEvent("content_part.done", api.Object{"part": r.part(text)}))
+	}
+	item := r.item(status, text)
+	events = append(events, r.event("output_item.done", api.Object{"output_index": len(r.output), "item": item}))
+	r.output, r.open = append(r.output, item), nil
+	r.text.Reset()
+	return events
+}
+
+func (r *reply) itemEvent(kind string, fields api.Object) api.Event {
+	if fields["item_id"], fields["output_index"] = r.itemID, len(r.output); r.open.hasPart {
+		fields["content_index"] = 0
+	}
+	return r.event(kind, fields)
+}
+
+func (r *reply) textEvent(suffix, field, text string) api.Event {
+	fields := api.Object{field: text}
+	if r.open == messageItem {
+		fields["logprobs"] = []any{}
+	}
+	return r.itemEvent(r.open.events+suffix, fields)
+}
+
+func (r *reply) part(text string) api.Object {
+	part := api.Object{"type": r.open.events, "text": text}
+	if r.open == messageItem {
+		part["annotations"], part["logprobs"] = []any{}, []any{}
+	}
+	return part
+}
+
+func (r *reply) called() tool {
+	if t, ok := r.tools[r.call.Text]; ok {
+		return t
+	}
+	return tool{Name: r.call.Text}
+}
+
+func (r *reply) item(status, text string) api.Object {
+	item := api.Object{"type": r.open.name, "id": r.itemID, "status": status}
+	content := []api.Object{}
+	if status != inProgress {
+		content = append(content, r.part(text))
+	}
+	switch r.open {
+	case reasoningItem:
+		if item["summary"], item["content"] = []any{}, content; r.seals && status != inProgress {
+			item["encrypted_content"] = seal(text)
+		}
+	case messageItem:
+		item["role"], item["content"] = chat.RoleAssistant, content
+	default:
+		t := r.called()
+		if item["call_id"], item["name"], item[r.open.field] = r.call.ID, t.Name, text; t.namespace != "" {
+			item["namespace"] = t.namespace
+		}
+	}
+	return item
+}

@@ -1,0 +1,118 @@
+// Package responses serves OpenAI's Responses API. It stores no responses: each request carries its whole history.
+package responses
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"strata/internal/front/api"
+	"strata/internal/front/api/openai"
+	"strata/internal/front/chat"
+	"strata/internal/text/grammar"
+)
+
+// recentConversations is more than the prefix cache holds.
+const recentConversations = 64
+
+// Register adds the protocol's route to a server.
+func Register(s *api.Server) {
+	tools, _ := lru.New[[sha256.Size]byte, []chat.Tool](recentConversations) // only a bad size fails
+	s.Handle(http.MethodPost, "/v1/responses", openai.Protocol{}, (&service{lastTools: tools}).respond)
+}
+
+type service struct {
+	lastTools *lru.Cache[[sha256.Size]byte, []chat.Tool] // by prompt_cache_key
+}
+
+type request struct {
+	api.Sampling
+	api.Thinking
+	Instructions      *string           `json:"instructions"`
+	Input             json.RawMessage   `json:"input"`
+	Tools             []json.RawMessage `json:"tools"`
+	ToolChoice        json.RawMessage   `json:"tool_choice"`
+	ParallelToolCalls *bool             `json:"parallel_tool_calls"`
+	MaxOutputTokens   *int              `json:"max_output_tokens"`
+	Stream            bool              `json:"stream"`
+	Include           []string          `json:"include"`
+	Metadata          json.RawMessage   `json:"metadata"`
+	PromptCacheKey    string            `json:"prompt_cache_key"`
+	Text              struct {
+		Format api.Format `json:"format"`
+	} `json:"text"`
+
+	// Read only to be refused.
+	PreviousResponseID string          `json:"previous_response_id"`
+	Conversation       json.RawMessage `json:"conversation"`
+	Background         bool            `json:"background"`
+}
+
+const storesNothing = "the server stores no responses; send the whole history as input"
+
+func (r *request) check() error {
+	switch {
+	case r.PreviousResponseID != "":
+		return api.Unsupported("previous_response_id", storesNothing)
+	case api.Kind(r.Conversation) != api.JSONNull:
+		return api.Unsupported("conversation", storesNothing)
+	case r.Background:
+		return api.Unsupported("background", "the server stores no responses; use stream")
+	}
+	return api.CheckAtLeast("max_output_tokens", r.MaxOutputTokens, 1)
+}
+
+func (s *service) respond(x *api.Exchange) error {
+	var r request
+	if err := x.Decode(&r); err != nil {
+		return err
+	}
+	tools := toolbox{byName: map[string]tool{}}
+	var c chat.Conversation
+	settings := api.Settings{Sampling: r.Sampling, MaxTokens: r.MaxOutputTokens}
+	use, useErr := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
+	var historyErr, outputErr error
+	c.Messages, historyErr = readHistory(&r)
+	settings.Output, outputErr = r.Text.Format.Output("text.format")
+	if err := cmp.Or(r.check(), historyErr, tools.read("tools", r.Tools, nil), useErr, outputErr, r.Apply(&c.Options, &settings)); err != nil {
+		return err
+	}
+	c.Tools, use.Name = tools.list, tools.chosen(use.Name, r.ToolChoice)
+
+	m, err := x.Model()
+	if err != nil {
+		return err
+	}
+	job, err := s.newJob(m, r.PromptCacheKey, c, use, settings)
+	if fault, ok := errors.AsType[*api.Error](err); ok && fault.Field == "messages" {
+		fault.Field = "input"
+	}
+	if err != nil {
+		return err
+	}
+	return x.Answer(job, r.Stream, newReply(m, &r, tools.byName))
+}
+
+// newJob keeps showing a conversation the tools that it had, though none can be called. To compact a history Codex
+// sends all of it without its tools, and since they open the prompt, all of it would be read again.
+func (s *service) newJob(m *api.Model, cacheKey string, c chat.Conversation, use api.ToolUse, settings api.Settings) (*api.Job, error) {
+	key := sha256.Sum256([]byte(cacheKey))
+	answered := slices.ContainsFunc(c.Messages, func(m chat.Message) bool { return m.Role == chat.RoleAssistant })
+	if last, ok := s.lastTools.Get(key); ok && answered && len(c.Tools) == 0 && use.Choice == grammar.ChoiceAuto {
+		shown := c
+		shown.Tools = last
+		if job, err := m.Chat(shown, api.ToolUse{Choice: grammar.ChoiceNone}, settings); err == nil { // they may not fit
+			return job, nil
+		}
+	}
+	job, err := m.Chat(c, use, settings)
+	if err == nil && cacheKey != "" && len(c.Tools) > 0 {
+		s.lastTools.Add(key, c.Tools)
+	}
+	return job, err
+}

@@ -1,0 +1,99 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"strata/internal/engine"
+	"strata/internal/plan"
+	"strata/internal/sys/progress"
+)
+
+// The stages of a server's life, as /health and /status name them.
+const (
+	stageLoading  = "loading"
+	stageReady    = "ok"
+	stageDraining = "draining"
+)
+
+// snapshot returns the model, which is nil until it has been opened, and its engine's status.
+func (s *Server) snapshot() (*Model, engine.Status) {
+	select {
+	case <-s.opened:
+		return s.model, s.model.Engine.Status()
+	default:
+		return nil, engine.Status{Device: "cpu"}
+	}
+}
+
+func (s *Server) stage(e *engine.Status) string {
+	if _, draining := s.traffic.state(); draining {
+		return stageDraining
+	}
+	if e.Ready {
+		return stageReady
+	}
+	return stageLoading
+}
+
+func (s *Server) health(x *Exchange) error {
+	_, e := s.snapshot()
+	stage, code := s.stage(&e), http.StatusOK
+	if stage != stageReady {
+		code = http.StatusServiceUnavailable
+	}
+	return x.write(code, map[string]string{"status": stage})
+}
+
+func (s *Server) status(x *Exchange) error {
+	m, e := s.snapshot()
+	name, window := "", 0
+	if m != nil {
+		name, window = m.Name, m.Engine.Context()
+	}
+	table, cache := &e.Table, &e.Cache
+	return x.Reply(Object{
+		"status": s.stage(&e), "version": s.options.Version, "uptime_s": int64(time.Since(s.started).Seconds()), "device": e.Device,
+		"model":  Object{"name": name, "context": window, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes},
+		"engine": Object{"pid": e.PID, "restarts": e.Restarts},
+		"requests": Object{
+			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.ledger.list(),
+			"active": each(e.Requests, func(p engine.Progress) any { return newProgress(p, &e) }),
+		},
+		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
+		"experts":     expertFigures(&e),
+		"speculation": Object{"drafted": e.Drafted, "accepted": e.Accepted},
+		"waits": each(e.Waits, func(w progress.State) any {
+			return Object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
+		}),
+		"table": Object{
+			"mode": table.Mode, "file": table.File, "rows_asked": table.RowsAsked, "rows_read": table.RowsRead, "reads": table.Reads,
+			"reads_per_s": rounded(table.ReadsPerSecond), "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
+		},
+		"cache": Object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
+		"plan": each(e.Backend.Plan, func(i plan.Item) any {
+			return Object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
+		}),
+	})
+}
+
+// expertFigures counts no misses without a GPU, where nothing is looked for in VRAM.
+func expertFigures(e *engine.Status) Object {
+	var misses int64
+	if onGPU(e.Device) {
+		misses = e.ExpertLookups - e.ExpertHits
+	}
+	return Object{"lookups": e.ExpertLookups, "vram_hits": e.ExpertHits, "vram_misses": misses}
+}
+
+func onGPU(device string) bool { return !strings.HasPrefix(device, "cpu") }
+
+// each returns a JSON array, which is never null.
+func each[T any](items []T, describe func(T) any) []any {
+	out := make([]any, len(items))
+	for i, item := range items {
+		out[i] = describe(item)
+	}
+	return out
+}

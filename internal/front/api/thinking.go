@@ -1,0 +1,43 @@
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"strata/internal/front/chat"
+)
+
+// Thinking is what a request says about reasoning. Clients borrow these fields from one API for another, so every
+// protocol takes them all.
+type Thinking struct {
+	Effort    string `json:"reasoning_effort"` // Chat Completions'
+	Reasoning struct {
+		Effort string `json:"effort"`
+	} `json:"reasoning"` // Responses'
+	Switch struct {
+		Type   string `json:"type"`
+		Budget *int   `json:"budget_tokens"`
+	} `json:"thinking"` // Messages'
+
+	// vLLM's and Qwen's.
+	TemplateArgs json.RawMessage `json:"chat_template_kwargs"`
+	Enable       *bool           `json:"enable_thinking"`
+	TokenBudget  *int            `json:"thinking_token_budget"`
+	Budget       *int            `json:"thinking_budget"`
+}
+
+// Apply checks the fields and translates them.
+func (t *Thinking) Apply(o *chat.Options, s *Settings) (err error) {
+	o.Effort, o.Thinking = cmp.Or(t.Effort, t.Reasoning.Effort), t.Enable
+	if t.Switch.Type != "" {
+		o.Thinking = new(t.Switch.Type != "disabled")
+	}
+	if budget := cmp.Or(t.Switch.Budget, t.TokenBudget, t.Budget); budget != nil {
+		if s.ThinkingBudget = max(*budget, 0); *budget == 0 {
+			o.Thinking = new(false)
+		}
+	}
+	o.TemplateArgs, err = ReadObject("chat_template_kwargs", t.TemplateArgs)
+	return cmp.Or(err, CheckAtLeast("thinking.budget_tokens", t.Switch.Budget, 0),
+		CheckAtLeast("thinking_token_budget", t.TokenBudget, -1), CheckAtLeast("thinking_budget", t.Budget, -1))
+}

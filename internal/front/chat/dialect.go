@@ -1,0 +1,135 @@
+package chat
+
+import (
+	"strings"
+
+	"strata/internal/front/chat/template"
+	"strata/internal/text/tokenizer"
+)
+
+// dialect is a template and what it can express. That is found by trying it, since files carry edited copies of the
+// makers' templates under no reliable name.
+type dialect struct {
+	template *template.Template
+	bos, eos string
+	quote    func(string) string
+
+	takesSystem     bool // as the first message
+	takesLateSystem bool
+	takesRepeats    bool     // two messages of one role in a row
+	takesResults    bool     // of tools
+	needsUser       bool     // it refuses a conversation in which no user speaks
+	joinsParts      bool     // it reads content as a list, and puts nothing between the parts
+	efforts         []string // those of effortLevels that it accepts
+
+	knowsThinkTags bool
+	thinks         bool // by default
+
+	showsTools bool
+	callForm   CallForm
+
+	stop []string // ends an answer, where no token does
+}
+
+func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
+	compiled, err := template.Compile(source)
+	if err != nil {
+		return nil, err
+	}
+	// Until the trials below say otherwise, conversations reach the template unchanged.
+	d := &dialect{template: compiled, quote: tok.Quote, takesResults: true, takesSystem: true, takesLateSystem: true, takesRepeats: true, efforts: effortLevels}
+	if id, ok := tok.BOS(); ok {
+		d.bos = tok.Piece(id)
+	}
+	if id, ok := tok.EOS(); ok {
+		d.eos = tok.Piece(id)
+	}
+
+	const marker = "Xq7marker"
+	user, assistant := Message{Role: RoleUser, Content: "a"}, Message{Role: RoleAssistant, Content: "b"}
+	system := Message{Role: RoleSystem, Content: marker}
+	plain, err := d.try(Conversation{Messages: []Message{user}})
+	if err != nil {
+		return nil, err
+	}
+	shows := func(want string, c Conversation) bool {
+		text, err := d.try(c)
+		return err == nil && strings.Contains(text, want)
+	}
+	of := func(messages ...Message) Conversation { return Conversation{Messages: messages} }
+
+	takesSystem := shows(marker, of(system, user))
+	late, _ := d.try(of(user, Message{Role: RoleAssistant, Content: marker + "1"}, system, user))
+	_, afterAnswer, _ := strings.Cut(late, marker+"1")
+	takesRepeats := shows(marker, of(user, Message{Role: RoleUser, Content: marker}, assistant, user))
+	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "call12345", Name: "f"}}}
+	d.takesResults = shows(marker, of(user, called, Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}))
+	d.needsUser = !shows("", of(system))
+	d.takesSystem, d.takesLateSystem, d.takesRepeats = takesSystem, takesSystem && strings.Contains(afterAnswer, marker), takesRepeats
+	d.joinsParts = d.readsParts()
+
+	var efforts []string
+	for _, level := range effortLevels {
+		if shows("", Conversation{Messages: []Message{user}, Options: Options{Effort: level}}) {
+			efforts = append(efforts, level)
+		}
+	}
+	d.efforts = efforts
+
+	_, hasThinkToken := tok.Added(thinkOpen)
+	d.knowsThinkTags = hasThinkToken || strings.Contains(source, thinkOpen) || strings.Contains(source, thinkClose)
+	d.thinks = endsWithTag(plain, thinkOpen) || strings.Contains(source, varThinking) && !endsWithTag(plain, thinkClose)
+
+	tools := []Tool{{Name: marker, Description: "c", Parameters: []byte(`{"type":"object","properties":{}}`)}}
+	offer, _ := d.try(Conversation{Messages: []Message{user}, Tools: tools})
+	d.showsTools = strings.Contains(offer, marker)
+	switch {
+	case strings.Contains(offer, functionOpen):
+		d.callForm = CallXML
+	case strings.Contains(offer, callOpen) || !d.showsTools:
+		d.callForm = CallJSON
+	default:
+		d.callForm = CallBare
+	}
+	return d, nil
+}
+
+func (d *dialect) try(c Conversation) (string, error) {
+	vars, err := d.variables(c)
+	if err != nil {
+		return "", err
+	}
+	messages, err := d.normalize(c.Messages, c.Tools)
+	if err != nil {
+		return "", err
+	}
+	return d.render(vars, messages)
+}
+
+func (d *dialect) readsParts() bool {
+	messages, err := template.ParseJSON(`[{"role":"user","content":[{"type":"text","text":"Xq7"},{"type":"text","text":"part"}]}]`)
+	if err != nil {
+		return false
+	}
+	text, _ := d.template.Render(template.Vars{"messages": messages})
+	return strings.Contains(text, "Xq7part")
+}
+
+const (
+	chatMLTemplate = `{% for m in messages %}<|im_start|>{{ m.role }}{{ '\n' + m.content }}<|im_end|>{{ '\n' }}{% endfor %}` +
+		`<|im_start|>assistant{{ '\n' }}`
+	transcriptTemplate = `{% for m in messages %}{{ m.role | capitalize }}: {{ m.content + '\n\n' }}{% endfor %}Assistant:`
+)
+
+// fallbackDialect is ChatML if the vocabulary has its tokens, and otherwise a transcript that a base model can continue.
+func fallbackDialect(tok *tokenizer.Tokenizer) (*dialect, error) {
+	if _, ok := tok.Added("<|im_start|>"); ok {
+		return newDialect(chatMLTemplate, tok)
+	}
+	d, err := newDialect(transcriptTemplate, tok)
+	if err != nil {
+		return nil, err
+	}
+	d.stop = []string{"\n\nUser:", "\nUser:"}
+	return d, nil
+}

@@ -1,0 +1,61 @@
+package chat
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+
+	"strata/internal/files/gguf"
+	"strata/internal/text/sample"
+	"strata/internal/text/tokenizer"
+)
+
+// Model is the text side of a model: its tokenizer, template and recommended sampling. It is safe for concurrent use.
+type Model struct {
+	Tokenizer *tokenizer.Tokenizer
+
+	dialect      *dialect
+	presets      presets
+	leadingSpace bool // the vocabulary opens a text with a space that is not part of it
+	warnNoTools  func()
+}
+
+// New reads a model's tokenizer and template. If the file has no usable template it logs one warning and uses a plain one.
+func New(meta gguf.Metadata, log *slog.Logger) (*Model, error) {
+	tok, err := tokenizer.New(meta)
+	if err != nil {
+		return nil, err
+	}
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	var d *dialect
+	if source, _ := meta.String("tokenizer.chat_template"); source == "" {
+		err = errors.New("the file has none")
+	} else {
+		d, err = newDialect(source, tok)
+	}
+	if err != nil {
+		log.Warn("no usable chat template; chats use a plain one, which the model may not know", "reason", err)
+		if d, err = fallbackDialect(tok); err != nil {
+			return nil, err
+		}
+	}
+	vocabulary, _ := meta.String("tokenizer.ggml.model")
+	return &Model{
+		Tokenizer:    tok,
+		dialect:      d,
+		presets:      readPresets(meta, d.thinks),
+		leadingSpace: vocabulary == "llama",
+		warnNoTools: sync.OnceFunc(func() {
+			log.Warn("a request offers tools, but this model's chat template has no place for them; it will answer in text")
+		}),
+	}, nil
+}
+
+// CompletionSampling returns the recommended settings for plain text, which have no penalty and no seed.
+func (m *Model) CompletionSampling() sample.Params {
+	p := m.presets.thinking
+	p.PresencePenalty, p.RepetitionPenalty = 0, 0
+	return p
+}

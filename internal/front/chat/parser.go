@@ -1,0 +1,274 @@
+package chat
+
+import (
+	"slices"
+	"strings"
+
+	"strata/internal/text/tokenizer"
+)
+
+const (
+	thinkOpen  = "<think>"
+	thinkClose = "</think>"
+	callOpen   = "<tool_call>"
+	callClose  = "</tool_call>"
+)
+
+// Parser turns the tokens of one answer into events. The events that a method returns are valid until the next call.
+//
+// It keeps these invariants:
+//   - What the events add up to depends on the bytes of the answer, never on how they were cut into tokens.
+//   - Only markup, and the white space that the template puts around it, is dropped. What looks like the start of a call
+//     but is none comes out as text.
+//   - The arguments of a call that was cut off stay unfinished JSON, so that no client runs half a command.
+type Parser struct {
+	tokenizer *tokenizer.Tokenizer
+	tools     []Tool
+	raw       bool // there is no markup
+	mayReason bool
+	bareCalls bool
+	oneCall   bool
+
+	characters utf8Mender
+	pending    string // read, but not yet understood
+	state      state
+	closed     bool // no more is coming
+	finished   bool // the model itself ended the answer
+
+	newlines  int  // held back, since they belong to a tag if one follows
+	afterCall bool // no text has come since the last call
+	reasoning bool
+	doubtful  strings.Builder // reasoning from its first call on
+	stops     stopFilter
+	call      call
+
+	events          []Event
+	calls           int
+	reasoningTokens int
+}
+
+// state reads from the parser's pending text. It returns false when it needs more to go on.
+type state func(p *Parser) bool
+
+// NewParser returns a parser for one answer to the prompt. The stop strings apply to its text, not to reasoning or calls.
+func (p *Prompt) NewParser(stop []string) *Parser {
+	parser := &Parser{
+		tokenizer: p.model.Tokenizer,
+		mayReason: p.MayReason,
+		oneCall:   p.options.OneCall,
+		reasoning: p.InReasoning,
+		stops:     newStopFilter(slices.Concat(stop, p.model.dialect.stop)),
+		state:     (*Parser).readOpening,
+	}
+	if !p.options.NoToolCalls {
+		parser.tools, parser.bareCalls = p.Tools, p.CallForm == CallBare && len(p.Tools) > 0
+	}
+	if p.InReasoning {
+		parser.state = (*Parser).readReasoning
+	} else if p.model.leadingSpace && !p.continued {
+		parser.state = skipOne(" ", parser.state)
+	}
+	return parser
+}
+
+// NewTextParser returns a parser for a plain completion: it gives only EventText, and keeps every byte before a stop string.
+func (m *Model) NewTextParser(stop []string) *Parser {
+	return &Parser{tokenizer: m.Tokenizer, raw: true, stops: newStopFilter(stop), state: (*Parser).readText}
+}
+
+// Token reads the next token. Tokens that end generation add no text, nor do other control tokens outside a call.
+func (p *Parser) Token(id int32) []Event {
+	piece := p.tokenizer.Piece(id)
+	p.finished = p.tokenizer.IsStop(id)
+	isTag := !p.raw && (piece == thinkOpen || piece == thinkClose || piece == callOpen || piece == callClose)
+	if p.finished || p.tokenizer.IsControl(id) && !isTag && !p.call.open {
+		piece = ""
+	}
+	wasReasoning := p.reasoning
+	events := p.write(piece)
+	if !p.finished && (wasReasoning || p.reasoning) {
+		p.reasoningTokens++
+	}
+	return events
+}
+
+func (p *Parser) write(piece string) []Event {
+	p.events = p.events[:0]
+	if !p.stops.stopped && !p.closed {
+		p.pending += p.characters.mend(piece)
+		p.run()
+	}
+	return p.events
+}
+
+// Close ends the answer, however it ended, and returns what was held back. A stop string may yet be found in that.
+func (p *Parser) Close() []Event {
+	p.events = p.events[:0]
+	if p.stops.stopped || p.closed {
+		return nil
+	}
+	p.closed = true
+	p.pending += p.characters.flush()
+	if p.run(); p.doubtful.Len() > 0 {
+		p.settleAtEnd()
+	}
+	switch newlines := p.takeNewlines(); {
+	case p.reasoning:
+		p.emit(EventReasoning, newlines)
+	case !p.afterCall:
+		p.emit(EventText, p.stops.pass(newlines))
+	}
+	p.emit(EventText, p.stops.flush())
+	return p.events
+}
+
+// Stopped returns the stop string that ended the answer, if one did. Generation should end then.
+func (p *Parser) Stopped() (string, bool) { return p.stops.match, p.stops.stopped }
+
+// Calls returns how many tool calls have begun.
+func (p *Parser) Calls() int { return p.calls }
+
+// ReasoningTokens returns how many of the tokens so far were reasoning.
+func (p *Parser) ReasoningTokens() int { return p.reasoningTokens }
+
+func (p *Parser) run() {
+	for progress := true; progress && !p.stops.stopped; {
+		progress = p.state(p)
+	}
+}
+
+// enter changes state, which is progress.
+func (p *Parser) enter(next state) bool {
+	p.state = next
+	return true
+}
+
+func (p *Parser) take(length int) (text string) {
+	text, p.pending = p.pending[:length], p.pending[length:]
+	return text
+}
+
+func (p *Parser) emit(kind EventKind, text string) {
+	if text == "" && kind != EventCallEnd {
+		return
+	}
+	if last := len(p.events) - 1; last >= 0 && p.events[last].Kind == kind {
+		p.events[last].Text += text
+		return
+	}
+	event := Event{Kind: kind, Text: text}
+	if kind != EventReasoning && kind != EventText {
+		event.Call = p.calls - 1
+	}
+	p.events = append(p.events, event)
+}
+
+// holdNewlines returns text with the newlines held so far before it, and without those at its end.
+func (p *Parser) holdNewlines(text string) string {
+	body := strings.TrimRight(text, "\n")
+	held := len(text) - len(body)
+	if body != "" {
+		body = p.takeNewlines() + body
+	}
+	p.newlines += held
+	return body
+}
+
+func (p *Parser) takeNewlines() string {
+	held := strings.Repeat("\n", p.newlines)
+	p.newlines = 0
+	return held
+}
+
+// writeText adds to the answer's text.
+func (p *Parser) writeText(text string) {
+	if len(p.tools) > 0 {
+		text = p.holdNewlines(text)
+	}
+	if text != "" {
+		p.afterCall = false
+		p.emit(EventText, p.stops.pass(text))
+	}
+}
+
+// skipOne drops prefix if it comes next.
+func skipOne(prefix string, next state) state {
+	return func(p *Parser) bool {
+		if p.pending == "" && !p.closed {
+			return false
+		}
+		p.pending = strings.TrimPrefix(p.pending, prefix)
+		return p.enter(next)
+	}
+}
+
+func skipNewlines(next state) state {
+	return func(p *Parser) bool {
+		p.pending = strings.TrimLeft(p.pending, "\n")
+		return (p.pending != "" || p.closed) && p.enter(next)
+	}
+}
+
+// readOpening decides whether the model opens its own reasoning.
+func (p *Parser) readOpening() bool {
+	if p.mayReason {
+		c := p.cursor()
+		if c.next(thinkOpen); c.waiting() {
+			return false
+		} else if c.matched() {
+			p.take(c.at)
+			p.reasoning = true
+			return p.enter(skipNewlines((*Parser).readReasoning))
+		}
+	}
+	return p.enter((*Parser).readAnswer)
+}
+
+// readAnswer is at the start of the answer proper, the only place for a call with no tag.
+func (p *Parser) readAnswer() bool {
+	if p.doubtful.Len() > 0 {
+		if strings.Trim(p.pending, whitespace) == "" && len(p.pending) <= maxGap {
+			return false // if the answer ends here, it is blank
+		}
+		p.settleAsReasoning()
+	}
+	if p.bareCalls {
+		c := p.cursor()
+		if name := c.jsonCallHead(); c.waiting() {
+			return false
+		} else if c.matched() && p.tool(name) != nil {
+			return p.beginJSONCall(name, c.at)
+		}
+	}
+	return p.enter((*Parser).readText)
+}
+
+func (p *Parser) readText() bool {
+	if len(p.tools) == 0 {
+		p.writeText(p.take(len(p.pending)))
+		return false
+	}
+	text, tag := p.takeUntil(callOpen)
+	p.writeText(text)
+	return tag != "" && p.enter((*Parser).readCallHead)
+}
+
+// takeUntil takes the text before the first of some tags, and drops that. If there is none, it leaves what may be the
+// beginning of one.
+func (p *Parser) takeUntil(tags ...string) (text, found string) {
+	for i := range len(p.pending) {
+		if p.pending[i] != '<' {
+			continue
+		}
+		for _, tag := range tags {
+			if rest, ok := strings.CutPrefix(p.pending[i:], tag); ok {
+				text, p.pending = p.pending[:i], rest
+				return text, tag
+			}
+			if !p.closed && strings.HasPrefix(tag, p.pending[i:]) {
+				return p.take(i), ""
+			}
+		}
+	}
+	return p.take(len(p.pending)), ""
+}

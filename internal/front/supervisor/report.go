@@ -1,0 +1,143 @@
+package supervisor
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"strata/internal/engine"
+	"strata/internal/engine/ple"
+	"strata/internal/sys/hardware"
+)
+
+const (
+	// progressPeriod also keeps short prompts out of the log.
+	progressPeriod = 4 * time.Second
+
+	reportFolder = "reports"
+	mostReports  = 20
+	// reportLimit is for the state folder, which may be on the drive that hangs.
+	reportLimit = time.Second
+)
+
+// logProgress tells of prompts, and of a new engine's load, that take long.
+func (s *Supervisor) logProgress(r *life) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	status, now := &s.ledger.last, r.dog.now
+	if r.number > 0 && !r.ready && now-r.reloadLogged >= progressPeriod {
+		r.reloadLogged = now
+		for _, wait := range status.Waits {
+			s.options.Log.Info(describe(wait))
+		}
+	}
+	for _, c := range s.calls {
+		if p := s.progress(c); p.Stage != engine.Reading || c.loggedAt == 0 {
+			c.loggedAt = now
+		} else if now-c.loggedAt >= progressPeriod {
+			c.loggedAt = now
+			s.options.Log.Info(promptProgress(p, status.Table))
+		}
+	}
+}
+
+func promptProgress(p engine.Progress, table ple.Stats) string {
+	line := fmt.Sprintf("%s: %s of %s tokens", p.Stage, grouped(int64(p.Done)), grouped(int64(p.Tokens)))
+	if p.Left >= time.Second {
+		line += fmt.Sprintf(", about %v left", p.Left.Round(time.Second))
+	}
+	if p.RowsDone < p.Rows {
+		line += fmt.Sprintf("\n  waiting on the drive: %s of %s rows, %s reads/s from %s; `strata doctor` shows faster options",
+			grouped(p.RowsDone), grouped(p.Rows), grouped(int64(table.ReadsPerSecond+0.5)), filepath.Base(table.File))
+	}
+	return line
+}
+
+// grouped writes a count with commas.
+func grouped(n int64) string {
+	digits := strconv.FormatInt(n, 10)
+	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+var (
+	crashCause = regexp.MustCompile(`(?m)^(panic: |fatal error: |SIG[A-Z]+: |Exception 0x|strata: ).{0,200}`)
+	// rawValues are a traceback's arguments and registers, any of which may be a token of a prompt.
+	rawValues = regexp.MustCompile(`(?m)\([{0_.][^()]*\)$|^\w{1,6} +0x[0-9a-f]+\n`)
+)
+
+func crashLine(output string) string {
+	if line := crashCause.FindString(output); line != "" {
+		return ", " + line
+	}
+	return ""
+}
+
+// summary is the engine's last known state. A status has no text and no token.
+func summary(status engine.Status) string {
+	lines := []string{fmt.Sprintf("engine: process %d on %s, after %d restarts", status.PID, status.Device, status.Restarts)}
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if len(status.Waits) == 0 {
+		add("waiting for: nothing, when it last answered")
+	}
+	for _, wait := range status.Waits {
+		add("waiting for %s: %s", wait.Kind, describe(wait))
+	}
+	for _, p := range status.Requests {
+		add("request %d: %s, %d of %d tokens read, %d of %d rows, %d generated", p.ID, p.Stage, p.Done, p.Tokens, p.RowsDone, p.Rows, p.Generated)
+	}
+	if t := status.Table; t.File != "" {
+		add("drive: %.0f reads/s from %s (%s), %d in flight, %d reads and %d MiB so far", t.ReadsPerSecond, t.File, t.Mode, t.InFlight, t.Reads, t.BytesRead>>20)
+	}
+	total, available := hardware.Memory()
+	add("memory: %d of %d MiB available; weights %d MiB, table %d MiB", available>>20, total>>20, status.LoadedBytes>>20, status.Table.BytesInRAM>>20)
+	return strings.Join(lines, "\n  ")
+}
+
+// report logs what is known of a stall or a crash, and stores that with the stacks. It adds the file's name to the cause.
+func (s *Supervisor) report(kind string, cause error, status engine.Status, stacks string) error {
+	text := fmt.Sprintf("%s report: %v\n  %s", kind, cause, summary(status))
+	if stacks = rawValues.ReplaceAllString(stacks, ""); stacks == "" {
+		stacks = "the engine could not give its goroutines' stacks\n"
+	}
+	name := fmt.Sprintf("%s/%s-%d-%s.txt", reportFolder, time.Now().UTC().Format("20060102-150405.000"), os.Getpid(), kind)
+	if !s.store(name, text+"\n\n"+stacks) {
+		s.options.Log.Error(text + "\n" + strings.TrimSpace(stacks))
+		return cause
+	}
+	s.options.Log.Error(text)
+	return fmt.Errorf("%w; the report is in %s", cause, s.reports.Path(name))
+}
+
+func (s *Supervisor) store(name, text string) bool {
+	select {
+	case s.reporting <- struct{}{}:
+	default:
+		return false
+	}
+	stored := make(chan bool, 1)
+	go func() {
+		err := s.reports.Replace(name, func(w io.Writer) error {
+			_, err := io.WriteString(w, text)
+			return err
+		})
+		for all := s.reports.List(reportFolder); len(all) > mostReports; all = all[1:] {
+			s.reports.Remove(all[0].Name)
+		}
+		<-s.reporting
+		stored <- err == nil
+	}()
+	select {
+	case ok := <-stored:
+		return ok
+	case <-time.After(reportLimit):
+		return false
+	}
+}

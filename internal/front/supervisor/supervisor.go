@@ -1,0 +1,137 @@
+// Package supervisor runs the engine in a child process, and hides that process's death from clients.
+//
+// The front process holds all that must outlive an engine: each request with the tokens that it has got so far, and the
+// arenas with the weights. It opens no model file and never waits for the engine without a limit, so it answers
+// whatever the engine or the drive does.
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"strata/internal/engine"
+	"strata/internal/files/statedir"
+)
+
+// Options configure a Supervisor.
+type Options struct {
+	// Args make this program call Host, which hands Config on.
+	Args   []string
+	Config []byte
+	// Watchdog is how long an engine may be silent, or compute nothing of its work. Zero is for ever.
+	Watchdog time.Duration
+	// StateDir takes the reports of stalls and crashes.
+	StateDir string
+	// Log must not block.
+	Log *slog.Logger
+}
+
+// Supervisor is an engine whose process is replaced when it dies or stalls.
+type Supervisor struct {
+	options   Options
+	reports   *statedir.Dir
+	reporting chan struct{} // holds a value while a report is being written
+	opened    chan struct{}
+	shape     shape // fixed once opened is closed
+
+	// Run's own.
+	policy policy
+	arenas arenas
+	said   map[string]bool
+
+	mutex   sync.Mutex
+	current *life // nil between engines
+	calls   []*call
+	serial  uint64
+	refusal error // why no request is taken for now
+	ledger  ledger
+}
+
+// New returns a supervisor that has yet to Run.
+func New(o Options) *Supervisor {
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	return &Supervisor{
+		options: o, reports: statedir.Open(o.StateDir, nil), reporting: make(chan struct{}, 1), opened: make(chan struct{}),
+		arenas: arenas{}, said: map[string]bool{},
+	}
+}
+
+// Opened is closed once an engine has read the model's header. Context and Vocab are known from then on.
+func (s *Supervisor) Opened() <-chan struct{} { return s.opened }
+
+// Context is the most tokens that a prompt and its answer may have together.
+func (s *Supervisor) Context() int { return s.shape.Context }
+
+// Vocab is the number of token ids.
+func (s *Supervisor) Vocab() int { return s.shape.Vocab }
+
+func (s *Supervisor) locked(f func()) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	f()
+}
+
+// Run keeps an engine running. It returns nil once ctx ends, or else the reason why the model could never be loaded.
+func (s *Supervisor) Run(ctx context.Context) error {
+	defer s.arenas.keepOnly(-1)
+	defer s.refuse(engine.ErrStopped)
+	for number := 0; ; number++ {
+		end := s.live(ctx, number)
+		if ctx.Err() != nil {
+			return nil
+		}
+		next := s.policy.after(end)
+		if next.giveUp {
+			return end.cause
+		}
+		s.announce(end.cause, next)
+		if next.outage {
+			s.refuse(&fault{Message: "the model can't be loaded for now: " + end.cause.Error(), Wraps: newFault(engine.ErrUnavailable).Wraps})
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(next.delay):
+		}
+	}
+}
+
+func (s *Supervisor) announce(cause error, next decision) {
+	plan := "starting another engine"
+	if next.delay >= time.Second {
+		plan += fmt.Sprintf(" in %v", next.delay.Round(time.Second))
+	}
+	s.options.Log.Warn(fmt.Sprintf("%v; %s", cause, plan))
+	if next.leaveGPU {
+		s.options.Log.Warn("the GPU was lost twice in a row, so the model runs on the CPU from now on; restart the server to try the GPU again")
+	}
+}
+
+// refuse fails the requests in flight, and new ones until an engine has opened the model.
+func (s *Supervisor) refuse(reason error) {
+	s.locked(func() {
+		for s.refusal = reason; len(s.calls) > 0; {
+			s.finish(s.calls[0], reason)
+		}
+	})
+}
+
+var errOtherModel = errors.New("the model's files now hold another model; restart the server to use it")
+
+// open notes that an engine has read the model's header.
+func (s *Supervisor) open(found shape) error {
+	if s.shape == (shape{}) {
+		s.shape = found
+		close(s.opened)
+	}
+	if found != s.shape {
+		return errOtherModel
+	}
+	s.refusal = nil
+	return nil
+}

@@ -1,0 +1,145 @@
+package grammar_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"strata/internal/engine"
+	"strata/internal/engine/draft"
+	"strata/internal/files/gguf/gguftest"
+	"strata/internal/front/chat"
+	"strata/internal/text/grammar"
+	"strata/internal/text/sample"
+)
+
+// startFixture runs the engine on a model with random weights.
+func startFixture(t *testing.T, o engine.Options) (*engine.Engine, *chat.Model) {
+	t.Helper()
+	files := gguftest.Open(t, "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")
+	model, err := chat.New(files.Meta, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	e, err := engine.New(files, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() { ended <- e.Run(ctx) }()
+	t.Cleanup(func() {
+		stop()
+		if err := <-ended; err != nil {
+			t.Error(err)
+		}
+	})
+	return e, model
+}
+
+func generate(t *testing.T, e *engine.Engine, r engine.Request) (answer []int32, stopped bool) {
+	t.Helper()
+	result, err := e.Generate(t.Context(), r, func(token engine.Token) error {
+		answer = append(answer, token.ID)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return answer, result.Stopped
+}
+
+// forcedRequest has a prompt of one token, since the model could not read a longer one either. Random weights would
+// hardly ever close a string, so the request leans on the tokens that do.
+func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) engine.Request {
+	bias := map[int32]float32{}
+	for text, weight := range map[string]float32{`"`: 6, "]": 4, "}": 4, ">": 6} {
+		bias[model.Tokenizer.Encode(text)[0]] = weight
+	}
+	return engine.Request{
+		Prompt: []int32{int32(seed % 256)}, MaxTokens: 120, StopTokens: model.Tokenizer.StopTokens(), Constraint: spec,
+		Sampling: sample.Params{Temperature: 1, Seed: seed, LogitBias: bias},
+	}
+}
+
+func TestEngineMakesValidCalls(t *testing.T) {
+	skipIfShort(t)
+	e, model := startFixture(t, engine.Options{Threads: 1})
+	const workers = 4
+	var finished [2]atomic.Int32
+	t.Run("worker", func(t *testing.T) {
+		for worker := range uint64(workers) {
+			t.Run(fmt.Sprint(worker), func(t *testing.T) {
+				t.Parallel()
+				for seed := worker; seed < schemaCount; seed += workers {
+					spec := forced(marshal(generateArguments(seed).schema))
+					spec.Format = []grammar.Format{grammar.FormatXML, grammar.FormatJSON}[seed%2]
+					if answer, stopped := generate(t, e, forcedRequest(model, &spec, seed)); stopped {
+						finished[seed%2].Add(1)
+						checkCall(t, spec.Tools[0], model.Tokenizer.Decode(answer), parse(promptFor(t, model, spec.Tools), answer))
+					}
+				}
+			})
+		}
+	})
+	xml, json := finished[0].Load(), finished[1].Load()
+	if t.Logf("%d XML and %d JSON calls ended", xml, json); min(xml, json) < schemaCount/10 {
+		t.Error("too few to tell")
+	}
+}
+
+func TestEngineResumesAnAnswer(t *testing.T) {
+	e, model := startFixture(t, engine.Options{Threads: 1})
+	spec := forced([]byte(`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
+	spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 10}
+	request := forcedRequest(model, &spec, 1)
+	whole, stopped := generate(t, e, request)
+	if !stopped {
+		t.Fatalf("%q does not end", model.Tokenizer.Decode(whole))
+	}
+	for cut := 1; cut < len(whole); cut += 5 {
+		request.Answered = whole[:cut]
+		if rest, _ := generate(t, e, request); !slices.Equal(rest, whole[cut:]) {
+			t.Fatalf("%q goes on as %q", model.Tokenizer.Decode(whole[:cut]), model.Tokenizer.Decode(rest))
+		}
+	}
+}
+
+// guesser guesses a known answer, but for every fifth token, in whose place it puts one that is mostly forbidden.
+type guesser struct {
+	answer  *[]int32
+	guesses []int32
+}
+
+func (g *guesser) Begin(text []int32, limit, _ int, _ bool) {
+	g.guesses = nil
+	for at := len(text) - 1; at < len(*g.answer) && len(g.guesses) < limit; at++ {
+		if g.guesses = append(g.guesses, (*g.answer)[at]); at%5 == 4 {
+			g.guesses[len(g.guesses)-1] = 1
+		}
+	}
+}
+
+func (g *guesser) Guesses() []int32            { return g.guesses }
+func (*guesser) WantsLayer() bool              { return false }
+func (*guesser) Offer(int32, float32, float32) {}
+
+func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
+	var want []int32
+	plain, model := startFixture(t, engine.Options{Threads: 1, Window: 1})
+	drafting, _ := startFixture(t, engine.Options{Threads: 1, NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
+	for seed := range uint64(8) {
+		spec := forced(marshal(generateArguments(seed).schema))
+		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}
+		request := forcedRequest(model, &spec, seed)
+		want, _ = generate(t, plain, request)
+		if got, _ := generate(t, drafting, request); !slices.Equal(got, want) {
+			t.Fatalf("%q became %q", model.Tokenizer.Decode(want), model.Tokenizer.Decode(got))
+		}
+	}
+	if s := drafting.Status(); s.Accepted == 0 || s.Accepted == s.Drafted {
+		t.Errorf("%d of %d guesses were right", s.Accepted, s.Drafted)
+	}
+}

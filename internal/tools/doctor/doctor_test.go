@@ -1,0 +1,120 @@
+package doctor
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/files/storage"
+	"strata/internal/files/storage/storagetest"
+	"strata/internal/hub"
+	"strata/internal/plan"
+)
+
+func onDrive(t *testing.T, faults storagetest.Faults) (d Drive, err error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	if err := os.WriteFile(path, make([]byte, 8*streamBytes), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		drive := storagetest.Mount(t, path, 1)
+		file, openErr := storage.Open(path)
+		if openErr != nil {
+			t.Fatal(openErr)
+		}
+		defer file.Close()
+		drive.Set(faults)
+		d, err = measureDrive(t.Context(), file, 0, file.Size())
+	})
+	return d, err
+}
+
+func TestDriveIsMeasured(t *testing.T) {
+	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.05 }
+	if d, err := onDrive(t, storagetest.Faults{ReadsPerSecond: 430, Depth: 1}); err != nil || !near(d.ReadsPerSecond, 430) {
+		t.Errorf("a drive of 430 reads a second gave %+v, %v", d, err)
+	}
+	if d, err := onDrive(t, storagetest.Faults{BytesPerSecond: 20e6, Depth: 1}); err != nil || !near(d.BytesPerSecond, 20e6) {
+		t.Errorf("a drive of 20 MB/s gave %+v, %v", d, err)
+	}
+	if _, err := onDrive(t, storagetest.Hung); err == nil || !strings.Contains(err.Error(), "model.gguf: the drive gave no answer") {
+		t.Errorf("a hung drive gave %v", err)
+	}
+}
+
+func wantFinding(t *testing.T, r *Report, want string) {
+	t.Helper()
+	var text strings.Builder
+	for _, f := range r.Findings {
+		text.WriteString(f.Text + "\n" + f.Advice + "\n")
+	}
+	if !strings.Contains(text.String(), want) || (want == "") != (len(r.Findings) == 0) {
+		t.Errorf("found %q, want %q", &text, want)
+	}
+}
+
+func TestSlowDriveIsExplained(t *testing.T) {
+	disk, ssd := Drive{ReadsPerSecond: 400, BytesPerSecond: 160e6}, Drive{ReadsPerSecond: 200e3, BytesPerSecond: 3e9}
+	for want, c := range map[string]struct {
+		drive    Drive
+		tableRAM int64
+		copyDir  string
+	}{
+		"waits up to 5m20s":                   {drive: disk},
+		"28.8 GB n-gram table on one with --": {drive: disk},
+		"each start takes about 4m10s":        {drive: disk},
+		"wait about 3m0s after each start":    {drive: disk, tableRAM: 30e9},
+		"nothing, if fast is on an SSD":       {drive: disk, copyDir: "fast"},
+		"":                                    {drive: ssd},
+	} {
+		r := &Report{Model: &Model{WeightBytes: 40e9, TableBytes: 28.8e9}}
+		r.judgeLoad(c.drive)
+		r.judgeTable(c.drive, 16*firstPrompt, c.tableRAM, c.copyDir)
+		wantFinding(t, r, want)
+	}
+}
+
+func TestSlowGPUIsExplained(t *testing.T) {
+	for want, c := range map[string]struct {
+		free   int64
+		speeds vulkan.Speeds
+	}{
+		"":                       {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
+		"only 3.0 GiB of the 12": {3 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
+		"receives only 1.5 GB/s": {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 1.5e9}},
+		"takes 2ms to answer":    {11 << 30, vulkan.Speeds{RoundTrip: 2 * time.Millisecond, Upload: 24e9}},
+	} {
+		r, card := new(Report), vulkan.GPU{Kind: vulkan.Discrete, Heap: 12 << 30, Budget: c.free}
+		r.judgeGPU(card)
+		r.judgeSpeeds(card, c.speeds)
+		wantFinding(t, r, want)
+	}
+}
+
+func TestRecommendationSuitsThePC(t *testing.T) {
+	for _, c := range []struct {
+		ram, vram int64 // GiB
+		want      string
+	}{
+		{128, 24, "qwen3.8-flash-next:ud-q4_k_xl"},
+		{64, 12, "qwen3.8-flash-next:iq3_"},
+		{32, 12, "qwen3.8-flash-next-coder"},
+		{32, 0, "qwen3.6-35b-a3b"},
+		{8, 0, "qwen3.5-0.8b"},
+	} {
+		machine := plan.Machine{TotalRAM: c.ram << 30, RAM: 1 << 30} // for now, other programs have the rest
+		if c.vram > 0 {
+			machine.GPU = &plan.GPU{VRAM: c.vram<<30 - 500<<20}
+		}
+		pc := idle(machine)
+		if got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).InMemory }); !strings.HasPrefix(got.Name, c.want) {
+			t.Errorf("%v: got %q, want %s", pc, got.Name, c.want)
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"strata/internal/files/storage"
+)
+
+const (
+	// Each measurement starts no more reads after probeTime, or after so many.
+	probeTime                = time.Second
+	randomReads, streamReads = 20_000, 1024
+	// Random reads are as the n-gram table's are: one sector each, with a full queue.
+	randomBytes, randomDepth = 4096, 32
+	streamBytes, streamDepth = storage.MaxRead, 4
+	// driveLimit is when a drive counts as hung.
+	driveLimit = 20 * time.Second
+)
+
+// Drive is the measured speed of one that holds a model's file.
+type Drive struct {
+	File           string  `json:"file"`
+	ReadsPerSecond float64 `json:"random_reads_per_s"`
+	BytesPerSecond float64 `json:"sequential_bytes_per_s"`
+	// Cached is set if the file system refuses to read past its cache, which may flatter the figures.
+	Cached bool `json:"cached"`
+}
+
+// measureDrive reads from size bytes of a file, which begin at offset.
+func measureDrive(ctx context.Context, file *storage.File, offset, size int64) (d Drive, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, driveLimit, fmt.Errorf("%s: the drive gave no answer in %v", file.Name(), driveLimit))
+	defer cancel()
+	d.File = file.Name()
+	piece := min(randomBytes, size)
+	d.ReadsPerSecond, err = readRate(ctx, file, randomDepth, randomReads, piece, func(int64) int64 {
+		return (offset + rand.Int64N(size-piece+1)) &^ (randomBytes - 1)
+	})
+	if err != nil {
+		return d, err
+	}
+	piece = min(streamBytes, file.Size())
+	pieces, err := readRate(ctx, file, streamDepth, min(streamReads, file.Size()/piece), piece, func(i int64) int64 { return i * piece })
+	d.BytesPerSecond, d.Cached = pieces*float64(piece), file.Refusal() != nil
+	return d, err
+}
+
+// readRate returns the reads a second that the drive gives to depth readers. place gives the offset of each.
+func readRate(ctx context.Context, file *storage.File, depth int, most, bytes int64, place func(i int64) int64) (float64, error) {
+	var (
+		readers       errgroup.Group
+		started, done atomic.Int64
+	)
+	began := time.Now()
+	for range depth {
+		readers.Go(func() error {
+			buffer := make([]byte, bytes)
+			for i := started.Add(1) - 1; i < most && (i == 0 || time.Since(began) < probeTime); i = started.Add(1) - 1 {
+				if _, err := file.Read(ctx, buffer, place(i), storage.Uncached); err != nil {
+					return err
+				}
+				done.Add(1)
+			}
+			return nil
+		})
+	}
+	if err := readers.Wait(); ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	} else if err != nil {
+		return 0, err
+	}
+	return float64(done.Load()) / max(time.Since(began), time.Microsecond).Seconds(), nil
+}

@@ -1,0 +1,111 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"strata/internal/engine"
+	"strata/internal/engine/device/vulkan"
+	"strata/internal/plan"
+)
+
+const (
+	// slowBus is a little under four lanes of PCIe 4.0. A card's own slot has 8 or 16.
+	slowBus = 5e9
+	// A token waits for the GPU once in each of the model's 48 layers, so beyond slowRoundTrip that is over 12 ms.
+	slowRoundTrip = 250 * time.Microsecond
+	driverAdvice  = "install the latest driver from the card's maker, which includes Vulkan"
+)
+
+// GPU is a Vulkan device.
+type GPU struct {
+	Index    int         `json:"index"`
+	Name     string      `json:"name"`
+	Kind     vulkan.Kind `json:"kind"`
+	Driver   string      `json:"driver"`
+	VRAM     int64       `json:"vram_bytes"`
+	Free     int64       `json:"free_vram_bytes"`
+	Unusable string      `json:"unusable,omitempty"`
+	// Chosen is set for the one that serve would try.
+	Chosen   bool      `json:"chosen"`
+	SelfTest *SelfTest `json:"self_test,omitempty"`
+}
+
+// SelfTest is the result of checking a GPU's kernels against the CPU's, and its speeds if they all passed.
+type SelfTest struct {
+	Passed      int     `json:"passed"`
+	Error       string  `json:"error,omitempty"`
+	RoundTripUS float64 `json:"round_trip_us"`
+	Upload      float64 `json:"upload_bytes_per_s"`
+	Download    float64 `json:"download_bytes_per_s"`
+	Memory      float64 `json:"vram_bytes_per_s"`
+}
+
+func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, whyNone string) {
+	all, _ := vulkan.GPUs() // whyNone has the error
+	wanted, found := o.Engine.Device.GPU, false
+	for _, g := range all {
+		entry := GPU{Index: g.Index, Name: g.Name, Kind: g.Kind, Driver: g.Driver, VRAM: g.Heap, Free: g.Budget, Unusable: g.Unusable}
+		if chosen != nil && !found && g.Name == chosen.Name && (wanted == nil || *wanted == g.Index) {
+			entry.Chosen, found = true, true
+			r.judgeGPU(g)
+		}
+		if entry.Chosen && o.SelfTest {
+			entry.SelfTest = r.selfTest(ctx, g, o)
+		}
+		r.GPUs = append(r.GPUs, entry)
+	}
+	switch {
+	case found:
+	case o.SelfTest:
+		r.find(Fault, driverAdvice, "there is no GPU to test: %s", whyNone)
+	case o.Engine.Device.Kind != engine.CPU:
+		r.find(Slow, "if this PC has a graphics card, "+driverAdvice, "the CPU does all the work, which makes long prompts slow: %s", whyNone)
+	}
+}
+
+func (r *Report) judgeGPU(g vulkan.GPU) {
+	switch {
+	case g.Kind == vulkan.Software:
+		r.find(Slow, "use --device auto", "%s is software, and much slower than the CPU's own kernels", g.Name)
+	case g.Kind == vulkan.Integrated:
+		r.find(Note, "compare `strata bench` with and without --device cpu", "%s shares the CPU's RAM, so it writes answers little faster than the CPU", g.Name)
+	case g.Budget < g.Heap*2/3:
+		r.find(Slow, "if that is not strata itself, close games and other programs that use the card",
+			"only %s of the %s of VRAM is free, so fewer experts fit in it", gibibytes(g.Budget), gibibytes(g.Heap))
+	}
+}
+
+func (r *Report) selfTest(ctx context.Context, g vulkan.GPU, o Options) *SelfTest {
+	result := new(SelfTest)
+	if o.Hub.Progress != nil {
+		fmt.Fprintf(o.Hub.Progress, "checking every kernel on %s; this may take some minutes\n", g.Name)
+	}
+	var speeds vulkan.Speeds
+	err := vulkan.SelfTest(ctx, g, false, func(string) { result.Passed++ })
+	if err == nil {
+		speeds, err = vulkan.Measure(g)
+	}
+	if err != nil {
+		result.Error = err.Error()
+		r.find(Fault, "try another version of the driver, and report this with `strata doctor --self-test --json`; --device cpu works meanwhile",
+			"%s failed the self-test: %v", g.Name, err)
+		return result
+	}
+	result.RoundTripUS = float64(speeds.RoundTrip) / float64(time.Microsecond)
+	result.Upload, result.Download, result.Memory = speeds.Upload, speeds.Download, speeds.Memory
+	r.judgeSpeeds(g, speeds)
+	return result
+}
+
+func (r *Report) judgeSpeeds(g vulkan.GPU, speeds vulkan.Speeds) {
+	if g.Kind == vulkan.Discrete && speeds.Upload < slowBus {
+		r.find(Slow, "move the card to the PCIe slot nearest the CPU",
+			"the card receives only %.1f GB/s, and a long prompt sends it every expert that is not in VRAM", speeds.Upload/1e9)
+	}
+	if g.Kind != vulkan.Software && speeds.RoundTrip > slowRoundTrip {
+		r.find(Slow, "close other programs that use the card, and choose the driver's setting for most performance",
+			"the GPU takes %v to answer, and each token waits for it once a layer", speeds.RoundTrip.Round(time.Microsecond))
+	}
+}
