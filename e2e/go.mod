@@ -8,6 +8,8 @@ require (
 	golang.org/x/sys v0.51.0
 )
 
+require golang.org/x/text v0.45.0 // indirect
+
 require (
 	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/hanwen/go-fuse/v2 v2.12.1

@@ -9,10 +9,11 @@ import (
 	"os"
 	"runtime/pprof"
 
+	"strata/internal/contract"
 	"strata/internal/engine"
 	"strata/internal/files/gguf"
-	"strata/internal/files/statedir"
 	"strata/internal/front/chat"
+	"strata/internal/front/models"
 	"strata/internal/tools/bench"
 )
 
@@ -37,7 +38,7 @@ type benchCommand struct {
 
 // Validate is called by the parser.
 func (c *benchCommand) Validate() error {
-	_, err := c.engine()
+	_, err := c.settings()
 	each := func(flag string, least, most int, values ...int) {
 		for _, n := range values {
 			err = cmp.Or(err, checkRange(flag, n, least, most))
@@ -47,7 +48,7 @@ func (c *benchCommand) Validate() error {
 	each("--decode", 0, math.MaxInt32, c.Decode)
 	each("--depth", 0, math.MaxInt32, c.Depth...)
 	each("--sequences", 1, maxParallel, c.Sequences...)
-	each("--window", 1, engine.MaxWindow, c.Window...)
+	each("--window", 1, contract.MaxWindow, c.Window...)
 	each("--thread-counts", 1, maxThreads, c.ThreadCounts...)
 	each("--samples", 1, math.MaxInt32, c.Samples)
 	if c.Decode == 0 && (c.Ask != "" || len(c.randomTests()) == 0) {
@@ -74,7 +75,7 @@ func (c *benchCommand) randomTests() (tests []bench.Test) {
 	return tests
 }
 
-func (c *benchCommand) tests(files *gguf.Model) ([]bench.Test, error) {
+func (c *benchCommand) tests(meta gguf.Metadata) ([]bench.Test, error) {
 	if c.Ask == "" {
 		return c.randomTests(), nil
 	}
@@ -82,7 +83,7 @@ func (c *benchCommand) tests(files *gguf.Model) ([]bench.Test, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := chat.New(files.Meta, slog.Default())
+	text, err := chat.New(meta, slog.Default())
 	if err != nil {
 		return nil, err
 	}
@@ -92,24 +93,24 @@ func (c *benchCommand) tests(files *gguf.Model) ([]bench.Test, error) {
 	}
 	plain := bench.Test{Text: prompt.Tokens, Decode: c.Decode, Sequences: 1, Window: 1}
 	drafted := plain
-	drafted.Window = engine.MaxWindow
+	drafted.Window = contract.MaxWindow
 	return []bench.Test{plain, drafted}, nil
 }
 
 func (c *benchCommand) Run() error {
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	s := session{name: c.Model, order: engineOrder{Flags: &c.options}}
-	if _, _, err := s.find(ctx); err != nil {
+	settings, err := c.settings()
+	if err != nil {
 		return err
 	}
-	files, settings, err := s.order.openFiles()
+	_, settings, meta, err := models.Find(ctx, c.Model, settings)
 	if err != nil {
 		return err
 	}
 	// Random prompts would crowd the user's own out of the usual state folder.
-	settings.State = statedir.Open(c.StateDir, slog.Default())
-	tests, err := c.tests(files)
+	settings.StateDir = c.StateDir
+	tests, err := c.tests(meta)
 	if err != nil {
 		return err
 	}
@@ -124,7 +125,7 @@ func (c *benchCommand) Run() error {
 		c.ThreadCounts = []int{settings.Threads}
 	}
 	for _, settings.Threads = range c.ThreadCounts {
-		report, err := bench.Run(ctx, files, settings, tests, c.Samples)
+		report, err := bench.Run(ctx, settings, engine.Options{Environment: contract.Environment{Log: slog.Default()}}, tests, c.Samples)
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}

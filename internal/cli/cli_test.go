@@ -13,8 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
 	"strata/internal/front/api/apitest"
 )
 
@@ -25,24 +24,25 @@ func parse(line string) (*commands, error) {
 }
 
 func TestEngineFlags(t *testing.T) {
-	for line, want := range map[string]engine.Options{
+	for line, want := range map[string]contract.Settings{
 		"serve": {},
 		"serve --device cpu --kv fp16 --prefill auto":      {},
 		"serve --threads 3 --max-context 99 --prefill 512": {Threads: 3, MaxContext: 99, Chunk: 512},
 		"serve --pool-workers 3":                           {Threads: 4},
 		"serve --pool-workers 0":                           {Threads: 1},
-		"serve --kv int8 --spec 3 --spec-min-p 0.5":        {Int8Cache: true, Window: 3, DraftMinP: 0.5},
-		"serve --ple-io ram --ple-copy d":                  {TableMode: ple.RAM, TableCopyDir: "d"},
-		"serve --cache-ram-mib 2 --cache-disk-mib 3":       {CacheRAM: 2 << 20, CacheDisk: 3 << 20},
-		"serve --cache-disk-mib 0":                         {CacheDisk: -1},
+		"serve --kv int8 --spec 3 --spec-min-p 0.5":        {Int8KV: true, Window: 3, DraftMinP: 0.5},
+		"serve --ple-io ram --ple-copy d":                  {TableMode: contract.TableRAM, TableCopyDir: "d"},
+		"serve --cache-ram-mib 2 --cache-disk-mib 3":       {CacheRAM: 2 << 20, CacheDisk: contract.Some[int64](3 << 20)},
+		"serve --cache-disk-mib 0":                         {CacheDisk: contract.Some[int64](0)},
 	} {
 		c, err := parse(line)
 		if err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
-		got, err := c.Serve.engine()
-		want.TableMode, want.Device = cmp.Or(want.TableMode, ple.Auto), got.Device
-		if got.Log = nil; err != nil || !reflect.DeepEqual(got, want) {
+		got, err := c.Serve.settings()
+		want.TableMode, want.Device = cmp.Or(want.TableMode, contract.TableAuto), got.Device
+		want.VRAMReserve, want.StateDir, want.ReadLimit = got.VRAMReserve, c.Serve.stateDir(), time.Minute
+		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", line, got, err, want)
 		}
 	}
@@ -84,13 +84,6 @@ func TestPipedInput(t *testing.T) {
 		if got, err := withInput(c[0], strings.NewReader(c[1])); got != c[2] || (err != nil) != (got == "") {
 			t.Errorf("%q with %q: got %q, %v; want %q", c[0], c[1], got, err, c[2])
 		}
-	}
-}
-
-func TestLoadProgress(t *testing.T) {
-	const want = "loading m: 17.00 of 68.00 GB at 500 MB/s, about 1m42s left"
-	if got := loadProgress("m", engine.Status{LoadedBytes: 17e9, WeightBytes: 68e9}, 34*time.Second); got != want {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 )
 
 // deviceFlags choose where to compute, and how to share out memory.
@@ -22,27 +22,29 @@ type deviceFlags struct {
 }
 
 // apply checks the flags and translates them.
-func (f *deviceFlags) apply(o *engine.DeviceOptions) error {
+func (f *deviceFlags) apply(o *contract.Settings) error {
 	var faults []error
-	autoOr := func(flag, value string, least int) *int {
+	autoOr := func(flag, value string, least int) contract.Optional[int] {
 		n, err := strconv.Atoi(value)
 		switch {
 		case value == "auto":
-			return nil
+			return contract.Optional[int]{}
 		case err != nil:
 			faults = append(faults, fmt.Errorf("%s must be auto or a number, not %q", flag, value))
 		default:
 			faults = append(faults, checkRange(flag, n, least, math.MaxInt32))
 		}
-		return &n
+		return contract.Some(n)
 	}
-	o.Kind, o.ExpertProfile, o.Reserve = engine.DeviceKind(f.Device), f.ExpertProfile, new(int64(f.VRAMReserveMiB)<<20)
-	if !slices.Contains([]engine.DeviceKind{engine.Auto, engine.CPU, engine.Vulkan}, o.Kind) {
+	o.Device = contract.DeviceKind(f.Device)
+	o.ExpertProfile = f.ExpertProfile
+	o.VRAMReserve = contract.Some(int64(f.VRAMReserveMiB) << 20)
+	if !slices.Contains([]string{"auto", "cpu", "vulkan"}, f.Device) {
 		faults = append(faults, fmt.Errorf("--device must be auto, cpu or vulkan, not %q", f.Device))
 	}
 	o.GPU, o.ExpertCache, o.KVResident = autoOr("--gpu", f.GPU, 0), autoOr("--expert-cache", f.ExpertCache, 0), autoOr("--kv-resident", f.KVResident, 0)
-	if mib := autoOr("--ram-mib", f.RAMMiB, 1); mib != nil {
-		o.RAM = int64(*mib) << 20
+	if mib := autoOr("--ram-mib", f.RAMMiB, 1); mib.Set {
+		o.RAM = int64(mib.Value) << 20
 	}
 	return cmp.Or(append(faults, checkRange("--vram-reserve-mib", f.VRAMReserveMiB, 0, math.MaxInt32))...)
 }

@@ -4,12 +4,12 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/alecthomas/kong"
+	"strata/internal/contract"
 
-	"strata/internal/engine"
+	"github.com/alecthomas/kong"
 )
 
-func deviceOptionsOf(t *testing.T, args ...string) (o engine.DeviceOptions, err error) {
+func deviceOptionsOf(t *testing.T, args ...string) (o contract.Settings, err error) {
 	t.Helper()
 	var flags deviceFlags
 	if _, err := kong.Must(&flags).Parse(args); err != nil {
@@ -22,12 +22,12 @@ func deviceOptionsOf(t *testing.T, args ...string) (o engine.DeviceOptions, err 
 func TestDeviceFlags(t *testing.T) {
 	for _, c := range []struct {
 		args []string
-		want engine.DeviceOptions
+		want contract.Settings
 	}{
-		{nil, engine.DeviceOptions{Kind: engine.Auto, Reserve: new(int64(700 << 20))}},
+		{nil, contract.Settings{Device: contract.DeviceAuto, VRAMReserve: contract.Some(int64(700 << 20))}},
 		{
 			[]string{"--device=vulkan", "--gpu=0", "--expert-cache=0", "--kv-resident=20480", "--vram-reserve-mib=0", "--ram-mib=3", "--expert-profile=p.bin"},
-			engine.DeviceOptions{Kind: engine.Vulkan, GPU: new(0), ExpertCache: new(0), KVResident: new(20480), Reserve: new(int64(0)), RAM: 3 << 20, ExpertProfile: "p.bin"},
+			contract.Settings{Device: contract.DeviceVulkan, GPU: contract.Some(0), ExpertCache: contract.Some(0), KVResident: contract.Some(20480), VRAMReserve: contract.Some(int64(0)), RAM: 3 << 20, ExpertProfile: "p.bin"},
 		},
 	} {
 		if got, err := deviceOptionsOf(t, c.args...); err != nil || !reflect.DeepEqual(got, c.want) {

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // dialogue is a conversation whose answers are printed as they come.
 type dialogue struct {
-	model    *api.Model
-	settings api.Settings
+	model    *generate.Model
+	settings generate.Options
 	options  chat.Options
 	system   string
 	history  []chat.Message
@@ -31,13 +31,13 @@ func (d *dialogue) ask(ctx context.Context, text string) error {
 	if d.system != "" {
 		conversation.Messages = append([]chat.Message{{Role: chat.RoleSystem, Content: d.system}}, turns...)
 	}
-	job, err := d.model.Chat(conversation, api.ToolUse{}, d.settings)
+	job, err := d.model.Chat(conversation, generate.ToolUse{}, d.settings)
 	if err != nil {
 		return err
 	}
 
 	var events []chat.Event
-	outcome, err := job.Run(ctx, func(s api.Step) error {
+	outcome, err := job.Run(ctx, func(s generate.Step) error {
 		for _, e := range s.Events {
 			if len(events) > 0 && events[len(events)-1].Kind != e.Kind {
 				_ = d.print(chat.Event{Kind: events[len(events)-1].Kind, Text: "\n\n"})
@@ -55,7 +55,7 @@ func (d *dialogue) ask(ctx context.Context, text string) error {
 	if answer := chat.Collect(events); answer.Content != "" {
 		d.history = slices.Concat(turns, []chat.Message{answer})
 	}
-	if err == nil && outcome.Ending == api.EndLength {
+	if err == nil && outcome.Ending == generate.EndLength {
 		limit := "--max-context"
 		if d.settings.MaxTokens != nil && outcome.GeneratedTokens == *d.settings.MaxTokens {
 			limit = "--max-tokens"

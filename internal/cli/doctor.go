@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 
-	"strata/internal/files/storage"
 	"strata/internal/hub"
 	"strata/internal/tools/doctor"
 )
@@ -22,7 +21,7 @@ type doctorCommand struct {
 
 // Validate is called by the parser.
 func (c *doctorCommand) Validate() error {
-	_, err := c.engine()
+	_, err := c.settings()
 	if c.Parallel != nil {
 		err = cmp.Or(err, checkRange("--parallel", *c.Parallel, 1, maxParallel))
 	}
@@ -32,17 +31,16 @@ func (c *doctorCommand) Validate() error {
 func (c *doctorCommand) Run(from *configuration) error {
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	settings, err := c.engine()
+	settings, err := c.settings()
 	if err != nil {
 		return err
 	}
 	if c.Parallel != nil {
 		settings.Parallel = *c.Parallel
 	}
-	storage.SetLimit(seconds(c.WatchdogIOS))
 	report := doctor.Examine(ctx, doctor.Options{
-		Version: version(), Model: cmp.Or(c.Model, hub.Last(c.stateDir())), Table: c.PLEGGUF, Draft: c.MTP, Engine: settings,
-		Hub: hub.Options{StateDir: c.stateDir(), Progress: os.Stderr}, SelfTest: c.SelfTest, Settings: from.shareable(),
+		Version: version(), Model: cmp.Or(c.Model, hub.Last(c.stateDir())), Engine: settings,
+		Hub: hub.Options{FS: settings.FS(), StateDir: c.stateDir(), Progress: os.Stderr}, SelfTest: c.SelfTest, Settings: from.shareable(),
 	})
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -17,6 +17,7 @@ import (
 	"strata/internal/front/api/anthropic"
 	"strata/internal/front/api/openai"
 	"strata/internal/front/api/responses"
+	"strata/internal/front/generate"
 	"strata/internal/front/web"
 )
 
@@ -42,9 +43,9 @@ func (c *httpFlags) check() error {
 	return checkRange("--port", c.Port, 0, math.MaxUint16)
 }
 
-func (c *httpFlags) newServer() *api.Server {
+func (c *httpFlags) newServer(models api.Models) *api.Server {
 	server := api.NewServer(api.Options{
-		APIKey: c.APIKey, Host: c.Host, Origins: c.CORSOrigin, Version: version(),
+		Models: models, APIKey: c.APIKey, Host: c.Host, Origins: c.CORSOrigin, Version: version(),
 		Protocol: openai.Protocol{}, Page: web.Handler(), Log: slog.Default(),
 	})
 	openai.Register(server)
@@ -74,7 +75,7 @@ func (c *httpFlags) checkReach(resolved string) error {
 	return errors.New("anyone on the network could use the server; add --api-key KEY, or --allow-no-key if that is what you want")
 }
 
-func (c *httpFlags) announce(address *net.TCPAddr, m *api.Model) {
+func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
 	if c.APIKey == "" && !address.IP.IsLoopback() {
 		slog.Warn("anyone who can reach this machine can use the server; --api-key keeps them out")
 	}

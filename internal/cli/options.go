@@ -11,8 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
 )
 
 // maxThreads and maxParallel are beyond any machine. They catch a slip before it is allocated for.
@@ -45,9 +44,12 @@ type options struct {
 	WatchdogIOS float64 `name:"watchdog-io-s" env:"STRATA_WATCHDOG_IO_S" default:"60" placeholder:"N" help:"Seconds that one read of a model file may take; 0 waits for ever."`
 }
 
-// engine checks the flags and translates them.
-func (o *options) engine() (engine.Options, error) {
-	e := engine.Options{Log: slog.Default()}
+// settings checks the flags and translates them. This is the one place where settings are made.
+func (o *options) settings() (contract.Settings, error) {
+	s := contract.Settings{
+		Draft: o.MTP, Table: o.PLEGGUF, StateDir: o.stateDir(), ReadLimit: cmp.Or(seconds(o.WatchdogIOS), contract.Forever),
+		Int8KV: o.KV == "int8", DraftMinP: o.SpecMinP, TableMode: contract.TableMode(o.PLEIO), TableCopyDir: o.PLECopy,
+	}
 	var faults []error
 	count := func(flag string, n *int, least, most int) int {
 		if n == nil {
@@ -56,36 +58,41 @@ func (o *options) engine() (engine.Options, error) {
 		faults = append(faults, checkRange(flag, *n, least, most))
 		return *n
 	}
-	e.Threads = count("--threads", o.Threads, 1, maxThreads)
+	s.Threads = count("--threads", o.Threads, 1, maxThreads)
 	if o.PoolWorkers != nil {
-		e.Threads = count("--pool-workers", o.PoolWorkers, 0, maxThreads-1) + 1
+		s.Threads = count("--pool-workers", o.PoolWorkers, 0, maxThreads-1) + 1
 	}
-	e.MaxContext = count("--max-context", o.MaxContext, 2, math.MaxInt32)
+	s.MaxContext = count("--max-context", o.MaxContext, 2, math.MaxInt32)
 	if o.Prefill != "auto" {
 		n, err := strconv.Atoi(o.Prefill)
 		if err != nil {
-			return e, fmt.Errorf("--prefill must be auto or a number of tokens, not %q", o.Prefill)
+			return s, fmt.Errorf("--prefill must be auto or a number of tokens, not %q", o.Prefill)
 		}
-		e.Chunk = count("--prefill", &n, 1, math.MaxInt32)
+		s.Chunk = count("--prefill", &n, 1, math.MaxInt32)
 	}
-	e.Window, e.DraftMinP = count("--spec", o.Spec, 1, math.MaxInt), o.SpecMinP
+	s.Window = count("--spec", o.Spec, 1, math.MaxInt)
 	if !(o.SpecMinP >= 0 && o.SpecMinP <= 1) {
 		faults = append(faults, fmt.Errorf("--spec-min-p must be from 0 to 1, not %v", o.SpecMinP))
 	}
-	e.TableMode, e.TableCopyDir = ple.Mode(o.PLEIO), o.PLECopy
-	if !slices.Contains([]ple.Mode{ple.Auto, ple.Direct, ple.Mmap, ple.RAM}, e.TableMode) {
+	if !slices.Contains([]string{"auto", "direct", "mmap", "ram"}, o.PLEIO) {
 		faults = append(faults, fmt.Errorf("--ple-io must be auto, direct, mmap or ram, not %q", o.PLEIO))
 	}
-	e.CacheRAM = int64(count("--cache-ram-mib", o.CacheRAMMiB, 1, math.MaxInt32)) << 20
+	s.CacheRAM = int64(count("--cache-ram-mib", o.CacheRAMMiB, 1, math.MaxInt32)) << 20
 	if o.CacheDiskMiB != nil {
-		e.CacheDisk = cmp.Or(int64(count("--cache-disk-mib", o.CacheDiskMiB, 0, math.MaxInt32))<<20, -1)
+		s.CacheDisk = contract.Some(int64(count("--cache-disk-mib", o.CacheDiskMiB, 0, math.MaxInt32)) << 20)
 	}
-	e.Int8Cache = o.KV == "int8"
-	if !e.Int8Cache && o.KV != "f16" && o.KV != "fp16" { // the last is upstream Strata's spelling
+	if !s.Int8KV && o.KV != "f16" && o.KV != "fp16" { // the last is upstream Strata's spelling
 		faults = append(faults, fmt.Errorf("--kv must be f16 or int8, not %q", o.KV))
 	}
-	faults = append(faults, o.apply(&e.Device), checkSeconds("--watchdog-io-s (STRATA_WATCHDOG_IO_S)", o.WatchdogIOS))
-	return e, cmp.Or(faults...)
+	faults = append(faults, o.apply(&s), checkSeconds("--watchdog-io-s (STRATA_WATCHDOG_IO_S)", o.WatchdogIOS))
+	return s, cmp.Or(faults...)
+}
+
+// warnOfLowered tells of a flag that asks for more than there is.
+func (o *options) warnOfLowered() {
+	if o.Spec != nil && *o.Spec > contract.MaxWindow {
+		slog.Warn(fmt.Sprintf("--spec %d is lowered to %d, the longest window there is", *o.Spec, contract.MaxWindow))
+	}
 }
 
 func checkRange(flag string, n, least, most int) error {

@@ -12,9 +12,13 @@ import (
 
 	"golang.org/x/term"
 
-	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
+
+// maxInputBytes is many times what a full context of text takes.
+const maxInputBytes = 32 << 20
 
 type runCommand struct {
 	Model  string   `arg:"" help:"${model}"`
@@ -27,7 +31,7 @@ type runCommand struct {
 	options
 }
 
-// samplingFlags converts to api.Sampling.
+// samplingFlags converts to generate.Sampling.
 type samplingFlags struct {
 	Temperature       *float32 `placeholder:"T" help:"0 always takes the likeliest token."`
 	TopK              *int     `placeholder:"N" help:"Keep the N likeliest tokens; 0 keeps all."`
@@ -41,10 +45,10 @@ type samplingFlags struct {
 
 // Validate is called by the parser.
 func (c *runCommand) Validate() error {
-	if fault, ok := errors.AsType[*api.Error](api.Sampling(c.Sampling).Check()); ok {
-		return errors.New("--" + strings.ReplaceAll(fault.Message, "_", "-"))
+	if fault, ok := errors.AsType[*generate.RequestError](generate.Sampling(c.Sampling).Check()); ok {
+		return fmt.Errorf("--%s %s", strings.ReplaceAll(fault.Field, "_", "-"), fault.Problem)
 	}
-	_, err := c.engine()
+	_, err := c.settings()
 	if c.MaxTokens != nil {
 		err = cmp.Or(err, checkRange("--max-tokens", *c.MaxTokens, 1, math.MaxInt))
 	}
@@ -63,15 +67,20 @@ func (c *runCommand) Run() error {
 
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	s := session{name: c.Model, order: engineOrder{Flags: &c.options, Parallel: 1}}
-	s.use = func(ctx context.Context, m *api.Model) error {
+	settings, err := c.settings()
+	if err != nil {
+		return err
+	}
+	settings.Parallel = 1
+	c.warnOfLowered()
+	answer := func(ctx context.Context, m *generate.Model) error {
 		d := c.newDialogue(m)
 		if prompt == "" {
 			return chatInTerminal(ctx, d, interrupts)
 		}
 		return d.ask(ctx, prompt)
 	}
-	err := s.run(ctx)
+	err = models.NewManager(settings, models.InProcess(openEngine)).Run(ctx, c.Model, answer)
 	if err != nil && ctx.Err() != nil {
 		return context.Canceled
 	}
@@ -80,12 +89,12 @@ func (c *runCommand) Run() error {
 
 // withInput appends piped input to the prompt.
 func withInput(prompt string, in io.Reader) (string, error) {
-	input, err := io.ReadAll(io.LimitReader(in, api.MaxBodyBytes+1))
+	input, err := io.ReadAll(io.LimitReader(in, maxInputBytes+1))
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("reading standard input: %w", err)
-	case len(input) > api.MaxBodyBytes:
-		return "", fmt.Errorf("standard input is larger than %d MiB", api.MaxBodyBytes>>20)
+	case len(input) > maxInputBytes:
+		return "", fmt.Errorf("standard input is larger than %d MiB", maxInputBytes>>20)
 	}
 	text := strings.TrimRight(strings.ToValidUTF8(string(input), "\uFFFD"), "\r\n")
 	switch {
@@ -97,10 +106,10 @@ func withInput(prompt string, in io.Reader) (string, error) {
 	return prompt + "\n\n" + text, nil
 }
 
-func (c *runCommand) newDialogue(m *api.Model) *dialogue {
+func (c *runCommand) newDialogue(m *generate.Model) *dialogue {
 	d := &dialogue{
 		model:    m,
-		settings: api.Settings{Sampling: api.Sampling(c.Sampling), MaxTokens: c.MaxTokens},
+		settings: generate.Options{Sampling: generate.Sampling(c.Sampling), MaxTokens: c.MaxTokens},
 		options:  chat.Options{Thinking: c.Think},
 		system:   c.System,
 		out:      os.Stdout,

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"strata/internal/front/api"
+	"strata/internal/contract"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 	"strata/internal/front/supervisor"
 )
 
@@ -31,14 +33,21 @@ type serveCommand struct {
 
 // Validate is called by the parser.
 func (c *serveCommand) Validate() error {
-	_, err := c.engine()
+	_, err := c.settings()
+	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), checkSeconds("--drain-s", c.DrainS), c.check())
+}
+
+func (c *serveCommand) settings() (contract.Settings, error) {
+	s, err := c.options.settings()
 	if c.Parallel != nil {
-		err = cmp.Or(err, checkRange("--parallel", *c.Parallel, 1, maxParallel))
+		s.Parallel = *c.Parallel
+		err = cmp.Or(err, checkRange("--parallel", s.Parallel, 1, maxParallel))
 	}
 	if c.MaxQueue != nil {
-		err = cmp.Or(err, checkRange("--max-queue", *c.MaxQueue, 1, math.MaxInt32))
+		s.Queue = *c.MaxQueue
+		err = cmp.Or(err, checkRange("--max-queue", s.Queue, 1, math.MaxInt32))
 	}
-	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), checkSeconds("--drain-s", c.DrainS), c.check())
+	return s, err
 }
 
 func (c *serveCommand) Run() error {
@@ -55,17 +64,14 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	server := c.newServer()
-
-	s := session{name: c.Model, order: engineOrder{Flags: &c.options}, opened: server.SetModel}
-	s.supervised = &supervisor.Options{Watchdog: seconds(c.WatchdogS), StateDir: c.stateDir()}
-	if c.Parallel != nil {
-		s.order.Parallel = *c.Parallel
+	settings, err := c.settings()
+	if err != nil {
+		return err
 	}
-	if c.MaxQueue != nil {
-		s.order.Queue = *c.MaxQueue
-	}
-	s.use = func(ctx context.Context, m *api.Model) error {
+	c.warnOfLowered()
+	manager := models.NewManager(settings, models.Supervised([]string{"engine"}, seconds(c.WatchdogS)))
+	server := c.newServer(manager)
+	beginServing := func(m *generate.Model) {
 		interrupts.beforeTerminating(func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, seconds(c.DrainS))
 			defer cancel()
@@ -75,12 +81,16 @@ func (c *serveCommand) Run() error {
 			logs.Flush(logFlushLimit)
 			c.announce(listener.Addr().(*net.TCPAddr), m)
 		}()
-		<-ctx.Done()
-		return nil
 	}
 	group, ctx := errgroup.WithContext(signalled)
 	group.Go(func() error { return server.Serve(ctx, listener) })
-	group.Go(func() error { return s.run(ctx) })
+	group.Go(func() error {
+		return manager.Run(ctx, c.Model, func(ctx context.Context, m *generate.Model) error {
+			beginServing(m)
+			<-ctx.Done()
+			return nil
+		})
+	})
 	if err := group.Wait(); signalled.Err() == nil {
 		return err
 	}

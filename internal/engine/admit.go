@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/prefix"
 )
@@ -14,9 +15,9 @@ func (l *loop) admit() {
 	if len(l.running) == 0 {
 		l.memory = l.budget
 	}
-	l.update(func(*Status) { l.jobs = append(l.jobs[:0], l.queue...) })
+	l.update(func(*contract.Status) { l.jobs = append(l.jobs[:0], l.queue...) })
 	for _, j := range l.jobs {
-		if len(l.running) == l.options.Parallel {
+		if len(l.running) == l.settings.Parallel {
 			return
 		}
 		if len(l.running) > 0 && l.runningBytes()+l.model.SequenceBytes(len(j.tokens)+device.PagePositions) > l.memory {
@@ -44,7 +45,7 @@ func (l *loop) start(j *job, match prefix.Match, known []int32) {
 		return
 	}
 	j.sequence, j.turn, j.guessed = sequence, turn, false
-	l.update(func(*Status) { l.queue, l.running = without(l.queue, j), append(l.running, j) })
+	l.update(func(*contract.Status) { l.queue, l.running = without(l.queue, j), append(l.running, j) })
 	if err != nil {
 		l.retire(j, err)
 		return
@@ -52,7 +53,7 @@ func (l *loop) start(j *job, match prefix.Match, known []int32) {
 	cached := min(match.Length, len(j.Prompt))
 	j.marks, j.stepped = l.chooseMarks(j, match), time.Now()
 	j.publish(func() {
-		j.progress.Stage, j.progress.Done = Reading, cached
+		j.progress.Stage, j.progress.Done = contract.Prefill, cached
 		j.admitted, j.advanced, j.resumedAt = j.stepped, j.stepped, cached
 		if !j.started {
 			j.result.CachedTokens = cached
@@ -64,7 +65,7 @@ func (l *loop) start(j *job, match prefix.Match, known []int32) {
 	l.askForRows(j, j.tokens, match.Length)
 	if !j.started {
 		j.started = true
-		l.update(func(s *Status) {
+		l.update(func(s *contract.Status) {
 			s.PromptTokens += int64(len(j.Prompt))
 			s.CachedTokens += int64(cached)
 		})
@@ -112,8 +113,8 @@ func (l *loop) parkOverBudget() {
 func (l *loop) park(j *job) {
 	l.keep(j)
 	l.release(j)
-	j.publish(func() { j.progress.Stage = Queued })
-	l.update(func(s *Status) {
+	j.publish(func() { j.progress.Stage = contract.Queued })
+	l.update(func(s *contract.Status) {
 		if l.running = without(l.running, j); !j.abandoned.Load() {
 			l.queue = slices.Insert(l.queue, 0, j)
 		}
@@ -144,7 +145,7 @@ func (l *loop) reserve(j *job, n int) bool {
 func (l *loop) keep(j *job) {
 	read := j.sequence.Tokens()
 	if l.cache.Find(read).Length < len(read) {
-		l.cache.Save(j.sequence, prefix.End, j.turn)
+		l.save(j, prefix.End)
 	}
 }
 
@@ -162,7 +163,14 @@ func (l *loop) release(j *job) {
 // retire ends a running job.
 func (l *loop) retire(j *job, err error) {
 	l.release(j)
-	l.update(func(*Status) { l.running = without(l.running, j) })
+	l.update(func(*contract.Status) { l.running = without(l.running, j) })
 	j.finish(err)
 	l.wake()
+}
+
+// save keeps a job's present state, if there is memory for it.
+func (l *loop) save(j *job, kind prefix.Kind) {
+	if checkpoint, err := j.sequence.Checkpoint(); err == nil {
+		l.cache.Save(checkpoint, kind, j.turn)
+	}
 }

@@ -11,10 +11,14 @@ import (
 	"sync"
 	"time"
 
+	"strata/internal/contract"
+	"strata/internal/engine/backend"
+	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
 	"strata/internal/engine/prefix"
-	"strata/internal/files/gguf"
+	"strata/internal/files/statedir"
+	"strata/internal/plan"
 	"strata/internal/sys/progress"
 	"strata/internal/text/grammar"
 	"strata/internal/text/tokenizer"
@@ -25,40 +29,41 @@ const closingTime = 5 * time.Second
 
 // Engine serves one model.
 type Engine struct {
+	settings contract.Settings
 	options  Options
+	state    *statedir.Dir
+	board    progress.Board
 	model    *model.Model
 	compiler func() (*grammar.Compiler, error)
 	// awake holds a value if the loop may have something to do.
 	awake chan struct{}
 
 	mutex   sync.Mutex
-	status  Status
+	status  contract.Status
 	queue   []*job
 	running []*job // in order of admission; only the loop changes it, so the loop may read it freely
 	table   *ple.Table
 	ended   error // why no more requests are taken
 }
 
-// New checks that files are a model that can be run. It reads no weights.
-func New(files *gguf.Model, o Options) (*Engine, error) {
+// Open checks that the settings name a model that can be run. It reads no weights.
+func Open(s contract.Settings, o Options) (*Engine, error) {
+	s = s.WithDefaults()
 	o.fillDefaults()
-	if o.Draft == nil && model.HasDraftLayer(files) {
-		o.Draft = files
-	}
-	if o.Window == 1 {
-		o.Draft = nil
-	}
-	m, err := model.New(files, model.Options{Table: o.Table, Cache: o.CacheType(), Draft: o.Draft})
+	o.FS.Limit = s.ReadLimit
+	m, err := model.Open(o.FS, s)
 	if err != nil {
 		return nil, err
 	}
-	o.MaxContext = cmp.Or(o.MaxContext, m.Context)
-	e := &Engine{options: o, model: m, awake: make(chan struct{}, 1), status: Status{Device: "cpu", QueueLimit: o.Queue}}
-	for _, w := range m.Weights {
-		e.status.WeightBytes += w.StoredBytes()
+	s.Threads = cmp.Or(s.Threads, cpu.DefaultThreads())
+	s.MaxContext = cmp.Or(s.MaxContext, m.Context)
+
+	e := &Engine{
+		settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: make(chan struct{}, 1),
+		status: contract.Status{Device: "cpu", QueueLimit: s.Queue, WeightBytes: m.StoredBytes()},
 	}
 	e.compiler = sync.OnceValues(func() (*grammar.Compiler, error) {
-		t, err := tokenizer.New(files.Meta)
+		t, err := tokenizer.New(m.Files().Meta)
 		if err != nil {
 			return nil, err
 		}
@@ -67,11 +72,14 @@ func New(files *gguf.Model, o Options) (*Engine, error) {
 	return e, nil
 }
 
+// Close closes the model's files, once Run has returned.
+func (e *Engine) Close() { e.model.Close() }
+
 // Context is the most tokens that a prompt and its answer may have together.
-func (e *Engine) Context() int { return e.options.MaxContext }
+func (e *Engine) Context() int { return e.settings.MaxContext }
 
 // Threads is the number of compute threads.
-func (e *Engine) Threads() int { return e.options.Threads }
+func (e *Engine) Threads() int { return e.settings.Threads }
 
 // Vocab is the number of token ids.
 func (e *Engine) Vocab() int { return e.model.Vocab }
@@ -85,9 +93,9 @@ func (e *Engine) Run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		err = nil
 	}
-	reason := ErrStopped
+	reason := contract.ErrStopped
 	if err != nil {
-		reason = fmt.Errorf("%w: %w", ErrStopped, err)
+		reason = fmt.Errorf("%w: %w", contract.ErrStopped, err)
 	}
 	e.end(reason)
 	return err
@@ -95,41 +103,48 @@ func (e *Engine) Run(ctx context.Context) error {
 
 func (e *Engine) serve(ctx context.Context) error {
 	o := &e.options
-	if o.MaxContext > e.model.Context {
+	if e.settings.MaxContext > e.model.Context {
 		o.Log.Warn(fmt.Sprintf("the model was trained for a context of %d tokens; answers past that may be poor", e.model.Context))
 	}
-	compute, loading := o.Board.Add(progress.Compute, "computing a step", "layers"), o.Board.Add(progress.Drive, "loading the weights", "bytes")
+	compute, loading := e.board.Add(progress.Compute, "computing a step", "layers"), e.board.Add(progress.Drive, "loading the weights", "bytes")
 	loading.Begin(e.Status().WeightBytes)
 	// Indexing the vocabulary takes a moment that the first request with tools should not have to wait for.
 	go e.compiler() //nolint:errcheck // that request reports the error
-	b, err := e.openBackend(ctx, compute, func(bytes int64) {
-		loading.Advance(bytes)
-		e.update(func(s *Status) { s.LoadedBytes += bytes })
+	b, err := backend.Open(ctx, backend.Options{
+		Settings: e.settings, Model: e.model, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log, Compute: compute,
+		Planned: func(device string, p *plan.Plan) {
+			e.update(func(s *contract.Status) { s.Device, s.Plan, s.LoadedBytes = device, p.Items, 0 })
+		},
+		Loaded: func(bytes int64) {
+			loading.Advance(bytes)
+			e.update(func(s *contract.Status) { s.LoadedBytes += bytes })
+		},
+		Running: func() int { return len(e.running) },
 	})
 	loading.End()
 	if err != nil {
 		return err
 	}
-	defer b.close()
+	defer b.Close()
 
 	l := &loop{
 		Engine: e, backend: b, runner: model.NewRunner(e.model, o.WrapDevice(b.Device), compute),
-		chunk: cmp.Or(o.Chunk, b.chunk), budget: cmp.Or(o.CacheRAM, b.cacheRAM),
-		busy: o.Board.Add(progress.Compute, "scheduling and sampling", "steps"),
+		chunk: b.Plan.Chunk, budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
+		busy: e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}
 	if e.model.NGrams != nil {
-		closeTable, err := e.openTable(b.tableRAM, l.budget)
+		closeTable, err := e.openTable(b.TableRAM, l.budget)
 		if err != nil {
 			return err
 		}
 		defer closeTable()
 	}
 	l.cache = prefix.New(l.runner, prefix.Options{
-		RAM: l.budget, Disk: o.CacheDisk, Dir: o.State, Wake: e.wake,
-		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.layout)),
+		RAM: l.budget, Disk: e.settings.CacheDisk.Value, Dir: e.state, Wake: e.wake,
+		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.Layout)),
 	})
 	defer l.cache.Close(closingTime)
-	e.update(func(s *Status) { s.Ready = true })
+	e.update(func(s *contract.Status) { s.Ready = true })
 	return l.run(ctx)
 }
 
@@ -138,15 +153,15 @@ func (e *Engine) openTable(ram, reserve int64) (closeTable func(), err error) {
 	// The table gives way under memory pressure, so it need not leave room for the largest cache that there could be.
 	reserve = min(reserve, e.model.SequenceBytes(32<<10)+8*int64(e.model.StateBytes))
 	table, err := ple.Open(e.model.NGrams.Table, ple.Options{
-		Mode: o.TableMode, CopyDir: o.TableCopyDir, RAM: ram, Reserve: reserve,
-		Shared: o.Shared, State: o.State, Board: o.Board, Log: o.Log,
+		Mode: e.settings.TableMode, CopyDir: e.settings.TableCopyDir, RAM: ram, Reserve: reserve,
+		FS: o.FS, Shared: o.Shared, State: e.state, Board: &e.board, Log: o.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	e.update(func(*Status) { e.table = table })
+	e.update(func(*contract.Status) { e.table = table })
 	return func() {
-		e.update(func(*Status) { e.table = nil })
+		e.update(func(*contract.Status) { e.table = nil })
 		table.Close()
 	}, nil
 }

@@ -52,7 +52,7 @@ func (l *loop) guess() error {
 
 func (l *loop) beginWindow(j *job, answers int) bool {
 	// The token after the last guess must still be wanted.
-	limit := min(l.options.Window-1, j.MaxTokens-j.generated()-1)
+	limit := min(l.settings.Window-1, j.MaxTokens-j.generated()-1)
 	if !l.reserve(j, 1+limit) {
 		return false
 	}
@@ -89,7 +89,7 @@ func (l *loop) runDraftLayer() (bool, error) {
 	}
 	for i, j := range l.batch {
 		token, probability := sample.Likeliest(logits[i*l.Vocab():][:l.Vocab()])
-		j.drafter.Offer(token, probability, l.options.DraftMinP)
+		j.drafter.Offer(token, probability, l.settings.DraftMinP)
 	}
 	l.costs.Layer(time.Since(began))
 	return true, nil

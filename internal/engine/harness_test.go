@@ -1,14 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
 	"testing"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/model/modeltest"
-	"strata/internal/files/gguf/gguftest"
 )
 
 // running is an engine that stops when the test ends, if not before.
@@ -18,12 +19,14 @@ type running struct {
 	stop func() error
 }
 
-func start(t *testing.T, path string, o Options) *running {
+// Settings is short for the tests' tables.
+type Settings = contract.Settings
+
+// start runs on one thread of the CPU, unless the settings say otherwise. It takes at most one Options.
+func start(t *testing.T, path string, s Settings, options ...Options) *running {
 	t.Helper()
-	if o.Threads == 0 {
-		o.Threads = 1
-	}
-	e, err := New(gguftest.Open(t, path), o)
+	s.Model, s.Threads, s.Device = path, cmp.Or(s.Threads, 1), cmp.Or(s.Device, contract.DeviceCPU)
+	e, err := Open(s, append(options, Options{})[0])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,33 +35,34 @@ func start(t *testing.T, path string, o Options) *running {
 	go func() { ended <- e.Run(ctx) }()
 	r := &running{e, t, sync.OnceValue(func() error {
 		cancel()
+		defer e.Close()
 		return <-ended
 	})}
 	t.Cleanup(func() { _ = r.stop() })
 	return r
 }
 
-func startFixture(t *testing.T, architecture string, o Options) *running {
+func startFixture(t *testing.T, architecture string, s Settings, options ...Options) *running {
 	t.Helper()
-	return start(t, modeltest.Load(t, architecture).Path, o)
+	return start(t, modeltest.Load(t, architecture).Path, s, options...)
 }
 
 type answer struct {
-	Result
-	tokens []Token
+	contract.Result
+	tokens []contract.Token
 	ids    []int32
 	err    error
 }
 
-func (r *running) try(request Request) (a answer) {
-	a.Result, a.err = r.Generate(r.t.Context(), request, func(t Token) error {
+func (r *running) try(request contract.Request) (a answer) {
+	a.Result, a.err = r.Generate(r.t.Context(), request, func(t contract.Token) error {
 		a.tokens, a.ids = append(a.tokens, t), append(a.ids, t.ID)
 		return nil
 	})
 	return a
 }
 
-func (r *running) ask(request Request) answer {
+func (r *running) ask(request contract.Request) answer {
 	a := r.try(request)
 	if a.err != nil {
 		r.t.Error(a.err)
@@ -66,7 +70,7 @@ func (r *running) ask(request Request) answer {
 	return a
 }
 
-func (r *running) askAtOnce(requests []Request) []answer {
+func (r *running) askAtOnce(requests []contract.Request) []answer {
 	answers := make([]answer, len(requests))
 	var all sync.WaitGroup
 	for i, request := range requests {
@@ -76,7 +80,7 @@ func (r *running) askAtOnce(requests []Request) []answer {
 	return answers
 }
 
-func (r *running) await(condition func(Status) bool) {
+func (r *running) await(condition func(contract.Status) bool) {
 	for !condition(r.Status()) {
 		time.Sleep(time.Millisecond)
 	}

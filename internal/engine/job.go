@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
 	"strata/internal/engine/prefix"
@@ -18,7 +19,7 @@ import (
 
 // job is a request on its way through the engine.
 type job struct {
-	Request
+	contract.Request
 	abandoned atomic.Bool
 
 	// The loop's own.
@@ -41,12 +42,12 @@ type job struct {
 	// The loop writes these under the mutex, and may read them without it.
 	mutex              sync.Mutex
 	rows               *ple.Stream
-	progress           Progress
+	progress           contract.Progress
 	admitted, advanced time.Time
 	resumedAt          int
-	result             Result
+	result             contract.Result
 	// What the loop has left for the caller. It has no bound, so that a caller who stops reading delays nobody.
-	pending []Token
+	pending []contract.Token
 	done    bool
 	err     error
 	news    chan struct{} // holds a value if there may be something to collect
@@ -66,7 +67,7 @@ func (j *job) publish(change func()) {
 	change()
 }
 
-func (j *job) send(t Token) {
+func (j *job) send(t contract.Token) {
 	j.publish(func() { j.pending = append(j.pending, t) })
 	notify(j.news)
 }
@@ -86,21 +87,21 @@ func (j *job) answering() bool { return j.generated() > 0 && len(j.unread()) == 
 
 // Generate runs a request, and calls emit with each token as it comes. It waits while the model loads. The work stops
 // if ctx ends or emit returns an error.
-func (e *Engine) Generate(ctx context.Context, r Request, emit func(Token) error) (Result, error) {
+func (e *Engine) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
 	j, err := e.newJob(r)
 	if err != nil {
-		return Result{}, err
+		return contract.Result{}, err
 	}
 	if j.generated() > 0 && j.ended() {
 		return j.result, nil
 	}
 	if err := e.enqueue(j); err != nil {
-		return Result{}, err
+		return contract.Result{}, err
 	}
 	defer e.abandon(j)
 	var (
-		tokens []Token
-		result Result
+		tokens []contract.Token
+		result contract.Result
 	)
 	for done := false; !done; {
 		select {
@@ -119,7 +120,7 @@ func (e *Engine) Generate(ctx context.Context, r Request, emit func(Token) error
 	return result, j.err
 }
 
-func (e *Engine) newJob(r Request) (*job, error) {
+func (e *Engine) newJob(r contract.Request) (*job, error) {
 	tokens := slices.Concat(r.Prompt, r.Answered)
 	if err := e.check(r.Prompt, tokens); err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func (e *Engine) newJob(r Request) (*job, error) {
 	r.MaxTokens = min(r.MaxTokens, e.Context()-len(r.Prompt))
 	j := &job{
 		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt), news: make(chan struct{}, 1),
-		progress: Progress{ID: r.ID, Stage: Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
+		progress: contract.Progress{ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
 	}
 	if r.PromptLogprobs && len(r.Answered) == 0 {
 		j.scored = 1
@@ -179,8 +180,8 @@ func (e *Engine) enqueue(j *job) error {
 	if e.ended != nil {
 		return e.ended
 	}
-	if len(e.queue)+len(e.running) >= e.options.Queue+e.options.Parallel {
-		return ErrBusy
+	if len(e.queue)+len(e.running) >= e.settings.Queue+e.settings.Parallel {
+		return contract.ErrBusy
 	}
 	e.queue = append(e.queue, j)
 	e.wake()
@@ -189,7 +190,7 @@ func (e *Engine) enqueue(j *job) error {
 
 func (e *Engine) abandon(j *job) {
 	j.abandoned.Store(true)
-	e.update(func(*Status) { e.queue = without(e.queue, j) })
+	e.update(func(*contract.Status) { e.queue = without(e.queue, j) })
 	e.wake()
 }
 

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/draft"
 	"strata/internal/engine/model"
 	"strata/internal/engine/prefix"
@@ -14,7 +16,7 @@ import (
 // loop is the state of the goroutine that steps.
 type loop struct {
 	*Engine
-	backend *backend
+	backend *backend.Backend
 	runner  *model.Runner
 	cache   *prefix.Cache
 	busy    *progress.Wait
@@ -54,7 +56,7 @@ func (l *loop) run(ctx context.Context) (err error) {
 		if err == nil {
 			l.keep(j)
 		}
-		l.retire(j, ErrStopped)
+		l.retire(j, contract.ErrStopped)
 	}
 	return err
 }
@@ -75,7 +77,7 @@ func (l *loop) turn(ctx context.Context) (idleFor time.Duration, err error) {
 	l.parkOverBudget()
 	l.cache.Tend()
 	stats := l.cache.Stats()
-	l.update(func(s *Status) { s.Cache = stats })
+	l.update(func(s *contract.Status) { s.Cache = stats })
 	if err := l.guess(); err != nil {
 		return 0, err
 	}

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/draft"
 	"strata/internal/engine/model/modeltest"
-	"strata/internal/files/gguf/gguftest"
-	"strata/internal/files/statedir"
 	"strata/internal/text/sample"
 )
 
@@ -22,19 +22,19 @@ func greedyCases(fixture *modeltest.Fixture) []modeltest.Case {
 
 // checkGreedy sends the cases at once, and compares the answers with transformers'.
 func checkGreedy(e *running, cases []modeltest.Case) {
-	var requests []Request
+	var requests []contract.Request
 	for _, c := range cases {
-		requests = append(requests, Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
+		requests = append(requests, contract.Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
 	}
 	for i, got := range e.askAtOnce(requests) {
 		if !slices.Equal(got.ids, cases[i].Greedy) {
-			e.t.Fatalf("with %+v: got %v, want %v", e.options, got.ids, cases[i].Greedy)
+			e.t.Fatalf("with %+v: got %v, want %v", e.settings, got.ids, cases[i].Greedy)
 		}
 		for step, token := range got.tokens {
 			for rank, id := range cases[i].Top5IDs[step] {
 				at := slices.IndexFunc(token.Top, func(l sample.Logprob) bool { return l.Token == id })
 				if want := cases[i].Top5Logprobs[step][rank]; at < 0 || math.Abs(float64(token.Top[at].Logprob-want)) > modeltest.ToleranceF16 {
-					e.t.Fatalf("with %+v, step %d: token %d should have %v; got %v", e.options, step, id, want, token.Top)
+					e.t.Fatalf("with %+v, step %d: token %d should have %v; got %v", e.settings, step, id, want, token.Top)
 				}
 			}
 		}
@@ -43,27 +43,28 @@ func checkGreedy(e *running, cases []modeltest.Case) {
 
 func TestGreedyAnswersMatchTransformers(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
-	e := start(t, fixture.Path, Options{Threads: 2, Chunk: 37, Draft: gguftest.Open(t, fixture.DraftPath)})
+	e := start(t, fixture.Path, Settings{Threads: 2, Chunk: 37, Draft: fixture.DraftPath})
 	if checkGreedy(e, greedyCases(fixture)); e.Status().Drafted == 0 {
 		t.Error("the draft layer was never tried")
 	}
 }
 
 func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
-	if _, err := findGPU(DeviceOptions{Kind: Vulkan}); testing.Short() || err != nil && os.Getenv("CI") != "true" {
+	if machine, _ := backend.Machine(Settings{Device: contract.DeviceVulkan}); testing.Short() || machine.GPU == nil && os.Getenv("CI") != "true" {
 		t.Skip("needs a Vulkan device, and time to compile shaders")
 	}
-	rng, fixture, state := rand.New(rand.NewPCG(13, 14)), modeltest.Load(t, "qwen4exp"), statedir.Open(t.TempDir(), nil)
-	cases, total := greedyCases(fixture), Status{}
+	rng, fixture, state := rand.New(rand.NewPCG(13, 14)), modeltest.Load(t, "qwen4exp"), t.TempDir()
+	cases, total := greedyCases(fixture), contract.Status{}
 	var texts [][]int32
 	for _, c := range cases {
 		texts = append(texts, slices.Concat(c.Tokens, c.Greedy))
 	}
 	for _, experts := range []int{0, 40, 1000} {
 		seed := rng.Uint64()
-		e := start(t, fixture.Path, Options{
-			Threads: 1 + rng.IntN(2), Chunk: 9 + rng.IntN(90), Parallel: 2 + rng.IntN(3), Window: 3 + rng.IntN(MaxWindow-2), State: state,
-			Device:     DeviceOptions{Kind: Vulkan, ExpertCache: &experts},
+		e := start(t, fixture.Path, Settings{
+			Threads: 1 + rng.IntN(2), Chunk: 9 + rng.IntN(90), Parallel: 2 + rng.IntN(3), Window: 3 + rng.IntN(contract.MaxWindow-2), StateDir: state,
+			Device: contract.DeviceVulkan, ExpertCache: contract.Some(experts),
+		}, Options{
 			NewDrafter: func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts} },
 		})
 		rng.Shuffle(len(cases), func(a, b int) { cases[a], cases[b] = cases[b], cases[a] })
@@ -79,7 +80,7 @@ func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
 	checkCoverage(t, total)
 }
 
-func checkCoverage(t *testing.T, total Status) {
+func checkCoverage(t *testing.T, total contract.Status) {
 	t.Helper()
 	if total.Accepted == 0 || total.Accepted == total.Drafted || total.CachedTokens == 0 {
 		t.Errorf("%d of %d guesses were right and %d tokens cached, so something went untested", total.Accepted, total.Drafted, total.CachedTokens)
@@ -110,10 +111,10 @@ func (*oracle) WantsLayer() bool              { return false }
 func (*oracle) Offer(int32, float32, float32) {}
 
 // relatedRequests share beginnings of all sorts of lengths, around the edges of pages too.
-func relatedRequests(rng *rand.Rand) (requests []Request) {
+func relatedRequests(rng *rand.Rand) (requests []contract.Request) {
 	trunk := slices.Concat(text(rng, 70), []int32{endOfTurn}, text(rng, 230))
 	for i, shared := range []int{0, 71, 130, 253, 256, 259, 301, 301} {
-		r := Request{Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true, TopLogprobs: 2}
+		r := contract.Request{Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true, TopLogprobs: 2}
 		if r.StopTokens = []int32{endOfTurn}; i%2 == 1 {
 			r.Sampling = sample.Params{Temperature: 0.9, TopP: 0.95, PresencePenalty: 0.5, RepetitionPenalty: 1.1, Seed: rng.Uint64()}
 		}
@@ -125,7 +126,7 @@ func relatedRequests(rng *rand.Rand) (requests []Request) {
 
 // reference is some requests, and what engines that do nothing clever answer to them.
 type reference struct {
-	requests []Request
+	requests []contract.Request
 	answers  []answer
 	texts    [][]int32
 }
@@ -134,12 +135,12 @@ func newReference(t *testing.T, rng *rand.Rand, path string) (r reference) {
 	t.Helper()
 	r.requests = relatedRequests(rng)
 	for i := 0; i < len(r.requests); i++ {
-		alone := start(t, path, Options{Window: 1, Chunk: 1000})
+		alone := start(t, path, Settings{Window: 1, Chunk: 1000})
 		a := alone.ask(r.requests[i])
-		generated := a.ids[slices.IndexFunc(a.tokens, func(t Token) bool { return !t.InPrompt }):]
+		generated := a.ids[slices.IndexFunc(a.tokens, func(t contract.Token) bool { return !t.InPrompt }):]
 		r.answers, r.texts = append(r.answers, a), append(r.texts, slices.Concat(r.requests[i].Prompt, generated))
 		if i == 3 || i == 6 {
-			r.requests = append(r.requests, Request{Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9})
+			r.requests = append(r.requests, contract.Request{Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9})
 		}
 		_ = alone.stop()
 	}
@@ -150,13 +151,13 @@ func newReference(t *testing.T, rng *rand.Rand, path string) (r reference) {
 func (r *reference) check(rng *rand.Rand, e *running) {
 	order := slices.Concat(rng.Perm(len(r.requests)), rng.Perm(len(r.requests))[:3])
 	for batch := range slices.Chunk(order, 1+rng.IntN(6)) {
-		var asked []Request
+		var asked []contract.Request
 		for _, i := range batch {
 			asked = append(asked, r.requests[i])
 		}
 		for k, got := range e.askAtOnce(asked) {
 			if want := r.answers[batch[k]]; !reflect.DeepEqual(got.tokens, want.tokens) || got.Stopped != want.Stopped {
-				e.t.Fatalf("request %d with %+v: got %v, want %v", batch[k], e.options, got.ids, want.ids)
+				e.t.Fatalf("request %d with %+v: got %v, want %v", batch[k], e.settings, got.ids, want.ids)
 			}
 		}
 	}
@@ -167,18 +168,19 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 		t.Run(architecture, func(t *testing.T) {
 			rng, fixture := rand.New(rand.NewPCG(11, 12)), modeltest.Load(t, architecture)
 			path := modeltest.Quantised(t, rng, fixture.Path).Write()
-			want, state, total := newReference(t, rng, path), statedir.Open(t.TempDir(), nil), Status{}
+			want, state, total := newReference(t, rng, path), t.TempDir(), contract.Status{}
 			for round := range 6 {
-				o := Options{
-					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(MaxWindow-1),
-					State: state, CacheDisk: 1 << (20 + rng.IntN(6)), CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
+				o := Settings{
+					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(contract.MaxWindow-1),
+					StateDir: state, CacheDisk: contract.Some(int64(1) << (20 + rng.IntN(6))), CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
 				}
+				var options Options
 				if seed := rng.Uint64(); round%3 < 2 {
-					o.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: want.texts} }
+					options.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: want.texts} }
 				} else if architecture == "qwen4exp" {
-					o.Draft = gguftest.Open(t, fixture.DraftPath)
+					o.Draft = fixture.DraftPath
 				}
-				e := start(t, path, o)
+				e := start(t, path, o, options)
 				want.check(rng, e)
 				s := e.Status()
 				total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
@@ -190,14 +192,14 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 }
 
 func TestAnAnswerGoesOnFromWhereAnotherEngineLeftIt(t *testing.T) {
-	request := Request{
+	request := contract.Request{
 		Prompt: text(rand.New(rand.NewPCG(1, 2)), 40), MaxTokens: 12,
 		Sampling: sample.Params{Temperature: 1, FrequencyPenalty: 2, Seed: 5},
 	}
-	want := startFixture(t, "qwen4exp", Options{}).ask(request).ids
+	want := startFixture(t, "qwen4exp", Settings{}).ask(request).ids
 	for _, answered := range []int{1, 2, 11, 12} {
 		request.Answered = want[:answered]
-		if got := startFixture(t, "qwen4exp", Options{}).ask(request).ids; !slices.Equal(got, want[answered:]) {
+		if got := startFixture(t, "qwen4exp", Settings{}).ask(request).ids; !slices.Equal(got, want[answered:]) {
 			t.Errorf("after %d tokens: got %v, want %v", answered, got, want[answered:])
 		}
 	}
@@ -205,9 +207,9 @@ func TestAnAnswerGoesOnFromWhereAnotherEngineLeftIt(t *testing.T) {
 
 func TestPromptLogprobsMatchTransformers(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
-	c, e := fixture.Cases["long"], start(t, fixture.Path, Options{Chunk: 64})
-	e.ask(Request{Prompt: c.Tokens}) // a cached prompt must be computed all the same
-	got, logits := e.ask(Request{Prompt: c.Tokens, Logprobs: true, PromptLogprobs: true}), fixture.Values(c.Logits)
+	c, e := fixture.Cases["long"], start(t, fixture.Path, Settings{Chunk: 64})
+	e.ask(contract.Request{Prompt: c.Tokens}) // a cached prompt must be computed all the same
+	got, logits := e.ask(contract.Request{Prompt: c.Tokens, Logprobs: true, PromptLogprobs: true}), fixture.Values(c.Logits)
 	if !slices.Equal(got.ids, c.Tokens[1:]) {
 		t.Fatalf("got %v", got.ids)
 	}

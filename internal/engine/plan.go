@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/model"
 )
@@ -32,7 +33,7 @@ func (l *loop) plan() (idleFor time.Duration) {
 		ready, err := l.readyTokens(j)
 		if err != nil {
 			l.keep(j)
-			l.retire(j, fmt.Errorf("%w: %w", ErrUnavailable, err))
+			l.retire(j, fmt.Errorf("%w: %w", contract.ErrUnavailable, err))
 			continue
 		}
 		if j.answering() {

@@ -8,28 +8,30 @@ import (
 	"slices"
 	"testing"
 
+	"strata/internal/contract"
 	"strata/internal/engine/model/modeltest"
 	"strata/internal/files/statedir"
+	"strata/internal/files/storage"
 	"strata/internal/text/sample"
 )
 
 // turn asks for an answer that never ends early. Its prompt ends as a chat's does, in a few tokens that open the answer.
-func turn(history []int32) Request {
-	return Request{
+func turn(history []int32) contract.Request {
+	return contract.Request{
 		Prompt: slices.Concat(history, []int32{endOfTurn, 1, 2, 3, 4, 5}), MaxTokens: 20, StopTokens: []int32{endOfTurn},
 		Sampling: sample.Params{LogitBias: map[int32]float32{endOfTurn: -100}},
 	}
 }
 
-func computed(r Request, a answer) int { return len(r.Prompt) - a.CachedTokens }
+func computed(r contract.Request, a answer) int { return len(r.Prompt) - a.CachedTokens }
 
 func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 	for _, architecture := range []string{"qwen4exp", "qwen35moe", "qwen3"} {
 		t.Run(architecture, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(1, 2))
 			// There is room for the conversation and a little more, and no disk to fall back on.
-			probe := startFixture(t, architecture, Options{})
-			e := startFixture(t, architecture, Options{CacheRAM: probe.model.SequenceBytes(1800)*3/2 + 8*probe.model.SequenceBytes(1)})
+			probe := startFixture(t, architecture, Settings{})
+			e := startFixture(t, architecture, Settings{CacheRAM: probe.model.SequenceBytes(1800)*3/2 + 8*probe.model.SequenceBytes(1)})
 			history := slices.Concat(text(rng, 700), []int32{endOfTurn}, text(rng, 30))
 			subagent := slices.Concat(text(rng, 200), []int32{endOfTurn})
 			fresh := len(history)
@@ -46,7 +48,7 @@ func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 					// The answer comes back without its reasoning.
 					history, fresh = slices.Concat(request.Prompt[:len(request.Prompt)-2], answer.ids[10:], result), fresh+10
 				}
-				e.askAtOnce([]Request{turn(text(rng, 90)), turn(text(rng, 90)), turn(slices.Concat(subagent, text(rng, 20)))})
+				e.askAtOnce([]contract.Request{turn(text(rng, 90)), turn(text(rng, 90)), turn(slices.Concat(subagent, text(rng, 20)))})
 			}
 			if s := e.Status().Cache; s.Saves >= 60 && architecture == "qwen35moe" {
 				t.Errorf("nothing was evicted: %+v", s)
@@ -69,7 +71,7 @@ func TestAnOpeningOutlivesTheEngine(t *testing.T) {
 		"after a short turn": {slices.Concat(text(rng, 30), []int32{endOfTurn}, text(rng, 4000)), nil},
 		"plain text":         {text(rng, 8000), nil},
 	} {
-		o := Options{State: statedir.Open(t.TempDir(), nil), MaxContext: 9000, Window: 1}
+		o := Settings{StateDir: t.TempDir(), MaxContext: 9000, Window: 1}
 		first, e := turn(slices.Concat(c.opening, text(rng, 60))), start(t, path, o)
 		first.Marks = c.marks
 		e.ask(first)
@@ -84,20 +86,20 @@ func TestAnOpeningOutlivesTheEngine(t *testing.T) {
 func TestStoredStatesServeOnlyTheirOwnSettingsAndOnlyWhole(t *testing.T) {
 	folder, path := t.TempDir(), modeltest.Load(t, "qwen35").Path
 	request := turn(text(rand.New(rand.NewPCG(5, 6)), 600))
-	run := func(o Options) answer {
-		o.State = statedir.Open(folder, nil)
+	run := func(o Settings) answer {
+		o.StateDir = folder
 		e := start(t, path, o)
 		defer func() { _ = e.stop() }()
 		return e.ask(request)
 	}
-	want := run(Options{}).ids
+	want := run(Settings{}).ids
 	expect := func(when string, got answer, cached int) {
 		t.Helper()
 		if got.CachedTokens != cached || !slices.Equal(got.ids, want) {
 			t.Errorf("%s: %d tokens cached, want %d; got %v, want %v", when, got.CachedTokens, cached, got.ids, want)
 		}
 	}
-	expect("after a restart", run(Options{}), len(request.Prompt)-1)
+	expect("after a restart", run(Settings{}), len(request.Prompt)-1)
 	for _, extension := range []string{"page", "state", "entry"} {
 		files, _ := filepath.Glob(filepath.Join(folder, "prefix", "*."+extension))
 		for _, file := range files {
@@ -107,10 +109,10 @@ func TestStoredStatesServeOnlyTheirOwnSettingsAndOnlyWhole(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		expect("with a damaged "+extension, run(Options{}), 0)
-		expect("once the "+extension+" is stored again", run(Options{}), len(request.Prompt)-1)
+		expect("with a damaged "+extension, run(Settings{}), 0)
+		expect("once the "+extension+" is stored again", run(Settings{}), len(request.Prompt)-1)
 	}
-	if got := run(Options{Int8Cache: true}); got.CachedTokens != 0 {
+	if got := run(Settings{Int8KV: true}); got.CachedTokens != 0 {
 		t.Errorf("another cache format used %d tokens", got.CachedTokens)
 	}
 }
@@ -119,14 +121,14 @@ func TestTheCacheKeepsWithinItsBounds(t *testing.T) {
 	const ram, disk = 2 << 20, 3 << 20
 	rng, folder := rand.New(rand.NewPCG(7, 8)), t.TempDir()
 	for _, architecture := range []string{"qwen35", "qwen3"} {
-		e := startFixture(t, architecture, Options{CacheRAM: ram, CacheDisk: disk, State: statedir.Open(folder, nil)})
+		e := startFixture(t, architecture, Settings{CacheRAM: ram, CacheDisk: contract.Some[int64](disk), StateDir: folder})
 		for range 25 {
 			e.ask(turn(text(rng, 100)))
 		}
-		e.await(func(s Status) bool { return s.Cache.RAM <= ram })
+		e.await(func(s contract.Status) bool { return s.Cache.RAM <= ram })
 		_ = e.stop()
 		size := int64(0)
-		for _, file := range statedir.Open(folder, nil).List("prefix") {
+		for _, file := range statedir.Open(storage.FS{}, folder, nil).List("prefix") {
 			size += file.Size
 		}
 		if size > disk || size < disk/2 {
@@ -136,12 +138,12 @@ func TestTheCacheKeepsWithinItsBounds(t *testing.T) {
 }
 
 func TestAHangUpLosesNoWork(t *testing.T) {
-	e, gate := startGated(t, "qwen35moe", Options{Chunk: 50})
+	e, gate := startGated(t, "qwen35moe", Settings{Chunk: 50})
 	request := turn(text(rand.New(rand.NewPCG(9, 10)), 400))
 	ctx, hangUp := context.WithCancel(t.Context())
 	gone := make(chan error)
 	go func() {
-		_, err := e.Generate(ctx, request, func(Token) error { return nil })
+		_, err := e.Generate(ctx, request, func(contract.Token) error { return nil })
 		gone <- err
 	}()
 	gate.pass(2)
@@ -151,16 +153,16 @@ func TestAHangUpLosesNoWork(t *testing.T) {
 		t.Fatal("the request ended well")
 	}
 	gate.open()
-	e.await(func(s Status) bool { return s.Running == 0 })
+	e.await(func(s contract.Status) bool { return s.Running == 0 })
 	if got := e.ask(request); got.CachedTokens != 150 {
 		t.Errorf("%d tokens were cached after three chunks of 50", got.CachedTokens)
 	}
 }
 
 func TestRequestsThatArriveTogetherComputeTheirOpeningOnce(t *testing.T) {
-	rng, e := rand.New(rand.NewPCG(11, 12)), startFixture(t, "qwen35moe", Options{Chunk: 100})
+	rng, e := rand.New(rand.NewPCG(11, 12)), startFixture(t, "qwen35moe", Settings{Chunk: 100})
 	opening := text(rng, 500)
-	var requests []Request
+	var requests []contract.Request
 	for range 4 {
 		requests = append(requests, turn(slices.Concat(opening, text(rng, 30))))
 	}
@@ -175,9 +177,9 @@ func TestRequestsThatArriveTogetherComputeTheirOpeningOnce(t *testing.T) {
 }
 
 func TestTheNextTurnIsCheapWithTinyChunksOrHardlyAnyRAM(t *testing.T) {
-	for name, o := range map[string]Options{
+	for name, o := range map[string]Settings{
 		"chunks of 1":    {Chunk: 1},
-		"hardly any RAM": {CacheRAM: 1, State: statedir.Open(t.TempDir(), nil)},
+		"hardly any RAM": {CacheRAM: 1, StateDir: t.TempDir()},
 	} {
 		rng, e := rand.New(rand.NewPCG(13, 14)), startFixture(t, "qwen35moe", o)
 		first := turn(slices.Concat(text(rng, 300), []int32{endOfTurn}, text(rng, 300)))
@@ -191,7 +193,7 @@ func TestTheNextTurnIsCheapWithTinyChunksOrHardlyAnyRAM(t *testing.T) {
 
 func TestAFewSharedTokensAreNotWorthReadingALongSave(t *testing.T) {
 	rng, path := rand.New(rand.NewPCG(15, 16)), modeltest.Load(t, "qwen3").Path
-	o, long := Options{State: statedir.Open(t.TempDir(), nil)}, text(rng, 1000)
+	o, long := Settings{StateDir: t.TempDir()}, text(rng, 1000)
 	e := start(t, path, o)
 	e.ask(turn(long))
 	_ = e.stop()

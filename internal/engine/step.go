@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/model"
 	"strata/internal/text/sample"
@@ -17,7 +18,7 @@ const answersShare = 0.25
 
 // step runs the planned batch.
 func (l *loop) step(ctx context.Context) error {
-	began, hitsBefore := time.Now(), l.backend.expertHits()
+	began, hitsBefore := time.Now(), l.backend.ExpertHits()
 	rows, onlyAnswers := 0, true
 	for i, j := range l.batch {
 		rows, onlyAnswers, j.stepped = rows+len(l.parts[i].Tokens), onlyAnswers && j.answering(), began
@@ -29,8 +30,8 @@ func (l *loop) step(ctx context.Context) error {
 	if err != nil {
 		return l.failBatch(err)
 	}
-	lookups, hits := l.runner.ExpertLookups(), l.backend.expertHits()-hitsBefore
-	l.update(func(s *Status) { s.ExpertLookups, s.ExpertHits = s.ExpertLookups+lookups, s.ExpertHits+hits })
+	lookups, hits := l.runner.ExpertLookups(), l.backend.ExpertHits()-hitsBefore
+	l.update(func(s *contract.Status) { s.ExpertLookups, s.ExpertHits = s.ExpertLookups+lookups, s.ExpertHits+hits })
 	for i, j := range l.batch {
 		j.publish(func() {
 			j.result.ExpertLookups, j.result.ExpertHits = j.result.ExpertLookups+lookups, j.result.ExpertHits+hits
@@ -54,7 +55,7 @@ func (l *loop) failBatch(err error) error {
 		return err
 	}
 	for _, j := range l.batch {
-		l.retire(j, fmt.Errorf("%w: %w", ErrUnavailable, err))
+		l.retire(j, fmt.Errorf("%w: %w", contract.ErrUnavailable, err))
 	}
 	return nil
 }
@@ -68,14 +69,14 @@ func (l *loop) commit(j *job, part *model.Part, logits []float32) {
 		j.sequence.Rewind(len(j.tokens) - 1)
 	}
 	accepted := max(drawn-1, 0)
-	l.update(func(s *Status) {
+	l.update(func(s *contract.Status) {
 		s.GeneratedTokens, s.Drafted, s.Accepted = s.GeneratedTokens+int64(drawn), s.Drafted+int64(guesses), s.Accepted+int64(accepted)
 	})
 	j.publish(func() {
 		j.result.Drafted, j.result.Accepted = j.result.Drafted+guesses, j.result.Accepted+accepted
 		j.progress.Done, j.progress.Generated, j.advanced = min(len(j.sequence.Tokens()), len(j.Prompt)), j.generated(), time.Now()
 		if drawn > 0 {
-			j.progress.Stage = Answering
+			j.progress.Stage = contract.Decode
 		}
 	})
 	if err != nil {
@@ -86,7 +87,7 @@ func (l *loop) commit(j *job, part *model.Part, logits []float32) {
 		l.askForRows(j, j.tokens, len(j.tokens)-1)
 	}
 	if len(j.marks) > 0 && j.marks[0].length == len(j.sequence.Tokens()) {
-		l.cache.Save(j.sequence, j.marks[0].kind, j.turn)
+		l.save(j, j.marks[0].kind)
 		j.marks = j.marks[1:]
 	}
 	if done {
@@ -104,7 +105,7 @@ func (l *loop) draw(j *job, position int, logits []float32) (done bool, err erro
 			return true, fmt.Errorf("the logits for position %d are not finite; the model's file may be damaged", position)
 		}
 		if position < len(j.Prompt) {
-			t := Token{ID: j.Prompt[position], InPrompt: true}
+			t := contract.Token{ID: j.Prompt[position], InPrompt: true}
 			t.Logprob, t.Top = sample.Logprobs(row, t.ID, j.TopLogprobs)
 			j.send(t)
 			j.scored = position + 1
@@ -127,7 +128,7 @@ func (l *loop) draw(j *job, position int, logits []float32) (done bool, err erro
 	return false, nil
 }
 
-func (l *loop) sample(j *job, logits []float32, position int) (t Token, err error) {
+func (l *loop) sample(j *job, logits []float32, position int) (t contract.Token, err error) {
 	own := logits
 	if j.Logprobs {
 		// The mask and the sampler overwrite logits, and log-probabilities are the model's own.

@@ -136,9 +136,6 @@ func Recommend(suits func(Release) bool) (Release, bool) {
 	return Release{}, false
 }
 
-// Repository is where the release comes from.
-func (r Release) Repository() string { return r.weights.repo }
-
 // asCheckpoint returns the name under which the release is imported, if it is.
 func (r Release) asCheckpoint() (repoName, bool) {
 	return repoName{repo: r.weights.repo, quant: importQuant}, r.weights.first == ""

@@ -76,7 +76,7 @@ func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options
 	store := importStore{dir: filepath.Join(o.StateDir, "imports", "draft--"+digest(dimensions...))}
 	target := store.path(revision, source)
 	err = store.make(ctx, target, dir, newReporter(o.Progress), func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
-		return convert.ImportUpstreamDraft(ctx, dir, model, w, progress)
+		return convert.ImportUpstreamDraft(ctx, o.FS, dir, model, w, progress)
 	})
 	return target, err
 }

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 
+	"strata/internal/files/storage"
 	"strata/internal/text/spelling"
 )
 
@@ -36,6 +37,8 @@ var starters = []repoName{
 type Options struct {
 	// StateDir holds imported models and the name of the last model used.
 	StateDir string
+	// FS reads the checkpoints that are imported.
+	FS storage.FS
 	// Progress receives progress bars if it is a terminal, and otherwise occasional lines. It may be nil.
 	Progress io.Writer
 }
@@ -82,6 +85,7 @@ func Local(ctx context.Context, name string, o Options) (Model, error) {
 
 type resolver struct {
 	stateDir string
+	fsys     storage.FS
 	env      environment
 	client   *client
 	report   *reporter
@@ -92,7 +96,7 @@ type resolver struct {
 
 func newResolver(o Options, getenv func(string) string) *resolver {
 	env, report := readEnvironment(getenv), newReporter(o.Progress)
-	return &resolver{stateDir: o.StateDir, env: env, client: newClient(env, report), report: report}
+	return &resolver{stateDir: o.StateDir, fsys: o.FS, env: env, client: newClient(env, report), report: report}
 }
 
 func (r *resolver) resolve(ctx context.Context, name string) (Model, error) {

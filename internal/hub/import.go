@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"strata/internal/files/storage"
 	"strata/internal/hub/convert"
 )
 
@@ -91,9 +92,9 @@ func (s importStore) current() (path, revision string) {
 }
 
 // build imports the checkpoint in dir to target, unless that has been done.
-func (s importStore) build(ctx context.Context, target, dir, name string, report *reporter) error {
+func (s importStore) build(ctx context.Context, fsys storage.FS, target, dir, name string, report *reporter) error {
 	return s.make(ctx, target, name, report, func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
-		return convert.Import(ctx, dir, w, convert.Options{Q8_0: s.quant == importQuant, Name: path.Base(name), Progress: progress})
+		return convert.Import(ctx, dir, w, convert.Options{FS: fsys, Q8_0: s.quant == importQuant, Name: path.Base(name), Progress: progress})
 	})
 }
 
@@ -171,7 +172,7 @@ func (r *resolver) importFolder(ctx context.Context, dir string, files []file, q
 		return Model{}, err
 	}
 	m := Model{Path: imports.path(revision, source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
-	return m, imports.build(ctx, m.Path, dir, name, r.report)
+	return m, imports.build(ctx, r.fsys, m.Path, dir, name, r.report)
 }
 
 // folderRevision stands in for a commit, which a folder lacks, with its files' sizes and times.

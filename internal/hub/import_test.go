@@ -12,6 +12,7 @@ import (
 
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
+	"strata/internal/files/storage"
 )
 
 var checkpointNames = []string{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"}
@@ -27,7 +28,7 @@ func tinyCheckpoint(t *testing.T) map[string]string {
 
 func wantImport(t *testing.T, m Model, name string, quantised bool) {
 	t.Helper()
-	imported, err := gguf.Open(m.Path)
+	imported, err := gguf.Open(storage.FS{}, m.Path)
 	must(t, err)
 	defer imported.Close()
 	if typ := imported.Tensor("blk.0.ffn_up.weight").Type; m.Name != name || (typ == quant.Q8_0) != quantised {

@@ -159,7 +159,7 @@ func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name re
 func (r *resolver) importSnapshot(ctx context.Context, cache repoCache, name repoName, imports importStore, commit string, source []file) (Model, error) {
 	name.quant = imports.quant
 	m := name.model(imports.path(commit, source))
-	return m, imports.build(ctx, m.Path, cache.snapshot(commit), name.repo, r.report)
+	return m, imports.build(ctx, r.fsys, m.Path, cache.snapshot(commit), name.repo, r.report)
 }
 
 // admit decides, before any byte is fetched, whether files may be downloaded.

@@ -62,15 +62,15 @@ func (p *Plan) Summary() string {
 
 func (p *planner) noteShortfalls() {
 	note := func(format string, values ...any) { p.Notes = append(p.Notes, fmt.Sprintf(format, values...)) }
-	if asked := p.options.ExpertCache; p.VRAM > 0 && asked != nil && p.wantedExperts()-p.experts.VRAM > p.model.bytesOf(p.model.everyLayer(1)) {
-		note("--expert-cache asks for %d experts, and VRAM has room for %d", *asked, sum(p.Slots))
+	if asked := p.options.ExpertCache; p.VRAM > 0 && asked.Set && p.wantedExperts()-p.experts.VRAM > p.model.bytesOf(p.model.everyLayer(1)) {
+		note("--expert-cache asks for %d experts, and VRAM has room for %d", asked.Value, sum(p.Slots))
 	}
 	if p.experts.Disk > 0 {
 		note("%s of experts don't fit in memory and will be read from the drive, which is slow; more RAM or a smaller model would cure that",
 			size(p.experts.Disk))
 	}
-	if p.Context < p.options.Context {
-		note("RAM has room for %d of the context's %d tokens, and a longer request may fail; --kv int8 halves what a token takes", p.Context, p.options.Context)
+	if p.Context < p.options.MaxContext {
+		note("RAM has room for %d of the context's %d tokens, and a longer request may fail; --kv int8 halves what a token takes", p.Context, p.options.MaxContext)
 	}
 }
 

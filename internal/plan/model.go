@@ -1,9 +1,12 @@
 package plan
 
-import "slices"
+import (
+	"slices"
 
-// pagePositions is the number of tokens in a page of keys and values.
-const pagePositions = 256
+	"strata/internal/contract"
+)
+
+const pagePositions = contract.PagePositions
 
 // Model is a model's sizes, in bytes, on the device that is to run it.
 type Model struct {
@@ -23,6 +26,9 @@ type Model struct {
 	State, Page int64
 	// A pass needs Row for each of its rows. A GPU needs Workspace besides, and Staging in RAM.
 	Row, Workspace, Staging int64
+
+	// Allot divides bytes among layers whose experts have the given sizes. By default all get as many slots.
+	Allot func(budget int64, expertBytes []int64) (slots []int)
 }
 
 // DraftLayers is how many of the layers with experts draft.

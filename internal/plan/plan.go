@@ -10,25 +10,19 @@ package plan
 import (
 	"cmp"
 	"slices"
+
+	"strata/internal/contract"
 )
 
 const (
-	// DefaultReserve is the VRAM that is left to the desktop and the driver.
-	DefaultReserve = 700 << 20
-	// usualParallel is assumed for a plan that no engine asks for.
-	usualParallel = 4
 	// usualSaves are those of a few conversations, with their openings and side requests.
 	usualSaves = 24
 	// unlimited stands for the RAM of a system that won't say.
 	unlimited = 1 << 50
 )
 
-// Item is one part of a running model, and the bytes that it may take in each tier. Disk is what is read from the
-// model's files while it runs.
-type Item struct {
-	Name            string
-	VRAM, RAM, Disk int64
-}
+// Item is a part of a running model.
+type Item = contract.PlanItem
 
 // Machine is what there is to spend.
 type Machine struct {
@@ -47,26 +41,6 @@ type GPU struct {
 	VRAM int64
 	// Integrated is set if its VRAM is taken from the machine's RAM.
 	Integrated bool
-}
-
-// Options are the user's choices. A zero value stands for the default.
-type Options struct {
-	Context  int // tokens a sequence
-	Parallel int // sequences at once
-	Chunk    int // prompt tokens a step
-	// RAM is the bytes to use, whatever is free.
-	RAM int64
-	// CacheRAM is the bound on running sequences and saved prefixes together.
-	CacheRAM int64
-
-	// Reserve is the VRAM to leave free.
-	Reserve *int64
-	// ExpertCache is the VRAM for experts, counted in experts of the largest size.
-	ExpertCache *int
-	// KVResident is the positions whose keys and values are in VRAM, with the rest in RAM. With 0, all are in VRAM.
-	KVResident *int
-	// Allot divides bytes among layers whose experts have the given sizes. By default all get as many slots.
-	Allot func(budget int64, expertBytes []int64) (slots []int)
 }
 
 // Plan is a place for everything.
@@ -95,7 +69,7 @@ type Plan struct {
 	ExpertsInFile int64
 	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, or 0 for never.
 	StreamRows int
-	// KVResident is as in Options.
+	// KVResident is as in the settings.
 	KVResident int
 	// Workspace is the VRAM for a pass's buffers.
 	Workspace int64
@@ -115,13 +89,13 @@ type planner struct {
 	*Plan
 	model   *Model
 	machine Machine
-	options Options
+	options contract.Settings
 
 	dense, experts, workspace, sequences, table Item
 }
 
 // Make places a model on a machine. If it can't run there, the error is a *Shortage.
-func Make(m Model, machine Machine, o Options) (*Plan, error) {
+func Make(m Model, machine Machine, o contract.Settings) (*Plan, error) {
 	p, short := attempt(&m, machine, o)
 	if short != nil {
 		short.advise(&m, machine, o)
@@ -130,11 +104,9 @@ func Make(m Model, machine Machine, o Options) (*Plan, error) {
 	return p, nil
 }
 
-func attempt(m *Model, machine Machine, o Options) (*Plan, *Shortage) {
-	o.Context, o.Parallel = cmp.Or(o.Context, m.Context), cmp.Or(o.Parallel, usualParallel)
-	if o.Reserve == nil {
-		o.Reserve = new(int64(DefaultReserve))
-	}
+func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) {
+	o = o.WithDefaults()
+	o.MaxContext = cmp.Or(o.MaxContext, m.Context)
 	if machine.TotalRAM == 0 && machine.RAM == 0 {
 		machine.RAM = unlimited
 	}
@@ -158,10 +130,10 @@ func attempt(m *Model, machine Machine, o Options) (*Plan, *Shortage) {
 // mostCache is as much as sequences and saved prefixes could use well.
 func (p *planner) mostCache() int64 {
 	m, o := p.model, &p.options
-	return cmp.Or(o.CacheRAM, min(int64(o.Parallel)*m.sequence(o.Context)+usualSaves*m.State, p.RAM/4))
+	return cmp.Or(o.CacheRAM, min(int64(o.Parallel)*m.sequence(o.MaxContext)+usualSaves*m.State, p.RAM/4))
 }
 
 // rowsBytes is the workspace for a chunk.
 func (p *planner) rowsBytes(chunk int) int64 {
-	return int64(min(chunk, p.options.Context)) * p.model.Row
+	return int64(min(chunk, p.options.MaxContext)) * p.model.Row
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"strata/internal/contract"
+
 	"pgregory.net/rapid"
 )
 
@@ -31,7 +33,7 @@ var (
 	noGPU      = Machine{RAM: 58 * gib, TotalRAM: 64 * gib}
 )
 
-func mustMake(t *testing.T, m Model, machine Machine, o Options) *Plan {
+func mustMake(t *testing.T, m Model, machine Machine, o contract.Settings) *Plan {
 	t.Helper()
 	p, err := Make(m, machine, o)
 	if err != nil {
@@ -52,17 +54,17 @@ func (p *Plan) item(name string) Item {
 }
 
 // checkInvariants adds up what a back end would allocate from the plan's settings, and not only from its items.
-func checkInvariants(t rapid.TB, m *Model, machine Machine, o Options, p *Plan) {
+func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings, p *Plan) {
 	t.Helper()
-	parallel, context, reserve := int64(max(o.Parallel, 1)), max(o.Context, 0), int64(700<<20)
+	parallel, context, reserve := int64(max(o.Parallel, 1)), max(o.MaxContext, 0), int64(700<<20)
 	if o.Parallel == 0 {
 		parallel = 4
 	}
 	if context == 0 {
 		context = m.Context
 	}
-	if o.Reserve != nil {
-		reserve = *o.Reserve
+	if o.VRAMReserve.Set {
+		reserve = o.VRAMReserve.Value
 	}
 	var inVRAM, inRAM, ring int64
 	for layer, bytes := range m.ExpertBytes {
@@ -112,7 +114,7 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o Options, p *Plan) 
 
 func TestTheTargetPCHoldsMostOfTheTable(t *testing.T) {
 	m := released()
-	p := mustMake(t, m, targetPC, Options{})
+	p := mustMake(t, m, targetPC, contract.Settings{})
 	if experts := p.item("experts"); p.Held == nil || experts.Disk > 0 || experts.VRAM < 12*gib {
 		t.Errorf("the experts should be in VRAM or in RAM, and not in both: %+v", experts)
 	}
@@ -128,16 +130,16 @@ func TestExpertsHaveCopiesOnlyInRAMThatIsSpare(t *testing.T) {
 	fastDrive, large := targetPC, targetPC
 	fastDrive.SlowDrive, fastDrive.RAM = false, 56*gib
 	large.RAM, large.TotalRAM = 120*gib, 128*gib
-	if p := mustMake(t, released(), fastDrive, Options{}); p.Held != nil || p.TableRAM > 0 {
+	if p := mustMake(t, released(), fastDrive, contract.Settings{}); p.Held != nil || p.TableRAM > 0 {
 		t.Errorf("with a fast drive: %+v", p)
 	}
-	if p := mustMake(t, released(), large, Options{}); p.Held != nil || p.TableRAM != released().Table {
+	if p := mustMake(t, released(), large, contract.Settings{}); p.Held != nil || p.TableRAM != released().Table {
 		t.Errorf("with 128 GiB: %+v", p)
 	}
 }
 
 func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
-	p := mustMake(t, released(), smallCard, Options{})
+	p := mustMake(t, released(), smallCard, contract.Settings{})
 	if experts := p.item("experts"); experts.VRAM < 2*gib || experts.RAM < 24*gib || experts.Disk == 0 || p.Context < 32768 {
 		t.Errorf("%+v, with a context of %d", experts, p.Context)
 	}
@@ -147,42 +149,42 @@ func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
 }
 
 func TestAnIntegratedGPUSharesTheRAM(t *testing.T) {
-	p := mustMake(t, released(), integrated, Options{})
+	p := mustMake(t, released(), integrated, contract.Settings{})
 	if experts := p.item("experts"); experts.VRAM < 20*gib || experts.Disk > 0 || p.Held == nil || p.StreamRows > 0 {
 		t.Errorf("%+v", p)
 	}
-	mustMake(t, released(), Machine{RAM: 26 * gib, TotalRAM: 32 * gib, GPU: integrated.GPU}, Options{})
+	mustMake(t, released(), Machine{RAM: 26 * gib, TotalRAM: 32 * gib, GPU: integrated.GPU}, contract.Settings{})
 }
 
 func TestWithoutAGPUWeightsAreInRAMIfTheyFit(t *testing.T) {
 	m := released()
-	p := mustMake(t, m, noGPU, Options{})
+	p := mustMake(t, m, noGPU, contract.Settings{})
 	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" || len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
 	}
-	if p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, Options{}); p.ExpertsInFile < 10*gib || p.ExpertsInFile > 14*gib || len(p.Notes) == 0 {
+	if p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, contract.Settings{}); p.ExpertsInFile < 10*gib || p.ExpertsInFile > 14*gib || len(p.Notes) == 0 {
 		t.Errorf("with 32 GiB: %+v", p)
 	}
-	if _, err := Make(m, Machine{}, Options{}); err != nil {
+	if _, err := Make(m, Machine{}, contract.Settings{}); err != nil {
 		t.Errorf("a system that won't say what is free: %v", err)
 	}
 }
 
 func TestASmallModelIsAllInVRAM(t *testing.T) {
-	if p := mustMake(t, Estimate(5e9), smallCard, Options{}); p.KVResident > 0 || p.Summary() != "all in VRAM" || p.Chunk != 2048 {
+	if p := mustMake(t, Estimate(5e9), smallCard, contract.Settings{}); p.KVResident > 0 || p.Summary() != "all in VRAM" || p.Chunk != 2048 {
 		t.Errorf("%+v", p)
 	}
 }
 
 func TestTheExpertCacheIsCountedInLargestExperts(t *testing.T) {
 	m := released()
-	if got := mustMake(t, m, targetPC, Options{ExpertCache: new(4000)}).item("experts").VRAM; got > 4000*m.ExpertBytes[0] || got < 3950*m.ExpertBytes[0] {
+	if got := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(4000)}).item("experts").VRAM; got > 4000*m.ExpertBytes[0] || got < 3950*m.ExpertBytes[0] {
 		t.Errorf("%d bytes", got)
 	}
-	if p := mustMake(t, m, targetPC, Options{ExpertCache: new(0)}); sum(p.Slots) > 0 || len(p.Notes) > 0 {
+	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(0)}); sum(p.Slots) > 0 || len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
 	}
-	if p := mustMake(t, m, targetPC, Options{ExpertCache: new(20000)}); len(p.Notes) != 1 || !strings.Contains(p.Notes[0], "asks for 20000") {
+	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(20000)}); len(p.Notes) != 1 || !strings.Contains(p.Notes[0], "asks for 20000") {
 		t.Errorf("the notes are %q", p.Notes)
 	}
 }
@@ -191,17 +193,17 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 	card := func(vram int64) Machine { return Machine{RAM: 58 * gib, TotalRAM: 64 * gib, GPU: &GPU{VRAM: vram}} }
 	for _, c := range []struct {
 		machine Machine
-		options Options
+		options contract.Settings
 		want    string
 	}{
-		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, Options{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most"},
-		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, Options{}, "GiB more, or choose"},
-		{noGPU, Options{RAM: 2 * gib}, "a larger --ram-mib"},
-		{card(2 * gib), Options{}, "of VRAM, and 2.0 GiB is free"},
-		{card(8 * gib), Options{Chunk: 8192}, "a smaller --prefill"},
-		{card(8 * gib), Options{KVResident: new(0)}, "--kv-resident auto"},
-		{card(8 * gib), Options{Parallel: 32}, "--parallel 1"},
-		{card(8 * gib), Options{Reserve: new(int64(6 * gib))}, "a smaller --vram-reserve-mib"},
+		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, contract.Settings{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most"},
+		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, contract.Settings{}, "GiB more, or choose"},
+		{noGPU, contract.Settings{RAM: 2 * gib}, "a larger --ram-mib"},
+		{card(2 * gib), contract.Settings{}, "of VRAM, and 2.0 GiB is free"},
+		{card(8 * gib), contract.Settings{Chunk: 8192}, "a smaller --prefill"},
+		{card(8 * gib), contract.Settings{KVResident: contract.Some(0)}, "--kv-resident auto"},
+		{card(8 * gib), contract.Settings{Parallel: 32}, "--parallel 1"},
+		{card(8 * gib), contract.Settings{VRAMReserve: contract.Some(int64(6 * gib))}, "a smaller --vram-reserve-mib"},
 	} {
 		_, err := Make(released(), c.machine, c.options)
 		short, ok := errors.AsType[*Shortage](err)
@@ -221,11 +223,11 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 	}
 }
 
-func drawCase(t *rapid.T) (m Model, machine Machine, o Options) {
+func drawCase(t *rapid.T) (m Model, machine Machine, o contract.Settings) {
 	bytes := func(name string, bits int) int64 {
 		return rapid.Int64Range(512, 1023).Draw(t, name) << (bits - rapid.IntRange(0, 7).Draw(t, name+"'s scale")) >> 10
 	}
-	maybe := func(name string, most int) *int { return rapid.Ptr(rapid.IntRange(0, most), true).Draw(t, name) }
+	maybe := func(name string, most int) contract.Optional[int] { return optional(t, name, rapid.IntRange(0, most)) }
 	some := func(name string, value int64) int64 { return rapid.SampledFrom([]int64{0, value}).Draw(t, "has "+name) }
 	m = Model{
 		Dense: bytes("dense", 32), Table: some("table", bytes("table", 35)), Context: int(bytes("context", 18)),
@@ -240,11 +242,11 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o Options) {
 	if rapid.IntRange(0, 4).Draw(t, "GPU") < 4 {
 		machine.GPU = &GPU{VRAM: bytes("VRAM", 36), Integrated: rapid.Bool().Draw(t, "integrated")}
 	}
-	return m, machine, Options{
-		Context: int(some("context", bytes("max context", 19))), Parallel: rapid.IntRange(0, 16).Draw(t, "parallel"),
+	return m, machine, contract.Settings{
+		MaxContext: int(some("context", bytes("max context", 19))), Parallel: rapid.IntRange(0, 16).Draw(t, "parallel"),
 		Chunk: int(some("chunk", bytes("chunk", 13))), RAM: some("limit", bytes("limit", 37)), CacheRAM: some("cache", bytes("cache", 34)),
 		ExpertCache: maybe("expert cache", 5000), KVResident: maybe("resident", 1<<16),
-		Reserve: rapid.Ptr(rapid.Int64Range(0, gib), true).Draw(t, "reserve"),
+		VRAMReserve: optional(t, "reserve", rapid.Int64Range(0, gib)),
 	}
 }
 
@@ -264,4 +266,11 @@ func TestNoPlanOverfillsAnything(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
+}
+
+func optional[T any](t *rapid.T, name string, values *rapid.Generator[T]) (o contract.Optional[T]) {
+	if value := rapid.Ptr(values, true).Draw(t, name); value != nil {
+		return contract.Some(*value)
+	}
+	return o
 }

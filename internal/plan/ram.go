@@ -40,10 +40,12 @@ func (p *planner) needRAM(bytes int64) *Shortage {
 	return nil
 }
 
-func (p *planner) leastCache() int64 { return p.model.sequence(min(p.options.Context, leastContext)) }
+func (p *planner) leastCache() int64 {
+	return p.model.sequence(min(p.options.MaxContext, leastContext))
+}
 
 func (p *planner) usefulCache() int64 {
-	return p.model.sequence(min(p.options.Context, usefulContext)) + usefulSaves*p.model.State
+	return p.model.sequence(min(p.options.MaxContext, usefulContext)) + usefulSaves*p.model.State
 }
 
 func (p *planner) placeOnCPU() *Shortage {
@@ -119,7 +121,7 @@ func (p *planner) tableMargin() int64 {
 func (p *planner) shareWhatIsLeft() {
 	m, o, left := p.model, &p.options, p.ramLeft()
 	pagesInVRAM := p.machine.GPU != nil && p.KVResident == 0
-	p.CacheRAM, p.Context = p.mostCache(), o.Context
+	p.CacheRAM, p.Context = p.mostCache(), o.MaxContext
 	if pagesInVRAM {
 		p.CacheRAM = min(p.CacheRAM, p.sequences.VRAM)
 	}
@@ -140,7 +142,7 @@ func (p *planner) shareWhatIsLeft() {
 		// The table gives way only when the system runs short, which says nothing of a bound that the user has set.
 		p.CacheRAM, left = p.sequences.RAM, left-p.TableRAM
 	}
-	if !pagesInVRAM && left < m.sequence(o.Context) {
+	if !pagesInVRAM && left < m.sequence(o.MaxContext) {
 		p.Context = int(max(left-m.State, 0)/max(m.Page, 1)) * pagePositions
 	}
 	p.table.RAM, p.table.Disk = p.TableRAM, m.Table-p.TableRAM

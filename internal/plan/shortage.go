@@ -1,6 +1,10 @@
 package plan
 
-import "fmt"
+import (
+	"fmt"
+
+	"strata/internal/contract"
+)
 
 // Shortage is why a model can't run. Its text is one line, which also says what would fit.
 type Shortage struct { //nolint:errname // callers also show it as a finding, where nothing has failed
@@ -14,17 +18,17 @@ func (s *Shortage) Error() string {
 }
 
 // advise looks for one flag that would make the model fit, and otherwise says how much smaller it would have to be.
-func (s *Shortage) advise(m *Model, machine Machine, o Options) {
+func (s *Shortage) advise(m *Model, machine Machine, o contract.Settings) {
 	for _, way := range []struct {
 		flag   string
-		change func(*Options)
+		change func(*contract.Settings)
 	}{
-		{"a smaller --prefill", func(o *Options) { o.Chunk = leastChunk }},
-		{"--kv-resident auto", func(o *Options) { o.KVResident = nil }},
-		{"--parallel 1", func(o *Options) { o.Parallel = 1 }},
-		{"a smaller --max-context", func(o *Options) { o.Context = pagePositions }},
-		{"a smaller --vram-reserve-mib", func(o *Options) { o.Reserve = new(int64) }},
-		{"a larger --ram-mib", func(o *Options) { o.RAM = 0 }},
+		{"a smaller --prefill", func(o *contract.Settings) { o.Chunk = leastChunk }},
+		{"--kv-resident auto", func(o *contract.Settings) { o.KVResident = contract.Optional[int]{} }},
+		{"--parallel 1", func(o *contract.Settings) { o.Parallel = 1 }},
+		{"a smaller --max-context", func(o *contract.Settings) { o.MaxContext = pagePositions }},
+		{"a smaller --vram-reserve-mib", func(o *contract.Settings) { o.VRAMReserve = contract.Some[int64](0) }},
+		{"a larger --ram-mib", func(o *contract.Settings) { o.RAM = 0 }},
 	} {
 		changed := o
 		way.change(&changed)

@@ -27,7 +27,7 @@ func (p *planner) vramLeft() int64 {
 // placeOnGPU gives everything its least, and then shares out the rest. Experts get what nothing else needs.
 func (p *planner) placeOnGPU() *Shortage {
 	m, o, gpu := p.model, &p.options, p.machine.GPU
-	p.VRAM = gpu.VRAM - *o.Reserve
+	p.VRAM = gpu.VRAM - o.VRAMReserve.Value
 	p.dense.VRAM, p.workspace.RAM = m.Dense, m.Staging
 	p.setChunk(cmp.Or(o.Chunk, leastChunk))
 	p.setLeastKV()
@@ -38,7 +38,7 @@ func (p *planner) placeOnGPU() *Shortage {
 		spare := p.ramLeft() - p.spareExperts() - p.usefulCache()
 		p.VRAM -= max(p.vramLeft()-max(spare, 0), 0)
 	}
-	if o.KVResident == nil {
+	if !o.KVResident.Set {
 		p.setResident(p.residentWithin(p.vramLeft()/4, usualResident))
 	}
 	p.chooseChunk(p.wantedExperts())
@@ -50,10 +50,10 @@ func (p *planner) placeOnGPU() *Shortage {
 // wantedExperts is the most VRAM that experts may take.
 func (p *planner) wantedExperts() int64 {
 	m, count := p.model, p.options.ExpertCache
-	if count == nil || *count >= m.Experts*len(m.ExpertBytes) {
+	if !count.Set || count.Value >= m.Experts*len(m.ExpertBytes) {
 		return m.allExperts()
 	}
-	return min(m.allExperts(), int64(*count)*slices.Max(m.ExpertBytes[:len(m.ExpertBytes)-m.DraftLayers()]))
+	return min(m.allExperts(), int64(count.Value)*slices.Max(m.ExpertBytes[:len(m.ExpertBytes)-m.DraftLayers()]))
 }
 
 func (p *planner) setChunk(chunk int) {
@@ -64,7 +64,7 @@ func (p *planner) setChunk(chunk int) {
 // kvBytes is the VRAM for sequences. A lone one may always reach the full context, even past the cache's bound.
 func (p *planner) kvBytes(resident int) int64 {
 	m, o := p.model, &p.options
-	states, longest := int64(o.Parallel)*m.State, m.pages(o.Context)
+	states, longest := int64(o.Parallel)*m.State, m.pages(o.MaxContext)
 	if resident == 0 {
 		return states + longest
 	}
@@ -77,8 +77,8 @@ func (p *planner) setResident(positions int) {
 
 func (p *planner) setLeastKV() {
 	switch o := &p.options; {
-	case o.KVResident != nil:
-		p.setResident(min(*o.KVResident, o.Parallel*o.Context))
+	case o.KVResident.Set:
+		p.setResident(min(o.KVResident.Value, o.Parallel*o.MaxContext))
 	case p.kvBytes(0) <= p.kvBytes(pagePositions):
 		p.setResident(0)
 	default:
@@ -91,17 +91,17 @@ func (p *planner) residentWithin(more int64, most int) int {
 	if p.KVResident == 0 {
 		return 0
 	}
-	return min(p.KVResident+int(more/max(p.model.Page, 1))*pagePositions, most, p.options.Parallel*p.options.Context)
+	return min(p.KVResident+int(more/max(p.model.Page, 1))*pagePositions, most, p.options.Parallel*p.options.MaxContext)
 }
 
 // spendRestOnKV uses the VRAM that the experts have left. If that can hold whole sequences, RAM needs no pages.
 func (p *planner) spendRestOnKV() {
-	if p.options.KVResident == nil {
+	if !p.options.KVResident.Set {
 		// Saved prefixes would be bound to that VRAM too, so it must not be much less than what RAM offers them.
 		if room := p.vramLeft() + p.sequences.VRAM; room >= max(p.kvBytes(0), p.mostCache()/2) {
 			p.setResident(0)
 		} else {
-			p.setResident(p.residentWithin(p.vramLeft(), p.options.Parallel*p.options.Context))
+			p.setResident(p.residentWithin(p.vramLeft(), p.options.Parallel*p.options.MaxContext))
 		}
 	}
 	if p.KVResident == 0 {
@@ -171,8 +171,8 @@ func (p *planner) allot(budget int64) []int {
 		slots := min(max(budget/draftShare, budget-others)/size, int64(m.Experts))
 		sizes, draft, budget = sizes[:len(sizes)-1], []int{int(slots)}, budget-slots*size
 	}
-	if p.options.Allot != nil {
-		return append(p.options.Allot(budget, sizes), draft...)
+	if m.Allot != nil {
+		return append(m.Allot(budget, sizes), draft...)
 	}
 	var round int64
 	for _, size := range sizes {

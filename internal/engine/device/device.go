@@ -5,7 +5,11 @@
 // Read and Finish wait, and they report any error. A device serves one goroutine at a time.
 package device
 
-import "context"
+import (
+	"context"
+
+	"strata/internal/contract"
+)
 
 // Buffer is rows of float32 numbers on the device.
 type Buffer struct {
@@ -29,9 +33,9 @@ type HostMemory interface {
 
 const (
 	// PagePositions is the number of positions in a page of the key/value cache.
-	PagePositions = 256
+	PagePositions = contract.PagePositions
 	// MaxTentative is the most rows that a sequence can take back.
-	MaxTentative = 7
+	MaxTentative = contract.MaxWindow - 1
 )
 
 // Span is the rows of a batch that continue one sequence.
@@ -51,14 +55,20 @@ type Span struct {
 
 // Device is a back end.
 type Device interface {
+	Resources
+	Operations
+}
+
+// Resources is all of a back end but its arithmetic.
+type Resources interface {
 	// Name begins with the back end's name.
 	Name() string
 	// RAMBytes is the size of the memory that Load needs.
-	RAMBytes(weights []*Weight) int64
-	// Load reads the weights, in which each is at its own Index. The ram is zero, or as an earlier Load of the same
+	RAMBytes(inventory *Inventory) int64
+	// Load reads the weights. The ram is zero, or as an earlier Load of the same
 	// weights left it, even a cut-off one, and what it holds is not read again. Load may call loaded from any goroutine,
 	// with the number of stored bytes that are newly in place.
-	Load(ctx context.Context, weights []*Weight, ram []byte, loaded func(bytes int64)) error
+	Load(ctx context.Context, inventory *Inventory, ram []byte, loaded func(bytes int64)) error
 	NewState(bytes int) (Memory, error)
 	NewPage(bytes int) (Memory, error)
 	// CopyPage makes dst equal to src.
@@ -74,8 +84,6 @@ type Device interface {
 	Read(x Buffer) ([]float32, error)
 	// Finish ends a pass that has nothing to read.
 	Finish() error
-
-	Operations
 }
 
 // Operations are the arithmetic of a model. All but the residual's updates leave their inputs alone.

@@ -19,14 +19,29 @@ type FeedForward struct {
 	Gate, Up, Down *Weight
 }
 
+// Matrices lists the three in the order of their use.
+func (op *FeedForward) Matrices() [3]*Weight { return [...]*Weight{op.Gate, op.Up, op.Down} }
+
 // Mixture is a sum of the Used experts that Router scores highest, weighted by the softmax of those scores, and of
 // the shared expert, weighted by σ(SharedGate x). Ties go to the lower expert.
 type Mixture struct {
+	Index      int // among the model's mixtures
 	Router     *Weight
 	Used       int
 	Experts    FeedForward
 	Shared     FeedForward
 	SharedGate *Weight
+}
+
+// Count is the number of routed experts.
+func (op *Mixture) Count() int { return op.Experts.Gate.Count }
+
+// ExpertBytes is the size of one routed expert in its file.
+func (op *Mixture) ExpertBytes() (total int64) {
+	for _, w := range op.Experts.Matrices() {
+		total += w.StoredBytes() / int64(w.Count)
+	}
+	return total
 }
 
 // GatedRead makes one input of a residual's C streams. With n the normed streams, it is the mean over the streams of

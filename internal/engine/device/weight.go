@@ -16,9 +16,23 @@ const (
 	Taps               // of a convolution: a row for each channel, with the current position's tap last
 )
 
+// Role is what a weight is to the model.
+type Role int
+
+// The roles of weights.
+const (
+	// Dense weights are used for every token.
+	Dense Role = iota
+	// Vocabulary weights have a row for each token: the embedding, and the output matrix.
+	Vocabulary
+	// Expert weights are a mixture's routed experts, of which a token uses a few.
+	Expert
+)
+
 // Weight is a tensor, or some of its rows.
 type Weight struct {
 	Index      int // among the model's weights
+	Role       Role
 	Form       Form
 	Type       quant.Type
 	Rows, Cols int

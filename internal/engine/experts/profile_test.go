@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"strata/internal/files/statedir"
+	"strata/internal/files/storage"
 )
 
 // rankingFile lays out upstream's expert-profile.bin, up to its table of ranks.
@@ -76,7 +77,7 @@ func TestABadRankingSaysWhatIsWrong(t *testing.T) {
 }
 
 func TestTheStoreContinuesItsOwnModelAndSeed(t *testing.T) {
-	dir, model := statedir.Open(t.TempDir(), nil), [32]byte{1}
+	dir, model := statedir.Open(storage.FS{}, t.TempDir(), nil), [32]byte{1}
 	seed := func(hottest uint16) *Profile { return mustRead(t, rankingFile(1, 1, 4, 0, hottest), 1, 0, 4) }
 	check := func(what string, s *Store, want int) {
 		t.Helper()

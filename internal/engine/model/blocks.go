@@ -29,7 +29,7 @@ func (b *builder) mixture(prefix string) block {
 		Shared:     b.feedForwardWeights(prefix, "_shexp", b.count("expert_shared_feed_forward_length"), 1),
 		SharedGate: b.matrix(prefix+"ffn_gate_inp_shexp", b.width, 1),
 	}
-	b.ExpertsPerToken += op.Used
+	b.AddMixture(op)
 	return func(p *pass, x device.Buffer) device.Buffer {
 		p.lookups += int64(x.Rows * op.Used)
 		return p.Mixture(x, op)

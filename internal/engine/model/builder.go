@@ -37,10 +37,10 @@ func newBuilder(files *gguf.Model, architecture string, o Options) *builder {
 	if t := files.Tensor("token_embd.weight"); t != nil {
 		b.Vocab = t.Rows()
 	}
-	b.embedding = b.matrix("token_embd", b.width, b.Vocab)
+	b.embedding = b.vocabulary("token_embd")
 	b.output = []*device.Weight{b.embedding}
 	if files.Tensor("output.weight") != nil {
-		b.output[0] = b.matrix("output", b.width, b.Vocab)
+		b.output[0] = b.vocabulary("output")
 	}
 	return b
 }
@@ -87,27 +87,28 @@ func (b *builder) weight(name string, form device.Form, cols, rows, count int) d
 	return w
 }
 
-func (b *builder) keep(w device.Weight) *device.Weight {
-	w.Index = len(b.Weights)
-	b.Weights = append(b.Weights, &w)
-	return &w
-}
-
 func (b *builder) matrix(name string, cols, rows int) *device.Weight {
 	return b.matrices(name, cols, rows, 1)
 }
 
 func (b *builder) matrices(name string, cols, rows, count int) *device.Weight {
-	return b.keep(b.weight(name+".weight", device.Matrix, cols, rows, count))
+	return b.Add(b.weight(name+".weight", device.Matrix, cols, rows, count))
+}
+
+// vocabulary is a matrix with a row for each token.
+func (b *builder) vocabulary(name string) *device.Weight {
+	w := b.matrix(name, b.width, b.Vocab)
+	w.Role = device.Vocabulary
+	return w
 }
 
 // vector takes a whole name, since not all vectors end in ".weight".
 func (b *builder) vector(name string, size int) *device.Weight {
-	return b.keep(b.weight(name, device.Vector, size, 1, 1))
+	return b.Add(b.weight(name, device.Vector, size, 1, 1))
 }
 
 func (b *builder) taps(name string, taps, channels int) *device.Weight {
-	return b.keep(b.weight(name+".weight", device.Taps, taps, channels, 1))
+	return b.Add(b.weight(name+".weight", device.Taps, taps, channels, 1))
 }
 
 // norm has its own weights for each of groups of width numbers.
@@ -129,7 +130,7 @@ func (b *builder) pair(merged string, cols, count int, first, second part) (_, _
 	upper := b.weight(merged+".weight", device.Matrix, cols, first.rows+second.rows, count)
 	lower := upper
 	upper.Rows, lower.Rows, lower.Offset = first.rows, second.rows, int64(first.rows)*int64(upper.Type.RowBytes(cols))
-	return b.keep(upper), b.keep(lower)
+	return b.Add(upper), b.Add(lower)
 }
 
 // reserve adds bytes to a layout, and returns where they begin. Parts don't share cache lines.

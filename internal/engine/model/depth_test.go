@@ -17,7 +17,7 @@ var depthModel = flag.String("model", "", "the model for BenchmarkDepth, in plac
 // deepened returns a sequence as long as depth, whose cache is copies of s's pages. A step costs the same whatever the
 // cache holds, and computing so many positions would take many minutes.
 func deepened(s *Sequence, depth int) *Sequence {
-	r, snapshot := s.runner, must(s.Snapshot())
+	r, snapshot := s.runner, must(s.Checkpoint()).Snapshot
 	defer snapshot.Free()
 	pages := make([]*Page, Pages(depth))
 	for i := range pages {

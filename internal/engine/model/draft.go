@@ -44,7 +44,7 @@ func (b *builder) addDraftLayer(architecture string) {
 	if b.err != nil {
 		return
 	}
-	prefix, wide, experts := fmt.Sprintf("blk.%d.", index), b.streams*b.width, b.ExpertsPerToken
+	prefix, wide := fmt.Sprintf("blk.%d.", index), b.streams*b.width
 	d := &draftLayer{
 		embedding:     b.embedding,
 		embeddingNorm: b.norm(prefix+"nextn.enorm", b.width, 1),
@@ -56,13 +56,13 @@ func (b *builder) addDraftLayer(architecture string) {
 	}
 	d.delay.StateOffset = reserve(&b.StateBytes, d.delay.StateBytes())
 	if name := prefix + "nextn.embed_tokens"; b.files.Tensor(name+".weight") != nil {
-		d.embedding = b.matrix(name, b.width, b.Vocab)
+		d.embedding = b.vocabulary(name)
 	}
 	if name := prefix + "nextn.shared_head_head"; b.files.Tensor(name+".weight") != nil {
-		d.output = []*device.Weight{b.matrix(name, b.width, b.Vocab)}
+		d.output = []*device.Weight{b.vocabulary(name)}
 	}
 	b.describeDraft(d, index, prefix)
-	b.draft, b.ExpertsPerToken = d, experts
+	b.draft, b.Draft = d, true
 }
 
 // mix runs the layer as far as its attention, and returns the residual.

@@ -29,15 +29,14 @@ type Model struct {
 	Identity [32]byte
 	Vocab    int
 	Context  int // that it was trained for
-	// Weights is what a device must load.
-	Weights []*device.Weight
+	// Inventory is what a device must load.
+	device.Inventory
 	// NGrams is nil in a model that has no n-gram table.
 	NGrams *NGrams
 	// StateBytes is the size of a sequence's recurrent state, and PageBytes that of a page of its cache.
 	StateBytes, PageBytes int
-	// ExpertsPerToken counts the routed experts of all layers.
-	ExpertsPerToken int
 
+	files     []*gguf.Model // that Open opened
 	embedding *device.Weight
 	streams   int
 	layers    []layer

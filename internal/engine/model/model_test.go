@@ -42,9 +42,9 @@ func (s setup) start(tb testing.TB, path string, draft ...string) *Runner {
 	m := must(New(gguftest.Open(tb, path), o))
 	d := cpu.New(s.variant, s.threads, nil)
 	tb.Cleanup(d.Close)
-	ram := must(arena.New(d.RAMBytes(m.Weights)))
+	ram := must(arena.New(d.RAMBytes(&m.Inventory)))
 	tb.Cleanup(ram.Close)
-	if err := d.Load(tb.Context(), m.Weights, ram.Bytes, func(int64) {}); err != nil {
+	if err := d.Load(tb.Context(), &m.Inventory, ram.Bytes, func(int64) {}); err != nil {
 		tb.Fatal(err)
 	}
 	return NewRunner(m, d, nil)

@@ -120,19 +120,6 @@ func (s *Snapshot) Free() {
 	arena.Free(s.Bytes)
 }
 
-// Snapshot copies the sequence's state.
-func (s *Sequence) Snapshot() (*Snapshot, error) {
-	snapshot, err := s.runner.NewSnapshot()
-	if err != nil {
-		return nil, err
-	}
-	if err := s.state.Save(snapshot.Bytes); err != nil {
-		snapshot.Free()
-		return nil, err
-	}
-	return snapshot, nil
-}
-
 // Earliest is the fewest of the sequence's tokens that a snapshot taken now can be resumed with.
 func (s *Sequence) Earliest() int {
 	if s.runner.model.StateBytes == 0 {
@@ -164,4 +151,27 @@ func (r *Runner) Resume(snapshot *Snapshot, earliest int, tokens []int32, pages 
 		r.pass.CopyPage(s.memory[full], pages[full].Memory)
 	}
 	return s, nil
+}
+
+// Checkpoint is all that it takes to resume a sequence at one of its lengths.
+type Checkpoint struct {
+	Tokens []int32
+	// Earliest is the fewest of the tokens that it can be resumed with.
+	Earliest int
+	// Snapshot belongs to whoever has the checkpoint. The pages are the sequence's.
+	Snapshot *Snapshot
+	Pages    []*Page
+}
+
+// Checkpoint copies the sequence's present state.
+func (s *Sequence) Checkpoint() (Checkpoint, error) {
+	snapshot, err := s.runner.NewSnapshot()
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	if err := s.state.Save(snapshot.Bytes); err != nil {
+		snapshot.Free()
+		return Checkpoint{}, err
+	}
+	return Checkpoint{s.tokens, s.Earliest(), snapshot, s.Pages()}, nil
 }

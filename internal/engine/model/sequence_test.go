@@ -110,7 +110,7 @@ func TestRewindingAndResumingLeaveNoTrace(t *testing.T) {
 					s.Rewind(at)
 					continue
 				}
-				snapshot := must(s.Snapshot())
+				snapshot := must(s.Checkpoint()).Snapshot
 				resumed := must(r.Resume(snapshot, s.Earliest(), tokens[:at], s.Pages()))
 				snapshot.Free()
 				s.Free()

@@ -40,7 +40,7 @@ func (t *Table) copyLayout() *source {
 
 // openCopy returns the copy, if there is a whole one of this table.
 func (t *Table) openCopy() *source {
-	file, err := storage.Open(t.copyPath())
+	file, err := t.options.FS.Open(t.copyPath())
 	if err != nil {
 		return nil
 	}
@@ -118,7 +118,7 @@ func (k *tender) copyLocked(ctx context.Context) (*source, error) {
 }
 
 func (k *tender) writeCopy(ctx context.Context, path string) error {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := k.options.FS.OpenStream(path, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func (k *tender) writeCopy(ctx context.Context, path string) error {
 }
 
 // resumeCopy returns the row to go on from. The last batch may be torn, so it is done again.
-func (k *tender) resumeCopy(file *os.File, layout *source) (row int64, err error) {
+func (k *tender) resumeCopy(file *storage.Stream, layout *source) (row int64, err error) {
 	header := statedir.Header(copyKind, k.identity)
 	if info, err := file.Stat(); err == nil && statedir.CheckHeader(file, header) == nil {
 		row = max(min((info.Size()-copyHeaderBytes)/int64(layout.stride), k.rows)-k.original.batchRows(), 0)

@@ -74,7 +74,7 @@ func openJournal(t *Table) *journal {
 func (j *journal) load() error {
 	t := j.table
 	wait := t.options.Board.Add(progress.Drive, "loading the row cache", "rows")
-	file, err := os.Open(j.dir.Path(j.name))
+	file, err := j.dir.OpenStream(j.name, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (j *journal) flush() error {
 
 // append opens the file each time, since another server may have replaced it, or the user deleted it.
 func (j *journal) append(records []byte) error {
-	file, err := os.OpenFile(j.dir.Path(j.name), os.O_RDWR|os.O_APPEND, 0)
+	file, err := j.dir.OpenStream(j.name, os.O_RDWR|os.O_APPEND)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/files/statedir"
 )
 
@@ -19,7 +20,7 @@ func (r *rig) journalPath() string {
 // session reads the rows with a table of its own, and returns how many came from the drive.
 func (r *rig) session(rows []int64) int {
 	r.Helper()
-	table, closeTable := r.open(Options{Mode: Direct})
+	table, closeTable := r.open(Options{Mode: contract.TableDirect})
 	defer closeTable()
 	return r.read(table, rows)
 }
@@ -28,9 +29,9 @@ func TestRowsSurviveWithoutAClose(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.stateDir = r.TempDir()
 		rows := r.fresh(1000)
-		for _, mode := range []Mode{Direct, RAM} {
+		for _, mode := range []contract.TableMode{contract.TableDirect, contract.TableRAM} {
 			killed, _ := r.open(Options{Mode: mode, RAM: -1})
-			r.await(killed, func(s Stats) bool { return mode == Direct || isFull(s) })
+			r.await(killed, func(s contract.TableStats) bool { return mode == contract.TableDirect || isFull(s) })
 			rows = append(rows, r.fresh(500)...)
 			r.read(killed, rows)
 			time.Sleep(2 * flushPause)
@@ -77,7 +78,7 @@ func TestAChangedTableForgetsItsRows(t *testing.T) {
 		for version := range journalsKept + 3 {
 			must(0, os.WriteFile(r.path, nil, 0o600))
 			must(0, os.Truncate(r.path, int64(len(fileBytes)+version)))
-			table, closeTable := r.open(Options{Mode: Direct})
+			table, closeTable := r.open(Options{Mode: contract.TableDirect})
 			must(r.ask(table, rows).waitFor(len(rows)))
 			if s := table.Stats(); s.RowsFromCache != 0 {
 				r.Errorf("version %d: %+v", version, s)
@@ -94,7 +95,7 @@ func TestTheCacheIsBoundedAndKeepsWhatRecurs(t *testing.T) {
 	simulate(t, func(r *rig) {
 		const slots = 1000
 		r.stateDir, r.tuning.cacheBytes = r.TempDir(), slots*(rowBytes+cacheSlotBytes+bucketBytes)
-		table, closeTable := r.open(Options{Mode: Direct})
+		table, closeTable := r.open(Options{Mode: contract.TableDirect})
 		all := r.fresh(10_100)
 		hot, cold := all[:100], all[100:]
 		r.read(table, hot)
@@ -124,8 +125,8 @@ func TestTwoServersShareTheJournal(t *testing.T) {
 		rows := r.fresh(2001)
 		r.session(rows[2000:])
 		r.drive.Set(slowDisk)
-		first, closeFirst := r.open(Options{Mode: Direct})
-		second, closeSecond := r.open(Options{Mode: Direct})
+		first, closeFirst := r.open(Options{Mode: contract.TableDirect})
+		second, closeSecond := r.open(Options{Mode: contract.TableDirect})
 		a, b := r.ask(first, rows[:1200]), r.ask(second, rows[800:])
 		a.finish()
 		b.finish()

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"strata/internal/contract"
 	"strata/internal/files/statedir"
 	"strata/internal/files/storage"
 )
@@ -40,10 +41,10 @@ var rateKind = statedir.Kind{Name: "drive rate", Version: 1}
 func (k *tender) chooseMode(ctx context.Context) {
 	now, from := k.Stats(), k.current()
 	slowInUse := now.Reads > probeReads && now.ReadsPerSecond < slowRate && time.Since(k.measuredAt) > remeasurePeriod
-	if now.Mode == RAM || k.measured == from && !slowInUse {
+	if now.Mode == contract.TableRAM || k.measured == from && !slowInUse {
 		return
 	}
-	mode := RAM
+	mode := contract.TableRAM
 	if now.Size > k.tuning.smallBytes || k.options.RAM == 0 {
 		rate, ok := k.driveRate(ctx, from)
 		if !ok {
@@ -55,9 +56,9 @@ func (k *tender) chooseMode(ctx context.Context) {
 		case rate < slowRate && k.options.RAM != 0:
 		case now.Size <= min(k.tuning.handyBytes, available/8) && k.options.RAM != 0:
 		case rate >= slowRate && now.Size < (available-k.options.Reserve)/2:
-			mode = Mmap // the page cache has room, and beats any drive
+			mode = contract.TableMmap // the page cache has room, and beats any drive
 		default:
-			mode = Direct
+			mode = contract.TableDirect
 		}
 		if rate < slowRate && mode != now.Mode {
 			k.say(slog.LevelWarn, "%s is on a slow drive: %.0f reads a second; --ple-copy keeps a copy of its table on a faster one",

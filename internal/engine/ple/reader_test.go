@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/sys/progress"
@@ -20,7 +21,7 @@ func TestEachDistinctRowIsReadOnce(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
 		var board progress.Board
-		table, _ := r.open(Options{Mode: Direct, Board: &board})
+		table, _ := r.open(Options{Mode: contract.TableDirect, Board: &board})
 		rows := r.fresh(1500)
 		a, b := r.ask(table, slices.Concat(rows[:1000], rows[:500])), r.ask(table, rows[500:])
 		if waits := board.Active(); len(waits) != 1 || waits[0].Kind != progress.Drive || waits[0].Total != 1500 {
@@ -55,7 +56,7 @@ func TestNeighboursShareARead(t *testing.T) {
 		"far apart":              {[]int64{3, 1000}, []int{4096, 4096}},
 	} {
 		simulate(t, func(r *rig) {
-			table, _ := r.open(Options{Mode: Direct})
+			table, _ := r.open(Options{Mode: contract.TableDirect})
 			r.read(table, c.rows)
 			var sizes []int
 			for _, read := range r.drive.TakeReads() {
@@ -75,7 +76,7 @@ func TestAPromptTakesTheLongerOfDiskAndComputeTime(t *testing.T) {
 		for _, computeTime := range computeTimes {
 			simulate(t, func(r *rig) {
 				r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, Depth: depth})
-				table, _ := r.open(Options{Mode: Direct})
+				table, _ := r.open(Options{Mode: contract.TableDirect})
 				began, c := time.Now(), r.ask(table, r.fresh(rows))
 				for range rows / chunk {
 					must(0, c.take(chunk))
@@ -93,7 +94,7 @@ func TestAPromptTakesTheLongerOfDiskAndComputeTime(t *testing.T) {
 func TestDecodeStepsJumpTheQueue(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: Direct})
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		promptRows := r.fresh(5000)
 		prompt, decoder := r.ask(table, promptRows), r.ask(table, nil)
 		for step := range 20 {
@@ -118,7 +119,7 @@ func TestDecodeStepsJumpTheQueue(t *testing.T) {
 func TestPromptsTakeTurns(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: Direct})
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		r.ask(table, r.fresh(20_000))
 		r.read(table, r.fresh(500))
 		if reads := table.Stats().Reads; reads > 1200 {
@@ -130,7 +131,7 @@ func TestPromptsTakeTurns(t *testing.T) {
 func TestLookAheadIsBounded(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.tuning.lookAheadBytes = 1000 * rowBytes
-		table, _ := r.open(Options{Mode: Mmap})
+		table, _ := r.open(Options{Mode: contract.TableMmap})
 		c := r.ask(table, r.fresh(5000))
 		synctest.Wait()
 		if done, total := c.Progress(); done != 1000 || total != 5000 || len(c.data) != 1000*rowBytes {
@@ -146,7 +147,7 @@ func TestLookAheadIsBounded(t *testing.T) {
 func TestAHangUpStopsReadsAndLosesNoRow(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: Direct})
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		rows := r.fresh(2000)
 		c := r.ask(table, rows)
 		must(0, c.take(1000))
@@ -161,8 +162,8 @@ func TestAHangUpStopsReadsAndLosesNoRow(t *testing.T) {
 
 func TestAHungDriveFailsOnlyThoseWhoNeedIt(t *testing.T) {
 	simulate(t, func(r *rig) {
-		storagetest.Limit(r, 10*time.Second)
-		table, _ := r.open(Options{Mode: Direct})
+		r.drive.FS.Limit = 10 * time.Second
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		known := r.fresh(500)
 		r.read(table, known)
 		r.drive.Set(storagetest.Hung)
@@ -201,7 +202,7 @@ func TestABadSpotFailsOnlyThoseWhoNeedIt(t *testing.T) {
 			}
 			return nil
 		}})
-		table, _ := r.open(Options{Mode: Direct})
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		unlucky, lucky := r.ask(table, []int64{9000, 0}), r.ask(table, []int64{9000, 5000})
 		if err := unlucky.take(2); !errors.Is(err, storagetest.ErrInjected) {
 			r.Errorf("the error is %v", err)
@@ -221,7 +222,7 @@ func TestRefusedUncachedReadsFallBack(t *testing.T) {
 			}
 			return nil
 		}})
-		table, _ := r.open(Options{Mode: Direct})
+		table, _ := r.open(Options{Mode: contract.TableDirect})
 		r.read(table, r.fresh(500))
 		r.wantLogged(1, "refuses uncached reads")
 	})
@@ -237,7 +238,7 @@ func TestRowsAreRightUnderRandomUse(t *testing.T) {
 				r.stateDir = r.TempDir()
 				r.drive.Set(storagetest.Faults{ReadsPerSecond: 3000, Depth: 4, BytesPerSecond: 50e6, Jitter: 5 * time.Millisecond, FailureRate: 0.002})
 				for range 2 {
-					table, closeTable := r.open(Options{Mode: []Mode{Auto, Direct, Mmap, RAM}[seed%4], RAM: random.Int64N(tableBytes / 2)})
+					table, closeTable := r.open(Options{Mode: []contract.TableMode{contract.TableAuto, contract.TableDirect, contract.TableMmap, contract.TableRAM}[seed%4], RAM: random.Int64N(tableBytes / 2)})
 					var users sync.WaitGroup
 					for user := range uint64(3) {
 						c := r.ask(table, nil)
@@ -275,18 +276,18 @@ func useAtRandom(c *client, random *rand.Rand) {
 
 // tier is where a decode step finds its rows. They come from span rows in turn, and the cache holds 9,000.
 type tier struct {
-	mode Mode
+	mode contract.TableMode
 	span int64
 }
 
-var tiers = map[string]tier{"cache": {Direct, 1000}, "ram": {RAM, tableRows}, "mmap": {Mmap, tableRows}, "direct": {Direct, tableRows}}
+var tiers = map[string]tier{"cache": {contract.TableDirect, 1000}, "ram": {contract.TableRAM, tableRows}, "mmap": {contract.TableMmap, tableRows}, "direct": {contract.TableDirect, tableRows}}
 
 // decodeStep returns what gets 16 rows as the engine does.
 func decodeStep(r *rig, from tier) func() {
 	r.path = strings.Replace(tablePath, "table.gguf", "./table.gguf", 1) // past the pretended drive, which allocates
 	r.tuning.cacheBytes = 1 << 20
 	table, _ := r.open(Options{Mode: from.mode, RAM: -1})
-	r.await(table, func(s Stats) bool { return from.mode != RAM || isFull(s) })
+	r.await(table, func(s contract.TableStats) bool { return from.mode != contract.TableRAM || isFull(s) })
 	c, rows, values, next := r.ask(table, nil), make([]int64, 16), make([]float32, 16*width), int64(0)
 	step := func() {
 		for i := range rows {

@@ -57,7 +57,8 @@ func (t *Table) addSlabs() error {
 	r := &t.resident
 	for r.rows < t.rows && r.rows == int64(len(r.slabs))*r.slabRows {
 		rows := min(r.slabRows, t.rows-r.rows)
-		slab, err := t.options.Shared(fmt.Sprintf("table-%x-%d", t.identity[:8], len(r.slabs)), slabHeader+rows*int64(r.rowBytes))
+		name := fmt.Sprintf("%x-%d", t.identity[:8], len(r.slabs))
+		slab, err := t.options.Shared.Get(arena.Key{Kind: arena.Table, Name: name, Size: slabHeader + rows*int64(r.rowBytes)})
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"time"
 	"unsafe"
 
+	"strata/internal/contract"
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
 	"strata/internal/files/statedir"
@@ -104,9 +105,10 @@ func (r *rig) wantLogged(times int, text string) {
 
 // open returns a table and what closes it, which may be called before the test's end.
 func (r *rig) open(o Options) (*Table, func()) {
-	file := must(storage.Open(r.path))
+	file := must(r.drive.FS.Open(r.path))
+	o.FS = r.drive.FS
 	o.Log = slog.New(slog.NewTextHandler(r, nil))
-	o.State = statedir.Open(r.stateDir, o.Log)
+	o.State = statedir.Open(storage.FS{}, r.stateDir, o.Log)
 	t := must(open(&gguf.Tensor{Type: quant.IQ4_NL, Shape: []int{width, tableRows}, File: file, Offset: tableOffset}, o, r.tuning))
 	closeAll := sync.OnceFunc(func() {
 		t.Close()
@@ -128,7 +130,7 @@ func (r *rig) fresh(n int) []int64 {
 }
 
 // await lets time pass until the table's figures meet a condition.
-func (r *rig) await(t *Table, condition func(Stats) bool) {
+func (r *rig) await(t *Table, condition func(contract.TableStats) bool) {
 	r.Helper()
 	for range 10_000 {
 		if condition(t.Stats()) {
@@ -139,7 +141,7 @@ func (r *rig) await(t *Table, condition func(Stats) bool) {
 	r.Fatalf("the table stays at %+v", t.Stats())
 }
 
-func isFull(s Stats) bool { return s.BytesInRAM == s.Size }
+func isFull(s contract.TableStats) bool { return s.BytesInRAM == s.Size }
 
 // client is a stream as the engine uses it, which checks each row against the file's bytes.
 type client struct {
@@ -228,12 +230,12 @@ func (r *rig) keeper() arena.Source {
 			a.Close()
 		}
 	})
-	return func(name string, size int64) (*arena.Arena, error) {
-		if kept[name] == nil {
-			kept[name] = must(arena.New(size))
+	return arena.SourceFunc(func(key arena.Key) (*arena.Arena, error) {
+		if kept[key.Name] == nil {
+			kept[key.Name] = must(arena.New(key.Size))
 		}
-		return arena.Attach(duplicate(kept[name].Handle()), size)
-	}
+		return arena.Attach(duplicate(kept[key.Name].Handle()), key.Size)
+	})
 }
 
 func isAll(reads []storagetest.Read, access storage.Access) bool {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/files/gguf"
 	"strata/internal/files/storage"
 	"strata/internal/sys/arena"
@@ -56,7 +57,7 @@ type Table struct {
 
 	mutex    sync.Mutex
 	closed   bool
-	stats    Stats
+	stats    contract.TableStats
 	source   *source
 	cache    *rowCache
 	journal  *journal
@@ -72,13 +73,13 @@ func Open(tensor *gguf.Tensor, options Options) (*Table, error) {
 }
 
 func open(tensor *gguf.Tensor, o Options, tuning tuning) (*Table, error) {
-	o.Mode, o.Log = cmp.Or(o.Mode, Auto), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	o.Mode, o.Log = cmp.Or(o.Mode, contract.TableAuto), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Shared == nil {
 		o.Shared = arena.Fresh
 	}
 	rows, rowBytes := int64(tensor.Rows()), tensor.Type.RowBytes(tensor.Shape[0])
 	switch {
-	case o.Mode != Auto && o.Mode != Direct && o.Mode != Mmap && o.Mode != RAM:
+	case o.Mode != contract.TableAuto && o.Mode != contract.TableDirect && o.Mode != contract.TableMmap && o.Mode != contract.TableRAM:
 		return nil, fmt.Errorf("the n-gram table can't be read as %q, only as auto, direct, mmap or ram", o.Mode)
 	case rows == 0 || rowBytes == 0 || rowBytes > mergedBytes:
 		return nil, fmt.Errorf("%s: the n-gram table has the unusable shape %v", tensor.File.Name(), tensor.Shape)
@@ -89,7 +90,7 @@ func open(tensor *gguf.Tensor, o Options, tuning tuning) (*Table, error) {
 	}
 	t := &Table{options: o, tuning: tuning, tensor: tensor, identity: tensor.Identity(), rows: rows, rowBytes: rowBytes, cache: cache}
 	t.original = &source{file: tensor.File, offset: tensor.Offset, rowBytes: rowBytes, stride: rowBytes}
-	t.source, t.stats = t.original, Stats{Mode: o.Mode, Size: tensor.Size()}
+	t.source, t.stats = t.original, contract.TableStats{Mode: o.Mode, Size: tensor.Size()}
 	t.resident = resident{rowBytes: rowBytes, slabRows: int64(max(tuning.slabBytes/rowBytes, 1))}
 	t.pending, t.wait = map[int64]*fetch{}, o.Board.Add(progress.Drive, "reading the n-gram table", "rows")
 	if o.CopyDir != "" {
@@ -132,7 +133,7 @@ func (t *Table) Close() {
 }
 
 // Stats returns the figures as they are now.
-func (t *Table) Stats() Stats {
+func (t *Table) Stats() contract.TableStats {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	s, drive := t.stats, t.meter.Stats()
@@ -162,7 +163,7 @@ func (t *Table) remember(row int64, data []byte) {
 
 // access says how rows are read on demand.
 func (t *Table) access() storage.Access {
-	if t.stats.Mode == Mmap {
+	if t.stats.Mode == contract.TableMmap {
 		return storage.Random
 	}
 	return storage.Uncached

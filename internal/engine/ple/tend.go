@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/sys/progress"
 )
 
@@ -52,11 +53,11 @@ func (t *Table) tend(ctx context.Context) {
 		if !k.copied {
 			k.copied = k.makeCopy(ctx)
 		}
-		if t.options.Mode == Auto {
+		if t.options.Mode == contract.TableAuto {
 			k.chooseMode(ctx)
 		}
 		periods := int64(1)
-		if t.Stats().Mode == RAM {
+		if t.Stats().Mode == contract.TableRAM {
 			k.fitToRAM(ctx)
 			if now := t.Stats(); k.copied && now.BytesInRAM == now.Size {
 				periods = min(max(k.spare/sparePerPeriod, 1), mostPeriods)

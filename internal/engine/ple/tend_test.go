@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/sys/arena"
 )
@@ -19,14 +20,14 @@ func TestAutoChooses(t *testing.T) {
 	for name, c := range map[string]struct {
 		drive           storagetest.Faults
 		available, ram  int64
-		want            Mode
+		want            contract.TableMode
 		held, complains int
 	}{
-		"slow, with RAM":    {slowDisk, 32 << 30, -1, RAM, tableBytes, 1},
-		"slow, with a part": {slowDisk, 32 << 30, tableBytes / 4, RAM, tableBytes / 4, 1},
-		"slow, no budget":   {slowDisk, 32 << 30, 0, Direct, 0, 1},
-		"fast, with RAM":    {fastDrive, 32 << 30, -1, Mmap, 0, 0},
-		"fast, without":     {fastDrive, tableBytes, -1, Direct, 0, 0},
+		"slow, with RAM":    {slowDisk, 32 << 30, -1, contract.TableRAM, tableBytes, 1},
+		"slow, with a part": {slowDisk, 32 << 30, tableBytes / 4, contract.TableRAM, tableBytes / 4, 1},
+		"slow, no budget":   {slowDisk, 32 << 30, 0, contract.TableDirect, 0, 1},
+		"fast, with RAM":    {fastDrive, 32 << 30, -1, contract.TableMmap, 0, 0},
+		"fast, without":     {fastDrive, tableBytes, -1, contract.TableDirect, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(r *rig) {
@@ -66,7 +67,7 @@ func TestAutoNoticesThatADriveHasBecomeSlow(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(fastDrive)
 		table, _ := r.open(Options{RAM: -1})
-		r.await(table, func(s Stats) bool { return s.Mode == Mmap })
+		r.await(table, func(s contract.TableStats) bool { return s.Mode == contract.TableMmap })
 		r.drive.Set(slowDisk)
 		r.read(table, r.fresh(1500))
 		r.await(table, isFull)
@@ -79,7 +80,7 @@ func TestReadsFallInProportionToRAM(t *testing.T) {
 			r.drive.Set(slowDisk)
 			budget := int64(tableBytes / 100 * percent)
 			table, _ := r.open(Options{RAM: budget})
-			r.await(table, func(s Stats) bool { return s.BytesInRAM == budget })
+			r.await(table, func(s contract.TableStats) bool { return s.BytesInRAM == budget })
 			rows := r.fresh(2000)
 			want := len(slices.DeleteFunc(slices.Clone(rows), func(row int64) bool { return row < budget/rowBytes }))
 			if read := r.read(table, rows); read != want {
@@ -92,8 +93,8 @@ func TestReadsFallInProportionToRAM(t *testing.T) {
 func TestThePassYieldsToRequests(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: RAM, RAM: -1})
-		r.await(table, func(s Stats) bool { return s.BytesInRAM > 0 })
+		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
+		r.await(table, func(s contract.TableStats) bool { return s.BytesInRAM > 0 })
 		c, before := r.ask(table, nil), table.Stats().BackgroundReads
 		for range 50 {
 			c.ask(r.fresh(16))
@@ -110,7 +111,7 @@ func TestThePassYieldsToRequests(t *testing.T) {
 func TestALongPromptRidesThePass(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
 		if read := r.read(table, r.fresh(10_000)); read > 2000 {
 			r.Errorf("%d rows were read one by one", read)
 		}
@@ -121,7 +122,7 @@ func TestAPromptLeavesAPassThatProvesSlower(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.tuning.slabBytes = tableBytes
 		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 4e6})
-		table, _ := r.open(Options{Mode: RAM, RAM: -1})
+		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
 		if r.read(table, r.fresh(1500)); table.Stats().BytesInRAM > tableBytes/2 {
 			r.Errorf("the prompt waited for the pass: %+v", table.Stats())
 		}
@@ -138,7 +139,7 @@ func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 			return 512 << 20, r.available.Load() - table.Stats().BytesInRAM
 		}
 		r.available.Store(minMargin + tableBytes/2 + 1<<20)
-		table, _ := r.open(Options{Mode: RAM, RAM: -1, Reserve: 1 << 20})
+		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1, Reserve: 1 << 20})
 		tables <- table
 		for _, step := range []struct{ available, held int64 }{
 			{minMargin + tableBytes/2 + 1<<20, tableBytes / 2}, {1 << 30, tableBytes}, {minMargin + tableBytes/20, tableBytes / 20}, {0, 0}, {1 << 30, tableBytes},
@@ -157,9 +158,9 @@ func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 func TestANewEngineKeepsTheRAM(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		o := Options{Mode: RAM, RAM: -1, Shared: r.keeper()}
+		o := Options{Mode: contract.TableRAM, RAM: -1, Shared: r.keeper()}
 		first, closeFirst := r.open(o)
-		r.await(first, func(s Stats) bool { return s.BytesInRAM > tableBytes/2 })
+		r.await(first, func(s contract.TableStats) bool { return s.BytesInRAM > tableBytes/2 })
 		closeFirst()
 		time.Sleep(time.Second)
 		r.drive.TakeReads()
@@ -182,20 +183,20 @@ func TestANewEngineKeepsTheRAM(t *testing.T) {
 
 func TestThePassOutlastsFailures(t *testing.T) {
 	simulate(t, func(r *rig) {
-		storagetest.Limit(r, time.Second)
+		r.drive.FS.Limit = time.Second
 		r.drive.Set(storagetest.Hung)
 		arenas := 0
-		table, _ := r.open(Options{RAM: -1, Shared: func(_ string, size int64) (*arena.Arena, error) {
+		table, _ := r.open(Options{RAM: -1, Shared: arena.SourceFunc(func(key arena.Key) (*arena.Arena, error) {
 			if arenas++; arenas > 2 {
 				return nil, errors.New("no room")
 			}
-			return arena.New(size)
-		}})
+			return arena.New(key.Size)
+		})})
 		time.Sleep(5 * time.Second)
 		r.drive.Set(slowDisk)
-		r.await(table, func(s Stats) bool { return s.BytesInRAM > 0 })
+		r.await(table, func(s contract.TableStats) bool { return s.BytesInRAM > 0 })
 		r.drive.Set(storagetest.Faults{FailureRate: 0.3})
-		r.await(table, func(s Stats) bool { return s.BytesInRAM == s.BytesPlanned })
+		r.await(table, func(s contract.TableStats) bool { return s.BytesInRAM == s.BytesPlanned })
 		r.drive.Set(slowDisk)
 		if read := r.read(table, r.fresh(1000)); read < 350 || read > 480 {
 			r.Errorf("%d rows were read, with %+v", read, table.Stats())
@@ -204,15 +205,15 @@ func TestThePassOutlastsFailures(t *testing.T) {
 	})
 }
 
-func usesCopy(s Stats) bool { return strings.HasSuffix(s.File, ".table") }
+func usesCopy(s contract.TableStats) bool { return strings.HasSuffix(s.File, ".table") }
 
 func TestTheCopy(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		o := Options{Mode: Direct, CopyDir: filepath.Join(r.TempDir(), "fast")}
+		o := Options{Mode: contract.TableDirect, CopyDir: filepath.Join(r.TempDir(), "fast")}
 		table, closeTable := r.open(o)
 		r.read(table, r.fresh(100))
-		r.await(table, func(s Stats) bool { return s.BytesCopied > tableBytes/2 })
+		r.await(table, func(s contract.TableStats) bool { return s.BytesCopied > tableBytes/2 })
 		if closeTable(); usesCopy(table.Stats()) {
 			r.Fatal("a partial copy is in use")
 		}
@@ -235,9 +236,9 @@ func TestTheCopy(t *testing.T) {
 		closeTable()
 
 		r.drive.Set(storagetest.Hung)
-		for _, mode := range []Mode{Direct, RAM} {
+		for _, mode := range []contract.TableMode{contract.TableDirect, contract.TableRAM} {
 			table, closeTable = r.open(Options{Mode: mode, RAM: -1, CopyDir: o.CopyDir})
-			r.await(table, func(s Stats) bool { return mode == Direct || isFull(s) })
+			r.await(table, func(s contract.TableStats) bool { return mode == contract.TableDirect || isFull(s) })
 			r.read(table, append(r.fresh(2000), 0, tableRows-1))
 			closeTable()
 		}
@@ -259,7 +260,7 @@ func TestTheCopy(t *testing.T) {
 
 func TestAnUnusableCopyFolderIsReportedOnce(t *testing.T) {
 	simulate(t, func(r *rig) {
-		table, _ := r.open(Options{Mode: Direct, CopyDir: filepath.Join(tablePath, "folder")})
+		table, _ := r.open(Options{Mode: contract.TableDirect, CopyDir: filepath.Join(tablePath, "folder")})
 		time.Sleep(time.Minute)
 		r.read(table, r.fresh(100))
 		r.wantLogged(1, "can't be copied")

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/model"
 	"strata/internal/files/statedir"
 )
@@ -78,14 +79,6 @@ func (s *save) tokens() (tokens []int32) {
 	return tokens
 }
 
-// Stats is a cache at one moment.
-type Stats struct {
-	Saves int
-	// RAM includes running sequences.
-	RAM, RAMLimit   int64
-	Disk, DiskLimit int64
-}
-
 // New returns a cache, which begins to read what earlier engines stored.
 func New(runner *model.Runner, o Options) *Cache {
 	c := &Cache{options: o, runner: runner}
@@ -94,8 +87,10 @@ func New(runner *model.Runner, o Options) *Cache {
 }
 
 // Stats returns the cache's sizes.
-func (c *Cache) Stats() Stats {
-	return Stats{len(c.saves), c.runner.Used(), c.options.RAM, c.disk.bytes, c.options.Disk}
+func (c *Cache) Stats() contract.CacheStats {
+	return contract.CacheStats{
+		Saves: len(c.saves), RAM: c.runner.Used(), RAMLimit: c.options.RAM, Disk: c.disk.bytes, DiskLimit: c.options.Disk,
+	}
 }
 
 // Match is what the cache has of a prompt. It lasts until the cache's next change.
@@ -159,16 +154,10 @@ func (c *Cache) Resume(m Match, tokens []int32) (*model.Sequence, Turn, error) {
 	return sequence, s.nextTurn(m.Length, len(tokens)), err
 }
 
-// Save keeps a sequence's present state. If there is no memory for it, it is not kept.
-func (c *Cache) Save(sequence *model.Sequence, kind Kind, turn Turn) {
-	if len(sequence.Tokens()) == 0 {
-		return
-	}
-	snapshot, err := sequence.Snapshot()
-	if err != nil {
-		return
-	}
-	s := c.at(c.root.grow(sequence.Tokens()), sequence.Earliest(), kind)
+// Save keeps a checkpoint, which must have some tokens, and takes its snapshot over.
+func (c *Cache) Save(checkpoint model.Checkpoint, kind Kind, turn Turn) {
+	snapshot := checkpoint.Snapshot
+	s := c.at(c.root.grow(checkpoint.Tokens), checkpoint.Earliest, kind)
 	s.kind, s.turn, s.used = max(s.kind, kind), turn, time.Now()
 	turn.conversation.latest = max(turn.conversation.latest, turn.number)
 	if s.snapshot != nil || s.busy {
@@ -178,7 +167,7 @@ func (c *Cache) Save(sequence *model.Sequence, kind Kind, turn Turn) {
 	for _, other := range c.saves {
 		other.tooLarge = false
 	}
-	c.bringIn(s, snapshot, sequence.Pages())
+	c.bringIn(s, snapshot, checkpoint.Pages)
 	c.disk.stale = true
 }
 

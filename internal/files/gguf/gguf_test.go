@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"strata/internal/files/quant"
+	"strata/internal/files/storage"
 )
 
 // referencePath was written by tools/reference/gguf_values.py, with the contents below.
@@ -67,7 +68,7 @@ func openBytes(t *testing.T, data []byte) (*Model, error) {
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	m, err := Open(path)
+	m, err := Open(storage.FS{}, path)
 	if err == nil {
 		t.Cleanup(func() { _ = m.Close() })
 	} else if !strings.HasPrefix(err.Error(), path+": ") || strings.Contains(err.Error(), "\n") {

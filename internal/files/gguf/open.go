@@ -41,8 +41,8 @@ func (s Shard) Path(number int) string {
 
 // Open reads the header of a model, given its file or any of its shards.
 // The other shards are found by name beside path, not beside the target of a symbolic link.
-func Open(path string) (*Model, error) {
-	given, err := OpenFile(path)
+func Open(fsys storage.FS, path string) (*Model, error) {
+	given, err := OpenFile(fsys, path)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func Open(path string) (*Model, error) {
 		return given, nil
 	}
 	m := &Model{byName: map[string]*Tensor{}, files: given.files}
-	if err := m.addShards(given, number, count); err != nil {
+	if err := m.addShards(fsys, given, number, count); err != nil {
 		_ = m.Close()
 		return nil, err
 	}
@@ -59,8 +59,8 @@ func Open(path string) (*Model, error) {
 }
 
 // OpenFile reads the header of one file alone, even if that is a shard of a larger model.
-func OpenFile(path string) (*Model, error) {
-	file, err := storage.Open(path)
+func OpenFile(fsys storage.FS, path string) (*Model, error) {
+	file, err := fsys.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (m *Model) add(tensors []*Tensor) error {
 }
 
 // addShards gathers all shards of the model that given, already open, belongs to.
-func (m *Model) addShards(given *Model, number, count int) error {
+func (m *Model) addShards(fsys storage.FS, given *Model, number, count int) error {
 	if number < 1 || number > count || count > math.MaxUint16 {
 		return fmt.Errorf("%s: the file is corrupt: it claims to be shard %d of %d", given.Path, number, count)
 	}
@@ -115,7 +115,7 @@ func (m *Model) addShards(given *Model, number, count int) error {
 		shard := given
 		if n != number {
 			var err error
-			if shard, err = OpenFile(name.Path(n)); errors.Is(err, fs.ErrNotExist) {
+			if shard, err = OpenFile(fsys, name.Path(n)); errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("%s: shard %d of %d is missing; all shards must be in one folder", name.Path(n), n, count)
 			} else if err != nil {
 				return err

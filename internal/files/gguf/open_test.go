@@ -13,6 +13,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/files/gguf/gguftest"
 	"strata/internal/files/quant"
+	"strata/internal/files/storage"
 )
 
 func must(t *testing.T, err error) {
@@ -34,7 +35,7 @@ func TestPublishedShards(t *testing.T) {
 			t.Errorf(" got %swant %s", got, want)
 		}
 	}
-	alone, err := gguf.OpenFile(second)
+	alone, err := gguf.OpenFile(storage.FS{}, second)
 	must(t, err)
 	defer alone.Close()
 	if len(alone.Tensors) != 1 {
@@ -130,7 +131,7 @@ func TestBadShards(t *testing.T) {
 	} {
 		paths := shards(t, "a", "b")
 		must(t, c.damage(paths))
-		_, err := gguf.Open(paths[1])
+		_, err := gguf.Open(storage.FS{}, paths[1])
 		if err == nil || !strings.HasPrefix(err.Error(), paths[c.blamed]+": ") || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %s: %s", err, paths[c.blamed], c.want)
 		}
@@ -140,7 +141,7 @@ func TestBadShards(t *testing.T) {
 func TestRenamedShard(t *testing.T) {
 	renamed := filepath.Join(t.TempDir(), "model.gguf")
 	must(t, os.Rename(shards(t, "a")[1], renamed))
-	if _, err := gguf.Open(renamed); err == nil || !strings.Contains(err.Error(), "must end in -00002-of-00002.gguf") {
+	if _, err := gguf.Open(storage.FS{}, renamed); err == nil || !strings.Contains(err.Error(), "must end in -00002-of-00002.gguf") {
 		t.Error(err)
 	}
 }

@@ -37,11 +37,11 @@ type Checkpoint struct {
 }
 
 // Open reads the headers of dir's model.safetensors or, failing that, of the shards that its index lists.
-func Open(dir string) (*Checkpoint, error) {
+func Open(fsys storage.FS, dir string) (*Checkpoint, error) {
 	c := &Checkpoint{Tensors: map[string]*Tensor{}}
-	err := c.add(filepath.Join(dir, singleName))
+	err := c.add(fsys, filepath.Join(dir, singleName))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = c.addShards(dir)
+		err = c.addShards(fsys, dir)
 	}
 	if err != nil {
 		_ = c.Close()
@@ -59,8 +59,8 @@ func (c *Checkpoint) Close() error {
 	return errors.Join(errs...)
 }
 
-func (c *Checkpoint) add(path string) error {
-	file, err := storage.Open(path)
+func (c *Checkpoint) add(fsys storage.FS, path string) error {
+	file, err := fsys.Open(path)
 	if err != nil {
 		return err
 	}
@@ -78,12 +78,12 @@ func (c *Checkpoint) add(path string) error {
 	return nil
 }
 
-func (c *Checkpoint) addShards(dir string) error {
+func (c *Checkpoint) addShards(fsys storage.FS, dir string) error {
 	path := filepath.Join(dir, indexName)
 	var index struct {
 		Shards map[string]string `json:"weight_map"`
 	}
-	switch err := ReadJSON(path, &index); {
+	switch err := ReadJSON(fsys, path, &index); {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%s: has neither %s nor %s", dir, singleName, indexName)
 	case err != nil:
@@ -95,7 +95,7 @@ func (c *Checkpoint) addShards(dir string) error {
 		if !filepath.IsLocal(shard) {
 			return fmt.Errorf("%s: shard %.100q is outside the checkpoint's folder", path, shard)
 		}
-		if err := c.add(filepath.Join(dir, shard)); err != nil {
+		if err := c.add(fsys, filepath.Join(dir, shard)); err != nil {
 			return err
 		}
 	}
@@ -108,8 +108,8 @@ func (c *Checkpoint) addShards(dir string) error {
 }
 
 // ReadFile returns one of the small files that accompany the weights, such as the chat template.
-func ReadFile(path string) ([]byte, error) {
-	file, err := storage.Open(path)
+func ReadFile(fsys storage.FS, path string) ([]byte, error) {
+	file, err := fsys.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -125,8 +125,8 @@ func ReadFile(path string) ([]byte, error) {
 }
 
 // ReadJSON decodes the file that ReadFile returns into v.
-func ReadJSON(path string, v any) error {
-	data, err := ReadFile(path)
+func ReadJSON(fsys storage.FS, path string, v any) error {
+	data, err := ReadFile(fsys, path)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func open(t *testing.T, files map[string]string) (*Checkpoint, error) {
 			t.Fatal(err)
 		}
 	}
-	c, err := Open(dir)
+	c, err := Open(storage.FS{}, dir)
 	if err == nil {
 		t.Cleanup(func() { _ = c.Close() })
 	}

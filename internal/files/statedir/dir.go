@@ -7,7 +7,6 @@ package statedir
 
 import (
 	"errors"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path"
@@ -15,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"strata/internal/files/storage"
 )
 
 const (
@@ -31,6 +32,7 @@ var ErrNoFolder = errors.New("there is no state folder")
 // Dir is the state folder. It is safe for concurrent use. A nil Dir stores nothing.
 // Names are relative to it, with slashes.
 type Dir struct {
+	fsys storage.FS
 	path string
 	log  *slog.Logger
 
@@ -47,18 +49,23 @@ type Entry struct {
 }
 
 // Open returns the state folder at path, or nil if path is empty. The folder is made at the first write.
-func Open(path string, log *slog.Logger) *Dir {
+func Open(fsys storage.FS, path string, log *slog.Logger) *Dir {
 	if path == "" {
 		return nil
 	}
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	return &Dir{path: path, log: log}
+	return &Dir{fsys: fsys, path: path, log: log}
 }
 
 // Path says where a name lies, for files that have a format of their own. The Dir must not be nil.
 func (d *Dir) Path(name string) string { return filepath.Join(d.path, filepath.FromSlash(name)) }
+
+// OpenStream opens a file that has a format of its own, with the flags of os.OpenFile. The Dir must not be nil.
+func (d *Dir) OpenStream(name string, flag int) (*storage.Stream, error) {
+	return d.fsys.OpenStream(d.Path(name), flag)
+}
 
 // List returns the files in a folder, by name. It also clears away what killed writers left there.
 func (d *Dir) List(folder string) (entries []Entry) {
@@ -96,7 +103,7 @@ func (d *Dir) Touch(name string) {
 // ReportUnwritable logs the first failure to write to the folder.
 func (d *Dir) ReportUnwritable(err error) {
 	d.unwritable.Do(func() {
-		d.log.Warn("the state folder " + d.path + " can't be written (" + cause(err) + "); " + unwritableAdvice)
+		d.log.Warn("the state folder " + d.path + " can't be written (" + storage.Cause(err).Error() + "); " + unwritableAdvice)
 	})
 }
 
@@ -104,14 +111,6 @@ func (d *Dir) ReportUnwritable(err error) {
 func (d *Dir) ReportIgnored(name string, err error) {
 	first, _, _ := strings.Cut(name, "/")
 	if _, said := d.ignored.LoadOrStore(first, true); !said {
-		d.log.Warn("ignoring " + d.Path(name) + ": " + cause(err) + "; it will be rebuilt")
+		d.log.Warn("ignoring " + d.Path(name) + ": " + storage.Cause(err).Error() + "; it will be rebuilt")
 	}
-}
-
-// cause leaves out the system call and path that package os puts before an error.
-func cause(err error) string {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return err.Error()
 }

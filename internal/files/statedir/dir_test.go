@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"strata/internal/files/storage"
 )
 
 var (
@@ -25,7 +27,7 @@ var (
 func open(t *testing.T) (*Dir, *strings.Builder) {
 	t.Helper()
 	var log strings.Builder
-	return Open(filepath.Join(t.TempDir(), "state"), slog.New(slog.NewTextHandler(&log, nil))), &log
+	return Open(storage.FS{}, filepath.Join(t.TempDir(), "state"), slog.New(slog.NewTextHandler(&log, nil))), &log
 }
 
 func check(t *testing.T, err error) {
@@ -111,7 +113,7 @@ func TestAReaderSeesOneWriteOrAnother(t *testing.T) {
 	var servers sync.WaitGroup
 	for i := range byte(4) {
 		servers.Go(func() {
-			own := Open(d.path, nil)
+			own := Open(storage.FS{}, d.path, nil)
 			for range 25 {
 				// Windows may refuse either while the other is under way.
 				_ = own.Write("file", kind, model, bytes.Repeat([]byte{i}, 5000))
@@ -143,7 +145,7 @@ func TestListClearsAwayAbandonedFiles(t *testing.T) {
 }
 
 func TestNoFolderStoresNothing(t *testing.T) {
-	d := Open("", nil)
+	d := Open(storage.FS{}, "", nil)
 	d.Touch("a")
 	d.Remove("a")
 	if _, err := d.Read("a", kind, model); d.Write("a", kind, model) == nil || !errors.Is(err, fs.ErrNotExist) || d.List("") != nil {

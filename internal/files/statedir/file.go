@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"strata/internal/files/storage"
 )
 
 // A file is a header, the contents, and a CRC-32C of both.
@@ -96,7 +98,7 @@ func (d *Dir) Replace(name string, write func(io.Writer) error) (err error) {
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(folder, partialPrefix)
+	file, err := d.fsys.CreateTemp(folder, partialPrefix)
 	if err != nil {
 		return err
 	}
@@ -135,7 +137,7 @@ func (d *Dir) read(name string, header []byte, roomFor func(size int64) [][]byte
 	if d == nil {
 		return fs.ErrNotExist
 	}
-	file, err := os.Open(d.Path(name))
+	file, err := d.OpenStream(name, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return fs.ErrNotExist
 	}
@@ -149,7 +151,7 @@ func (d *Dir) read(name string, header []byte, roomFor func(size int64) [][]byte
 	return err
 }
 
-func readChecked(file *os.File, header []byte, roomFor func(size int64) [][]byte) error {
+func readChecked(file *storage.Stream, header []byte, roomFor func(size int64) [][]byte) error {
 	if err := CheckHeader(file, header); err != nil {
 		return err
 	}

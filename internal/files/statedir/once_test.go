@@ -6,13 +6,15 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"strata/internal/files/storage"
 )
 
 func TestSeveralWritersWarnOnce(t *testing.T) {
 	var text strings.Builder
 	log := WarnOnce(slog.New(slog.NewTextHandler(&text, nil)))
-	Open("state", log).ReportUnwritable(fs.ErrPermission)
-	Open("state", log.With("engine", 2)).ReportUnwritable(syscall.ENOSPC)
+	Open(storage.FS{}, "state", log).ReportUnwritable(fs.ErrPermission)
+	Open(storage.FS{}, "state", log.With("engine", 2)).ReportUnwritable(syscall.ENOSPC)
 	log.Warn("something else")
 	log.Warn("something else")
 	if got := text.String(); strings.Count(got, "can't be written") != 1 || strings.Count(got, "something else") != 2 {

@@ -5,7 +5,9 @@ package storage
 // given up; if it ever returns, it ends without a word. Each Start that succeeds is answered exactly once.
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"sync"
 	"sync/atomic"
@@ -72,10 +74,10 @@ func (f *File) Start(receiver Receiver, offset int64, size int, access Access) e
 	var c *carrier
 	if last := len(f.idle) - 1; last >= 0 {
 		c, f.idle = f.idle[last], f.idle[:last]
-		c.timer.Reset(tick())
+		c.timer.Reset(f.fsys.tick())
 	} else {
 		c = &carrier{file: f, work: make(chan request, 1)}
-		c.timer = time.AfterFunc(tick(), c.tick)
+		c.timer = time.AfterFunc(f.fsys.tick(), c.tick)
 		go c.run()
 	}
 	c.current, c.ticks = r, 0
@@ -124,6 +126,14 @@ func (c *carrier) carry(r request) {
 
 // read returns the bytes that were asked for, or fewer at the end of the file.
 func (c *carrier) read(r request, buffer []byte) ([]byte, error) {
+	if contents := c.file.generated; contents != nil {
+		size := int(min(int64(r.size), max(contents.Size()-r.offset, 0)))
+		n, err := contents.ReadAt(buffer[:size], r.offset)
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return buffer[:n], err
+	}
 	h, access := c.file.handleFor(r.access)
 	start, end := r.offset, r.offset+int64(r.size)
 	if access == Uncached {
@@ -150,10 +160,8 @@ func (c *carrier) readOnce(h handle, p []byte, offset int64, access Access) (int
 	if access == Uncached && (uintptr(offset)|uintptr(len(p))|addressOf(p))%Sector != 0 {
 		panic("storage: an uncached read is not aligned")
 	}
-	if c.file.intercept != nil {
-		if err := c.file.intercept(offset, len(p), access); err != nil {
-			return 0, err
-		}
+	if err := c.file.fsys.intercept(Call{Path: c.file.name, Offset: offset, Size: len(p), Access: access}); err != nil {
+		return 0, err
 	}
 	return h.read(p, offset, &c.waiter, &c.givenUp)
 }
@@ -190,11 +198,11 @@ func (c *carrier) tick() {
 		c.givenUp.Store(true)
 		f.stuck++
 	} else if r.receiver != nil {
-		c.timer.Reset(tick())
+		c.timer.Reset(f.fsys.tick())
 	}
 	f.mutex.Unlock()
 	if expired {
-		r.receiver.Receive(nil, f.failure(r, overdue()))
+		r.receiver.Receive(nil, f.failure(r, f.fsys.overdue()))
 	}
 }
 

@@ -20,13 +20,19 @@ import (
 // mount returns a file of random bytes that does not end on a sector's edge, on a pretended drive.
 func mount(t *testing.T, size int) (*storage.File, *storagetest.Drive, []byte) {
 	t.Helper()
+	return mountWithLimit(t, size, storage.DefaultLimit)
+}
+
+func mountWithLimit(t *testing.T, size int, limit time.Duration) (*storage.File, *storagetest.Drive, []byte) {
+	t.Helper()
 	path, contents := filepath.Join(t.TempDir(), "model.gguf"), make([]byte, size+123)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(contents)
 	if err := os.WriteFile(path, contents, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	drive := storagetest.Mount(t, path, 1)
-	f, err := storage.Open(path)
+	drive.FS.Limit = limit
+	f, err := drive.FS.Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -96,8 +102,7 @@ func TestReadsAreConcurrentAndCounted(t *testing.T) {
 
 func TestAHungReadFailsAndLeavesTheCallersMemoryAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		storagetest.Limit(t, 8*time.Second)
-		f, drive, contents := mount(t, 100_000)
+		f, drive, contents := mountWithLimit(t, 100_000, 8*time.Second)
 		drive.Set(storagetest.Faults{Hangs: func(r storagetest.Read) bool { return r.Offset == 0 }})
 		began, overdue, cancelled := time.Now(), make([]byte, 100), make([]byte, 100)
 		if _, err := f.ReadAt(overdue, 0); !errors.Is(err, storage.ErrHung) || !strings.HasPrefix(err.Error(), f.Name()) || time.Since(began) != 8*time.Second {

@@ -1,4 +1,4 @@
-// Package storage is the one place where model files are opened and read.
+// Package storage is the one place where model files are read, and where the state folder is read and written.
 //
 // Reads are positional system calls, never touches of a mapping: a page fault on a hung drive
 // would hold up the garbage collector, and with it the whole process. No call waits for a drive
@@ -41,7 +41,8 @@ type File struct {
 	name      string
 	size      int64
 	stamp     string
-	intercept Interceptor
+	fsys      FS
+	generated Contents // nil for a file on a drive
 
 	// Each way to read has a handle of its own, which the first such read opens.
 	handles [accesses]struct {
@@ -59,9 +60,14 @@ type File struct {
 }
 
 // Open opens a regular file, following symbolic links.
-func Open(path string) (*File, error) {
-	f := &File{name: path, intercept: interceptorOf(path)}
-	if err := withinLimit(f.open, f.closeHandles); err != nil {
+func (fsys FS) Open(path string) (*File, error) {
+	f := &File{name: path, fsys: fsys}
+	if f.generated = fsys.Generated[path]; f.generated != nil {
+		f.size = f.generated.Size()
+		f.stamp = fmt.Sprint("generated ", f.size)
+		return f, nil
+	}
+	if err := f.fsys.withinLimit(f.open, f.closeHandles); err != nil {
 		return nil, named(path, err)
 	}
 	return f, nil
@@ -213,7 +219,7 @@ func (f *File) Close() error {
 	if !unused {
 		return nil
 	}
-	if err := withinLimit(func() error { f.closeHandles(); return nil }, func() {}); err != nil {
+	if err := f.fsys.withinLimit(func() error { f.closeHandles(); return nil }, func() {}); err != nil {
 		return named(f.name, err)
 	}
 	return nil
@@ -227,10 +233,4 @@ func (f *File) closeHandles() {
 	}
 }
 
-// named puts prefix before err, in place of the system call and path that package os puts there.
-func named(prefix string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return fmt.Errorf("%s: %w", prefix, err)
-}
+func named(prefix string, err error) error { return fmt.Errorf("%s: %w", prefix, Cause(err)) }

@@ -14,7 +14,7 @@ func TestReadAt(t *testing.T) {
 	if err := os.WriteFile(path, []byte("0123456789"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	f, err := Open(path)
+	f, err := new(FS).Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,10 +39,10 @@ func TestReadAt(t *testing.T) {
 func TestOpenNamesTheCause(t *testing.T) {
 	dir := t.TempDir()
 	absent := filepath.Join(dir, "absent")
-	if _, err := Open(absent); !errors.Is(err, fs.ErrNotExist) || strings.Count(err.Error(), absent) != 1 {
+	if _, err := new(FS).Open(absent); !errors.Is(err, fs.ErrNotExist) || strings.Count(err.Error(), absent) != 1 {
 		t.Errorf("an absent file: %v", err)
 	}
-	if _, err := Open(dir); err == nil || err.Error() != dir+": is a folder, not a file" {
+	if _, err := new(FS).Open(dir); err == nil || err.Error() != dir+": is a folder, not a file" {
 		t.Errorf("a folder: %v", err)
 	}
 }

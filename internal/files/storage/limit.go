@@ -1,14 +1,13 @@
 package storage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
-	"sync/atomic"
 	"time"
 )
 
-// DefaultLimit is the limit on one read until SetLimit is called. A sleeping disk takes up to half of it to spin up.
+// DefaultLimit is the limit on one read unless FS.Limit sets another. A sleeping disk takes up to half of it to spin up.
 const DefaultLimit = 60 * time.Second
 
 // ticksInLimit is the number of steps in which the limit is counted. However long the system sleeps, or the process is
@@ -18,26 +17,15 @@ const ticksInLimit = 4
 // ErrHung marks a read that the drive did not answer within the limit.
 var ErrHung = errors.New("the drive is not answering")
 
-var limit atomic.Int64
+func (fsys FS) limit() time.Duration { return cmp.Or(fsys.Limit, DefaultLimit) }
+func (fsys FS) tick() time.Duration  { return fsys.limit() / ticksInLimit }
 
-func init() { SetLimit(DefaultLimit) }
-
-// SetLimit sets how long one read may take, for the whole process. Zero means for ever.
-func SetLimit(d time.Duration) {
-	if d <= 0 {
-		d = math.MaxInt64
-	}
-	limit.Store(int64(d))
-}
-
-func tick() time.Duration { return time.Duration(limit.Load()) / ticksInLimit }
-
-func overdue() error {
-	return fmt.Errorf("%w: nothing came in %v (STRATA_WATCHDOG_IO_S)", ErrHung, time.Duration(limit.Load()))
+func (fsys FS) overdue() error {
+	return fmt.Errorf("%w: nothing came in %v (STRATA_WATCHDOG_IO_S)", ErrHung, fsys.limit())
 }
 
 // withinLimit waits for call for no longer than the limit. If call succeeds after that, undo follows it.
-func withinLimit(call func() error, undo func()) error {
+func (fsys FS) withinLimit(call func() error, undo func()) error {
 	result, gone := make(chan error), make(chan struct{})
 	defer close(gone)
 	go func() {
@@ -54,8 +42,8 @@ func withinLimit(call func() error, undo func()) error {
 		select {
 		case err := <-result:
 			return err
-		case <-time.After(tick()):
+		case <-time.After(fsys.tick()):
 		}
 	}
-	return overdue()
+	return fsys.overdue()
 }

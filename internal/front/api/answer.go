@@ -1,6 +1,9 @@
 package api
 
-import "strata/internal/front/chat"
+import (
+	"strata/internal/front/chat"
+	"strata/internal/front/generate"
+)
 
 // Composer builds a protocol's response to a request for one answer, and returns the events that tell of each step.
 // A whole response is built in the same way, so the two forms cannot differ. Its methods are called one at a time.
@@ -8,13 +11,13 @@ type Composer interface {
 	Voice
 	Begin() []Event
 	Add(chat.Event) []Event
-	End(Outcome) []Event
+	End(generate.Outcome) []Event
 	// Whole is the response, once it has ended.
 	Whole() any
 }
 
 // Answer runs a job and sends its answer.
-func (x *Exchange) Answer(job *Job, streamed bool, c Composer) error {
+func (x *Exchange) Answer(job *generate.Job, streamed bool, c Composer) error {
 	l := composing{c, discard, discard}
 	if streamed {
 		stream := x.Stream(c)
@@ -23,7 +26,7 @@ func (x *Exchange) Answer(job *Job, streamed bool, c Composer) error {
 	if err := l.send(c.Begin); err != nil {
 		return err
 	}
-	if _, err := x.Run([]*Job{job}, func(int) Listener { return l }); err != nil || streamed {
+	if _, err := x.Run([]*generate.Job{job}, func(int) Listener { return l }); err != nil || streamed {
 		return err
 	}
 	return x.Reply(c.Whole())
@@ -39,7 +42,7 @@ type composing struct {
 	send, finish func(func() []Event) error
 }
 
-func (l composing) Step(s Step) error {
+func (l composing) Step(s generate.Step) error {
 	return l.send(func() (events []Event) {
 		for _, e := range s.Events {
 			events = append(events, l.composer.Add(e)...)
@@ -48,7 +51,7 @@ func (l composing) Step(s Step) error {
 	})
 }
 
-func (l composing) End(o Outcome) error {
+func (l composing) End(o generate.Outcome) error {
 	return l.finish(func() []Event { return l.composer.End(o) })
 }
 

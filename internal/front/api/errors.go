@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/front/generate"
 )
 
 // Error is a failure as a client hears of it. Each Protocol gives it its own shape.
@@ -37,14 +38,6 @@ func refusal(field string, err error) *Error {
 	return &Error{Status: http.StatusBadRequest, Field: field, Message: err.Error()}
 }
 
-// tooLong has the code and the wording that make coding agents compact their history.
-func tooLong(field string, tokens, limit int) *Error {
-	return &Error{
-		Status: http.StatusBadRequest, Code: "context_length_exceeded", Field: field,
-		Message: fmt.Sprintf("prompt is too long: %d tokens > %d maximum", tokens, limit),
-	}
-}
-
 func unavailable(message string) *Error {
 	return &Error{Status: http.StatusServiceUnavailable, Message: message}
 }
@@ -54,8 +47,26 @@ func asError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
-	if errors.Is(err, engine.ErrStopped) || errors.Is(err, engine.ErrBusy) || errors.Is(err, engine.ErrUnavailable) {
+	if e, ok := errors.AsType[*generate.RequestError](err); ok {
+		return refusal(e.Field, e)
+	}
+	if e, ok := errors.AsType[*generate.TooLongError](err); ok {
+		failure := refusal(e.Field, e)
+		failure.Code = "context_length_exceeded" // on which coding agents compact their history
+		return failure
+	}
+	if errors.Is(err, contract.ErrStopped) || errors.Is(err, contract.ErrBusy) || errors.Is(err, contract.ErrUnavailable) {
 		return unavailable(err.Error())
 	}
 	return &Error{Status: http.StatusInternalServerError, Message: err.Error()}
+}
+
+// RenameField is for a protocol that has another name for the field at fault.
+func RenameField(err error, from, to string) error {
+	failure := asError(err)
+	if failure.Field != from {
+		return err
+	}
+	failure.Field = to
+	return failure
 }

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"strata/internal/front/generate"
+
 	"golang.org/x/sync/errgroup"
 )
 
@@ -38,23 +40,18 @@ type Exchange struct {
 	protocol Protocol
 	w        http.ResponseWriter
 	started  time.Time
-	status   int                    // 0 until the response has begun
-	stream   *Stream                // nil unless it is streamed
-	jobs     atomic.Pointer[[]*Job] // nil until they run
-	usage    Usage
+	status   int                             // 0 until the response has begun
+	stream   *Stream                         // nil unless it is streamed
+	jobs     atomic.Pointer[[]*generate.Job] // nil until they run
+	usage    generate.Usage
 }
 
 // Model returns the model that is being served, or an error that clients retry if there is none yet.
-func (x *Exchange) Model() (*Model, error) {
-	ctx := x.Request.Context()
-	select {
-	case <-x.server.opened:
-		return x.server.model, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case <-time.After(openWait):
-		return nil, unavailable("the model is still being downloaded or opened; try again shortly")
-	}
+func (x *Exchange) Model() (*generate.Model, error) {
+	notYet := unavailable("the model is still being downloaded or opened; try again shortly")
+	ctx, cancel := context.WithTimeoutCause(x.Request.Context(), openWait, notYet)
+	defer cancel()
+	return x.server.options.Models.Await(ctx)
 }
 
 // Reply sends v as the whole response.
@@ -62,13 +59,13 @@ func (x *Exchange) Reply(v any) error { return x.write(http.StatusOK, v) }
 
 // Listener hears one answer. Each job of a request has its own, and they run concurrently.
 type Listener interface {
-	Step(Step) error
-	End(Outcome) error
+	Step(generate.Step) error
+	End(generate.Outcome) error
 }
 
 // Run runs the request's jobs, each with its listener, and returns their summed usage.
 // The first failure stops them all.
-func (x *Exchange) Run(jobs []*Job, listener func(job int) Listener) (Usage, error) {
+func (x *Exchange) Run(jobs []*generate.Job, listener func(job int) Listener) (generate.Usage, error) {
 	x.jobs.Store(&jobs)
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(x.Request.Context())
@@ -77,14 +74,14 @@ func (x *Exchange) Run(jobs []*Job, listener func(job int) Listener) (Usage, err
 		group.Go(func() error {
 			return x.recovering(func() error {
 				l := listener(i)
-				outcome, err := job.Run(ctx, func(s Step) error {
+				outcome, err := job.Run(ctx, func(s generate.Step) error {
 					if x.stream != nil {
 						x.stream.release()
 					}
 					return l.Step(s)
 				})
 				mu.Lock()
-				x.usage.add(outcome.Usage, job.variant)
+				x.usage.Add(outcome.Usage, job.IsVariant())
 				mu.Unlock()
 				if err != nil {
 					return err

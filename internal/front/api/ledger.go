@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"strata/internal/front/generate"
 )
 
 // recentRequests is about what fits on a screen.
@@ -62,15 +64,29 @@ func (x *Exchange) record(failure *Error) {
 	attrs := []any{"status", status, "took", time.Since(x.started).Round(time.Millisecond)}
 	if jobs := x.jobs.Load(); jobs != nil {
 		s.ledger.add(finished{
-			ID: (*jobs)[0].request.ID, API: r.Pattern, Started: x.started.Unix(), Status: status,
+			ID: (*jobs)[0].ID(), API: r.Pattern, Started: x.started.Unix(), Status: status,
 			Prompt: u.PromptTokens, Cached: u.CachedTokens, Generated: u.GeneratedTokens,
-			FirstToken: rounded(u.firstToken.Seconds()), PromptTPS: rounded(u.PromptSpeed()), DecodeTPS: rounded(u.DecodeSpeed()),
+			FirstToken: rounded(u.FirstToken.Seconds()), PromptTPS: rounded(u.PromptSpeed()), DecodeTPS: rounded(u.DecodeSpeed()),
 		})
 		_, e := s.snapshot()
-		attrs = append(attrs, u.logAttrs(e.Device)...)
+		attrs = append(attrs, logAttrs(u, e.Device)...)
 	}
 	if failure != nil {
 		attrs = append(attrs, "error", failure.Message)
 	}
 	s.options.Log.Log(r.Context(), level, fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()), attrs...)
+}
+
+func logAttrs(u generate.Usage, device string) []any {
+	attrs := []any{
+		"prompt", u.PromptTokens, "cached", u.CachedTokens, "generated", u.GeneratedTokens,
+		"prompt_tok/s", fmt.Sprintf("%.1f", u.PromptSpeed()), "decode_tok/s", fmt.Sprintf("%.1f", u.DecodeSpeed()),
+	}
+	if u.Drafted > 0 {
+		attrs = append(attrs, "drafts_accepted", fmt.Sprintf("%d/%d", u.Accepted, u.Drafted))
+	}
+	if u.ExpertLookups > 0 && onGPU(device) {
+		attrs = append(attrs, "expert_hits", fmt.Sprintf("%.1f%%", 100*float64(u.ExpertHits)/float64(u.ExpertLookups)))
+	}
+	return attrs
 }

@@ -5,11 +5,12 @@ import (
 	"strconv"
 	"time"
 
+	"strata/internal/contract"
+	"strata/internal/front/generate"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"strata/internal/engine"
 )
 
 const metricPrefix = "strata_"
@@ -22,7 +23,7 @@ type metrics struct {
 	promptSpeed, decodeSpeed prometheus.Histogram
 }
 
-func newMetrics(status func() engine.Status) *metrics {
+func newMetrics(status func() contract.Status) *metrics {
 	histogram := func(name, help string, least float64) prometheus.Histogram {
 		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: metricPrefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(least, 2, 16)})
 	}
@@ -41,13 +42,13 @@ func newMetrics(status func() engine.Status) *metrics {
 	return m
 }
 
-func (m *metrics) observe(route string, status int, took time.Duration, u Usage) {
+func (m *metrics) observe(route string, status int, took time.Duration, u generate.Usage) {
 	m.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
 	if u.PromptTokens == 0 {
 		return
 	}
 	for histogram, value := range map[prometheus.Histogram]float64{
-		m.duration: took.Seconds(), m.firstToken: u.firstToken.Seconds(), m.promptSpeed: u.PromptSpeed(), m.decodeSpeed: u.DecodeSpeed(),
+		m.duration: took.Seconds(), m.firstToken: u.FirstToken.Seconds(), m.promptSpeed: u.PromptSpeed(), m.decodeSpeed: u.DecodeSpeed(),
 	} {
 		if value > 0 {
 			histogram.Observe(value)
@@ -56,7 +57,7 @@ func (m *metrics) observe(route string, status int, took time.Duration, u Usage)
 }
 
 // engineCollector reports one snapshot of the engine for each scrape.
-type engineCollector func() engine.Status
+type engineCollector func() contract.Status
 
 func (c engineCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
 

@@ -4,7 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/front/generate"
 )
 
 // Progress is how far a request has got, in /status and in the keep-alive events of its stream.
@@ -26,7 +27,7 @@ type Progress struct {
 	WeightBytes int64 `json:"weight_bytes,omitempty"`
 }
 
-func newProgress(p engine.Progress, s *engine.Status) Progress {
+func newProgress(p contract.Progress, s *contract.Status) Progress {
 	out := Progress{
 		ID: p.ID, Stage: string(p.Stage), Done: p.Done, Tokens: p.Tokens, Generated: p.Generated,
 		RowsDone: p.RowsDone, Rows: p.Rows, Left: rounded(p.Left.Seconds()),
@@ -47,10 +48,10 @@ func (x *Exchange) progress() *Progress {
 		return nil
 	}
 	_, status := x.server.snapshot()
-	first := &(*jobs)[0].request
-	found := engine.Progress{ID: first.ID, Stage: engine.Queued, Tokens: len(first.Prompt)}
+	first := (*jobs)[0]
+	found := contract.Progress{ID: first.ID(), Stage: contract.Queued, Tokens: len(first.Prompt())}
 	for _, p := range status.Requests {
-		if slices.ContainsFunc(*jobs, func(j *Job) bool { return j.request.ID == p.ID }) {
+		if slices.ContainsFunc(*jobs, func(j *generate.Job) bool { return j.ID() == p.ID }) {
 			found = p
 			break
 		}

@@ -15,8 +15,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"pgregory.net/rapid"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/chat"
 	"strata/internal/text/grammar"
@@ -90,7 +89,7 @@ func TestConstraintsHoldTheRealEngine(t *testing.T) {
 	const schema = `{"type":"object","additionalProperties":false,"required":["title","n"],
 		"properties":{"title":{"type":"string","maxLength":5},"n":{"type":"integer","minimum":1,"maximum":99},"mode":{"enum":["a","b"]}}}`
 	tools := []chat.Tool{{Name: "one", Parameters: []byte(schema)}, {Name: "two", Parameters: []byte(schema)}}
-	m := realModel(t, engine.Options{})
+	m := realModel(t, contract.Settings{})
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := connect(t, w, m)
@@ -172,9 +171,9 @@ func TestKeepAlivesCarryProgress(t *testing.T) {
 				response := c.send(question{}, true)
 				time.AfterFunc(time.Second, func() {
 					id := c.lastRequest().ID
-					c.engine.Report(func(s *engine.Status) {
-						s.Table = ple.Stats{ReadsPerSecond: 430}
-						s.Requests = []engine.Progress{{ID: id + 1}, {ID: id, Stage: engine.Reading, Done: 5, Tokens: 9, RowsDone: 80, Rows: 144, Left: time.Minute}}
+					c.engine.Report(func(s *contract.Status) {
+						s.Table = contract.TableStats{ReadsPerSecond: 430}
+						s.Requests = []contract.Progress{{ID: id + 1}, {ID: id, Stage: contract.Prefill, Done: 5, Tokens: 9, RowsDone: 80, Rows: 144, Left: time.Minute}}
 					})
 				})
 				events := response.Events()
@@ -186,7 +185,7 @@ func TestKeepAlivesCarryProgress(t *testing.T) {
 }
 
 func TestFaultsThatClientsRetry(t *testing.T) {
-	unreadable := fmt.Errorf("%w: table.gguf", engine.ErrUnavailable)
+	unreadable := fmt.Errorf("%w: table.gguf", contract.ErrUnavailable)
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -197,7 +196,7 @@ func TestFaultsThatClientsRetry(t *testing.T) {
 						t.Errorf("got %v %s", r.Header, body)
 					}
 				}
-				for _, cause := range []error{unreadable, engine.ErrStopped, engine.ErrBusy} {
+				for _, cause := range []error{unreadable, contract.ErrStopped, contract.ErrBusy} {
 					for _, text := range []string{"a", ""} {
 						c.engine.Follow(apitest.Script{Text: text, Err: cause})
 						refused(c.send(question{}, false), cause)
@@ -208,8 +207,8 @@ func TestFaultsThatClientsRetry(t *testing.T) {
 					}
 				}
 
-				c.engine.Report(func(s *engine.Status) { s.Queued, s.QueueLimit = 64, 64 })
-				refused(c.send(question{}, true), engine.ErrBusy)
+				c.engine.Report(func(s *contract.Status) { s.Queued, s.QueueLimit = 64, 64 })
+				refused(c.send(question{}, true), contract.ErrBusy)
 				c.engine.Follow(apitest.Script{Text: "a", Delay: time.Minute})
 				c.want(question{}, `"a" "" stop`)
 			})

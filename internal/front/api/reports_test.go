@@ -10,10 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine"
-	"strata/internal/front/api"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // Each test here restates a public bug report against another server, which its comment names.
@@ -165,11 +166,11 @@ func TestNamespaces(t *testing.T) {
 }
 
 // realModel runs the tiny model, whose weights are random.
-func realModel(t *testing.T, o engine.Options) *api.Model {
+func realModel(t *testing.T, s contract.Settings) *generate.Model {
 	t.Helper()
 	files := apitest.Fixture(t)
-	o.Threads = 1
-	e, err := engine.New(files, o)
+	s.Model, s.Device, s.Threads = files.Path, contract.DeviceCPU, 1
+	e, err := engine.Open(s, engine.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -180,13 +181,13 @@ func realModel(t *testing.T, o engine.Options) *api.Model {
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { _ = e.Run(ctx) }) // requests hear of a failure
-	t.Cleanup(func() { stop(); running.Wait() })
-	return &api.Model{Name: "tiny", Engine: e, Text: text}
+	t.Cleanup(func() { stop(); running.Wait(); e.Close() })
+	return &generate.Model{Name: "tiny", Engine: e, Text: text}
 }
 
 // ikawrakow/ik_llama.cpp 1762.
 func TestSecondTurnReadsOnlyItsTail(t *testing.T) {
-	m := realModel(t, engine.Options{})
+	m := realModel(t, contract.Settings{})
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := connect(t, w, m)
@@ -206,8 +207,8 @@ func TestSecondTurnReadsOnlyItsTail(t *testing.T) {
 func TestRetryResumesALongPrompt(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
-			m := realModel(t, engine.Options{Chunk: 32})
-			await := func(condition func(engine.Status) bool) {
+			m := realModel(t, contract.Settings{Chunk: 32})
+			await := func(condition func(contract.Status) bool) {
 				for !condition(m.Engine.Status()) {
 					time.Sleep(time.Millisecond)
 				}
@@ -217,11 +218,11 @@ func TestRetryResumesALongPrompt(t *testing.T) {
 			q := question{direct: true, limit: 1, history: []chat.Message{say(chat.RoleUser, strings.Repeat("1234567", 100))}}
 			response := c.send(q, true)
 			response.Next()
-			await(func(s engine.Status) bool {
+			await(func(s contract.Status) bool {
 				return s.GeneratedTokens > 0 || len(s.Requests) > 0 && s.Requests[0].Done >= read
 			})
 			response.HangUp()
-			await(func(s engine.Status) bool { return s.Running == 0 })
+			await(func(s contract.Status) bool { return s.Running == 0 })
 			if retry := c.whole(q); retry.Cached < read {
 				t.Errorf("the retry was %#v", retry)
 			}

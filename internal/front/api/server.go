@@ -1,5 +1,5 @@
-// Package api is what every wire protocol shares: routing, access, limits, event streams, and running a
-// prompt against the engine. Each protocol is a folder below it that translates to and from these types.
+// Package api is what every wire protocol shares: routing, access, limits and event streams.
+// Each protocol is a folder below it that translates to and from these types.
 package api
 
 import (
@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/front/generate"
 )
 
 const (
@@ -24,6 +25,7 @@ const (
 
 // Options configure a Server.
 type Options struct {
+	Models Models
 	APIKey string // if set, every route but /health and the page's files needs it
 	Host   string // the name that the server listens on
 	// Origins are those of other sites whose pages may use the server. "*" stands for all.
@@ -32,6 +34,14 @@ type Options struct {
 	Protocol Protocol     // shapes the errors of routes that belong to no protocol
 	Page     http.Handler // the web page and its files; may be nil
 	Log      *slog.Logger
+}
+
+// Models hands out the model that is being served. Its weights may still be loading.
+type Models interface {
+	// Current is nil if there is none.
+	Current() *generate.Model
+	// Await waits until there is one, or ctx ends.
+	Await(ctx context.Context) (*generate.Model, error)
 }
 
 // Protocol is a wire format's way of reporting errors.
@@ -54,19 +64,16 @@ type Server struct {
 	traffic traffic
 	ledger  ledger
 	metrics *metrics
-
-	opened chan struct{} // closed once model is set
-	model  *Model
 }
 
 // NewServer returns a server with /health, /status and /metrics. Protocols add their routes with Handle.
 func NewServer(o Options) *Server {
-	s := &Server{options: o, started: time.Now(), opened: make(chan struct{})}
+	s := &Server{options: o, started: time.Now()}
 	s.mux.Handle("/", s.route(o.Protocol, s.elsewhere))
 	s.mux.Handle("/health", s.route(o.Protocol, only(http.MethodGet, s.health)))
 	s.routes = append(s.routes, "/health")
 	s.Handle(http.MethodGet, "/status", o.Protocol, s.status)
-	s.metrics = newMetrics(func() engine.Status {
+	s.metrics = newMetrics(func() contract.Status {
 		_, status := s.snapshot()
 		return status
 	})
@@ -83,12 +90,6 @@ func (s *Server) Handle(method, path string, p Protocol, h Handler) {
 	if !strings.Contains(path, "{") {
 		s.routes = append(s.routes, path)
 	}
-}
-
-// SetModel gives the server its model, once. The weights may still be loading.
-func (s *Server) SetModel(m *Model) {
-	s.model = m
-	close(s.opened)
 }
 
 // Serve answers requests until ctx ends. Those still in flight then fail with engine.ErrStopped.
@@ -111,7 +112,7 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 		return fmt.Errorf("accepting connections: %w", err)
 	case <-ctx.Done():
 	}
-	stop(engine.ErrStopped)
+	stop(contract.ErrStopped)
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
 	_ = server.Shutdown(grace) // Close cuts off whoever is left

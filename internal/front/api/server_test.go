@@ -12,9 +12,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/api"
 	"strata/internal/front/api/apitest"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 	"strata/internal/sys/progress"
 )
 
@@ -27,8 +29,8 @@ func (plain) KeepAlive(p *api.Progress) []api.Event { return []api.Event{{Name: 
 
 type relay struct{ *api.Stream }
 
-func (r relay) Step(s api.Step) error { return r.Send(api.Event{Name: "token", Data: s.Token.ID}) }
-func (r relay) End(api.Outcome) error {
+func (r relay) Step(s generate.Step) error { return r.Send(api.Event{Name: "token", Data: s.Token.ID}) }
+func (r relay) End(generate.Outcome) error {
 	return r.Finish(func() []api.Event { return []api.Event{{Name: "end", Data: api.Literal("bye")}} })
 }
 
@@ -41,12 +43,12 @@ func sayHandler(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	job, err := m.Complete([]int32{1, 2, 3}, api.Settings{})
+	job, err := m.Complete([]int32{1, 2, 3}, generate.Options{})
 	if err != nil {
 		return err
 	}
 	stream := x.Stream(plain{})
-	_, err = x.Run([]*api.Job{job}, func(int) api.Listener {
+	_, err = x.Run([]*generate.Job{job}, func(int) api.Listener {
 		if request.Panic {
 			panic("a bug")
 		}
@@ -58,7 +60,8 @@ func sayHandler(x *api.Exchange) error {
 type fixture struct {
 	*apitest.Client
 	server *api.Server
-	model  *api.Model
+	slot   models.Slot
+	model  *generate.Model
 	engine *apitest.Engine
 	log    bytes.Buffer // to be read after Shutdown
 }
@@ -67,6 +70,7 @@ func startWithoutModel(t *testing.T, o api.Options, script apitest.Script) *fixt
 	t.Helper()
 	f := new(fixture)
 	o.Protocol, o.Log = plain{}, slog.New(slog.NewTextHandler(&f.log, nil))
+	o.Models = &f.slot
 	f.server = api.NewServer(o)
 	f.server.Handle(http.MethodPost, "/say", plain{}, sayHandler)
 	f.model, f.engine = apitest.NewModel(t, script, nil)
@@ -77,7 +81,7 @@ func startWithoutModel(t *testing.T, o api.Options, script apitest.Script) *fixt
 func start(t *testing.T, o api.Options, script apitest.Script) *fixture {
 	t.Helper()
 	f := startWithoutModel(t, o, script)
-	f.server.SetModel(f.model)
+	f.slot.Set(f.model)
 	return f
 }
 
@@ -104,7 +108,7 @@ func TestLifeCycle(t *testing.T) {
 		}
 
 		f.engine.Loading.Store(true)
-		time.AfterFunc(time.Second, func() { f.server.SetModel(f.model) })
+		time.AfterFunc(time.Second, func() { f.slot.Set(f.model) })
 		if e := last(f.Do("POST /say", "{}").Events()); e.Name != "end" || e.Data != "bye" {
 			t.Errorf("a request just ahead of the model ended with %+v", e)
 		}
@@ -277,9 +281,9 @@ func TestStatusAndMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := start(t, api.Options{}, apitest.Script{Text: "123", Delay: time.Second / 4})
 		f.Do("POST /say", "{}").Events()
-		f.engine.Report(func(s *engine.Status) {
+		f.engine.Report(func(s *contract.Status) {
 			s.PID, s.Restarts, s.Queued, s.Drafted, s.Accepted, s.Table.Reads = 77, 2, 3, 10, 6, 430
-			s.Requests = []engine.Progress{{ID: 9, Stage: engine.Answering, Generated: 4}}
+			s.Requests = []contract.Progress{{ID: 9, Stage: contract.Decode, Generated: 4}}
 			s.Waits = []progress.State{{Kind: progress.Drive, Stage: "reading", Unit: "rows", Done: 1, Total: 2}}
 		})
 		synctest.Wait()

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"strata/internal/engine"
-	"strata/internal/plan"
+	"strata/internal/contract"
+	"strata/internal/front/generate"
 	"strata/internal/sys/progress"
 )
 
@@ -18,16 +18,15 @@ const (
 )
 
 // snapshot returns the model, which is nil until it has been opened, and its engine's status.
-func (s *Server) snapshot() (*Model, engine.Status) {
-	select {
-	case <-s.opened:
-		return s.model, s.model.Engine.Status()
-	default:
-		return nil, engine.Status{Device: "cpu"}
+func (s *Server) snapshot() (*generate.Model, contract.Status) {
+	m := s.options.Models.Current()
+	if m == nil {
+		return nil, contract.Status{Device: "cpu"}
 	}
+	return m, m.Engine.Status()
 }
 
-func (s *Server) stage(e *engine.Status) string {
+func (s *Server) stage(e *contract.Status) string {
 	if _, draining := s.traffic.state(); draining {
 		return stageDraining
 	}
@@ -59,7 +58,7 @@ func (s *Server) status(x *Exchange) error {
 		"engine": Object{"pid": e.PID, "restarts": e.Restarts},
 		"requests": Object{
 			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.ledger.list(),
-			"active": each(e.Requests, func(p engine.Progress) any { return newProgress(p, &e) }),
+			"active": each(e.Requests, func(p contract.Progress) any { return newProgress(p, &e) }),
 		},
 		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
 		"experts":     expertFigures(&e),
@@ -72,14 +71,14 @@ func (s *Server) status(x *Exchange) error {
 			"reads_per_s": rounded(table.ReadsPerSecond), "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
 		},
 		"cache": Object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
-		"plan": each(e.Backend.Plan, func(i plan.Item) any {
+		"plan": each(e.Plan, func(i contract.PlanItem) any {
 			return Object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
 		}),
 	})
 }
 
 // expertFigures counts no misses without a GPU, where nothing is looked for in VRAM.
-func expertFigures(e *engine.Status) Object {
+func expertFigures(e *contract.Status) Object {
 	var misses int64
 	if onGPU(e.Device) {
 		misses = e.ExpertLookups - e.ExpertHits

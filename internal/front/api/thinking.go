@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // Thinking is what a request says about reasoning. Clients borrow these fields from one API for another, so every
@@ -27,7 +28,7 @@ type Thinking struct {
 }
 
 // Apply checks the fields and translates them.
-func (t *Thinking) Apply(o *chat.Options, s *Settings) (err error) {
+func (t *Thinking) Apply(o *chat.Options, s *generate.Options) (err error) {
 	o.Effort, o.Thinking = cmp.Or(t.Effort, t.Reasoning.Effort), t.Enable
 	if t.Switch.Type != "" {
 		o.Thinking = new(t.Switch.Type != "disabled")

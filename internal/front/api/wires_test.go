@@ -13,13 +13,15 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/api"
 	"strata/internal/front/api/anthropic"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/api/openai"
 	"strata/internal/front/api/responses"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
 
 // This file is a small client for each of the three APIs, so that one test can run on them all.
@@ -337,17 +339,18 @@ type client struct {
 	*apitest.Client
 	wire
 	t      *testing.T
-	model  *api.Model
+	model  *generate.Model
 	engine *apitest.Engine // nil if it is the real one
 }
 
-func connect(t *testing.T, w wire, m *api.Model) *client {
+func connect(t *testing.T, w wire, m *generate.Model) *client {
 	t.Helper()
-	server := api.NewServer(api.Options{Protocol: openai.Protocol{}, Log: slog.New(slog.DiscardHandler)})
+	slot := new(models.Slot)
+	server := api.NewServer(api.Options{Models: slot, Protocol: openai.Protocol{}, Log: slog.New(slog.DiscardHandler)})
 	openai.Register(server)
 	anthropic.Register(server)
 	responses.Register(server)
-	server.SetModel(m)
+	slot.Set(m)
 	scripted, _ := m.Engine.(*apitest.Engine)
 	return &client{apitest.Serve(t, server), w, t, m, scripted}
 }
@@ -413,7 +416,7 @@ func (c *client) want(q question, want string) {
 	}
 }
 
-func (c *client) lastRequest() engine.Request {
+func (c *client) lastRequest() contract.Request {
 	requests := c.engine.Requests()
 	return requests[len(requests)-1]
 }

@@ -1,33 +1,22 @@
 package supervisor
 
 import (
-	"strings"
-	"unicode"
-
 	"strata/internal/sys/arena"
 )
 
 // arenas is the memory that outlives engines. The front never touches it.
-type arenas map[arenaKey]*heldArena
+type arenas map[arena.Key]*heldArena
 
 type heldArena struct {
 	*arena.Arena
 	user int // the number of the last engine that asked for it
 }
 
-// kind is the first word of a name, such as "weights".
-func (k arenaKey) kind() string {
-	if end := strings.IndexFunc(k.Name, func(r rune) bool { return !unicode.IsLetter(r) }); end >= 0 {
-		return k.Name[:end]
-	}
-	return k.Name
-}
-
 // get takes a new arena for a replacement of those of its kind that this engine has passed over. They go first, since
 // RAM may not hold both.
-func (all arenas) get(key arenaKey, user int) (*arena.Arena, error) {
+func (all arenas) get(key arena.Key, user int) (*arena.Arena, error) {
 	if all[key] == nil {
-		all.release(func(k arenaKey, a *heldArena) bool { return a.user != user && k.kind() == key.kind() })
+		all.releaseKind(key.Kind, user)
 		fresh, err := arena.New(key.Size)
 		if err != nil {
 			return nil, err
@@ -38,12 +27,17 @@ func (all arenas) get(key arenaKey, user int) (*arena.Arena, error) {
 	return all[key].Arena, nil
 }
 
-// keepOnly releases what an engine has not asked for.
-func (all arenas) keepOnly(user int) {
-	all.release(func(_ arenaKey, a *heldArena) bool { return a.user != user })
+// releaseKind releases the arenas of a kind that an engine has not asked for.
+func (all arenas) releaseKind(kind arena.Kind, user int) {
+	all.release(func(k arena.Key, a *heldArena) bool { return a.user != user && k.Kind == kind })
 }
 
-func (all arenas) release(unwanted func(arenaKey, *heldArena) bool) {
+// keepOnly releases what an engine has not asked for.
+func (all arenas) keepOnly(user int) {
+	all.release(func(_ arena.Key, a *heldArena) bool { return a.user != user })
+}
+
+func (all arenas) release(unwanted func(arena.Key, *heldArena) bool) {
 	for key, a := range all {
 		if unwanted(key, a) {
 			a.Close()

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 )
 
 const (
@@ -25,8 +25,8 @@ var errFatalRequest = errors.New("the engine crashed or stalled three times on t
 // call is a request in flight. The supervisor's mutex guards it.
 type call struct {
 	serial  uint64
-	request engine.Request // Answered grows as tokens come
-	scored  int            // the prompt's log-probabilities that have come
+	request contract.Request // Answered grows as tokens come
+	scored  int              // the prompt's log-probabilities that have come
 
 	// About the current engine.
 	sent, running, advanced bool
@@ -36,13 +36,13 @@ type call struct {
 	submitted, cancelled bool
 	orphaned             bool  // an engine died with it
 	starter              *life // the first that was seen to start it
-	reach                engine.Progress
+	reach                contract.Progress
 	deaths               int           // of engines, since it last advanced
 	loggedAt             time.Duration // by the current watchdog's clock
 
 	// What is left for the caller. It has no bound, so that a caller who stops reading delays nobody.
-	pending []engine.Token
-	result  engine.Result
+	pending []contract.Token
+	result  contract.Result
 	done    bool
 	err     error
 	news    chan struct{}
@@ -50,12 +50,12 @@ type call struct {
 
 // Generate runs a request, on as many engines as it takes, and calls emit once with each token. The work stops if ctx
 // ends or emit returns an error.
-func (s *Supervisor) Generate(ctx context.Context, r engine.Request, emit func(engine.Token) error) (engine.Result, error) {
+func (s *Supervisor) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
 	c, err := s.accept(r)
 	if err != nil {
-		return engine.Result{}, err
+		return contract.Result{}, err
 	}
-	var tokens []engine.Token
+	var tokens []contract.Token
 	for done := false; !done; {
 		select {
 		case <-ctx.Done():
@@ -72,14 +72,14 @@ func (s *Supervisor) Generate(ctx context.Context, r engine.Request, emit func(e
 	return c.result, c.err
 }
 
-func (s *Supervisor) accept(r engine.Request) (*call, error) {
+func (s *Supervisor) accept(r contract.Request) (*call, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.refusal != nil {
 		return nil, s.refusal
 	}
 	if s.count(func(c *call) bool { return !c.submitted }) >= max(s.ledger.last.QueueLimit, leastHeld) {
-		return nil, engine.ErrBusy
+		return nil, contract.ErrBusy
 	}
 	s.serial++
 	r.Answered = slices.Clone(r.Answered)
@@ -105,7 +105,7 @@ func (s *Supervisor) call(serial uint64) *call {
 	return nil
 }
 
-func (s *Supervisor) cancel(c *call) engine.Result {
+func (s *Supervisor) cancel(c *call) contract.Result {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if c.cancelled = true; c.sent && !c.done {
@@ -184,7 +184,7 @@ func (s *Supervisor) deliver(r *life, c *call, e *event) {
 
 func (s *Supervisor) conclude(r *life, c *call, o *outcome) {
 	err := o.Fault.asError()
-	if errors.Is(err, engine.ErrBusy) && c.orphaned && !c.cancelled {
+	if errors.Is(err, contract.ErrBusy) && c.orphaned && !c.cancelled {
 		c.sent = false // a newcomer took its place; it has been promised an answer, so it tries again
 		return
 	}
@@ -196,7 +196,7 @@ func (s *Supervisor) conclude(r *life, c *call, o *outcome) {
 	c.result.Accepted += o.Result.Accepted
 	c.result.ExpertLookups += o.Result.ExpertLookups
 	c.result.ExpertHits += o.Result.ExpertHits
-	if errors.Is(err, engine.ErrStopped) {
+	if errors.Is(err, contract.ErrStopped) {
 		r.leave() // and the next engine takes the call
 		return
 	}

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/sys/arena"
 )
 
@@ -26,28 +26,10 @@ const (
 	mostOutput = 1 << 20
 )
 
-// Engine is what runs in the child process: an *engine.Engine.
-type Engine interface {
-	Run(context.Context) error
-	Generate(context.Context, engine.Request, func(engine.Token) error) (engine.Result, error)
-	Status() engine.Status
-	Context() int
-	Vocab() int
-}
-
-// Setup is what an engine gets from its supervisor.
-type Setup struct {
-	Config []byte // Options.Config
-	// ForceCPU is set once the GPU has failed for good.
-	ForceCPU bool
-	Shared   arena.Source
-	Log      *slog.Logger // never blocks
-}
-
 // host is the child process's end of the pipes.
 type host struct {
-	engine atomic.Pointer[Engine] // nil until the model is opened
-	nudge  chan struct{}          // asks for a heartbeat
+	engine atomic.Pointer[contract.Engine] // nil until the model is opened
+	nudge  chan struct{}                   // asks for a heartbeat
 	log    logBuffer
 
 	// A front that is stopped blocks only those who send, and the engine's loop is never one of them.
@@ -61,7 +43,7 @@ type host struct {
 
 // Host is the whole life of the child process, which must exit when it returns. Errors of open and of the engine go to
 // the supervisor.
-func Host(open func(Setup) (Engine, error)) error {
+func Host(open contract.Opener) error {
 	var hello greeting
 	commands := gob.NewDecoder(os.Stdin)
 	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 || commands.Decode(&hello) != nil {
@@ -84,7 +66,8 @@ func Host(open func(Setup) (Engine, error)) error {
 		notify(over) // the front is gone
 	}()
 	go func() {
-		e, err := open(Setup{Config: hello.Config, ForceCPU: hello.ForceCPU, Shared: h.arena, Log: slog.New(logHandler{buffer: &h.log, added: h.nudge})})
+		log := slog.New(logHandler{buffer: &h.log, added: h.nudge})
+		e, err := open(hello.Settings, contract.Environment{Shared: h, Log: log})
 		if err == nil {
 			h.engine.Store(&e)
 			h.send(event{Opened: &shape{e.Context(), e.Vocab()}}, true)
@@ -99,7 +82,7 @@ func Host(open func(Setup) (Engine, error)) error {
 }
 
 // send takes the status under the lock, so that the front never gets an older one after a newer.
-func (h *host) send(e event, withStatus bool) *engine.Status {
+func (h *host) send(e event, withStatus bool) *contract.Status {
 	h.sending.Lock()
 	defer h.sending.Unlock()
 	if hosted := h.engine.Load(); withStatus && hosted != nil {
@@ -162,10 +145,10 @@ func (h *host) cancel(call uint64) {
 }
 
 // generate sends a status with the first token and with the end, so that it never lags behind what a client has seen.
-func (h *host) generate(ctx context.Context, r engine.Request) {
+func (h *host) generate(ctx context.Context, r contract.Request) {
 	defer h.cancel(r.ID)
 	first := true
-	result, err := (*h.engine.Load()).Generate(ctx, r, func(t engine.Token) error {
+	result, err := (*h.engine.Load()).Generate(ctx, r, func(t contract.Token) error {
 		h.send(event{Call: r.ID, Token: &t}, first)
 		first = false
 		return nil
@@ -173,11 +156,14 @@ func (h *host) generate(ctx context.Context, r engine.Request) {
 	h.send(event{Call: r.ID, Done: &outcome{result, newFault(err)}}, true)
 }
 
-// arena is the engine's arena.Source.
-func (h *host) arena(name string, size int64) (*arena.Arena, error) {
+// Release implements arena.Source.
+func (h *host) Release(kind arena.Kind) { h.send(event{Release: kind}, false) }
+
+// Get implements arena.Source.
+func (h *host) Get(key arena.Key) (*arena.Arena, error) {
 	h.asking.Lock()
 	defer h.asking.Unlock()
-	h.send(event{Arena: &arenaKey{name, size}}, false)
+	h.send(event{Arena: &key}, false)
 	grant := <-h.grants
 	if grant.Fault != nil {
 		return nil, grant.Fault
@@ -186,5 +172,5 @@ func (h *host) arena(name string, size int64) (*arena.Arena, error) {
 	if err != nil {
 		return nil, err
 	}
-	return arena.Attach(handle, size)
+	return arena.Attach(handle, key.Size)
 }

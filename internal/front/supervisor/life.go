@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
+	"strata/internal/sys/arena"
 )
 
 const (
@@ -46,7 +46,11 @@ func (s *Supervisor) live(ctx context.Context, number int) ending {
 		return ending{cause: err, reported: true}
 	}
 	r := &life{process: p, number: number, incoming: make(chan *event, 64), dog: newWatchdog(s.options.Watchdog)}
-	p.send(greeting{Config: s.options.Config, ForceCPU: s.policy.forceCPU, Heartbeat: r.dog.tick})
+	settings := s.options.Settings
+	if s.policy.forceCPU {
+		settings.Device = contract.DeviceCPU
+	}
+	p.send(greeting{Settings: settings, Heartbeat: r.dog.tick})
 	go r.listen()
 	s.locked(func() { s.current = r })
 
@@ -98,7 +102,7 @@ func (s *Supervisor) watch(ctx context.Context, r *life) error {
 				return err
 			}
 		case <-closing:
-			s.refuse(engine.ErrStopped)
+			s.refuse(contract.ErrStopped)
 			r.send(command{Close: true})
 			if closing = nil; !r.opened {
 				return nil
@@ -112,7 +116,7 @@ func (s *Supervisor) watch(ctx context.Context, r *life) error {
 				return nil
 			}
 			// The table asks for its arenas once it has chosen a mode, which takes as long as the drive does.
-			if !r.ready || s.ledger.last.Table.Mode == ple.Auto {
+			if !r.ready || s.ledger.last.Table.Mode == contract.TableAuto {
 				r.readyAt = r.dog.now
 			} else if r.dog.now-r.readyAt > claimTime {
 				s.arenas.keepOnly(r.number)
@@ -136,6 +140,9 @@ func (s *Supervisor) handle(r *life, e *event) error {
 	for _, line := range e.Log {
 		s.relay(r, line)
 	}
+	if e.Release != "" {
+		s.arenas.releaseKind(e.Release, r.number)
+	}
 	if e.Arena != nil {
 		r.send(command{Arena: s.grant(r, *e.Arena)})
 	}
@@ -150,7 +157,7 @@ func (s *Supervisor) handle(r *life, e *event) error {
 		if c := s.call(e.Call); c != nil {
 			s.deliver(r, c, e)
 		}
-		if e.Status != nil && e.Done == nil || e.Done != nil && !errors.Is(e.Done.Fault.asError(), engine.ErrBusy) {
+		if e.Status != nil && e.Done == nil || e.Done != nil && !errors.Is(e.Done.Fault.asError(), contract.ErrBusy) {
 			s.dispatch()
 		}
 	})
@@ -158,7 +165,7 @@ func (s *Supervisor) handle(r *life, e *event) error {
 	return r.dog.hear(e.Status)
 }
 
-func (s *Supervisor) grant(r *life, key arenaKey) *arenaGrant {
+func (s *Supervisor) grant(r *life, key arena.Key) *arenaGrant {
 	a, err := s.arenas.get(key, r.number)
 	if err != nil {
 		return &arenaGrant{Fault: newFault(err)}

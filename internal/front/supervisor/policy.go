@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 )
 
 const (
@@ -44,7 +44,7 @@ type policy struct {
 }
 
 func (p *policy) after(e ending) (d decision) {
-	lost := errors.Is(e.cause, engine.ErrDeviceLost) && !p.forceCPU
+	lost := errors.Is(e.cause, contract.ErrDeviceLost) && !p.forceCPU
 	if !lost || e.lasted > unrelatedLosses {
 		p.lostDevice = 0
 	}

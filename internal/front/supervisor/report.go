@@ -10,8 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
 	"strata/internal/sys/hardware"
 )
 
@@ -37,7 +36,7 @@ func (s *Supervisor) logProgress(r *life) {
 		}
 	}
 	for _, c := range s.calls {
-		if p := s.progress(c); p.Stage != engine.Reading || c.loggedAt == 0 {
+		if p := s.progress(c); p.Stage != contract.Prefill || c.loggedAt == 0 {
 			c.loggedAt = now
 		} else if now-c.loggedAt >= progressPeriod {
 			c.loggedAt = now
@@ -46,7 +45,7 @@ func (s *Supervisor) logProgress(r *life) {
 	}
 }
 
-func promptProgress(p engine.Progress, table ple.Stats) string {
+func promptProgress(p contract.Progress, table contract.TableStats) string {
 	line := fmt.Sprintf("%s: %s of %s tokens", p.Stage, grouped(int64(p.Done)), grouped(int64(p.Tokens)))
 	if p.Left >= time.Second {
 		line += fmt.Sprintf(", about %v left", p.Left.Round(time.Second))
@@ -81,7 +80,7 @@ func crashLine(output string) string {
 }
 
 // summary is the engine's last known state. A status has no text and no token.
-func summary(status engine.Status) string {
+func summary(status contract.Status) string {
 	lines := []string{fmt.Sprintf("engine: process %d on %s, after %d restarts", status.PID, status.Device, status.Restarts)}
 	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	if len(status.Waits) == 0 {
@@ -102,7 +101,7 @@ func summary(status engine.Status) string {
 }
 
 // report logs what is known of a stall or a crash, and stores that with the stacks. It adds the file's name to the cause.
-func (s *Supervisor) report(kind string, cause error, status engine.Status, stacks string) error {
+func (s *Supervisor) report(kind string, cause error, status contract.Status, stacks string) error {
 	text := fmt.Sprintf("%s report: %v\n  %s", kind, cause, summary(status))
 	if stacks = rawValues.ReplaceAllString(stacks, ""); stacks == "" {
 		stacks = "the engine could not give its goroutines' stacks\n"

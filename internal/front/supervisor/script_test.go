@@ -15,7 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/sys/arena"
 	"strata/internal/sys/progress"
 )
 
@@ -45,19 +46,19 @@ const (
 
 // scripted answers with the positions of the tokens, and keeps a count of its lives in an arena.
 type scripted struct {
-	Setup
+	onCPU bool
 	script
 	behaviour string
 	ready     atomic.Bool
 	board     progress.Board
 }
 
-func openScripted(setup Setup) (Engine, error) {
-	e := &scripted{Setup: setup}
-	if err := json.Unmarshal(setup.Config, &e.script); err != nil {
+func openScripted(settings contract.Settings, setup contract.Environment) (contract.Engine, error) {
+	e := &scripted{onCPU: settings.Device == contract.DeviceCPU}
+	if err := json.Unmarshal([]byte(settings.Model), &e.script); err != nil {
 		return nil, err
 	}
-	lives, err := setup.Shared("count", 1)
+	lives, err := setup.Shared.Get(arena.Key{Name: "count", Size: 1})
 	if err != nil {
 		return nil, err
 	}
@@ -74,34 +75,34 @@ func openScripted(setup Setup) (Engine, error) {
 func (e *scripted) Context() int { return 99 }
 func (e *scripted) Vocab() int   { return 999 }
 
-func (e *scripted) Status() engine.Status {
-	return engine.Status{Ready: e.ready.Load(), Waits: e.board.Active(), Device: fmt.Sprint("on the CPU: ", e.ForceCPU)}
+func (e *scripted) Status() contract.Status {
+	return contract.Status{Ready: e.ready.Load(), Waits: e.board.Active(), Device: fmt.Sprint("on the CPU: ", e.onCPU)}
 }
 
 func (e *scripted) Run(ctx context.Context) error {
-	if e.behaviour == "gpu" && !e.ForceCPU {
-		return fmt.Errorf("submitting: %w", engine.ErrDeviceLost)
+	if e.behaviour == "gpu" && !e.onCPU {
+		return fmt.Errorf("submitting: %w", contract.ErrDeviceLost)
 	}
 	e.ready.Store(true)
 	<-ctx.Done()
 	return os.WriteFile(filepath.Join(e.Dir, "closed"), nil, 0o600)
 }
 
-func (e *scripted) Generate(ctx context.Context, r engine.Request, emit func(engine.Token) error) (engine.Result, error) {
+func (e *scripted) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
 	switch r.Prompt[0] {
 	case poison:
 		panic("poisoned")
 	case refused:
-		return engine.Result{}, engine.ErrBusy
+		return contract.Result{}, contract.ErrBusy
 	case unreadable:
-		return engine.Result{}, fmt.Errorf("%w: t.gguf", engine.ErrUnavailable)
+		return contract.Result{}, fmt.Errorf("%w: t.gguf", contract.ErrUnavailable)
 	}
-	var tokens []engine.Token
+	var tokens []contract.Token
 	for i := 1; i < len(r.Prompt) && r.PromptLogprobs && len(r.Answered) == 0; i++ {
-		tokens = append(tokens, engine.Token{ID: int32(i), InPrompt: true})
+		tokens = append(tokens, contract.Token{ID: int32(i), InPrompt: true})
 	}
 	for i := len(r.Answered); i < r.MaxTokens; i++ {
-		tokens = append(tokens, engine.Token{ID: int32(len(r.Prompt) + i)})
+		tokens = append(tokens, contract.Token{ID: int32(len(r.Prompt) + i)})
 	}
 	for i, t := range tokens {
 		switch {
@@ -116,7 +117,7 @@ func (e *scripted) Generate(ctx context.Context, r engine.Request, emit func(eng
 	if r.Prompt[0] == endless {
 		<-ctx.Done()
 	}
-	return engine.Result{CachedTokens: 1}, ctx.Err()
+	return contract.Result{CachedTokens: 1}, ctx.Err()
 }
 
 type rig struct {
@@ -145,7 +146,7 @@ func supervise(t *testing.T, watchdog time.Duration, lives ...string) *rig {
 	t.Parallel()
 	r := &rig{dir: t.TempDir()}
 	config, _ := json.Marshal(script{r.dir, lives})
-	r.Supervisor = New(Options{Args: []string{"engine"}, Config: config, Watchdog: watchdog, StateDir: r.dir, Log: slog.New(slog.NewTextHandler(r, nil))})
+	r.Supervisor = New(Options{Args: []string{"engine"}, Settings: contract.Settings{Model: string(config), StateDir: r.dir}, Watchdog: watchdog, Log: slog.New(slog.NewTextHandler(r, nil))})
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
 	go func() { ended <- r.Run(ctx) }()
@@ -162,8 +163,8 @@ func supervise(t *testing.T, watchdog time.Duration, lives ...string) *rig {
 }
 
 // ask returns the ids of the tokens that come.
-func (r *rig) ask(ctx context.Context, request engine.Request) (ids []int32, err error) {
-	_, err = r.Generate(ctx, request, func(t engine.Token) error {
+func (r *rig) ask(ctx context.Context, request contract.Request) (ids []int32, err error) {
+	_, err = r.Generate(ctx, request, func(t contract.Token) error {
 		ids = append(ids, t.ID)
 		return nil
 	})

@@ -3,13 +3,13 @@ package supervisor
 import (
 	"slices"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 )
 
 // ledger keeps totals true across engines: none goes back, and a resumed request counts once.
 type ledger struct {
-	last                      engine.Status // the current engine's latest
-	past                      engine.Status // the totals of those before it
+	last                      contract.Status // the current engine's latest
+	past                      contract.Status // the totals of those before it
 	prompt, cached, generated int64
 }
 
@@ -27,8 +27,8 @@ func (l *ledger) start(r *life, c *call, cached int) {
 }
 
 // moveTotals adds from's totals to to's, and clears them.
-func moveTotals(to, from *engine.Status) {
-	totals := func(s *engine.Status) []*int64 {
+func moveTotals(to, from *contract.Status) {
+	totals := func(s *contract.Status) []*int64 {
 		return []*int64{
 			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked,
 			&s.Table.RowsAsked, &s.Table.RowsFromRAM, &s.Table.RowsFromCache, &s.Table.RowsRead,
@@ -48,7 +48,7 @@ func (l *ledger) close() {
 }
 
 // observe takes in an engine's status.
-func (s *Supervisor) observe(r *life, status *engine.Status) {
+func (s *Supervisor) observe(r *life, status *contract.Status) {
 	s.ledger.last = *status
 	s.ledger.last.PID, s.ledger.last.Restarts = r.pid(), r.number
 	if status.Ready && !r.ready {
@@ -62,7 +62,7 @@ func (s *Supervisor) observe(r *life, status *engine.Status) {
 		if c == nil {
 			continue
 		}
-		if c.running = p.Stage != engine.Queued; !c.running {
+		if c.running = p.Stage != contract.Queued; !c.running {
 			continue
 		}
 		// The engine may not live to tell the request's result.
@@ -70,7 +70,7 @@ func (s *Supervisor) observe(r *life, status *engine.Status) {
 			s.ledger.start(r, c, p.Cached)
 			c.reach.Done = c.result.CachedTokens
 		}
-		if p.Done > c.reach.Done || p.Stage == engine.Reading && p.RowsDone > c.reach.RowsDone {
+		if p.Done > c.reach.Done || p.Stage == contract.Prefill && p.RowsDone > c.reach.RowsDone {
 			c.reach.Done, c.reach.RowsDone = max(c.reach.Done, p.Done), max(c.reach.RowsDone, p.RowsDone)
 			r.credit(c)
 		}
@@ -79,7 +79,7 @@ func (s *Supervisor) observe(r *life, status *engine.Status) {
 
 // Status never waits for the engine. It is that engine's latest, made exact by what has happened to requests since.
 // Between engines, PID is the last one's.
-func (s *Supervisor) Status() engine.Status {
+func (s *Supervisor) Status() contract.Status {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	l := s.ledger
@@ -89,7 +89,7 @@ func (s *Supervisor) Status() engine.Status {
 	status.Running, status.Queued, status.Requests = 0, 0, nil
 	for _, c := range s.calls {
 		p := s.progress(c)
-		if status.Requests = append(status.Requests, p); p.Stage == engine.Queued {
+		if status.Requests = append(status.Requests, p); p.Stage == contract.Queued {
 			status.Queued++
 		} else {
 			status.Running++
@@ -98,13 +98,13 @@ func (s *Supervisor) Status() engine.Status {
 	return status
 }
 
-func (s *Supervisor) progress(c *call) engine.Progress {
-	p, known := engine.Progress{Stage: engine.Queued, Tokens: len(c.request.Prompt)}, s.ledger.last.Requests
-	if i := slices.IndexFunc(known, func(p engine.Progress) bool { return p.ID == c.serial }); i >= 0 {
+func (s *Supervisor) progress(c *call) contract.Progress {
+	p, known := contract.Progress{Stage: contract.Queued, Tokens: len(c.request.Prompt)}, s.ledger.last.Requests
+	if i := slices.IndexFunc(known, func(p contract.Progress) bool { return p.ID == c.serial }); i >= 0 {
 		p = known[i]
 	}
 	if answered := len(c.request.Answered); c.sent && c.advanced && answered > p.Generated {
-		p.Stage, p.Done, p.Left = engine.Answering, p.Tokens, 0
+		p.Stage, p.Done, p.Left = contract.Decode, p.Tokens, 0
 	}
 	p.ID, p.Generated = c.request.ID, len(c.request.Answered)
 	return p

@@ -1,8 +1,8 @@
 // Package supervisor runs the engine in a child process, and hides that process's death from clients.
 //
 // The front process holds all that must outlive an engine: each request with the tokens that it has got so far, and the
-// arenas with the weights. It opens no model file and never waits for the engine without a limit, so it answers
-// whatever the engine or the drive does.
+// arenas with the weights. It reads only the header of a model file and never waits for the engine without a limit,
+// so it answers whatever the engine or the drive does.
 package supervisor
 
 import (
@@ -14,19 +14,17 @@ import (
 	"sync"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/files/statedir"
 )
 
 // Options configure a Supervisor.
 type Options struct {
-	// Args make this program call Host, which hands Config on.
-	Args   []string
-	Config []byte
+	// Args make this program call Host, which hands the Settings on.
+	Args     []string
+	Settings contract.Settings
 	// Watchdog is how long an engine may be silent, or compute nothing of its work. Zero is for ever.
 	Watchdog time.Duration
-	// StateDir takes the reports of stalls and crashes.
-	StateDir string
 	// Log must not block.
 	Log *slog.Logger
 }
@@ -56,7 +54,7 @@ type Supervisor struct {
 func New(o Options) *Supervisor {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	return &Supervisor{
-		options: o, reports: statedir.Open(o.StateDir, nil), reporting: make(chan struct{}, 1), opened: make(chan struct{}),
+		options: o, reports: statedir.Open(o.Settings.FS(), o.Settings.StateDir, nil), reporting: make(chan struct{}, 1), opened: make(chan struct{}),
 		arenas: arenas{}, said: map[string]bool{},
 	}
 }
@@ -79,7 +77,7 @@ func (s *Supervisor) locked(f func()) {
 // Run keeps an engine running. It returns nil once ctx ends, or else the reason why the model could never be loaded.
 func (s *Supervisor) Run(ctx context.Context) error {
 	defer s.arenas.keepOnly(-1)
-	defer s.refuse(engine.ErrStopped)
+	defer s.refuse(contract.ErrStopped)
 	for number := 0; ; number++ {
 		end := s.live(ctx, number)
 		if ctx.Err() != nil {
@@ -91,7 +89,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		}
 		s.announce(end.cause, next)
 		if next.outage {
-			s.refuse(&fault{Message: "the model can't be loaded for now: " + end.cause.Error(), Wraps: newFault(engine.ErrUnavailable).Wraps})
+			s.refuse(&fault{Message: "the model can't be loaded for now: " + end.cause.Error(), Wraps: newFault(contract.ErrUnavailable).Wraps})
 		}
 		select {
 		case <-ctx.Done():

@@ -11,13 +11,13 @@ import (
 	"testing"
 	"time"
 
-	"strata/internal/engine"
-	"strata/internal/engine/ple"
+	"strata/internal/contract"
+	"strata/internal/sys/arena"
 	"strata/internal/sys/progress"
 )
 
 // scoring is answered with the tokens 1 to 9, of which the first three belong to the prompt.
-var scoring = engine.Request{Prompt: make([]int32, 4), MaxTokens: 6, PromptLogprobs: true}
+var scoring = contract.Request{Prompt: make([]int32, 4), MaxTokens: 6, PromptLogprobs: true}
 
 func (r *rig) wantAnswer(t *testing.T) {
 	t.Helper()
@@ -59,7 +59,7 @@ func TestPoisonFailsAlone(t *testing.T) {
 	for range 3 {
 		mates.Go(func() { r.wantAnswer(t) })
 	}
-	if _, err := r.ask(t.Context(), engine.Request{Prompt: []int32{poison}}); !errors.Is(err, errFatalRequest) {
+	if _, err := r.ask(t.Context(), contract.Request{Prompt: []int32{poison}}); !errors.Is(err, errFatalRequest) {
 		t.Errorf("got %v", err)
 	}
 	mates.Wait()
@@ -70,13 +70,13 @@ func TestPoisonFailsAlone(t *testing.T) {
 
 func TestErrorsKeepTheirIdentity(t *testing.T) {
 	r := supervise(t, 0, "live")
-	for first, want := range map[int32]error{refused: engine.ErrBusy, unreadable: engine.ErrUnavailable} {
-		if _, err := r.ask(t.Context(), engine.Request{Prompt: []int32{first}}); !errors.Is(err, want) || errors.Is(err, engine.ErrStopped) {
+	for first, want := range map[int32]error{refused: contract.ErrBusy, unreadable: contract.ErrUnavailable} {
+		if _, err := r.ask(t.Context(), contract.Request{Prompt: []int32{first}}); !errors.Is(err, want) || errors.Is(err, contract.ErrStopped) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}
-	_, err := r.Generate(t.Context(), engine.Request{Prompt: []int32{endless}, MaxTokens: 1}, func(engine.Token) error { return r.stop() })
-	if _, closed := os.Stat(filepath.Join(r.dir, "closed")); !errors.Is(err, engine.ErrStopped) || closed != nil {
+	_, err := r.Generate(t.Context(), contract.Request{Prompt: []int32{endless}, MaxTokens: 1}, func(contract.Token) error { return r.stop() })
+	if _, closed := os.Stat(filepath.Join(r.dir, "closed")); !errors.Is(err, contract.ErrStopped) || closed != nil {
 		t.Errorf("at shutdown: %v, %v", err, closed)
 	}
 }
@@ -84,9 +84,9 @@ func TestErrorsKeepTheirIdentity(t *testing.T) {
 func TestSlowClientDelaysNobodyAndMayLeave(t *testing.T) {
 	r, enough := supervise(t, 0, "live"), errors.New("enough")
 	const many = 20000 // more than a pipe holds
-	result, err := r.Generate(t.Context(), engine.Request{ID: 7, Prompt: []int32{endless}, MaxTokens: many}, func(engine.Token) error {
+	result, err := r.Generate(t.Context(), contract.Request{ID: 7, Prompt: []int32{endless}, MaxTokens: many}, func(contract.Token) error {
 		until(func() bool { return r.Status().GeneratedTokens == many })
-		if p := r.Status().Requests[0]; p.ID != 7 || p.Generated != many || p.Stage != engine.Answering {
+		if p := r.Status().Requests[0]; p.ID != 7 || p.Generated != many || p.Stage != contract.Decode {
 			t.Errorf("got %+v", p)
 		}
 		r.wantAnswer(t)
@@ -99,7 +99,7 @@ func TestSlowClientDelaysNobodyAndMayLeave(t *testing.T) {
 
 func TestFirstLoadMustWork(t *testing.T) {
 	r := supervise(t, 0, "unloadable")
-	if _, err := r.ask(t.Context(), scoring); !errors.Is(err, engine.ErrStopped) {
+	if _, err := r.ask(t.Context(), scoring); !errors.Is(err, contract.ErrStopped) {
 		t.Errorf("the request got %v", err)
 	}
 	if err := r.stop(); err == nil || err.Error() != "m.gguf: input/output error" {
@@ -109,7 +109,7 @@ func TestFirstLoadMustWork(t *testing.T) {
 
 func TestLaterLoadIsRetried(t *testing.T) {
 	r := supervise(t, 0, "die 4", "unloadable")
-	if _, err := r.ask(t.Context(), scoring); !errors.Is(err, engine.ErrUnavailable) || !strings.Contains(err.Error(), "m.gguf") {
+	if _, err := r.ask(t.Context(), scoring); !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "m.gguf") {
 		t.Errorf("got %v", err)
 	}
 	if err := os.WriteFile(filepath.Join(r.dir, "mended"), nil, 0o600); err != nil {
@@ -144,7 +144,7 @@ func TestWatchdogJudgesEachWait(t *testing.T) {
 	} {
 		dog, fired := newWatchdog(time.Minute), 0
 		for second := 1; second < 1000 && fired == 0; second++ {
-			if dog.advance() != nil || c.waits != nil && dog.hear(&engine.Status{Waits: c.waits(second)}) != nil {
+			if dog.advance() != nil || c.waits != nil && dog.hear(&contract.Status{Waits: c.waits(second)}) != nil {
 				fired = second
 			}
 		}
@@ -170,22 +170,22 @@ func TestFruitlessRestartsBackOff(t *testing.T) {
 func TestArenasThatArePassedOverGo(t *testing.T) {
 	all := arenas{}
 	defer all.keepOnly(-1)
-	ask := func(engine int, name string) (earlier byte) {
-		a, err := all.get(arenaKey{name, 1}, engine)
+	ask := func(engine int, kind arena.Kind, name string) (earlier byte) {
+		a, err := all.get(arena.Key{Kind: kind, Name: name, Size: 1}, engine)
 		if err != nil {
 			t.Fatal(err)
 		}
 		a.Bytes[0]++
 		return a.Bytes[0] - 1
 	}
-	got := []byte{ask(0, "weights a"), ask(0, "table-0"), ask(0, "table-1"), ask(1, "weights b"), ask(1, "table-0"), byte(len(all))}
+	got := []byte{ask(0, arena.Weights, "a"), ask(0, arena.Table, "0"), ask(0, arena.Table, "1"), ask(1, arena.Weights, "b"), ask(1, arena.Table, "0"), byte(len(all))}
 	if all.keepOnly(1); !slices.Equal(got, []byte{0, 0, 0, 0, 1, 3}) || len(all) != 2 {
 		t.Errorf("got %v and %v", got, all)
 	}
 }
 
 func TestReportsAreBounded(t *testing.T) {
-	s := New(Options{StateDir: t.TempDir()})
+	s := New(Options{Settings: contract.Settings{StateDir: t.TempDir()}})
 	for i := range mostReports + 3 {
 		until(func() bool { return s.store(fmt.Sprintf("%s/%02d", reportFolder, i), "") })
 	}
@@ -197,8 +197,8 @@ func TestReportsAreBounded(t *testing.T) {
 func TestPromptProgress(t *testing.T) {
 	const want = "reading the prompt: 2,310 of 8,069 tokens, about 2m40s left\n" +
 		"  waiting on the drive: 36,960 of 129,104 rows, 430 reads/s from m.gguf; `strata doctor` shows faster options"
-	p := engine.Progress{Stage: engine.Reading, Done: 2310, Tokens: 8069, RowsDone: 36960, Rows: 129104, Left: 160 * time.Second}
-	if got := promptProgress(p, ple.Stats{File: "models/m.gguf", ReadsPerSecond: 429.7}); got != want {
+	p := contract.Progress{Stage: contract.Prefill, Done: 2310, Tokens: 8069, RowsDone: 36960, Rows: 129104, Left: 160 * time.Second}
+	if got := promptProgress(p, contract.TableStats{File: "models/m.gguf", ReadsPerSecond: 429.7}); got != want {
 		t.Errorf("got %q", got)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/sys/progress"
 )
 
@@ -50,7 +50,7 @@ func (w *watchdog) advance() error {
 }
 
 // hear notes a sign of life, and fails if its status, which may be nil, shows compute that stands still.
-func (w *watchdog) hear(status *engine.Status) error {
+func (w *watchdog) hear(status *contract.Status) error {
 	if w.heard, w.heardAt = true, w.now; status == nil || w.period == 0 {
 		return nil
 	}

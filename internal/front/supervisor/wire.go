@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/sys/arena"
 )
 
 // The two processes are the same program, and talk in gob: commands on the engine's standard input, events on its
@@ -14,15 +15,14 @@ import (
 
 // greeting comes before all commands.
 type greeting struct {
-	Config   []byte
-	ForceCPU bool
+	Settings contract.Settings
 	// Heartbeat is the longest time between two statuses.
 	Heartbeat time.Duration
 }
 
 // command has one field set.
 type command struct {
-	Submit *engine.Request // its ID is the call's serial number
+	Submit *contract.Request // its ID is the call's serial number
 	Cancel uint64
 	Arena  *arenaGrant
 	Stacks bool // send the goroutines' stacks
@@ -33,14 +33,15 @@ type command struct {
 type event struct {
 	Log    []logLine
 	Opened *shape
-	Status *engine.Status
+	Status *contract.Status
 
 	Call  uint64
-	Token *engine.Token
+	Token *contract.Token
 	Done  *outcome
 
-	Arena  *arenaKey
-	Stacks []byte
+	Release arena.Kind
+	Arena   *arena.Key
+	Stacks  []byte
 	// Failed is why the engine is leaving.
 	Failed *fault
 }
@@ -49,13 +50,8 @@ type event struct {
 type shape struct{ Context, Vocab int }
 
 type outcome struct {
-	Result engine.Result
+	Result contract.Result
 	Fault  *fault
-}
-
-type arenaKey struct {
-	Name string
-	Size int64
 }
 
 type arenaGrant struct {
@@ -70,7 +66,7 @@ type logLine struct {
 }
 
 // sentinels are the errors that keep their identity across the pipe.
-var sentinels = []error{engine.ErrBusy, engine.ErrUnavailable, engine.ErrStopped, engine.ErrDeviceLost}
+var sentinels = []error{contract.ErrBusy, contract.ErrUnavailable, contract.ErrStopped, contract.ErrDeviceLost}
 
 // fault is an error as plain data.
 type fault struct {

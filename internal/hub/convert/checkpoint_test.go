@@ -13,6 +13,7 @@ import (
 
 	"strata/internal/files/gguf/gguftest"
 	"strata/internal/files/safetensors"
+	"strata/internal/files/storage"
 )
 
 func must[T any](value T, err error) T {
@@ -45,7 +46,7 @@ func copyCheckpoint(t *testing.T, arch string) *checkpoint {
 	if err := os.CopyFS(c.dir, os.DirFS(fixture(arch))); err != nil {
 		t.Fatal(err)
 	}
-	stored := must(safetensors.Open(c.dir))
+	stored := must(safetensors.Open(storage.FS{}, c.dir))
 	defer stored.Close()
 	for name, w := range stored.Tensors {
 		c.weights[name] = weight{w.DType, w.Shape, must(io.ReadAll(w))}

@@ -14,6 +14,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
 	"strata/internal/files/safetensors"
+	"strata/internal/files/storage"
 )
 
 // Options adjust an import. The zero value keeps the checkpoint's precision.
@@ -22,6 +23,8 @@ type Options struct {
 	Q8_0 bool
 	// Name is stored as the model's name.
 	Name string
+	// FS reads the checkpoint.
+	FS storage.FS
 	// Progress is told the bytes of tensor data written so far, and in all.
 	Progress func(done, total int64)
 }
@@ -39,7 +42,7 @@ func Check(configJSON []byte) error {
 // Its memory use does not grow with the size of the tensors.
 func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 	path := filepath.Join(dir, "config.json")
-	configJSON, err := safetensors.ReadFile(path)
+	configJSON, err := safetensors.ReadFile(o.FS, path)
 	if err != nil {
 		return err
 	}
@@ -47,7 +50,7 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	weights, err := safetensors.Open(dir)
+	weights, err := safetensors.Open(o.FS, dir)
 	if err != nil {
 		return err
 	}
@@ -56,7 +59,7 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
-	meta, err := textMetadata(dir, c)
+	meta, err := textMetadata(o.FS, dir, c)
 	if err != nil {
 		return err
 	}

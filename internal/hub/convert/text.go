@@ -10,6 +10,7 @@ import (
 
 	"strata/internal/files/gguf"
 	"strata/internal/files/safetensors"
+	"strata/internal/files/storage"
 )
 
 const tokenizerKey = "tokenizer.ggml."
@@ -63,14 +64,14 @@ func (t *tokenIDs) UnmarshalJSON(data []byte) error {
 }
 
 // textMetadata returns the keys for the tokenizer, the chat template and the recommended sampling.
-func textMetadata(dir string, c *config) (gguf.Metadata, error) {
+func textMetadata(fsys storage.FS, dir string, c *config) (gguf.Metadata, error) {
 	var (
 		file       tokenizerFile
 		settings   tokenizerConfig
 		generation generationConfig
 	)
 	path := filepath.Join(dir, "tokenizer.json")
-	if err := safetensors.ReadJSON(path, &file); err != nil {
+	if err := safetensors.ReadJSON(fsys, path, &file); err != nil {
 		return nil, err
 	}
 	for _, optional := range []struct {
@@ -82,7 +83,7 @@ func textMetadata(dir string, c *config) (gguf.Metadata, error) {
 		{"tokenizer_config.json", &settings},
 		{"generation_config.json", &generation},
 	} {
-		err := safetensors.ReadJSON(filepath.Join(dir, optional.name), optional.into)
+		err := safetensors.ReadJSON(fsys, filepath.Join(dir, optional.name), optional.into)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -96,7 +97,7 @@ func textMetadata(dir string, c *config) (gguf.Metadata, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	generation.setSampling(v.meta)
-	return v.meta, setTemplates(v.meta, dir, settings.Template)
+	return v.meta, setTemplates(fsys, v.meta, dir, settings.Template)
 }
 
 // setSpecialIDs names the special tokens. The tokenizer's word counts for more than the model config's.
@@ -170,9 +171,9 @@ func (g *generationConfig) setSampling(meta gguf.Metadata) {
 }
 
 // setTemplates stores chat_template.jinja or, failing that, tokenizer_config.json's template or list of named ones.
-func setTemplates(meta gguf.Metadata, dir string, inConfig json.RawMessage) error {
+func setTemplates(fsys storage.FS, meta gguf.Metadata, dir string, inConfig json.RawMessage) error {
 	const key = "tokenizer.chat_template"
-	switch text, err := safetensors.ReadFile(filepath.Join(dir, "chat_template.jinja")); {
+	switch text, err := safetensors.ReadFile(fsys, filepath.Join(dir, "chat_template.jinja")); {
 	case err == nil:
 		meta[key] = string(text)
 		return nil

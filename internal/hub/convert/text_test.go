@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"strata/internal/files/storage"
 	"strata/internal/text/tokenizer"
 )
 
@@ -28,7 +29,7 @@ func TestTokenizerForms(t *testing.T) {
 			t.Run(form.Name, func(t *testing.T) {
 				c := &checkpoint{t: t, dir: t.TempDir()}
 				c.write("tokenizer.json", patched(group.Base, form.Patch))
-				imported := must(tokenizer.New(must(textMetadata(c.dir, &config{Vocab: 512}))))
+				imported := must(tokenizer.New(must(textMetadata(storage.FS{}, c.dir, &config{Vocab: 512}))))
 				for i, text := range group.Texts {
 					if got := imported.EncodePrompt(text); !slices.Equal(got, form.IDs[i]) {
 						t.Errorf("%q:\n got %v\nwant %v", text, got, form.IDs[i])

@@ -15,6 +15,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
 	"strata/internal/files/safetensors"
+	"strata/internal/files/storage"
 )
 
 // The files of upstream Strata's mtp/rt folder.
@@ -66,11 +67,11 @@ var renamed = map[string]string{
 
 // ImportUpstreamDraft writes the draft layer in dir, upstream Strata's mtp/rt folder, as a GGUF file for the model
 // that has the given keys. No weight changes its value. progress, if not nil, is told the bytes written and in all.
-func ImportUpstreamDraft(ctx context.Context, dir string, model gguf.Metadata, out io.Writer, progress func(done, total int64)) error {
+func ImportUpstreamDraft(ctx context.Context, fsys storage.FS, dir string, model gguf.Metadata, out io.Writer, progress func(done, total int64)) error {
 	if arch, _ := model.String("general.architecture"); arch != upstreamArch {
 		return fmt.Errorf("%s: this is a draft layer for the architecture %s, and the model is %.40q", dir, upstreamArch, arch)
 	}
-	dense, err := readDense(dir)
+	dense, err := readDense(fsys, dir)
 	if err != nil {
 		return err
 	}
@@ -153,9 +154,9 @@ type denseTensors struct {
 	err      error
 }
 
-func readDense(dir string) (*denseTensors, error) {
+func readDense(fsys storage.FS, dir string) (*denseTensors, error) {
 	indexPath, dataPath := filepath.Join(dir, denseIndex), filepath.Join(dir, denseData)
-	index, err := safetensors.ReadFile(indexPath)
+	index, err := safetensors.ReadFile(fsys, indexPath)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"strata/internal/files/gguf/gguftest"
 	"strata/internal/files/quant"
 	"strata/internal/files/quant/quanttest"
+	"strata/internal/files/storage"
 	"strata/internal/hub/convert/converttest"
 )
 
@@ -30,7 +31,7 @@ func importedDraft(t *testing.T, dir string, model gguf.Metadata) *gguftest.Mode
 	t.Helper()
 	var out bytes.Buffer
 	path := filepath.Join(t.TempDir(), "draft.gguf")
-	if err := ImportUpstreamDraft(t.Context(), dir, model, &out, nil); err != nil {
+	if err := ImportUpstreamDraft(t.Context(), storage.FS{}, dir, model, &out, nil); err != nil {
 		t.Fatal(err)
 	}
 	if err := os.WriteFile(path, out.Bytes(), 0o600); err != nil {
@@ -94,8 +95,8 @@ func TestBadUpstreamDraftsAreRefused(t *testing.T) {
 		path := filepath.Join(dir, test.file)
 		good := must(os.ReadFile(path))
 		_ = os.WriteFile(path, test.damage(good), 0o600)
-		checkRefusal(t, ImportUpstreamDraft(t.Context(), dir, model, io.Discard, nil), want)
+		checkRefusal(t, ImportUpstreamDraft(t.Context(), storage.FS{}, dir, model, io.Discard, nil), want)
 		_ = os.WriteFile(path, good, 0o600)
 	}
-	checkRefusal(t, ImportUpstreamDraft(t.Context(), dir, reference(t, "qwen35").Meta, io.Discard, nil), `the model is "qwen35"`)
+	checkRefusal(t, ImportUpstreamDraft(t.Context(), storage.FS{}, dir, reference(t, "qwen35").Meta, io.Discard, nil), `the model is "qwen35"`)
 }

@@ -57,10 +57,3 @@ func Free(bytes []byte) {
 		unmapPrivate(bytes)
 	}
 }
-
-// Source gives arenas by name. One that is backed by a longer-lived process gives the same memory, as it was left, to
-// each process that asks for the same name and size.
-type Source func(name string, size int64) (*Arena, error)
-
-// Fresh is the Source whose arenas are always new.
-func Fresh(_ string, size int64) (*Arena, error) { return New(size) }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/text/grammar"
 	"strata/internal/text/tokenizer"
 )
@@ -78,7 +79,7 @@ var largeVocabulary = sync.OnceValues(func() (*tokenizer.Tokenizer, error) {
 	if *vocabularyFile == "" {
 		return tokenizer.New(byteLevelVocabulary(generatePieces(sourceCode())))
 	}
-	file, err := gguf.OpenFile(*vocabularyFile)
+	file, err := gguf.OpenFile(storage.FS{}, *vocabularyFile)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"strata/internal/contract"
 	"strata/internal/engine"
 	"strata/internal/engine/draft"
 	"strata/internal/files/gguf/gguftest"
@@ -16,14 +17,15 @@ import (
 )
 
 // startFixture runs the engine on a model with random weights.
-func startFixture(t *testing.T, o engine.Options) (*engine.Engine, *chat.Model) {
+func startFixture(t *testing.T, s contract.Settings, o engine.Options) (*engine.Engine, *chat.Model) {
 	t.Helper()
 	files := gguftest.Open(t, "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")
 	model, err := chat.New(files.Meta, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	e, err := engine.New(files, o)
+	s.Model, s.Device = files.Path, contract.DeviceCPU
+	e, err := engine.Open(s, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,6 +34,7 @@ func startFixture(t *testing.T, o engine.Options) (*engine.Engine, *chat.Model) 
 	go func() { ended <- e.Run(ctx) }()
 	t.Cleanup(func() {
 		stop()
+		defer e.Close()
 		if err := <-ended; err != nil {
 			t.Error(err)
 		}
@@ -39,9 +42,9 @@ func startFixture(t *testing.T, o engine.Options) (*engine.Engine, *chat.Model) 
 	return e, model
 }
 
-func generate(t *testing.T, e *engine.Engine, r engine.Request) (answer []int32, stopped bool) {
+func generate(t *testing.T, e *engine.Engine, r contract.Request) (answer []int32, stopped bool) {
 	t.Helper()
-	result, err := e.Generate(t.Context(), r, func(token engine.Token) error {
+	result, err := e.Generate(t.Context(), r, func(token contract.Token) error {
 		answer = append(answer, token.ID)
 		return nil
 	})
@@ -53,12 +56,12 @@ func generate(t *testing.T, e *engine.Engine, r engine.Request) (answer []int32,
 
 // forcedRequest has a prompt of one token, since the model could not read a longer one either. Random weights would
 // hardly ever close a string, so the request leans on the tokens that do.
-func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) engine.Request {
+func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) contract.Request {
 	bias := map[int32]float32{}
 	for text, weight := range map[string]float32{`"`: 6, "]": 4, "}": 4, ">": 6} {
 		bias[model.Tokenizer.Encode(text)[0]] = weight
 	}
-	return engine.Request{
+	return contract.Request{
 		Prompt: []int32{int32(seed % 256)}, MaxTokens: 120, StopTokens: model.Tokenizer.StopTokens(), Constraint: spec,
 		Sampling: sample.Params{Temperature: 1, Seed: seed, LogitBias: bias},
 	}
@@ -66,7 +69,7 @@ func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) engine.Re
 
 func TestEngineMakesValidCalls(t *testing.T) {
 	skipIfShort(t)
-	e, model := startFixture(t, engine.Options{Threads: 1})
+	e, model := startFixture(t, contract.Settings{Threads: 1}, engine.Options{})
 	const workers = 4
 	var finished [2]atomic.Int32
 	t.Run("worker", func(t *testing.T) {
@@ -91,7 +94,7 @@ func TestEngineMakesValidCalls(t *testing.T) {
 }
 
 func TestEngineResumesAnAnswer(t *testing.T) {
-	e, model := startFixture(t, engine.Options{Threads: 1})
+	e, model := startFixture(t, contract.Settings{Threads: 1}, engine.Options{})
 	spec := forced([]byte(`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
 	spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 10}
 	request := forcedRequest(model, &spec, 1)
@@ -128,8 +131,8 @@ func (*guesser) Offer(int32, float32, float32) {}
 
 func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
 	var want []int32
-	plain, model := startFixture(t, engine.Options{Threads: 1, Window: 1})
-	drafting, _ := startFixture(t, engine.Options{Threads: 1, NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
+	plain, model := startFixture(t, contract.Settings{Threads: 1, Window: 1}, engine.Options{})
+	drafting, _ := startFixture(t, contract.Settings{Threads: 1}, engine.Options{NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
 	for seed := range uint64(8) {
 		spec := forced(marshal(generateArguments(seed).schema))
 		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}

@@ -13,11 +13,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"strata/internal/contract"
 	"strata/internal/engine"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/engine/draft"
-	"strata/internal/files/gguf"
 	"strata/internal/text/sample"
 )
 
@@ -84,10 +85,10 @@ type Report struct {
 }
 
 // Run loads a model, warms it up with each test and then takes samples of the tests in turn.
-func Run(ctx context.Context, files *gguf.Model, o engine.Options, tests []Test, samples int) (*Report, error) {
+func Run(ctx context.Context, s contract.Settings, o engine.Options, tests []Test, samples int) (*Report, error) {
 	r := &runner{rng: rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))}
 	o.WrapDevice = func(d device.Device) device.Device {
-		if gpu := engine.GPUOf(d); gpu != nil {
+		if gpu := backend.GPUOf(d); gpu != nil {
 			r.gpu.Device, r.gpu.gpu = d, gpu
 			return &r.gpu
 		}
@@ -96,15 +97,16 @@ func Run(ctx context.Context, files *gguf.Model, o engine.Options, tests []Test,
 	}
 	o.NewDrafter = r.newDrafter
 	for _, t := range tests {
-		o.Parallel = max(o.Parallel, t.Sequences)
+		s.Parallel = max(s.Parallel, t.Sequences)
 	}
 	if !slices.ContainsFunc(tests, func(t Test) bool { return t.Window > 1 }) {
-		o.Window = 1
+		s.Window = 1
 	}
 	var err error
-	if r.engine, err = engine.New(files, o); err != nil {
+	if r.engine, err = engine.Open(s, o); err != nil {
 		return nil, err
 	}
+	defer r.engine.Close()
 	for _, t := range tests {
 		if need := t.Depth + t.Prompt + t.Decode + len(t.Text) + t.Window + 2; need > r.engine.Context() {
 			return nil, fmt.Errorf("%v needs a context of %d tokens, and there are %d; raise --max-context", t, need, r.engine.Context())
@@ -199,14 +201,14 @@ func (r *runner) randomTokens(rng *rand.Rand, n int) []int32 {
 	return tokens
 }
 
-func ignore(engine.Token) error { return nil }
+func ignore(contract.Token) error { return nil }
 
 func (r *runner) sample(ctx context.Context, t Test) (tokens int, took time.Duration, work []Work, err error) {
 	r.test.Store(&t)
 	// The context is the same in every run, so that it is computed once and then comes from the saved prefixes.
 	earlier := r.randomTokens(rand.New(rand.NewPCG(1, 1)), t.Depth)
 	if t.Depth > 0 {
-		if _, err := r.engine.Generate(ctx, engine.Request{Prompt: earlier}, ignore); err != nil {
+		if _, err := r.engine.Generate(ctx, contract.Request{Prompt: earlier}, ignore); err != nil {
 			return 0, 0, nil, err
 		}
 	}
@@ -215,8 +217,8 @@ func (r *runner) sample(ctx context.Context, t Test) (tokens int, took time.Dura
 	}
 	r.meter.take()
 	began := time.Now()
-	result, err := r.engine.Generate(ctx, engine.Request{Prompt: slices.Concat(earlier, r.randomTokens(r.rng, t.Prompt)), MaxTokens: 1},
-		func(engine.Token) error {
+	result, err := r.engine.Generate(ctx, contract.Request{Prompt: slices.Concat(earlier, r.randomTokens(r.rng, t.Prompt)), MaxTokens: 1},
+		func(contract.Token) error {
 			took = time.Since(began)
 			return nil
 		})
@@ -234,16 +236,16 @@ func (r *runner) decode(ctx context.Context, t Test, earlier []int32) (tokens in
 	)
 	for range t.Sequences {
 		// So high a temperature makes the text wander as a real one does, and so reach all the experts.
-		request := engine.Request{
+		request := contract.Request{
 			Prompt: slices.Concat(earlier, r.randomTokens(r.rng, 1)), MaxTokens: t.Decode + t.Window,
 			Sampling: sample.Params{Temperature: 100, TopK: 40, Seed: r.rng.Uint64()},
 		}
 		if t.Text != nil {
-			request = engine.Request{Prompt: t.Text, MaxTokens: 1 + t.Decode}
+			request = contract.Request{Prompt: t.Text, MaxTokens: 1 + t.Decode}
 		}
 		got := 0
 		all.Go(func() error {
-			_, err := r.engine.Generate(ctx, request, func(engine.Token) error {
+			_, err := r.engine.Generate(ctx, request, func(contract.Token) error {
 				mutex.Lock()
 				defer mutex.Unlock()
 				switch got++; {

@@ -5,19 +5,19 @@ import (
 	"strings"
 	"testing"
 
+	"strata/internal/contract"
 	"strata/internal/engine"
 	"strata/internal/engine/model/modeltest"
-	"strata/internal/files/gguf/gguftest"
 )
 
 func TestWorkIsCountedFromTheModelsShape(t *testing.T) {
-	files := gguftest.Open(t, modeltest.Load(t, "llama").Path)
+	path := modeltest.Load(t, "llama").Path
 	tests := []Test{
 		{Prompt: 40, Depth: 300, Sequences: 1, Window: 1},
 		{Decode: 200, Sequences: 1, Window: 3},
-		{Decode: 50, Sequences: 1, Window: engine.MaxWindow, Text: []int32{1, 2, 3, 1, 2, 3, 1, 2}},
+		{Decode: 50, Sequences: 1, Window: contract.MaxWindow, Text: []int32{1, 2, 3, 1, 2, 3, 1, 2}},
 	}
-	report, err := Run(t.Context(), files, engine.Options{Threads: 1}, tests, 2)
+	report, err := Run(t.Context(), contract.Settings{Model: path, Device: contract.DeviceCPU, Threads: 1}, engine.Options{}, tests, 2)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,8 +47,8 @@ func TestSharesOfTheLimits(t *testing.T) {
 }
 
 func TestATestThatCannotFitIsRefused(t *testing.T) {
-	files := gguftest.Open(t, modeltest.Load(t, "llama").Path)
-	_, err := Run(t.Context(), files, engine.Options{MaxContext: 100}, []Test{{Prompt: 512, Sequences: 1, Window: 1}}, 1)
+	path := modeltest.Load(t, "llama").Path
+	_, err := Run(t.Context(), contract.Settings{Model: path, Device: contract.DeviceCPU, MaxContext: 100}, engine.Options{}, []Test{{Prompt: 512, Sequences: 1, Window: 1}}, 1)
 	if err == nil || !strings.Contains(err.Error(), "--max-context") {
 		t.Errorf("got %v", err)
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"strata/internal/engine/device/vulkan"
-	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/hub"
 	"strata/internal/plan"
@@ -24,7 +23,7 @@ func onDrive(t *testing.T, faults storagetest.Faults) (d Drive, err error) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		drive := storagetest.Mount(t, path, 1)
-		file, openErr := storage.Open(path)
+		file, openErr := drive.FS.Open(path)
 		if openErr != nil {
 			t.Fatal(openErr)
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/plan"
 )
@@ -44,10 +44,10 @@ type SelfTest struct {
 
 func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, whyNone string) {
 	all, _ := vulkan.GPUs() // whyNone has the error
-	wanted, found := o.Engine.Device.GPU, false
+	wanted, found := o.Engine.GPU, false
 	for _, g := range all {
 		entry := GPU{Index: g.Index, Name: g.Name, Kind: g.Kind, Driver: g.Driver, VRAM: g.Heap, Free: g.Budget, Unusable: g.Unusable}
-		if chosen != nil && !found && g.Name == chosen.Name && (wanted == nil || *wanted == g.Index) {
+		if chosen != nil && !found && g.Name == chosen.Name && wanted.Or(g.Index) == g.Index {
 			entry.Chosen, found = true, true
 			r.judgeGPU(g)
 		}
@@ -60,7 +60,7 @@ func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, w
 	case found:
 	case o.SelfTest:
 		r.find(Fault, driverAdvice, "there is no GPU to test: %s", whyNone)
-	case o.Engine.Device.Kind != engine.CPU:
+	case o.Engine.Device != contract.DeviceCPU:
 		r.find(Slow, "if this PC has a graphics card, "+driverAdvice, "the CPU does all the work, which makes long prompts slow: %s", whyNone)
 	}
 }

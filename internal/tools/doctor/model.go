@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/model"
 	"strata/internal/files/gguf"
 	"strata/internal/hub"
@@ -53,54 +53,34 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 	if err != nil {
 		return err
 	}
-	files, err := gguf.Open(source.Path)
+	settings, _, err := source.Apply(ctx, o.Engine, o.Hub)
 	if err != nil {
 		return err
 	}
-	defer files.Close()
-	build := model.Options{Cache: o.Engine.CacheType()}
-	if o.Table != "" {
-		if build.Table, err = gguf.OpenFile(o.Table); err != nil {
-			return err
-		}
-		defer build.Table.Close()
-	}
-	switch draft := cmp.Or(o.Draft, source.Draft); {
-	case o.Engine.Window == 1:
-	case draft != "":
-		if draft, err = hub.ResolveDraft(ctx, draft, files, o.Hub); err != nil {
-			return err
-		}
-		if build.Draft, err = gguf.Open(draft); err != nil {
-			return err
-		}
-		defer build.Draft.Close()
-	case model.HasDraftLayer(files):
-		build.Draft = files
-	}
-	m, err := model.New(files, build)
+	m, err := model.Open(settings.FS(), settings)
 	if err != nil {
 		return err
 	}
+	defer m.Close()
+	files := m.Files()
+
 	r.Model = &Model{Name: source.Name, Path: files.Path, DraftLayer: m.CanDraft(), Plan: []PlanItem{}}
 	r.Model.Architecture, _ = files.Meta.String("general.architecture")
-	for _, w := range m.Weights {
-		r.Model.WeightBytes += w.StoredBytes()
-	}
+	r.Model.WeightBytes = m.StoredBytes()
 	if m.NGrams != nil {
 		r.Model.TableBytes = m.NGrams.Table.Size()
 		if !m.CanDraft() && o.Engine.Window != 1 {
 			r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp", "there is no draft layer, so answers are slower than they could be")
 		}
 	}
-	r.examineDrives(ctx, files, m.NGrams, r.examinePlan(engine.Sizes(m), machine, o), o)
+	r.examineDrives(ctx, files, m.NGrams, r.examinePlan(backend.Sizes(m), machine, o), o)
 	return nil
 }
 
 // examinePlan returns the RAM that is left for the n-gram table.
 func (r *Report) examinePlan(sizes plan.Model, machine plan.Machine, o Options) (tableRAM int64) {
 	machine.SlowDrive = o.Engine.TableMayTakeRAM()
-	p, notOnGPU, err := place(sizes, machine, o.Engine.PlanOptions())
+	p, notOnGPU, err := backend.Preview(sizes, machine, o.Engine)
 	if notOnGPU != nil {
 		r.find(Slow, "", "the GPU won't be used: %v", notOnGPU)
 	}

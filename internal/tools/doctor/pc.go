@@ -4,7 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/hub"
 	"strata/internal/plan"
 )
@@ -20,7 +21,7 @@ type PC struct{ machine plan.Machine }
 
 // ThisPC looks at the machine.
 func ThisPC() PC {
-	machine, _ := engine.Machine(engine.DeviceOptions{})
+	machine, _ := backend.Machine(contract.Settings{})
 	return idle(machine)
 }
 
@@ -50,7 +51,7 @@ type Fit struct {
 
 // Fit plans for a model.
 func (pc PC) Fit(m plan.Model) Fit {
-	p, _, err := place(m, pc.machine, plan.Options{})
+	p, _, err := backend.Preview(m, pc.machine, contract.Settings{})
 	if short, ok := errors.AsType[*plan.Shortage](err); ok {
 		return Fit{Text: fmt.Sprintf("too large: needs %s of %s", gibibytes(short.Need), short.Tier)}
 	}
@@ -67,15 +68,6 @@ func (pc PC) Recommend(o hub.Options) (hub.Release, bool) {
 		held := hub.Held(release, o)
 		return pc.Fit(release.Sizes).InMemory && (!known || held.Complete || release.Bytes-held.Bytes < free)
 	})
-}
-
-// place does as the engine does: it takes the CPU if the GPU is too small, and then says why.
-func place(m plan.Model, machine plan.Machine, o plan.Options) (p *plan.Plan, notOnGPU, err error) {
-	if p, err = plan.Make(m, machine, o); err != nil && machine.GPU != nil {
-		notOnGPU, machine.GPU = err, nil
-		p, err = plan.Make(m, machine, o)
-	}
-	return p, notOnGPU, err
 }
 
 // gibibytes is for memory, which is sold and shown by Windows in binary units.

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"runtime"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/hub"
 )
 
@@ -16,10 +17,11 @@ const reportFormat = 1
 // Options say what to examine.
 type Options struct {
 	Version string
-	// Model is a name that hub.Local takes, or empty for none. Table and Draft are as --ple-gguf and --mtp.
-	Model, Table, Draft string
-	Engine              engine.Options
-	Hub                 hub.Options
+	// Model is a name that hub.Local takes, or empty for none.
+	Model string
+	// Engine has no Model yet, and its Draft is as the user gave it.
+	Engine contract.Settings
+	Hub    hub.Options
 	// SelfTest checks every kernel of the GPU and measures its speeds.
 	SelfTest bool
 	// Settings are shown as they are, so they must hold no secret.
@@ -85,7 +87,7 @@ func Examine(ctx context.Context, o Options) *Report {
 		Format: reportFormat, Version: o.Version, System: runtime.GOOS + "/" + runtime.GOARCH + " " + systemVersion(),
 		GPUs: []GPU{}, Settings: append([]Setting{}, o.Settings...), Findings: []Finding{},
 	}
-	machine, whyNoGPU := engine.Machine(o.Engine.Device)
+	machine, whyNoGPU := backend.Machine(o.Engine)
 	r.examineCPU(o.Engine.Threads)
 	r.examineMemory(machine)
 	r.examineGPUs(ctx, o, machine.GPU, whyNoGPU)

@@ -16,22 +16,6 @@ import (
 // FetchedExperts is how many experts from the file a Guest has room for, beside those that it holds.
 const FetchedExperts = 32
 
-// ExpertLayers finds the routed experts of each mixture among a model's weights.
-func ExpertLayers(weights []*device.Weight) (layers []device.FeedForward) {
-	for i := 0; i+2 < len(weights); i++ {
-		if weights[i].Count > 1 {
-			layers = append(layers, device.FeedForward{Gate: weights[i], Up: weights[i+1], Down: weights[i+2]})
-			i += 2
-		}
-	}
-	return layers
-}
-
-// StoredExpertBytes is the size in its file of one of a layer's experts.
-func StoredExpertBytes(op device.FeedForward) int64 {
-	return (op.Gate.StoredBytes() + op.Up.StoredBytes() + op.Down.StoredBytes()) / int64(op.Gate.Count)
-}
-
 // Guest computes experts on behalf of another device. It holds some in RAM, and reads the others from the file when
 // they are chosen.
 //
@@ -51,6 +35,7 @@ type Guest struct {
 
 type heldLayer struct {
 	op        device.FeedForward
+	stored    int64
 	places    []byte
 	directory []int32 // by place: 1 more than its expert, 0 if it is free, or reserved
 	placeOf   []int32 // by expert, or -1
@@ -81,10 +66,10 @@ func heldMatrix(op *device.FeedForward, m *device.Weight, place []byte) kernel.M
 func (l *heldLayer) place(i int) []byte { return l.places[i*expertBytes(&l.op):][:expertBytes(&l.op)] }
 
 // NewGuest returns a guest on d with room for places[i] experts of layers[i]. Reads for a pass are counted on drive.
-func NewGuest(d *Device, layers []device.FeedForward, places []int, drive *progress.Wait) *Guest {
+func NewGuest(d *Device, layers []*device.Mixture, places []int, drive *progress.Wait) *Guest {
 	g := &Guest{device: d, drive: drive}
 	for i, op := range layers {
-		g.layers = append(g.layers, heldLayer{op: op, count: places[i], placeOf: slices.Repeat([]int32{-1}, op.Gate.Count)})
+		g.layers = append(g.layers, heldLayer{op: op.Experts, stored: op.ExpertBytes(), count: places[i], placeOf: slices.Repeat([]int32{-1}, op.Count())})
 	}
 	for range d.threads + 1 {
 		g.copiers = append(g.copiers, g.NewCopier())
@@ -120,7 +105,7 @@ func (g *Guest) Load(ctx context.Context, ram []byte, wanted [][]int, loaded fun
 	for i := range g.layers {
 		l, size := &g.layers[i], g.layers[i].count*expertBytes(&g.layers[i].op)
 		l.places, ram = ram[:size], ram[size:]
-		stored := StoredExpertBytes(l.op)
+		stored := l.stored
 		for place, entry := range l.directory {
 			if entry > 0 && slices.Contains(wanted[i], int(entry-1)) {
 				g.Hold(i, place, int(entry-1))

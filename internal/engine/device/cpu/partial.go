@@ -25,52 +25,48 @@ func NewPartial(d *Device, held [][]int, drive *progress.Wait) *Partial {
 	return &Partial{Device: d, held: held, drive: drive}
 }
 
-func (p *Partial) newGuest(weights []*device.Weight) *Guest {
+func (p *Partial) newGuest(inventory *device.Inventory) *Guest {
 	var places []int
 	for _, experts := range p.held {
 		places = append(places, len(experts))
 	}
-	return NewGuest(p.Device, ExpertLayers(weights), places, p.drive)
+	return NewGuest(p.Device, inventory.Mixtures, places, p.drive)
 }
 
 // withoutExperts leaves the routed experts' weights in their places, with no matrices.
-func withoutExperts(weights []*device.Weight) []*device.Weight {
-	weights = slices.Clone(weights)
+func withoutExperts(inventory *device.Inventory) *device.Inventory {
+	weights := slices.Clone(inventory.Weights)
 	for i, w := range weights {
-		if w.Count > 1 {
+		if w.Role == device.Expert {
 			weights[i] = new(*w)
 			weights[i].Count = 0
 		}
 	}
-	return weights
+	return &device.Inventory{Weights: weights}
 }
 
 // RAMBytes implements device.Device.
-func (p *Partial) RAMBytes(weights []*device.Weight) int64 {
-	return p.newGuest(weights).RAMBytes() + p.Device.RAMBytes(withoutExperts(weights))
+func (p *Partial) RAMBytes(inventory *device.Inventory) int64 {
+	return p.newGuest(inventory).RAMBytes() + p.Device.RAMBytes(withoutExperts(inventory))
 }
 
 // Load implements device.Device. Experts that stay in the file count as loaded.
-func (p *Partial) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
-	p.guest = p.newGuest(weights)
-	if err := p.Device.Load(ctx, withoutExperts(weights), ram[p.guest.RAMBytes():], loaded); err != nil {
+func (p *Partial) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
+	p.guest = p.newGuest(inventory)
+	if err := p.Device.Load(ctx, withoutExperts(inventory), ram[p.guest.RAMBytes():], loaded); err != nil {
 		return err
 	}
-	for i, op := range ExpertLayers(weights) {
-		loaded(StoredExpertBytes(op) * int64(op.Gate.Count-len(p.held[i])))
+	for i, op := range inventory.Mixtures {
+		loaded(op.ExpertBytes() * int64(op.Count()-len(p.held[i])))
 	}
 	return p.guest.Load(ctx, ram, p.held, loaded)
 }
 
 // Mixture implements device.Operations.
 func (p *Partial) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
-	layer := slices.IndexFunc(p.guest.layers, func(l heldLayer) bool { return l.op == op.Experts })
-	if layer < 0 {
-		return p.Device.Mixture(x, op)
-	}
 	return p.mixture(x, op, func(j *expertJob) {
 		if p.err == nil {
-			p.err = p.guest.multiply(j, &p.guest.layers[layer])
+			p.err = p.guest.multiply(j, &p.guest.layers[op.Index])
 		}
 		if p.err != nil {
 			clear(j.results.values)

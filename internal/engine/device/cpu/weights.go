@@ -61,7 +61,8 @@ func loadPieces(weights []*device.Weight) (pieces []loadPiece) {
 }
 
 // RAMBytes implements device.Device. After the weights comes a byte for each piece, which is set once it is loaded.
-func (d *Device) RAMBytes(weights []*device.Weight) int64 {
+func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
+	weights := inventory.Weights
 	total := int64(len(loadPieces(weights)))
 	for _, w := range weights {
 		total += int64(roundUp(heldBytes(w), cacheLine))
@@ -70,7 +71,8 @@ func (d *Device) RAMBytes(weights []*device.Weight) int64 {
 }
 
 // Load implements device.Device. It has goroutines of its own, since they wait on the drive.
-func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
+func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
+	weights := inventory.Weights
 	d.weights = make([][]byte, len(weights))
 	all := ram
 	for i, w := range weights {

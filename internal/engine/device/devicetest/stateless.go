@@ -96,10 +96,10 @@ func (s *Suite) mixture(name string, tolerance float64, batches []int, op *devic
 }
 
 func (s *Suite) newMixture(t quant.Type, width, hidden, sharedHidden, experts, used int) *device.Mixture {
-	return &device.Mixture{
+	return s.AddMixture(&device.Mixture{
 		Router: s.matrix(quant.F32, experts, width), SharedGate: s.matrix(quant.F32, 1, width), Used: used,
 		Experts: s.feedForward(t, width, hidden, experts), Shared: s.feedForward(t, width, sharedHidden, 1),
-	}
+	})
 }
 
 func (s *Suite) addMixtures() {

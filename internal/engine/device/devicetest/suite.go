@@ -40,9 +40,9 @@ type Check struct {
 
 // Suite is some checks, and the random weights that they need.
 type Suite struct {
-	Checks  []Check
-	weights []*device.Weight
-	rng     *rand.Rand
+	Checks []Check
+	device.Inventory
+	rng *rand.Rand
 }
 
 // New returns the checks of all operations, and those of products with the given types.
@@ -64,13 +64,9 @@ func (s *Suite) add(name string, tolerance float64, run func(t *trial)) *Check {
 	return &s.Checks[len(s.Checks)-1]
 }
 
-// Weights are what Load gives a device.
-func (s *Suite) Weights() []*device.Weight { return s.weights }
-
 func (s *Suite) keep(w device.Weight, stored []byte) *device.Weight {
-	w.Index, w.Source, w.Stride = len(s.weights), bytes.NewReader(stored), int64(len(stored)/w.Count)
-	s.weights = append(s.weights, &w)
-	return &w
+	w.Source, w.Stride = bytes.NewReader(stored), int64(len(stored)/w.Count)
+	return s.Add(w)
 }
 
 func (s *Suite) weight(form device.Form, t quant.Type, rows, cols, count int, size float32) *device.Weight {
@@ -104,10 +100,10 @@ type Session struct {
 func (s *Suite) Load(ctx context.Context, d device.Device) (*Session, error) {
 	session := &Session{subject: d, reference: cpu.New(kernel.Plain, 1, nil)}
 	for _, d := range []device.Device{session.subject, session.reference} {
-		ram, err := arena.Alloc(int(d.RAMBytes(s.weights)) + 1)
+		ram, err := arena.Alloc(int(d.RAMBytes(&s.Inventory)) + 1)
 		if err == nil {
 			session.ram = append(session.ram, ram)
-			err = d.Load(ctx, s.weights, ram, func(int64) {})
+			err = d.Load(ctx, &s.Inventory, ram, func(int64) {})
 		}
 		if err != nil {
 			session.Close()

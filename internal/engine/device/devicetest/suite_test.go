@@ -35,7 +35,7 @@ func TestTheCPUsFastestKernelsPass(t *testing.T) {
 
 func TestExpertsFromTheFilePass(t *testing.T) {
 	s := New([]quant.Type{quant.IQ2_XS})
-	held := slices.Repeat([][]int{{1}}, len(cpu.ExpertLayers(s.Weights())))
+	held := slices.Repeat([][]int{{1}}, len(s.Mixtures))
 	for _, failure := range failures(t, s, cpu.NewPartial(cpu.New(kernel.Variants()[0], 2, nil), held, nil)) {
 		t.Error(failure)
 	}

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/experts"
 	"strata/internal/sys/progress"
@@ -22,7 +23,7 @@ var (
 	// leaves a device that can only be closed; NewState and NewPage leave it as it was.
 	ErrOutOfMemory = errors.New("the GPU is out of memory")
 	// ErrLost is wrapped by every error after the driver has reset or removed the GPU.
-	ErrLost = errors.New("the GPU was lost")
+	ErrLost = contract.ErrDeviceLost
 )
 
 // Config is how a device shares a model with the CPU. The zero value keeps all of it in VRAM.

@@ -18,8 +18,7 @@ import (
 // only while its slot holds all of it. Every other expert is held by the guest or read from the file.
 type expertCache struct {
 	layers  []*expertLayer
-	layerOf map[*device.Weight]*expertLayer // by its gate
-	guest   *cpu.Guest                      // nil without a CPU
+	guest   *cpu.Guest // nil without a CPU
 	copiers []*cpu.Copier
 	side    side
 	swaps   []swap
@@ -33,7 +32,7 @@ type expertCache struct {
 
 type expertLayer struct {
 	index     int
-	op        device.FeedForward
+	op        *device.Mixture
 	slotBytes int
 	slots     []region // by expert; most have none
 	table     region   // an address or 0 for each expert
@@ -48,7 +47,7 @@ func (l *expertLayer) complete() bool      { return !slices.Contains(l.addresses
 
 // appendPieces lists the pieces of an expert in a slot.
 func (l *expertLayer) appendPieces(pieces []piece, expert int, slot region) []piece {
-	for _, m := range [...]*device.Weight{l.op.Gate, l.op.Up, l.op.Down} {
+	for _, m := range l.op.Experts.Matrices() {
 		pieces = appendRows(pieces, piece{region: slot, weight: m, layer: l.index, matrix: expert}, m.Rows)
 		slot = slot.from(int(heldBytes(m)))
 	}
@@ -69,29 +68,29 @@ func (c *Config) held(layer, experts int) int {
 	return min(c.Held[layer], experts)
 }
 
-func (d *Device) newGuest(weights []*device.Weight) *cpu.Guest {
+func (d *Device) newGuest(inventory *device.Inventory) *cpu.Guest {
 	if d.config.CPU == nil {
 		return nil
 	}
 	var places []int
-	layers := cpu.ExpertLayers(weights)
+	layers := inventory.Mixtures
 	for i, op := range layers {
-		places = append(places, min(d.config.held(i, op.Gate.Count)+1, op.Gate.Count))
+		places = append(places, min(d.config.held(i, op.Count())+1, op.Count()))
 	}
 	return cpu.NewGuest(d.config.CPU, layers, places, d.config.Drive)
 }
 
 // placeExperts allocates the slots, and gives them to their first experts.
-func (d *Device) placeExperts(weights []*device.Weight) (err error) {
-	c, slotBytes := &d.experts, SlotBytes(weights)
-	c.layerOf, c.guest = map[*device.Weight]*expertLayer{}, d.newGuest(weights)
+func (d *Device) placeExperts(inventory *device.Inventory) (err error) {
+	c, slotBytes := &d.experts, SlotBytes(inventory)
+	c.guest = d.newGuest(inventory)
 	var absentBytes int64
-	for i, op := range cpu.ExpertLayers(weights) {
-		count := op.Gate.Count
+	for i, op := range inventory.Mixtures {
+		count := op.Count()
 		l := &expertLayer{index: i, op: op, slotBytes: int(slotBytes[i]), slots: make([]region, count), exclusive: d.config.held(i, count) < count}
-		c.layers, c.layerOf[op.Gate] = append(c.layers, l), l
+		c.layers = append(c.layers, l)
 		offset := uint64(0)
-		for _, m := range [...]*device.Weight{op.Gate, op.Up, op.Down} {
+		for _, m := range op.Experts.Matrices() {
 			d.weights[m.Index].strips = []strip{{address: offset, rows: m.Rows, kind: m.Type}}
 			offset += uint64(heldBytes(m))
 		}
@@ -162,7 +161,7 @@ func (d *Device) loadExperts(ctx context.Context, ram []byte, loaded func(bytes 
 			if l.addresses()[expert] = slot.address(); slot.buffer != nil {
 				pieces = l.appendPieces(pieces, expert, slot)
 			} else if !c.holds(l.index, expert) {
-				loaded(cpu.StoredExpertBytes(l.op))
+				loaded(l.op.ExpertBytes())
 			}
 		}
 		err := d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {

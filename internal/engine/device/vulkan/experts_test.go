@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/model"
 	"strata/internal/engine/model/modeltest"
 	"strata/internal/files/quant"
@@ -69,7 +68,7 @@ func TestExpertsInEveryTierMatchTransformers(t *testing.T) {
 				m := build(t, fixture.Path, "", quant.F32)
 				file, config := watchExperts(m), sharing(t, m, c.slots)
 				if config.StreamRows = c.streamRows; c.held != all {
-					config.Held = slices.Repeat([]int{min(c.held, cpu.ExpertLayers(m.Weights)[0].Gate.Count-c.slots)}, len(config.Slots))
+					config.Held = slices.Repeat([]int{min(c.held, m.Mixtures[0].Count()-c.slots)}, len(config.Slots))
 				}
 				d := open(t, config)
 				r := start(t, m, d)
@@ -77,7 +76,7 @@ func TestExpertsInEveryTierMatchTransformers(t *testing.T) {
 				got := r.logits(tokens, 13, 1, 1, 4, 1, 9, 1, 1)
 				expectClose(t, got, fixture.Values(fixture.Cases["long"].Logits)[:len(got)], modeltest.ToleranceF32)
 				n := d.Counters()
-				if n.Hits+n.Misses != int64(len(tokens)*m.ExpertsPerToken) || n.Hits > 0 != (c.slots > 0) || n.Misses == 0 ||
+				if n.Hits+n.Misses != int64(len(tokens)*len(m.Mixtures)*m.Mixtures[0].Used) || n.Hits > 0 != (c.slots > 0) || n.Misses == 0 ||
 					n.Swaps > 0 != c.swaps || n.FileReads > 0 != c.reads || file.bytes.Load() > 0 != c.reads {
 					t.Errorf("%+v, and %d bytes of experts read", n, file.bytes.Load())
 				}
@@ -152,7 +151,7 @@ func TestAFailedReadFailsOnePass(t *testing.T) {
 
 func TestALaterDeviceReadsOnlyWhatRAMLacks(t *testing.T) {
 	m := build(t, modeltest.Load(t, "qwen4exp").Path, "", quant.F32)
-	file, layers := watchExperts(m), cpu.ExpertLayers(m.Weights)
+	file, layers := watchExperts(m), m.Mixtures
 	var stored int64
 	for _, w := range m.Weights {
 		stored += w.StoredBytes()
@@ -163,15 +162,15 @@ func TestALaterDeviceReadsOnlyWhatRAMLacks(t *testing.T) {
 		config.Held = slices.Repeat([]int{6}, len(layers))
 		d := open(t, config)
 		if ram == nil {
-			ram = must(arena.New(d.RAMBytes(m.Weights)))
+			ram = must(arena.New(d.RAMBytes(&m.Inventory)))
 			defer ram.Close()
 		}
 		var loaded atomic.Int64
-		must(0, d.Load(t.Context(), m.Weights, ram.Bytes, func(bytes int64) { loaded.Add(bytes) }))
+		must(0, d.Load(t.Context(), &m.Inventory, ram.Bytes, func(bytes int64) { loaded.Add(bytes) }))
 		d.Close()
 		var want int64
 		for _, op := range layers {
-			want += int64(read) * cpu.StoredExpertBytes(op)
+			want += int64(read) * op.ExpertBytes()
 		}
 		if got := file.bytes.Swap(0); got != want || loaded.Load() != stored {
 			t.Errorf("read %d bytes of experts, want %d; reported %d bytes as loaded, want %d", got, want, loaded.Load(), stored)

@@ -32,13 +32,13 @@ type routing struct {
 func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols, onlyFloats)
 	defer d.unwind(d.work.top)
-	layer := d.experts.layerOf[op.Experts.Gate]
-	if layer == nil || op.Router.Rows > mostExperts {
-		d.fail(fmt.Errorf("the GPU takes mixtures of 2 to %d experts, not %d; use --device cpu", mostExperts, op.Router.Rows))
+	if op.Router.Rows > mostExperts {
+		d.fail(fmt.Errorf("the GPU takes mixtures of up to %d experts, not %d; use --device cpu", mostExperts, op.Router.Rows))
 	}
 	if d.err != nil {
 		return out
 	}
+	layer := d.experts.layers[op.Index]
 	input := d.rounded(d.grid(x), op.SharedGate, op.Router, op.Shared.Gate, op.Shared.Up, op.Experts.Gate, op.Experts.Up)
 	table, complete, streams := layer.table, layer.complete(), d.streams(layer, x.Rows)
 	if streams {

@@ -139,7 +139,7 @@ func TestTheWorkspaceEstimateCoversAPrompt(t *testing.T) {
 	const rows, used, fixedBytes = 200, 4, 256 << 10
 	fixture := modeltest.Load(t, "qwen4exp")
 	m := build(t, fixture.Path, fixture.DraftPath, quant.F32)
-	d := open(t, Config{Workspace: Workspace(m.Weights, rows, used) - Workspace(m.Weights, 0, used) + fixedBytes})
+	d := open(t, Config{Workspace: Workspace(&m.Inventory, rows) - Workspace(&m.Inventory, 0) + fixedBytes})
 	r := start(t, m, d)
 	s := must(r.NewSequence())
 	defer s.Free()

@@ -2,7 +2,6 @@ package vulkan
 
 import (
 	"strata/internal/engine/device"
-	"strata/internal/engine/device/cpu"
 )
 
 // What a memory plan has to know. A sequence's state and pages take their own sizes.
@@ -28,9 +27,9 @@ func heldBytes(w *device.Weight) int64 {
 }
 
 // DenseBytes is the VRAM that the weights take, other than routed experts.
-func DenseBytes(weights []*device.Weight) (total int64) {
-	for _, w := range weights {
-		if w.Count == 1 {
+func DenseBytes(inventory *device.Inventory) (total int64) {
+	for _, w := range inventory.Weights {
+		if w.Role != device.Expert {
 			total += heldBytes(w)
 		}
 	}
@@ -40,33 +39,33 @@ func DenseBytes(weights []*device.Weight) (total int64) {
 // SlotBytes gives the VRAM that one expert takes, for each layer.
 //
 // With Config.StreamRows there is also a ring of two layers' worth: twice the most that any layer has outside its slots.
-func SlotBytes(weights []*device.Weight) (sizes []int64) {
-	for _, op := range cpu.ExpertLayers(weights) {
-		sizes = append(sizes, heldBytes(op.Gate)+heldBytes(op.Up)+heldBytes(op.Down))
+func SlotBytes(inventory *device.Inventory) (sizes []int64) {
+	for _, op := range inventory.Mixtures {
+		sizes = append(sizes, heldBytes(op.Experts.Gate)+heldBytes(op.Experts.Up)+heldBytes(op.Experts.Down))
 	}
 	return sizes
 }
 
-// Workspace estimates the VRAM for the buffers of a pass of so many rows, each of which chooses used experts a layer.
-func Workspace(weights []*device.Weight, rows, used int) int64 {
+// Workspace estimates the VRAM for the buffers of a pass of so many rows.
+func Workspace(inventory *device.Inventory, rows int) int64 {
 	// The fixed part is for the indexer's scores and some rows of logits.
 	const fixedBytes = 96 << 20
-	return fixedBytes + 4*int64(rows)*int64(workspaceCols(weights, used))
+	return fixedBytes + 4*int64(rows)*int64(workspaceCols(inventory))
 }
 
 // workspaceCols is the most numbers that a row has at once.
-func workspaceCols(weights []*device.Weight, used int) int {
+func workspaceCols(inventory *device.Inventory) int {
 	// In rows of the widest matrix: a residual with a mixer's buffers; a residual with a mixture's input and shared expert;
 	// and what a draft layer keeps below its mixer.
 	const mixer, mixture, draft = 6, 2, 3
-	embedding, wide, routed, drafts := weights[0], 0, 0, false
-	for _, w := range weights {
-		if w.Count == 1 && w.Form == device.Matrix && w.Rows != embedding.Rows {
-			wide, drafts = max(wide, w.Rows, w.Cols), drafts || w.Rows == embedding.Cols && w.Cols == 2*w.Rows
+	wide, routed := 0, 0
+	for _, w := range inventory.Weights {
+		if w.Role == device.Dense && w.Form == device.Matrix {
+			wide = max(wide, w.Rows, w.Cols)
 		}
 	}
-	for _, op := range cpu.ExpertLayers(weights) {
-		routed = max(routed, used*(op.Down.Rows+4*op.Gate.Rows))
+	for _, op := range inventory.Mixtures {
+		routed = max(routed, op.Used*(op.Experts.Down.Rows+4*op.Experts.Gate.Rows))
 	}
-	return max((mixer+draft*flag(drafts))*wide, mixture*wide+routed)
+	return max((mixer+draft*flag(inventory.Draft))*wide, mixture*wide+routed)
 }

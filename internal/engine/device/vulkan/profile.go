@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/device/vulkan/vk"
 )
 
@@ -86,7 +85,7 @@ func (p *profile) countExperts(r *routing, chosen []int32) {
 	}
 	for _, expert := range slices.Compact(slices.Sorted(slices.Values(chosen))) {
 		if view[uint64](r.table)[expert] != 0 {
-			p.of("experts").Bytes += cpu.StoredExpertBytes(r.layer.op)
+			p.of("experts").Bytes += r.op.ExpertBytes()
 		}
 	}
 }

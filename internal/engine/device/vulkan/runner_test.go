@@ -28,10 +28,10 @@ func build(t *testing.T, path, draft string, cache quant.Type) *model.Model {
 // sharing gives each layer so many slots, and the CPU the other experts.
 func sharing(t *testing.T, m *model.Model, slots int) Config {
 	t.Helper()
-	layers, config := cpu.ExpertLayers(m.Weights), Config{CPU: newCPU()}
+	layers, config := m.Mixtures, Config{CPU: newCPU()}
 	t.Cleanup(config.CPU.Close)
 	if len(layers) > 0 {
-		config.Slots, config.Policy = slices.Repeat([]int{slots}, len(layers)), experts.NewPolicy(experts.Uniform(len(layers), layers[0].Gate.Count))
+		config.Slots, config.Policy = slices.Repeat([]int{slots}, len(layers)), experts.NewPolicy(experts.Uniform(len(layers), layers[0].Count()))
 	}
 	return config
 }
@@ -54,10 +54,10 @@ type runner struct {
 // start loads a model into a device, which the test's end closes.
 func start(t *testing.T, m *model.Model, d device.Device) runner {
 	t.Helper()
-	ram := must(arena.New(d.RAMBytes(m.Weights) + 1))
+	ram := must(arena.New(d.RAMBytes(&m.Inventory) + 1))
 	t.Cleanup(ram.Close)
 	t.Cleanup(d.Close)
-	if err := d.Load(t.Context(), m.Weights, ram.Bytes, func(int64) {}); err != nil {
+	if err := d.Load(t.Context(), &m.Inventory, ram.Bytes, func(int64) {}); err != nil {
 		t.Fatal(err)
 	}
 	return runner{model.NewRunner(m, d, nil), t, d}

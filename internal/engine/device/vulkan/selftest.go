@@ -27,7 +27,7 @@ func SelfTest(ctx context.Context, gpu GPU, short bool, passed func(name string)
 	suite := devicetest.New(usualTypes)
 	host := cpu.New(kernel.Variants()[0], 2, nil)
 	defer host.Close()
-	slots := slices.Repeat([]int{2}, len(cpu.ExpertLayers(suite.Weights())))
+	slots := slices.Repeat([]int{2}, len(suite.Mixtures))
 	return runSuite(ctx, gpu, suite, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1}, " (partly in RAM)", passed)
 }
 

@@ -56,7 +56,7 @@ func (d *Device) send(l *expertLayer) {
 		return c.side.mover.move(pieces, upload, after, func(pieces []piece) error {
 			defer d.config.Compute.Advance(0)
 			return c.fill(pieces, len(c.copiers), func(p *piece) {
-				whole := int64(flag(p.weight == l.op.Down && p.first == 0))
+				whole := int64(flag(p.weight == l.op.Experts.Down && p.first == 0))
 				d.counts.fileReads.Add(whole)
 				d.config.Drive.Advance(whole)
 				d.config.Compute.Advance(0)

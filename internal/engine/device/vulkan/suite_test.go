@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"strata/internal/engine/device"
-	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/device/devicetest"
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/files/quant"
@@ -43,7 +42,7 @@ func TestEveryOperationAndType(t *testing.T) {
 func TestEveryOperationOnASmallDevice(t *testing.T) {
 	suite, host := devicetest.New([]quant.Type{quant.IQ2_XS}), newCPU()
 	defer host.Close()
-	slots := slices.Repeat([]int{2}, len(cpu.ExpertLayers(suite.Weights())))
+	slots := slices.Repeat([]int{2}, len(suite.Mixtures))
 	d := open(t, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1})
 	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 50, groups: 3, work: 1 << 16}
 	runChecks(t, suite, d)

@@ -29,8 +29,8 @@ func (d *Device) vector(w *device.Weight) uint64 {
 }
 
 // RAMBytes implements device.Device.
-func (d *Device) RAMBytes(weights []*device.Weight) int64 {
-	if guest := d.newGuest(weights); guest != nil {
+func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
+	if guest := d.newGuest(inventory); guest != nil {
 		return guest.RAMBytes()
 	}
 	return 0
@@ -38,11 +38,11 @@ func (d *Device) RAMBytes(weights []*device.Weight) int64 {
 
 // Load implements device.Device. It takes all the VRAM that it needs before it reads anything. Experts that stay in
 // the file count as loaded.
-func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte, loaded func(bytes int64)) error {
-	d.weights = make([]weight, len(weights))
-	pieces, err := d.placeDense(weights)
+func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
+	d.weights = make([]weight, len(inventory.Weights))
+	pieces, err := d.placeDense(inventory)
 	if err == nil {
-		err = d.placeExperts(weights)
+		err = d.placeExperts(inventory)
 	}
 	if err == nil {
 		err = d.reserve(&d.work, d.config.Workspace)
@@ -60,9 +60,9 @@ func (d *Device) Load(ctx context.Context, weights []*device.Weight, ram []byte,
 	return explain(err)
 }
 
-func (d *Device) placeDense(weights []*device.Weight) (pieces []piece, err error) {
+func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err error) {
 	var sizes []int64
-	dense := slices.DeleteFunc(slices.Clone(weights), func(w *device.Weight) bool { return w.Count > 1 })
+	dense := slices.DeleteFunc(slices.Clone(inventory.Weights), func(w *device.Weight) bool { return w.Role == device.Expert })
 	for _, w := range dense {
 		step, rowBytes := w.Rows, 4*w.Cols
 		if w.Form == device.Matrix {

@@ -19,6 +19,7 @@ import (
 
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
+	"strata/internal/files/storage"
 )
 
 // Model is a model held in memory. Its fields may be changed freely; any error fails the test.
@@ -46,7 +47,7 @@ func New(tb testing.TB, meta gguf.Metadata, tensors ...*Tensor) *Model {
 // Open opens a model and closes it when the test ends.
 func Open(tb testing.TB, path string) *gguf.Model {
 	tb.Helper()
-	model, err := gguf.Open(path)
+	model, err := gguf.Open(storage.FS{}, path)
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -5,7 +5,9 @@ package storagetest
 import (
 	"errors"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -45,6 +47,9 @@ type Read struct {
 
 // Drive holds one file. It is safe for concurrent use.
 type Drive struct {
+	// FS reaches the file through the drive, and all other files as they are.
+	FS storage.FS
+
 	mutex          sync.Mutex
 	faults         Faults
 	changed        chan struct{}
@@ -54,20 +59,18 @@ type Drive struct {
 	inFlight, peak int
 }
 
-// Mount applies to what is opened by path from now until the test ends. The drive is perfect at first.
+// Mount puts a file, or a folder and all in it, on a drive that is perfect at first.
 func Mount(tb testing.TB, path string, seed uint64) *Drive {
 	tb.Helper()
 	d := &Drive{changed: make(chan struct{}), random: rand.New(rand.NewPCG(seed, 0)), slotFree: make([]time.Time, 1)}
-	tb.Cleanup(storage.Intercept(path, d.read))
+	d.FS.Intercept = func(c storage.Call) error {
+		if c.Path != path && !strings.HasPrefix(c.Path, path+string(filepath.Separator)) {
+			return nil
+		}
+		return d.read(c.Offset, c.Size, c.Access)
+	}
 	tb.Cleanup(func() { d.Set(Faults{}) })
 	return d
-}
-
-// Limit sets the limit on one read until the test ends. Such a test can't be parallel.
-func Limit(tb testing.TB, limit time.Duration) {
-	tb.Helper()
-	storage.SetLimit(limit)
-	tb.Cleanup(func() { storage.SetLimit(storage.DefaultLimit) })
 }
 
 // Set changes the drive.

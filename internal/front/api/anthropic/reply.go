@@ -8,6 +8,7 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // signature stands where Anthropic signs its reasoning. We check none, but some clients drop a block that has none.
@@ -22,15 +23,15 @@ var (
 	callBlock     = &blockKind{"tool_use", "input_json_delta", "partial_json"}
 )
 
-var stopReasons = map[api.Ending]string{
-	api.EndTurn: "end_turn", api.EndCalls: "tool_use", api.EndStopString: "stop_sequence", api.EndLength: "max_tokens",
+var stopReasons = map[generate.Ending]string{
+	generate.EndTurn: "end_turn", generate.EndCalls: "tool_use", generate.EndStopString: "stop_sequence", generate.EndLength: "max_tokens",
 }
 
 // reply is an api.Composer. A block stays open until the next begins, so that there is always one to keep alive.
 type reply struct {
 	id, model string
-	job       *api.Job
-	outcome   api.Outcome
+	job       *generate.Job
+	outcome   generate.Outcome
 
 	content []api.Object // the blocks that have ended
 	open    *blockKind
@@ -38,7 +39,7 @@ type reply struct {
 	text    strings.Builder
 }
 
-func newReply(m *api.Model, job *api.Job) *reply {
+func newReply(m *generate.Model, job *generate.Job) *reply {
 	r := &reply{id: "msg_" + rand.Text(), model: m.Name, job: job, content: []api.Object{}}
 	r.outcome.PromptTokens = len(job.Prompt())
 	return r
@@ -84,7 +85,7 @@ func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 	return events
 }
 
-func (r *reply) End(o api.Outcome) []api.Event {
+func (r *reply) End(o generate.Outcome) []api.Event {
 	r.outcome = o
 	return append(r.endBlock(), event("message_delta", api.Object{"delta": r.ending(), "usage": r.usage()}), event("message_stop", api.Object{}))
 }
@@ -144,7 +145,7 @@ func (r *reply) block(signature string) api.Object {
 
 func (r *reply) ending() api.Object {
 	ending := api.Object{"stop_reason": stopReasons[r.outcome.Ending], "stop_sequence": nil}
-	if r.outcome.Ending == api.EndStopString {
+	if r.outcome.Ending == generate.EndStopString {
 		ending["stop_sequence"] = r.outcome.StopString
 	}
 	return ending

@@ -7,11 +7,12 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 	"strata/internal/text/grammar"
 )
 
 type request struct {
-	api.Sampling
+	generate.Sampling
 	api.Thinking
 	System        json.RawMessage   `json:"system"`
 	Messages      []json.RawMessage `json:"messages"`
@@ -42,8 +43,8 @@ type tool struct {
 // query is a request in the server's terms.
 type query struct {
 	chat.Conversation
-	use      api.ToolUse
-	settings api.Settings
+	use      generate.ToolUse
+	settings generate.Options
 	streamed bool
 }
 
@@ -51,7 +52,7 @@ var choices = map[string]grammar.Choice{
 	"": grammar.ChoiceAuto, "auto": grammar.ChoiceAuto, "any": grammar.ChoiceRequired, "tool": grammar.ChoiceNamed, "none": grammar.ChoiceNone,
 }
 
-func read(x *api.Exchange) (*query, *api.Model, error) {
+func read(x *api.Exchange) (*query, *generate.Model, error) {
 	var r request
 	if err := x.Decode(&r); err != nil {
 		return nil, nil, err
@@ -61,8 +62,8 @@ func read(x *api.Exchange) (*query, *api.Model, error) {
 		return nil, nil, api.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q", r.ToolChoice.Type)
 	}
 	q := &query{
-		use:      api.ToolUse{Choice: choice, Name: r.ToolChoice.Name, OneCall: r.ToolChoice.OneCall, IDPrefix: "toolu_"},
-		settings: api.Settings{Sampling: r.Sampling, MaxTokens: r.MaxTokens, Stop: r.StopSequences},
+		use:      generate.ToolUse{Choice: choice, Name: r.ToolChoice.Name, OneCall: r.ToolChoice.OneCall, IDPrefix: "toolu_"},
+		settings: generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxTokens, Stop: r.StopSequences},
 		streamed: r.Stream,
 	}
 	if err := cmp.Or(api.CheckAtLeast("max_tokens", r.MaxTokens, 0), q.readOptions(&r), q.readTools(r.Tools), q.readHistory(&r)); err != nil {

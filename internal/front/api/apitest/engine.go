@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/text/grammar"
 	"strata/internal/text/sample"
 	"strata/internal/text/tokenizer"
@@ -49,7 +49,7 @@ func (s Script) tokens(t *tokenizer.Tokenizer) (ids []int32) {
 	return ids
 }
 
-// Engine is an api.Engine that follows a Script.
+// Engine is an contract.Engine that follows a Script.
 type Engine struct {
 	Loading atomic.Bool
 
@@ -59,9 +59,9 @@ type Engine struct {
 
 	mu       sync.Mutex
 	script   Script
-	requests []engine.Request
+	requests []contract.Request
 	saved    [][]int32
-	status   engine.Status
+	status   contract.Status
 }
 
 // NewEngine returns an engine with a context of window tokens.
@@ -73,10 +73,10 @@ func NewEngine(t *tokenizer.Tokenizer, window int, script Script) *Engine {
 func (e *Engine) Follow(script Script) { e.locked(func() { e.script = script }) }
 
 // Report changes what Status says.
-func (e *Engine) Report(change func(*engine.Status)) { e.locked(func() { change(&e.status) }) }
+func (e *Engine) Report(change func(*contract.Status)) { e.locked(func() { change(&e.status) }) }
 
 // begin records a request, and returns its script and its cached tokens.
-func (e *Engine) begin(r engine.Request) (script Script, cached int) {
+func (e *Engine) begin(r contract.Request) (script Script, cached int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.requests = append(e.requests, r)
@@ -95,12 +95,12 @@ func (e *Engine) begin(r engine.Request) (script Script, cached int) {
 	return script, cached
 }
 
-// Generate implements api.Engine.
-func (e *Engine) Generate(ctx context.Context, r engine.Request, emit func(engine.Token) error) (engine.Result, error) {
+// Generate implements contract.Engine.
+func (e *Engine) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
 	script, cached := e.begin(r)
 	defer e.locked(func() { e.status.Running-- })
 
-	result := engine.Result{CachedTokens: cached}
+	result := contract.Result{CachedTokens: cached}
 	accept := func(int32) error { return nil }
 	if r.Constraint != nil && !script.Unruly {
 		matcher, err := e.compiler().Start(r.Constraint)
@@ -143,8 +143,8 @@ func (e *Engine) Generate(ctx context.Context, r engine.Request, emit func(engin
 	return result, nil
 }
 
-func token(id int32, inPrompt bool, r engine.Request) engine.Token {
-	t := engine.Token{ID: id, InPrompt: inPrompt}
+func token(id int32, inPrompt bool, r contract.Request) contract.Token {
+	t := contract.Token{ID: id, InPrompt: inPrompt}
 	if r.Logprobs {
 		t.Logprob = Logprob
 		for i := range int32(r.TopLogprobs) {
@@ -154,21 +154,27 @@ func token(id int32, inPrompt bool, r engine.Request) engine.Token {
 	return t
 }
 
-// Status implements api.Engine.
-func (e *Engine) Status() (s engine.Status) {
+// Run implements contract.Engine.
+func (e *Engine) Run(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
+
+// Status implements contract.Engine.
+func (e *Engine) Status() (s contract.Status) {
 	e.locked(func() { s = e.status })
 	s.Device, s.Ready = "cpu (scripted)", !e.Loading.Load()
 	return s
 }
 
-// Context implements api.Engine.
+// Context implements contract.Engine.
 func (e *Engine) Context() int { return e.window }
 
-// Vocab implements api.Engine.
+// Vocab implements contract.Engine.
 func (e *Engine) Vocab() int { return e.tokenizer.Size() }
 
 // Requests returns what the engine has been asked so far.
-func (e *Engine) Requests() (requests []engine.Request) {
+func (e *Engine) Requests() (requests []contract.Request) {
 	e.locked(func() { requests = slices.Clone(e.requests) })
 	return requests
 }

@@ -9,8 +9,8 @@ import (
 
 	"strata/internal/files/gguf"
 	"strata/internal/files/gguf/gguftest"
-	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // ModelName is the name of the scripted model.
@@ -25,7 +25,7 @@ func Fixture(tb testing.TB) *gguf.Model {
 
 // NewModel returns a scripted engine behind the tiny fixture's vocabulary and Qwen3.8's template.
 // The keys of overrides replace the fixture's.
-func NewModel(tb testing.TB, script Script, overrides map[string]any) (*api.Model, *Engine) {
+func NewModel(tb testing.TB, script Script, overrides map[string]any) (*generate.Model, *Engine) {
 	tb.Helper()
 	meta := Fixture(tb).Meta
 	maps.Copy(meta, overrides)
@@ -34,5 +34,5 @@ func NewModel(tb testing.TB, script Script, overrides map[string]any) (*api.Mode
 		tb.Fatal(err)
 	}
 	e := NewEngine(text.Tokenizer, Context, script)
-	return &api.Model{Name: ModelName, Engine: e, Text: text}, e
+	return &generate.Model{Name: ModelName, Engine: e, Text: text}, e
 }

@@ -1,9 +1,10 @@
 package openai
 
 import (
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 	"strata/internal/text/tokenizer"
 )
 
@@ -87,12 +88,12 @@ func chatCompletions(x *api.Exchange) error {
 type chatReply struct {
 	request   *chatRequest
 	tokenizer *tokenizer.Tokenizer
-	jobs      []*api.Job
+	jobs      []*generate.Job
 	promptIDs []int32
 }
 
 // record adds to a choice what the request wants to know of a token, and tells whether that is anything.
-func (r *chatReply) record(c *chatChoice, t *engine.Token) bool {
+func (r *chatReply) record(c *chatChoice, t *contract.Token) bool {
 	if t == nil {
 		return false
 	}
@@ -140,13 +141,13 @@ type wholeAnswer struct {
 	events []chat.Event
 }
 
-func (a *wholeAnswer) Step(s api.Step) error {
+func (a *wholeAnswer) Step(s generate.Step) error {
 	a.reply.record(a.choice, s.Token)
 	a.events = append(a.events, s.Events...)
 	return nil
 }
 
-func (a *wholeAnswer) End(o api.Outcome) error {
+func (a *wholeAnswer) End(o generate.Outcome) error {
 	answer := chat.Collect(a.events)
 	m := &message{Role: answer.Role, Reasoning: answer.Reasoning}
 	if answer.Content != "" || len(answer.ToolCalls) == 0 {
@@ -190,7 +191,7 @@ type streamedAnswer struct {
 
 // Step sends a chunk for each event, since clients expect one kind of delta at a time. The token's own
 // details go with the first.
-func (a *streamedAnswer) Step(s api.Step) error {
+func (a *streamedAnswer) Step(s generate.Step) error {
 	choice := a.reply.emptyChunk(a.index)
 	unsent := a.reply.record(&choice, s.Token)
 	for _, e := range s.Events {
@@ -209,7 +210,7 @@ func (a *streamedAnswer) Step(s api.Step) error {
 	return nil
 }
 
-func (a *streamedAnswer) End(o api.Outcome) error {
+func (a *streamedAnswer) End(o generate.Outcome) error {
 	choice := a.reply.emptyChunk(a.index)
 	choice.FinishReason = finishReason(o.Ending)
 	return a.out.end(a.index, choice)

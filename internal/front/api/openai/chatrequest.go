@@ -8,6 +8,7 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 type chatRequest struct {
@@ -28,7 +29,7 @@ type chatRequest struct {
 }
 
 // job checks the request and translates it.
-func (r *chatRequest) job(m *api.Model) (*api.Job, error) {
+func (r *chatRequest) job(m *generate.Model) (*generate.Job, error) {
 	conversation, err1 := r.conversation()
 	use, err2 := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
 	settings, err3 := r.settings()

@@ -5,8 +5,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/api"
+	"strata/internal/front/generate"
 	"strata/internal/text/tokenizer"
 )
 
@@ -102,7 +103,7 @@ func (a *textAnswer) begin(p prompt) {
 	}
 }
 
-func (a *textAnswer) Step(s api.Step) error {
+func (a *textAnswer) Step(s generate.Step) error {
 	for _, e := range s.Events {
 		a.text.WriteString(e.Text)
 	}
@@ -116,7 +117,7 @@ func (a *textAnswer) Step(s api.Step) error {
 	return a.out.send(a.take())
 }
 
-func (a *textAnswer) End(o api.Outcome) error {
+func (a *textAnswer) End(o generate.Outcome) error {
 	a.choice.FinishReason = finishReason(o.Ending)
 	if a.out == nil {
 		return nil
@@ -133,7 +134,7 @@ func (a *textAnswer) take() textChoice {
 	return choice
 }
 
-func (a *textAnswer) record(t engine.Token) {
+func (a *textAnswer) record(t contract.Token) {
 	offset := &a.promptOffset
 	if !t.InPrompt {
 		offset = &a.answerOffset

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"strata/internal/front/api"
+	"strata/internal/front/generate"
 	"strata/internal/text/tokenizer"
 )
 
@@ -32,7 +33,7 @@ type prompt struct {
 }
 
 // jobs checks the request and translates it. Each prompt has n jobs in a row.
-func (r *completionRequest) jobs(m *api.Model) ([]prompt, []*api.Job, error) {
+func (r *completionRequest) jobs(m *generate.Model) ([]prompt, []*generate.Job, error) {
 	settings, err := r.settings()
 	if err := cmp.Or(err, r.check()); err != nil {
 		return nil, nil, err
@@ -50,7 +51,7 @@ func (r *completionRequest) jobs(m *api.Model) ([]prompt, []*api.Job, error) {
 		return nil, nil, api.Invalid("prompt", "asks for %d answers, but a request may have at most %d", answers, maxAnswers)
 	}
 	prompts := make([]prompt, len(items))
-	var jobs []*api.Job
+	var jobs []*generate.Job
 	for i, item := range items {
 		if prompts[i], err = readPrompt(item, m.Text.Tokenizer); err != nil {
 			return nil, nil, err

@@ -1,6 +1,9 @@
 package openai
 
-import "strata/internal/front/api"
+import (
+	"strata/internal/front/api"
+	"strata/internal/front/generate"
+)
 
 type catalogue struct{ created int64 }
 
@@ -12,7 +15,7 @@ type modelEntry struct {
 	Context int    `json:"max_model_len"`
 }
 
-func (c catalogue) entry(m *api.Model) modelEntry {
+func (c catalogue) entry(m *generate.Model) modelEntry {
 	return modelEntry{ID: m.Name, Object: "model", Created: c.created, OwnedBy: "strata", Context: m.Engine.Context()}
 }
 

@@ -12,10 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/api"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/api/openai"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 	"strata/internal/text/sample"
 )
 
@@ -32,7 +34,7 @@ var prompts = map[string]string{chatRoute: hello, textRoute: `"prompt":[1,2,3]`}
 type fixture struct {
 	*apitest.Client
 	t      *testing.T
-	model  *api.Model
+	model  *generate.Model
 	engine *apitest.Engine
 }
 
@@ -43,10 +45,11 @@ func start(t *testing.T, script apitest.Script) *fixture {
 
 func startWith(t *testing.T, script apitest.Script, meta map[string]any) *fixture {
 	t.Helper()
-	server := api.NewServer(api.Options{Protocol: openai.Protocol{}, Log: slog.New(slog.DiscardHandler)})
+	slot := new(models.Slot)
+	server := api.NewServer(api.Options{Models: slot, Protocol: openai.Protocol{}, Log: slog.New(slog.DiscardHandler)})
 	openai.Register(server)
 	model, e := apitest.NewModel(t, script, meta)
-	server.SetModel(model)
+	slot.Set(model)
 	return &fixture{Client: apitest.Serve(t, server), t: t, model: model, engine: e}
 }
 
@@ -78,7 +81,7 @@ func (f *fixture) streamed(route string, fields ...string) (chunks []string) {
 	return chunks[:len(chunks)-1]
 }
 
-func (f *fixture) lastRequest() engine.Request {
+func (f *fixture) lastRequest() contract.Request {
 	requests := f.engine.Requests()
 	return requests[len(requests)-1]
 }

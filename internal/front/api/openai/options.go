@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"strata/internal/front/api"
+	"strata/internal/front/generate"
 )
 
 // maxAnswers bounds n, and n times the number of prompts.
@@ -13,7 +14,7 @@ const maxAnswers = 512
 // Options are the fields that chat and plain completions share. api.Unmarshal needs the capital to tell
 // an embedded struct from a field.
 type Options struct {
-	api.Sampling
+	generate.Sampling
 	MaxTokens      *int               `json:"max_tokens"`
 	N              *int               `json:"n"`
 	Stop           json.RawMessage    `json:"stop"`
@@ -34,8 +35,8 @@ func (o *Options) answers() int {
 	return *o.N
 }
 
-func (o *Options) settings() (api.Settings, error) {
-	s := api.Settings{Sampling: o.Sampling, MaxTokens: o.MaxTokens, IgnoreEOS: o.IgnoreEOS}
+func (o *Options) settings() (generate.Options, error) {
+	s := generate.Options{Sampling: o.Sampling, MaxTokens: o.MaxTokens, IgnoreEOS: o.IgnoreEOS}
 	if n := o.answers(); n < 1 || n > maxAnswers {
 		return s, api.Invalid("n", "must be from 1 to %d, not %d", maxAnswers, n)
 	}
@@ -65,8 +66,8 @@ func (o *Options) settings() (api.Settings, error) {
 }
 
 func checkTopLogprobs(field string, n int) error {
-	if n < 0 || n > api.MaxTopLogprobs {
-		return api.Invalid(field, "must be from 0 to %d, not %d", api.MaxTopLogprobs, n)
+	if n < 0 || n > generate.MaxTopLogprobs {
+		return api.Invalid(field, "must be from 0 to %d, not %d", generate.MaxTopLogprobs, n)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"strata/internal/front/api"
+	"strata/internal/front/generate"
 )
 
 // envelope is a whole response, or one chunk of a streamed one. C is its type of choice.
@@ -23,7 +24,7 @@ type envelope[C any] struct {
 	Progress       *api.Progress `json:"progress,omitempty"`
 }
 
-func newEnvelope[C any](idPrefix, object string, m *api.Model) envelope[C] {
+func newEnvelope[C any](idPrefix, object string, m *generate.Model) envelope[C] {
 	return envelope[C]{ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: m.Name, Choices: []C{}}
 }
 
@@ -39,18 +40,18 @@ type usage struct {
 	} `json:"completion_tokens_details"`
 }
 
-func newUsage(u api.Usage) *usage {
+func newUsage(u generate.Usage) *usage {
 	out := &usage{PromptTokens: u.PromptTokens, CompletionTokens: u.GeneratedTokens, TotalTokens: u.PromptTokens + u.GeneratedTokens}
 	out.PromptDetails.CachedTokens = u.CachedTokens
 	out.CompletionDetails.ReasoningTokens = u.ReasoningTokens
 	return out
 }
 
-func finishReason(e api.Ending) *string {
+func finishReason(e generate.Ending) *string {
 	switch e {
-	case api.EndLength:
+	case generate.EndLength:
 		return new("length")
-	case api.EndCalls:
+	case generate.EndCalls:
 		return new("tool_calls")
 	default:
 		return new("stop")
@@ -115,7 +116,7 @@ func (c *chunks[C]) end(index int, choice C) error {
 	return c.send(choice)
 }
 
-func (c *chunks[C]) finish(o *Options, u api.Usage) error {
+func (c *chunks[C]) finish(o *Options, u generate.Usage) error {
 	return c.stream.Finish(func() (events []api.Event) {
 		if o.StreamOptions.IncludeUsage {
 			last := c.head

@@ -11,6 +11,7 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 )
 
 // itemKind is how a kind of output item and its events are spelled.
@@ -51,7 +52,7 @@ type reply struct {
 	text   strings.Builder
 }
 
-func newReply(m *api.Model, r *request, tools map[string]tool) *reply {
+func newReply(m *generate.Model, r *request, tools map[string]tool) *reply {
 	orElse := func(raw json.RawMessage, fallback string) json.RawMessage {
 		if api.Kind(raw) == api.JSONNull {
 			return json.RawMessage(fallback)
@@ -114,9 +115,9 @@ func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 	return []api.Event{e}
 }
 
-func (r *reply) End(o api.Outcome) []api.Event {
+func (r *reply) End(o generate.Outcome) []api.Event {
 	status := completed
-	if o.Ending == api.EndLength {
+	if o.Ending == generate.EndLength {
 		status, r.response["incomplete_details"] = incomplete, api.Object{"reason": "max_output_tokens"}
 	}
 	r.response["status"], r.response["usage"] = status, api.Object{

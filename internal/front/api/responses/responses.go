@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 
@@ -14,6 +13,7 @@ import (
 	"strata/internal/front/api"
 	"strata/internal/front/api/openai"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
 	"strata/internal/text/grammar"
 )
 
@@ -31,7 +31,7 @@ type service struct {
 }
 
 type request struct {
-	api.Sampling
+	generate.Sampling
 	api.Thinking
 	Instructions      *string           `json:"instructions"`
 	Input             json.RawMessage   `json:"input"`
@@ -74,7 +74,7 @@ func (s *service) respond(x *api.Exchange) error {
 	}
 	tools := toolbox{byName: map[string]tool{}}
 	var c chat.Conversation
-	settings := api.Settings{Sampling: r.Sampling, MaxTokens: r.MaxOutputTokens}
+	settings := generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxOutputTokens}
 	use, useErr := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
 	var historyErr, outputErr error
 	c.Messages, historyErr = readHistory(&r)
@@ -89,24 +89,21 @@ func (s *service) respond(x *api.Exchange) error {
 		return err
 	}
 	job, err := s.newJob(m, r.PromptCacheKey, c, use, settings)
-	if fault, ok := errors.AsType[*api.Error](err); ok && fault.Field == "messages" {
-		fault.Field = "input"
-	}
 	if err != nil {
-		return err
+		return api.RenameField(err, "messages", "input")
 	}
 	return x.Answer(job, r.Stream, newReply(m, &r, tools.byName))
 }
 
 // newJob keeps showing a conversation the tools that it had, though none can be called. To compact a history Codex
 // sends all of it without its tools, and since they open the prompt, all of it would be read again.
-func (s *service) newJob(m *api.Model, cacheKey string, c chat.Conversation, use api.ToolUse, settings api.Settings) (*api.Job, error) {
+func (s *service) newJob(m *generate.Model, cacheKey string, c chat.Conversation, use generate.ToolUse, settings generate.Options) (*generate.Job, error) {
 	key := sha256.Sum256([]byte(cacheKey))
 	answered := slices.ContainsFunc(c.Messages, func(m chat.Message) bool { return m.Role == chat.RoleAssistant })
 	if last, ok := s.lastTools.Get(key); ok && answered && len(c.Tools) == 0 && use.Choice == grammar.ChoiceAuto {
 		shown := c
 		shown.Tools = last
-		if job, err := m.Chat(shown, api.ToolUse{Choice: grammar.ChoiceNone}, settings); err == nil { // they may not fit
+		if job, err := m.Chat(shown, generate.ToolUse{Choice: grammar.ChoiceNone}, settings); err == nil { // they may not fit
 			return job, nil
 		}
 	}

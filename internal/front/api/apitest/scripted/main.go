@@ -13,14 +13,17 @@ import (
 	"strings"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/front/api"
 	"strata/internal/front/api/anthropic"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/api/openai"
 	"strata/internal/front/api/responses"
 	"strata/internal/front/chat"
+	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
 
 const window = 131072
@@ -50,7 +53,7 @@ func (rules rules) script(prompt string) apitest.Script {
 			script.Text = r.Reasoning + "\n</think>\n\n" + r.Text
 		}
 		if r.Fails {
-			script.Err = fmt.Errorf("%w: table.gguf", engine.ErrUnavailable)
+			script.Err = fmt.Errorf("%w: table.gguf", contract.ErrUnavailable)
 		}
 		return script
 	}
@@ -71,7 +74,7 @@ func serve(ctx context.Context, path, rulesText, key, port string) error {
 	if err := json.Unmarshal([]byte(rulesText), &rules); err != nil {
 		return err
 	}
-	files, err := gguf.Open(path)
+	files, err := gguf.Open(storage.FS{}, path)
 	if err != nil {
 		return err
 	}
@@ -80,12 +83,13 @@ func serve(ctx context.Context, path, rulesText, key, port string) error {
 	if err != nil {
 		return err
 	}
-	server := api.NewServer(api.Options{APIKey: key, Protocol: openai.Protocol{}, Log: slog.Default()})
+	slot := new(models.Slot)
+	server := api.NewServer(api.Options{Models: slot, APIKey: key, Protocol: openai.Protocol{}, Log: slog.Default()})
 	openai.Register(server)
 	responses.Register(server)
 	anthropic.Register(server)
 	e := apitest.NewEngine(text.Tokenizer, window, apitest.Script{Remembers: true, For: rules.script})
-	server.SetModel(&api.Model{Name: apitest.ModelName, Engine: e, Text: text})
+	slot.Set(&generate.Model{Name: apitest.ModelName, Engine: e, Text: text})
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+port)
 	if err != nil {

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 	"strata/internal/front/chat"
 )
 
@@ -19,8 +19,8 @@ var lastID atomic.Uint64
 type Job struct {
 	Thinking bool // the answer is expected to open with reasoning
 
-	engine     Engine
-	request    engine.Request
+	engine     contract.Engine
+	request    contract.Request
 	newParser  func() *chat.Parser
 	calls      *callMemory
 	callPrefix string
@@ -29,7 +29,7 @@ type Job struct {
 
 // Step is what a token adds to an answer. Its fields are valid until the callback returns.
 type Step struct {
-	Token  *engine.Token // nil for events that belong to no generated token
+	Token  *contract.Token // nil for events that belong to no generated token
 	Events []chat.Event
 }
 
@@ -50,6 +50,12 @@ type Outcome struct {
 	StopString string
 	Usage
 }
+
+// ID is the job's number in the engine's status.
+func (j *Job) ID() uint64 { return j.request.ID }
+
+// IsVariant reports whether the job is another answer to an earlier job's prompt.
+func (j *Job) IsVariant() bool { return j.variant }
 
 // Prompt returns the tokens that the engine reads.
 func (j *Job) Prompt() []int32 { return j.request.Prompt }
@@ -108,7 +114,7 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	return outcome, err
 }
 
-func (r *run) generate(ctx context.Context) (engine.Result, error) {
+func (r *run) generate(ctx context.Context) (contract.Result, error) {
 	result, err := r.engine.Generate(ctx, r.request, r.token)
 	r.usage.ReasoningTokens = r.parser.ReasoningTokens()
 	if err != nil && !errors.Is(err, errComplete) {
@@ -120,7 +126,7 @@ func (r *run) generate(ctx context.Context) (engine.Result, error) {
 	return result, r.step(nil, r.parser.Close())
 }
 
-func (r *run) token(t engine.Token) error {
+func (r *run) token(t contract.Token) error {
 	if t.InPrompt {
 		return r.emit(Step{Token: &t})
 	}
@@ -134,7 +140,7 @@ func (r *run) token(t engine.Token) error {
 	return nil
 }
 
-func (r *run) step(t *engine.Token, events []chat.Event) error {
+func (r *run) step(t *contract.Token, events []chat.Event) error {
 	for i, e := range events {
 		switch e.Kind {
 		case chat.EventCall:

@@ -1,4 +1,4 @@
-package engine
+package backend
 
 import (
 	"errors"
@@ -13,12 +13,12 @@ import (
 
 func (g *gpuDevice) NewState(bytes int) (device.Memory, error) {
 	m, err := g.Device.NewState(bytes)
-	return g.granted(m, err, len(g.opener.running) == 0)
+	return g.granted(m, err, g.opener.Running() == 0)
 }
 
 func (g *gpuDevice) NewPage(bytes int) (device.Memory, error) {
 	m, err := g.Device.NewPage(bytes)
-	return g.granted(m, err, len(g.opener.running) <= 1 && g.plan.KVResident == 0)
+	return g.granted(m, err, g.opener.Running() <= 1 && g.plan.KVResident == 0)
 }
 
 // granted passes a refusal on, unless it needs a smaller cache: VRAM is short, and no other request can give way.
@@ -47,7 +47,7 @@ func (g *gpuDevice) judge(err error) error {
 
 // failed is a device, and its memory, that computes nothing and gives its error to whatever reads from it.
 type failed struct {
-	device.Device
+	device.Resources
 	err error
 }
 

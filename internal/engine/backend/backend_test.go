@@ -1,16 +1,19 @@
-package engine
+package backend
 
 import (
 	"errors"
+	"log/slog"
 	"reflect"
 	"strings"
 	"testing"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/engine/device/vulkan"
+	"strata/internal/engine/model"
 	"strata/internal/engine/model/modeltest"
-	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/plan"
 	"strata/internal/sys/arena"
 	"strata/internal/sys/hardware"
@@ -26,17 +29,17 @@ func TestChoosingAGPU(t *testing.T) {
 	)
 	for _, c := range []struct {
 		all     []vulkan.GPU
-		options DeviceOptions
+		options contract.Settings
 		want    string
 	}{
-		{[]vulkan.GPU{software, builtIn, small, card}, DeviceOptions{Kind: Auto}, "card"},
-		{[]vulkan.GPU{software, builtIn, card}, DeviceOptions{Kind: Vulkan}, "card"},
-		{[]vulkan.GPU{card, builtIn}, DeviceOptions{Kind: Auto, GPU: new(1)}, "built-in"},
-		{[]vulkan.GPU{old, builtIn}, DeviceOptions{Kind: Auto}, "built-in"},
-		{[]vulkan.GPU{software}, DeviceOptions{Kind: Vulkan}, "llvmpipe"},
-		{[]vulkan.GPU{software}, DeviceOptions{Kind: Auto}, "CPU: llvmpipe is software, which only --device vulkan uses"},
-		{[]vulkan.GPU{card, old}, DeviceOptions{Kind: Vulkan, GPU: new(1)}, "CPU: old can't be used: it lacks Vulkan 1.3"},
-		{[]vulkan.GPU{card, builtIn}, DeviceOptions{Kind: Auto, GPU: new(2)}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
+		{[]vulkan.GPU{software, builtIn, small, card}, contract.Settings{Device: contract.DeviceAuto}, "card"},
+		{[]vulkan.GPU{software, builtIn, card}, contract.Settings{Device: contract.DeviceVulkan}, "card"},
+		{[]vulkan.GPU{card, builtIn}, contract.Settings{Device: contract.DeviceAuto, GPU: contract.Some(1)}, "built-in"},
+		{[]vulkan.GPU{old, builtIn}, contract.Settings{Device: contract.DeviceAuto}, "built-in"},
+		{[]vulkan.GPU{software}, contract.Settings{Device: contract.DeviceVulkan}, "llvmpipe"},
+		{[]vulkan.GPU{software}, contract.Settings{Device: contract.DeviceAuto}, "CPU: llvmpipe is software, which only --device vulkan uses"},
+		{[]vulkan.GPU{card, old}, contract.Settings{Device: contract.DeviceVulkan, GPU: contract.Some(1)}, "CPU: old can't be used: it lacks Vulkan 1.3"},
+		{[]vulkan.GPU{card, builtIn}, contract.Settings{Device: contract.DeviceAuto, GPU: contract.Some(2)}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
 	} {
 		for i := range c.all {
 			c.all[i].Index = i
@@ -54,23 +57,22 @@ func TestChoosingAGPU(t *testing.T) {
 	}
 }
 
-// successors returns a function that makes engines for the fixture, which share a ledger as a supervisor's do.
-func successors(t *testing.T, options Options) func() *opener {
+// successors returns a function that makes openers for the fixture, which share a handover as a supervisor's engines do.
+func successors(t *testing.T) func() *opener {
 	t.Helper()
-	files, err := gguf.Open(modeltest.Load(t, "qwen4exp").Path)
+	settings := contract.Settings{Model: modeltest.Load(t, "qwen4exp").Path}.WithDefaults()
+	m, err := model.Open(storage.FS{}, settings)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { files.Close() })
-	memory := make([]byte, ledgerBytes)
+	t.Cleanup(m.Close)
+	memory := make([]byte, handoverBytes)
+	shared := arena.SourceFunc(func(arena.Key) (*arena.Arena, error) { return &arena.Arena{Bytes: memory}, nil })
 	return func() *opener {
-		e, err := New(files, options)
-		o := &opener{Engine: e}
+		o := &opener{Options: Options{Settings: settings, Model: m, Log: slog.New(slog.DiscardHandler)}}
+		err := o.openProfile()
 		if err == nil {
-			err = o.openProfile()
-		}
-		if err == nil {
-			o.ledger, err = openLedger(func(string, int64) (*arena.Arena, error) { return &arena.Arena{Bytes: memory}, nil }, e.model.Identity)
+			o.handover, err = openHandover(shared, m.Identity)
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -80,7 +82,7 @@ func successors(t *testing.T, options Options) func() *opener {
 }
 
 func TestALaterEngineKeepsThePlanWhileItFits(t *testing.T) {
-	next := successors(t, Options{})
+	next := successors(t)
 	planWith := func(o *opener, vram int64) *plan.Plan {
 		t.Helper()
 		p, err := o.makePlan(&vulkan.GPU{Kind: vulkan.Discrete, Budget: vram})
@@ -91,9 +93,9 @@ func TestALaterEngineKeepsThePlanWhileItFits(t *testing.T) {
 	}
 	const free, firstRAM = 1100 << 20, 3<<30 + 1
 	first := next()
-	first.ledger.freeRAM = firstRAM
+	first.handover.freeRAM = firstRAM
 	original := planWith(first, free)
-	first.ledger.changeWeights([32]byte{1})
+	first.handover.changeWeights([32]byte{1})
 
 	if again := planWith(next(), free-100<<20); !reflect.DeepEqual(again, original) {
 		t.Errorf("a little less VRAM changed the plan from\n%+v to\n%+v", original, again)

@@ -1,4 +1,4 @@
-package engine
+package backend
 
 import (
 	"cmp"
@@ -23,9 +23,9 @@ const (
 )
 
 // openGPU returns a *noGPUError if the CPU should take over.
-func (o *opener) openGPU(ctx context.Context) (*backend, error) {
+func (o *opener) openGPU(ctx context.Context) (*Backend, error) {
 	for checked := false; ; checked = true {
-		gpu, err := findGPU(o.options.Device) // each time, for what is free now
+		gpu, err := findGPU(o.Settings) // each time, for what is free now
 		if err != nil {
 			return nil, err
 		}
@@ -55,25 +55,25 @@ func (o *opener) openGPU(ctx context.Context) (*backend, error) {
 
 // shrink makes the next plan smaller, whether this engine makes it or another.
 func (o *opener) shrink(p *plan.Plan, cause error) {
-	sizes, total := Sizes(o.model), p.Total().VRAM
+	sizes, total := Sizes(o.Model), p.Total().VRAM
 	most := total - (total-sizes.Dense-sizes.Workspace)/shrinkShare - 1
-	o.ledger.distrustVRAM(most)
-	o.options.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; a larger --vram-reserve-mib would avoid this", cause, most>>20))
+	o.handover.distrustVRAM(most)
+	o.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; a larger --vram-reserve-mib would avoid this", cause, most>>20))
 }
 
-func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*backend, error) {
-	host, policy := cpu.New(o.variant, o.options.Threads, o.compute), experts.NewPolicy(o.profile)
+func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
+	host, policy := cpu.New(o.variant, o.Settings.Threads, o.Compute), experts.NewPolicy(o.profile)
 	d, err := vulkan.Open(gpu, vulkan.Config{
 		Slots: p.Slots, Held: p.Held, StreamRows: p.StreamRows, KVResident: p.KVResident, Workspace: p.Workspace,
-		Policy: policy, CPU: host, Compute: o.compute, Drive: o.drive, Log: o.options.Log,
+		Policy: policy, CPU: host, Compute: o.Compute, Drive: o.drive, Log: o.Log,
 	})
 	if err != nil {
 		host.Close()
 		return nil, err
 	}
-	g := &gpuDevice{Device: d, counters: d.Counters, opener: o, plan: p}
+	g := &gpuDevice{Device: d, opener: o, plan: p}
 	stopSaving := o.saveProfile(policy, d)
-	return &backend{Device: g, layout: "vulkan", expertHits: g.hits, close: func() {
+	return &Backend{Device: g, Layout: "vulkan", gpu: d, close: func() {
 		stopSaving()
 		d.Close()
 		host.Close()
@@ -103,17 +103,9 @@ func (o *opener) saveProfile(policy *experts.Policy, d *vulkan.Device) (stop fun
 	}
 }
 
-// gpuDevice reports its counters, and turns faults into restarts.
+// gpuDevice turns faults into restarts.
 type gpuDevice struct {
 	device.Device
-	counters func() vulkan.Counters
-	opener   *opener
-	plan     *plan.Plan
-}
-
-// hits publishes the GPU's counters, and returns how many experts it has found in VRAM.
-func (g *gpuDevice) hits() int64 {
-	now := g.counters()
-	g.opener.update(func(s *Status) { s.Backend.GPU = now })
-	return now.Hits
+	opener *opener
+	plan   *plan.Plan
 }

@@ -1,11 +1,11 @@
-package engine
+package backend
 
 import (
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan"
 )
 
-// GPUOf returns the Vulkan device beneath one that Options.WrapDevice was given, or nil.
+// GPUOf returns the Vulkan device beneath one that a Backend holds, or nil.
 func GPUOf(d device.Device) *vulkan.Device {
 	switch d := d.(type) {
 	case *vulkan.Device:

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"encoding/json"

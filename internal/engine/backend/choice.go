@@ -1,4 +1,4 @@
-package engine
+package backend
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/files/statedir"
 	"strata/internal/sys/progress"
@@ -27,21 +28,19 @@ type noGPUError struct {
 
 func (e *noGPUError) Error() string { return e.cause.Error() }
 
-func (e *noGPUError) report(o Options) {
+func (e *noGPUError) report(s contract.Settings, log *slog.Logger) {
 	level := slog.LevelInfo
-	if e.found || o.Device.Kind == Vulkan {
+	if e.found || s.Device == contract.DeviceVulkan {
 		level = slog.LevelWarn
 	}
-	if o.Device.wantsGPU() {
-		o.Log.Log(context.Background(), level, "using the CPU: "+e.Error())
+	if s.Device != contract.DeviceCPU {
+		log.Log(context.Background(), level, "using the CPU: "+e.Error())
 	}
 }
 
-func (d *DeviceOptions) wantsGPU() bool { return !d.ForceCPU && (d.Kind == Auto || d.Kind == Vulkan) }
-
 // findGPU returns the GPU to use, or a *noGPUError, or what is wrong with the options.
-func findGPU(o DeviceOptions) (vulkan.GPU, error) {
-	if !o.wantsGPU() {
+func findGPU(o contract.Settings) (vulkan.GPU, error) {
+	if o.Device == contract.DeviceCPU {
 		return vulkan.GPU{}, &noGPUError{cause: errors.New("the CPU was asked for")}
 	}
 	all, err := vulkan.GPUs()
@@ -51,15 +50,15 @@ func findGPU(o DeviceOptions) (vulkan.GPU, error) {
 	return chooseGPU(all, o)
 }
 
-func chooseGPU(all []vulkan.GPU, o DeviceOptions) (vulkan.GPU, error) {
+func chooseGPU(all []vulkan.GPU, o contract.Settings) (vulkan.GPU, error) {
 	candidates := slices.Clone(all)
-	if o.GPU != nil {
-		if candidates = slices.DeleteFunc(candidates, func(g vulkan.GPU) bool { return g.Index != *o.GPU }); len(candidates) == 0 {
+	if o.GPU.Set {
+		if candidates = slices.DeleteFunc(candidates, func(g vulkan.GPU) bool { return g.Index != o.GPU.Value }); len(candidates) == 0 {
 			var names []string
 			for _, g := range all {
 				names = append(names, fmt.Sprintf("%d is %s", g.Index, g.Name))
 			}
-			return vulkan.GPU{}, fmt.Errorf("--gpu %d is not in the driver's list: %s", *o.GPU, strings.Join(names, ", "))
+			return vulkan.GPU{}, fmt.Errorf("--gpu %d is not in the driver's list: %s", o.GPU.Value, strings.Join(names, ", "))
 		}
 	}
 	rank := func(g vulkan.GPU) int {
@@ -70,7 +69,7 @@ func chooseGPU(all []vulkan.GPU, o DeviceOptions) (vulkan.GPU, error) {
 	var reasons []string
 	for _, g := range candidates {
 		switch {
-		case g.Kind == vulkan.Software && o.Kind != Vulkan:
+		case g.Kind == vulkan.Software && o.Device != contract.DeviceVulkan:
 			reasons = append(reasons, g.Name+" is software, which only --device vulkan uses")
 		case g.Unusable != "":
 			reasons = append(reasons, g.Name+" can't be used: "+g.Unusable)
@@ -87,11 +86,11 @@ func chooseGPU(all []vulkan.GPU, o DeviceOptions) (vulkan.GPU, error) {
 func (o *opener) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
 	identity := sha256.Sum256([]byte(gpu.Identity))
 	name := fmt.Sprintf("drivers/%x", identity[:8])
-	if o.options.State.ReadInto(name, verdictKind, identity) == nil {
+	if o.State.ReadInto(name, verdictKind, identity) == nil {
 		return nil
 	}
-	o.options.Log.Info(fmt.Sprintf("checking the kernels on %s with %s, as is done once for each driver", gpu.Name, gpu.Driver))
-	checking := o.options.Board.Add(progress.Compute, "checking the GPU's kernels", "checks")
+	o.Log.Info(fmt.Sprintf("checking the kernels on %s with %s, as is done once for each driver", gpu.Name, gpu.Driver))
+	checking := o.Board.Add(progress.Compute, "checking the GPU's kernels", "checks")
 	checking.Begin(0)
 	defer checking.End()
 	err := vulkan.SelfTest(ctx, gpu, true, func(string) {
@@ -101,6 +100,6 @@ func (o *opener) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
 	if err != nil {
 		return fmt.Errorf("it failed the self-test (%w); try another driver, and `strata doctor --self-test`", err)
 	}
-	_ = o.options.State.Write(name, verdictKind, identity) // it logs its own failure
+	_ = o.State.Write(name, verdictKind, identity) // it logs its own failure
 	return nil
 }

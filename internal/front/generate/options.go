@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"cmp"
@@ -37,7 +37,7 @@ func (s Sampling) Check() error {
 	var err error
 	check := func(field string, v *float32, low, high float32, want string) {
 		if err == nil && v != nil && !(low <= *v && *v <= high) { // so that NaN fails too
-			err = Invalid(field, "must be %s, not %v", want, *v)
+			err = invalid(field, "must be %s, not %v", want, *v)
 		}
 	}
 	check("temperature", s.Temperature, 0, math.MaxFloat32, "0 or more")
@@ -47,7 +47,7 @@ func (s Sampling) Check() error {
 	check("frequency_penalty", s.FrequencyPenalty, -2, 2, "from -2 to 2")
 	check("repetition_penalty", s.RepetitionPenalty, math.SmallestNonzeroFloat32, math.MaxFloat32, "more than 0")
 	if s.TopK != nil && *s.TopK < -1 {
-		return Invalid("top_k", "must be -1 or more, not %d", *s.TopK)
+		return invalid("top_k", "must be -1 or more, not %d", *s.TopK)
 	}
 	return err
 }
@@ -77,8 +77,8 @@ func override[T any](value, with *T) {
 	}
 }
 
-// Settings are what a request says about its answer. The zero value leaves everything to the model.
-type Settings struct {
+// Options are what a request says about its answer. The zero value leaves everything to the model.
+type Options struct {
 	Sampling
 	LogitBias map[int32]float32
 	MaxTokens *int // nil lets the answer fill the context
@@ -95,17 +95,17 @@ type Settings struct {
 	PromptLogprobs bool
 }
 
-func (s Settings) check(vocab int) error {
-	if len(s.Stop) > maxStopStrings || slices.ContainsFunc(s.Stop, func(stop string) bool { return len(stop) > maxStopBytes }) {
-		return Invalid("stop", "may hold at most %d strings of at most %d bytes", maxStopStrings, maxStopBytes)
+func (o Options) check(vocab int) error {
+	if len(o.Stop) > maxStopStrings || slices.ContainsFunc(o.Stop, func(stop string) bool { return len(stop) > maxStopBytes }) {
+		return invalid("stop", "may hold at most %d strings of at most %d bytes", maxStopStrings, maxStopBytes)
 	}
-	return cmp.Or(s.Check(), checkTokens("logit_bias", maps.Keys(s.LogitBias), vocab))
+	return cmp.Or(o.Check(), checkTokens("logit_bias", maps.Keys(o.LogitBias), vocab))
 }
 
 func checkTokens(field string, ids iter.Seq[int32], vocab int) error {
 	for id := range ids {
 		if id < 0 || int(id) >= vocab {
-			return Invalid(field, "holds the token id %d, but the model's ids run from 0 to %d", id, vocab-1)
+			return invalid(field, "holds the token id %d, but the model's ids run from 0 to %d", id, vocab-1)
 		}
 	}
 	return nil

@@ -1,13 +1,9 @@
-package engine
+package contract
 
 import (
-	"errors"
-
 	"strata/internal/text/grammar"
 	"strata/internal/text/sample"
 )
-
-// Requests, tokens and results are plain data, so that they can cross a pipe between processes.
 
 // Request asks for a continuation of a prompt.
 type Request struct {
@@ -46,13 +42,3 @@ type Result struct {
 	// ExpertLookups and ExpertHits, those found in VRAM, cover the steps that the request took part in.
 	ExpertLookups, ExpertHits int64
 }
-
-// The errors after which a client should try again.
-var (
-	// ErrStopped ends the requests that are in flight when the engine shuts down.
-	ErrStopped = errors.New("the engine is shutting down")
-	// ErrBusy refuses a request when the queue is full.
-	ErrBusy = errors.New("too many requests are waiting")
-	// ErrUnavailable is wrapped by the error of a request that needed a read which failed.
-	ErrUnavailable = errors.New("the model's drive is not answering")
-)

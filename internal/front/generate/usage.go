@@ -1,11 +1,10 @@
-package api
+package generate
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
-	"strata/internal/engine"
+	"strata/internal/contract"
 )
 
 // Usage counts the tokens of a request, and the time that they took.
@@ -15,10 +14,10 @@ type Usage struct {
 	GeneratedTokens int
 	ReasoningTokens int // among the generated ones
 
-	drafted, accepted         int
-	expertLookups, expertHits int64
+	Drafted, Accepted         int
+	ExpertLookups, ExpertHits int64
 
-	firstToken time.Duration // of the first answer to end
+	FirstToken time.Duration // of the first answer to end
 	promptTime time.Duration // up to the first token, with any wait in the queue
 	decodeTime time.Duration // from the first token to the last
 	decoded    int           // the tokens of decodeTime
@@ -40,14 +39,14 @@ func speed(tokens int, d time.Duration) float64 {
 // generated counts a token that arrived some time after the start.
 func (u *Usage) generated(elapsed time.Duration) {
 	if u.GeneratedTokens == 0 {
-		u.promptTime, u.firstToken = elapsed, elapsed
+		u.promptTime, u.FirstToken = elapsed, elapsed
 	}
 	u.decodeTime, u.decoded = elapsed-u.promptTime, u.GeneratedTokens
 	u.GeneratedTokens++
 }
 
-// add counts another answer. A prompt counts once, however many answers it has.
-func (u *Usage) add(other Usage, samePrompt bool) {
+// Add counts another answer. A prompt counts once, however many answers it has.
+func (u *Usage) Add(other Usage, samePrompt bool) {
 	if !samePrompt {
 		u.PromptTokens += other.PromptTokens
 		u.CachedTokens += other.CachedTokens
@@ -57,27 +56,13 @@ func (u *Usage) add(other Usage, samePrompt bool) {
 	u.ReasoningTokens += other.ReasoningTokens
 	u.decodeTime += other.decodeTime
 	u.decoded += other.decoded
-	u.firstToken = cmp.Or(u.firstToken, other.firstToken)
-	u.drafted += other.drafted
-	u.accepted += other.accepted
-	u.expertLookups += other.expertLookups
-	u.expertHits += other.expertHits
+	u.FirstToken = cmp.Or(u.FirstToken, other.FirstToken)
+	u.Drafted += other.Drafted
+	u.Accepted += other.Accepted
+	u.ExpertLookups += other.ExpertLookups
+	u.ExpertHits += other.ExpertHits
 }
 
-func (u *Usage) take(r engine.Result) {
-	u.CachedTokens, u.drafted, u.accepted, u.expertLookups, u.expertHits = r.CachedTokens, r.Drafted, r.Accepted, r.ExpertLookups, r.ExpertHits
-}
-
-func (u Usage) logAttrs(device string) []any {
-	attrs := []any{
-		"prompt", u.PromptTokens, "cached", u.CachedTokens, "generated", u.GeneratedTokens,
-		"prompt_tok/s", fmt.Sprintf("%.1f", u.PromptSpeed()), "decode_tok/s", fmt.Sprintf("%.1f", u.DecodeSpeed()),
-	}
-	if u.drafted > 0 {
-		attrs = append(attrs, "drafts_accepted", fmt.Sprintf("%d/%d", u.accepted, u.drafted))
-	}
-	if u.expertLookups > 0 && onGPU(device) {
-		attrs = append(attrs, "expert_hits", fmt.Sprintf("%.1f%%", 100*float64(u.expertHits)/float64(u.expertLookups)))
-	}
-	return attrs
+func (u *Usage) take(r contract.Result) {
+	u.CachedTokens, u.Drafted, u.Accepted, u.ExpertLookups, u.ExpertHits = r.CachedTokens, r.Drafted, r.Accepted, r.ExpertLookups, r.ExpertHits
 }

@@ -1,0 +1,98 @@
+// Package generate turns a conversation or a prompt into an answer: it checks the request, runs it on an engine and
+// parses the tokens into events. It knows nothing of HTTP.
+package generate
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"strata/internal/contract"
+	"strata/internal/front/chat"
+	"strata/internal/text/grammar"
+	"strata/internal/text/sample"
+)
+
+// Model joins an engine to its text side. It checks requests and makes jobs of them, so that whatever
+// is the client's fault is known before a response begins.
+type Model struct {
+	Name   string
+	Engine contract.Engine
+	Text   *chat.Model
+
+	calls callMemory
+}
+
+// Chat returns the job of answering a conversation.
+func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) {
+	use.steer(&c)
+	c.Continue = c.Continue && o.Output == nil
+	prompt, err := m.Render(c)
+	if err != nil {
+		return nil, err
+	}
+	job, err := m.newJob("messages", prompt.Tokens, prompt.Sampling, o, prompt.NewParser)
+	if err != nil {
+		return nil, err
+	}
+	job.request.Marks, job.Thinking = prompt.Marks(), prompt.Thinking
+	job.calls, job.callPrefix = &m.calls, use.IDPrefix
+	job.request.Constraint, err = constrain(prompt, use, o, job.request.MaxTokens)
+	return job, err
+}
+
+// Complete returns the job of continuing plain text.
+func (m *Model) Complete(prompt []int32, o Options) (*Job, error) {
+	if err := checkTokens("prompt", slices.Values(prompt), m.Engine.Vocab()); err != nil {
+		return nil, err
+	}
+	job, err := m.newJob("prompt", prompt, m.Text.CompletionSampling(), o, m.Text.NewTextParser)
+	if err == nil {
+		job.request.Constraint, err = constrain(new(chat.Prompt), ToolUse{}, o, job.request.MaxTokens)
+	}
+	return job, err
+}
+
+// Render returns a conversation's prompt, whether or not that fits the context.
+func (m *Model) Render(c chat.Conversation) (*chat.Prompt, error) {
+	if err := (&grammar.Spec{Tools: grammarTools(c.Tools)}).Check(); err != nil {
+		return nil, refusal("tools", err)
+	}
+	c.Messages = m.calls.restore(c.Messages)
+	prompt, err := m.Text.Prompt(c)
+	if fault, ok := errors.AsType[*chat.RequestError](err); ok {
+		return nil, refusal("messages", fault)
+	}
+	return prompt, err
+}
+
+func (m *Model) newJob(field string, prompt []int32, recommended sample.Params, o Options, newParser func(stop []string) *chat.Parser) (*Job, error) {
+	if err := o.check(m.Engine.Vocab()); err != nil {
+		return nil, err
+	}
+	window := m.Engine.Context()
+	room := window - len(prompt)
+	onlyRead := o.MaxTokens != nil && *o.MaxTokens == 0
+	switch {
+	case len(prompt) == 0:
+		return nil, invalid(field, "must not be empty")
+	case room < 0:
+		return nil, &TooLongError{field, len(prompt), window}
+	case room == 0 && !onlyRead:
+		return nil, &TooLongError{field, len(prompt), window - 1} // the answer needs a token
+	}
+
+	r := contract.Request{
+		ID: lastID.Add(1), Prompt: prompt, MaxTokens: room, Sampling: o.over(recommended),
+		Logprobs: o.Logprobs, TopLogprobs: o.TopLogprobs, PromptLogprobs: o.PromptLogprobs,
+	}
+	r.Sampling.LogitBias = maps.Clone(o.LogitBias)
+	if o.MaxTokens != nil {
+		r.MaxTokens = min(*o.MaxTokens, room)
+	}
+	if !o.IgnoreEOS {
+		r.StopTokens = m.Text.Tokenizer.StopTokens()
+	}
+	stop := slices.DeleteFunc(slices.Clone(o.Stop), func(stop string) bool { return stop == "" })
+	return &Job{engine: m.Engine, request: r, newParser: func() *chat.Parser { return newParser(stop) }}, nil
+}

@@ -1,0 +1,47 @@
+package models
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"strata/internal/contract"
+	"strata/internal/front/generate"
+)
+
+const (
+	// loadPoll is how soon a loaded model is noticed.
+	loadPoll = 5 * time.Millisecond
+	// loadReportPeriod also keeps a quick load quiet.
+	loadReportPeriod = 3 * time.Second
+)
+
+func awaitWeights(ctx context.Context, m *generate.Model) error {
+	started, reported := time.Now(), time.Now()
+	for {
+		status := m.Engine.Status()
+		if status.Ready {
+			return nil
+		}
+		if time.Since(reported) >= loadReportPeriod {
+			reported = time.Now()
+			slog.Info(loadProgress(m.Name, status, time.Since(started)))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(loadPoll):
+		}
+	}
+}
+
+func loadProgress(name string, s contract.Status, elapsed time.Duration) string {
+	done, all := float64(s.LoadedBytes), float64(s.WeightBytes)
+	line := fmt.Sprintf("loading %s: %.2f of %.2f GB", name, done/1e9, all/1e9)
+	if done == 0 {
+		return line
+	}
+	left := time.Duration(float64(elapsed) * (all - done) / done)
+	return fmt.Sprintf("%s at %.0f MB/s, about %v left", line, done/1e6/elapsed.Seconds(), left.Round(time.Second))
+}

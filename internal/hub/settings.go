@@ -1,0 +1,25 @@
+package hub
+
+import (
+	"context"
+
+	"strata/internal/contract"
+	"strata/internal/files/gguf"
+)
+
+// Apply returns the settings with the model's files filled in, and the keys of its header. A draft layer that the
+// settings name takes the place of the model's own, and is converted if it must be.
+func (m Model) Apply(ctx context.Context, s contract.Settings, o Options) (contract.Settings, gguf.Metadata, error) {
+	files, err := gguf.Open(s.FS(), m.Path)
+	if err != nil {
+		return s, nil, err
+	}
+	defer files.Close()
+	s.Model = m.Path
+	if s.Draft == "" {
+		s.Draft = m.Draft
+		return s, files.Meta, nil
+	}
+	s.Draft, err = ResolveDraft(ctx, s.Draft, files, o)
+	return s, files.Meta, err
+}
