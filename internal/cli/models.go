@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"strata/internal/hub"
+	"strata/internal/text/units"
 	"strata/internal/tools/doctor"
 )
 
@@ -42,17 +43,17 @@ func (c *modelsCommand) Run() error {
 		if release.Name == best.Name {
 			fit += " (recommended)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", release.Name, hub.FormatSize(release.Bytes), describeHolding(hub.Held(release, o)), fit)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", release.Name, units.File(release.Bytes), describeHolding(hub.Held(release, o)), fit)
 	}
 	for _, other := range hub.Others(o) {
-		fmt.Fprintf(table, "%s\t-\t%s\t\n", other.Name, hub.FormatSize(other.Bytes))
+		fmt.Fprintf(table, "%s\t-\t%s\t\n", other.Name, units.File(other.Bytes))
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	fmt.Printf("\nThis PC has %s.\n", pc)
 	if dir, free, known := hub.Room(); known {
-		fmt.Printf("Downloads go to %s, where %s is free.\n", dir, hub.FormatSize(free))
+		fmt.Printf("Downloads go to %s, where %s is free.\n", dir, units.File(free))
 	}
 	if found {
 		fmt.Println("To start: strata serve --model", best.Name)
@@ -65,7 +66,7 @@ func describeHolding(h hub.Holding) string {
 	case h.Complete:
 		return "yes"
 	case h.Bytes > 0:
-		return hub.FormatSize(h.Bytes) + " so far"
+		return units.File(h.Bytes) + " so far"
 	}
 	return "-"
 }
@@ -85,7 +86,7 @@ func (c *serveCommand) chooseFirstModel() (err error) {
 	question := "Serve it?"
 	if held := hub.Held(best, o); !held.Complete {
 		dir, _, _ := hub.Room()
-		question = fmt.Sprintf("Download %s to %s?", hub.FormatSize(max(best.Bytes-held.Bytes, 0)), dir)
+		question = fmt.Sprintf("Download %s to %s?", units.File(max(best.Bytes-held.Bytes, 0)), dir)
 	}
 	c.Model, err = askForModel(os.Stdin, os.Stderr, question, best.Name)
 	return err
@@ -153,7 +154,7 @@ func (c *removeCommand) Run() error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("removed %s, which freed %s\n", name, hub.FormatSize(freed))
+		fmt.Printf("removed %s, which freed %s\n", name, units.File(freed))
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"strata/internal/files/gguf"
+	"strata/internal/text/units"
 )
 
 // file is a file of a repository or a folder.
@@ -154,7 +155,7 @@ func preferred(among []variant) variant {
 func labels(variants []variant) string {
 	list := make([]string, len(variants))
 	for i, v := range variants {
-		list[i] = fmt.Sprintf("%s (%s)", printable(v.label), FormatSize(totalSize(v.files)))
+		list[i] = fmt.Sprintf("%s (%s)", printable(v.label), units.File(totalSize(v.files)))
 	}
 	return strings.Join(list, ", ")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"strata/internal/sys/hardware"
+	"strata/internal/text/units"
 )
 
 // The state folder is its owner's alone. Who may use the Hugging Face cache is up to the umask.
@@ -81,7 +82,7 @@ func checkRoom(dir string, need int64, setting string) error {
 	// If the system will not say, writing will.
 	if free, known := freeSpace(dir); known && free < need {
 		return fmt.Errorf("not enough disk space in %s: %s is needed and %s is free; make room, or choose another drive with %s",
-			dir, FormatSize(need), FormatSize(free), setting)
+			dir, units.File(need), units.File(free), setting)
 	}
 	return nil
 }

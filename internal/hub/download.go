@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"strata/internal/text/units"
 )
 
 // download puts files, which must have passed listing.check, into the snapshot of a commit.
@@ -139,7 +141,7 @@ func (t *transfer) resume(ctx context.Context, size int64) error {
 		return t.restart()
 	}
 	if size >= noticeableBytes {
-		t.client.report.note("resuming %s after checking the %s already here", t.file.path, FormatSize(size))
+		t.client.report.note("resuming %s after checking the %s already here", t.file.path, units.File(size))
 	}
 	const step = 16 << 20 // between looks at ctx
 	for t.resetHash(); t.held < size && ctx.Err() == nil; {

@@ -235,7 +235,7 @@ func TestTokenGoesToTheHubAlone(t *testing.T) {
 func TestFullDisk(t *testing.T) {
 	h := hubWithModel(t)
 	h.claimed[weightsName] = 1e15
-	h.wantError(testRepo, "1 PB is needed")
+	h.wantError(testRepo, "1.00 PB is needed")
 	h.wantDownloads()
 
 	err := explainFullDisk(&os.PathError{Op: "write", Path: "blob", Err: fullDiskErrors[0]}, "cache", "HF_HUB_CACHE")

@@ -19,7 +19,7 @@ import (
 
 // ResolveDraft finds the GGUF file of a draft layer for model. path is such a file, a folder that holds one, or
 // upstream Strata's mtp/rt folder, which is converted once, without loss, into the state folder.
-func ResolveDraft(ctx context.Context, path string, model *gguf.Model, o Options) (string, error) {
+func ResolveDraft(ctx context.Context, path string, model *gguf.Files, o Options) (string, error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

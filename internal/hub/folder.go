@@ -10,33 +10,33 @@ import (
 )
 
 // folder resolves a folder that holds GGUF models or a safetensors checkpoint.
-func (r *resolver) folder(ctx context.Context, dir, quant string) (Model, error) {
+func (r *resolver) folder(ctx context.Context, dir, quant string) (Resolved, error) {
 	abs, err := filepath.Abs(dir)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	// One level down is where publishers put each quantisation's shards.
 	files, err := listFolder(dir, 1)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	found := variants(files)
 	if len(found) == 0 {
 		m, err := r.importFolder(ctx, abs, files, quant)
 		if err != nil {
-			return Model{}, fmt.Errorf("%s: %w", dir, err)
+			return Resolved{}, fmt.Errorf("%s: %w", dir, err)
 		}
 		return m, nil
 	}
 	if len(found) > 1 && quant == "" {
-		return Model{}, fmt.Errorf("%s: holds several models; name a file, or after a colon one of %s", dir, labels(found))
+		return Resolved{}, fmt.Errorf("%s: holds several models; name a file, or after a colon one of %s", dir, labels(found))
 	}
 	v, err := choose(found, quant)
 	if err != nil {
-		return Model{}, fmt.Errorf("%s: %w", dir, err)
+		return Resolved{}, fmt.Errorf("%s: %w", dir, err)
 	}
 	first := v.files[0].path
-	return Model{Path: filepath.Join(dir, first), Name: path.Base(v.stem), source: filepath.Join(abs, first)}, nil
+	return Resolved{Path: filepath.Join(dir, first), Name: path.Base(v.stem), source: filepath.Join(abs, first)}, nil
 }
 
 // listFolder lists the files in dir and up to depth levels below it, following symbolic links.

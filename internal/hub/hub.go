@@ -43,8 +43,8 @@ type Options struct {
 	Progress io.Writer
 }
 
-// Model is a model that is on this machine.
-type Model struct {
+// Resolved is a model that is on this machine.
+type Resolved struct {
 	// Path is its GGUF file, or one of its shards.
 	Path string
 	// Name is a short name to show to users and clients.
@@ -59,17 +59,17 @@ type Model struct {
 // Resolve finds the model with the given name: a GGUF file, a folder[:quant], a release of the catalogue, or a
 // Hugging Face org/repo[@revision][:quant]. The empty name means the model last given to Remember or, if there
 // is none, a small starter model. If ctx ends the work, the error is ctx.Err().
-func Resolve(ctx context.Context, name string, o Options) (Model, error) {
+func Resolve(ctx context.Context, name string, o Options) (Resolved, error) {
 	m, err := newResolver(o, os.Getenv).resolve(ctx, name)
 	if err != nil {
-		return Model{}, cmp.Or(ctx.Err(), err)
+		return Resolved{}, cmp.Or(ctx.Err(), err)
 	}
 	return m, nil
 }
 
 // Pull is Resolve for someone who wants the download itself: it takes an update of any size, and fails rather than
 // make do with an older revision or without a draft layer.
-func Pull(ctx context.Context, name string, o Options) (Model, error) {
+func Pull(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
 	r.pulling = true
 	m, err := r.resolve(ctx, name)
@@ -77,7 +77,7 @@ func Pull(ctx context.Context, name string, o Options) (Model, error) {
 }
 
 // Local is Resolve without the hub, and without a starter. The model must be on this machine already.
-func Local(ctx context.Context, name string, o Options) (Model, error) {
+func Local(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
 	r.env.offline, r.client.unavailable = true, errors.New("it has not been downloaded")
 	return r.named(ctx, name)
@@ -99,7 +99,7 @@ func newResolver(o Options, getenv func(string) string) *resolver {
 	return &resolver{stateDir: o.StateDir, fsys: o.FS, env: env, client: newClient(env, report), report: report}
 }
 
-func (r *resolver) resolve(ctx context.Context, name string) (Model, error) {
+func (r *resolver) resolve(ctx context.Context, name string) (Resolved, error) {
 	defer r.client.http.CloseIdleConnections()
 	if name != "" {
 		return r.named(ctx, name)
@@ -115,19 +115,19 @@ func (r *resolver) resolve(ctx context.Context, name string) (Model, error) {
 	m, err := r.named(ctx, last)
 	if err != nil && ctx.Err() == nil {
 		// A starter would be a poor surprise for someone whose drive is merely not mounted.
-		return Model{}, fmt.Errorf("the last model used is not available, so name one with --model: %w", err)
+		return Resolved{}, fmt.Errorf("the last model used is not available, so name one with --model: %w", err)
 	}
 	return m, err
 }
 
-func (r *resolver) named(ctx context.Context, name string) (Model, error) {
+func (r *resolver) named(ctx context.Context, name string) (Resolved, error) {
 	info, err := os.Stat(name)
 	if err == nil && info.IsDir() {
 		return r.folder(ctx, name, "")
 	}
 	if err == nil {
 		source, err := filepath.Abs(name)
-		return Model{Path: name, Name: stem(filepath.Base(name)), source: source}, err
+		return Resolved{Path: name, Name: stem(filepath.Base(name)), source: source}, err
 	}
 	if i := strings.LastIndexByte(name, ':'); i > len(filepath.VolumeName(name)) {
 		if info, err := os.Stat(name[:i]); err == nil && info.IsDir() {
@@ -137,24 +137,24 @@ func (r *resolver) named(ctx context.Context, name string) (Model, error) {
 	if release, ok := Find(name); ok {
 		m, err := r.release(ctx, release)
 		if err != nil {
-			return Model{}, fmt.Errorf("%s: %w", release.Name, err)
+			return Resolved{}, fmt.Errorf("%s: %w", release.Name, err)
 		}
 		return m, nil
 	}
 	if repo, ok := parseRepoName(name); ok {
 		m, err := r.remote(ctx, repo)
 		if err != nil {
-			return Model{}, fmt.Errorf("%s: %w", name, err)
+			return Resolved{}, fmt.Errorf("%s: %w", name, err)
 		}
 		return m, nil
 	}
 	if suggestion := suggestName(name); suggestion != "" {
-		return Model{}, fmt.Errorf("%s: no such file or model%s", name, suggestion)
+		return Resolved{}, fmt.Errorf("%s: no such file or model%s", name, suggestion)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return Model{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder, a name from `strata models` or a Hugging Face org/repo[:quant]", name)
+		return Resolved{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder, a name from `strata models` or a Hugging Face org/repo[:quant]", name)
 	}
-	return Model{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+	return Resolved{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
 }
 
 // suggestName returns a clause that proposes a release with a similar name, or nothing.
@@ -169,7 +169,7 @@ func suggestName(name string) string {
 	return ""
 }
 
-func (r *resolver) starter(ctx context.Context) (Model, error) {
+func (r *resolver) starter(ctx context.Context) (Resolved, error) {
 	r.report.note("no model was named, so a small one will do; choose another with --model")
 	var last error
 	for _, name := range starters {
@@ -182,5 +182,5 @@ func (r *resolver) starter(ctx context.Context) (Model, error) {
 		}
 		last = fmt.Errorf("%s: %w", name.repo, err)
 	}
-	return Model{}, fmt.Errorf("no starter model could be had, so name one with --model: %w", last)
+	return Resolved{}, fmt.Errorf("no starter model could be had, so name one with --model: %w", last)
 }

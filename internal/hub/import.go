@@ -157,21 +157,21 @@ func (s importStore) remove(unwanted func(name string) bool) {
 }
 
 // importFolder imports the checkpoint among the files of the folder with the absolute path dir.
-func (r *resolver) importFolder(ctx context.Context, dir string, files []file, quant string) (Model, error) {
+func (r *resolver) importFolder(ctx context.Context, dir string, files []file, quant string) (Resolved, error) {
 	source, ok := findCheckpoint(files)
 	if !ok {
-		return Model{}, errNoModel
+		return Resolved{}, errNoModel
 	}
 	name := filepath.Base(dir)
 	imports, err := r.imports("folder--"+name+"--"+digest(dir), quant)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	revision, err := folderRevision(dir, source)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
-	m := Model{Path: imports.path(revision, source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
+	m := Resolved{Path: imports.path(revision, source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
 	return m, imports.build(ctx, r.fsys, m.Path, dir, name, r.report)
 }
 

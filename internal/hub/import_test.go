@@ -26,7 +26,7 @@ func tinyCheckpoint(t *testing.T) map[string]string {
 	return files
 }
 
-func wantImport(t *testing.T, m Model, name string, quantised bool) {
+func wantImport(t *testing.T, m Resolved, name string, quantised bool) {
 	t.Helper()
 	imported, err := gguf.Open(storage.FS{}, m.Path)
 	must(t, err)

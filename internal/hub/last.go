@@ -22,7 +22,7 @@ type lastModel struct {
 
 // Remember makes m, which came from Resolve, the model that the empty name resolves to.
 // Call it once the model has loaded, so that a bad one never becomes the default.
-func Remember(stateDir string, m Model) error {
+func Remember(stateDir string, m Resolved) error {
 	if m.source == "" {
 		return errors.New("only a resolved model can be remembered")
 	}

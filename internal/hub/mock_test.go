@@ -226,7 +226,7 @@ func (h *mockHub) resolver() *resolver {
 	return r
 }
 
-func (h *mockHub) resolve(name string) Model {
+func (h *mockHub) resolve(name string) Resolved {
 	h.t.Helper()
 	m, err := h.resolver().resolve(h.t.Context(), name)
 	must(h.t, err)
@@ -234,7 +234,7 @@ func (h *mockHub) resolve(name string) Model {
 }
 
 // wantModel resolves name and checks the contents of the file.
-func (h *mockHub) wantModel(name, contents string) Model {
+func (h *mockHub) wantModel(name, contents string) Resolved {
 	h.t.Helper()
 	m := h.resolve(name)
 	if got := read(h.t, m.Path); got != contents {

@@ -34,8 +34,8 @@ func (n repoName) ref() string { return cmp.Or(n.revision, mainBranch) }
 func (n repoName) String() string { return withQuant(join(n.repo, "@", n.revision), n.quant) }
 
 // model describes the model of this name, which is stored at path.
-func (n repoName) model(path string) Model {
-	return Model{Path: path, Name: withQuant(n.repo, n.quant), source: n.String()}
+func (n repoName) model(path string) Resolved {
+	return Resolved{Path: path, Name: withQuant(n.repo, n.quant), source: n.String()}
 }
 
 func withQuant(name, quant string) string { return join(name, ":", quant) }

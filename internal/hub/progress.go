@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 
+	"strata/internal/text/units"
+
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
@@ -66,7 +68,7 @@ type task struct {
 func (r *reporter) start(label string, done, total int64) *task {
 	now := time.Now()
 	t := &task{report: r, label: label, lastLine: now, meter: meter{done: done, total: total}}
-	r.note("%s (%s)", label, FormatSize(total))
+	r.note("%s (%s)", label, units.File(total))
 	if r.terminal {
 		r.bars = mpb.New(mpb.WithOutput(r.out), mpb.WithAutoRefresh(), mpb.WithWidth(32))
 		// With a total of its own the bar would end at the last byte, before the checks.
@@ -134,26 +136,14 @@ func (m *meter) set(done int64, now time.Time) {
 }
 
 func (m *meter) status(now time.Time) string {
-	text := FormatSize(m.done) + " of " + FormatSize(m.total)
+	text := units.File(m.done) + " of " + units.File(m.total)
 	seconds := now.Sub(m.older.at).Seconds()
 	if m.older.at.IsZero() || seconds < 1 || m.done == m.older.done || m.done >= m.total {
 		return text
 	}
 	rate := float64(m.done-m.older.done) / seconds
 	left := time.Duration(min(float64(m.total-m.done)/rate, 1e9)) * time.Second
-	return fmt.Sprintf("%s, %s/s, %v left", text, FormatSize(int64(rate)), left)
-}
-
-// FormatSize uses decimal units, as the hub's pages do.
-func FormatSize(bytes int64) string {
-	if bytes < 1000 {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	size, units := float64(bytes)/1000, "kMGTPE"
-	for size >= 999.5 {
-		size, units = size/1000, units[1:]
-	}
-	return fmt.Sprintf("%.3g %cB", size, units[0])
+	return fmt.Sprintf("%s, %s/s, %v left", text, units.File(int64(rate)), left)
 }
 
 // printable keeps text from a server from breaking a line or driving the terminal.

@@ -16,15 +16,15 @@ func TestMeter(t *testing.T) {
 		}
 	}
 	m.set(7e9, start) // resumed, which says nothing of the speed
-	want(0, "7 GB of 68 GB")
+	want(0, "7.00 GB of 68.0 GB")
 	m.set(8e9, at(10))
-	want(10, "8 GB of 68 GB, 100 MB/s, 10m0s left")
+	want(10, "8.00 GB of 68.0 GB, 100 MB/s, 10m0s left")
 	for second := range int64(101) {
 		m.set(8e9+second*10e6, at(10+second))
 	}
-	want(110, "9 GB of 68 GB, 10 MB/s, 1h38m20s left")
+	want(110, "9.00 GB of 68.0 GB, 10.0 MB/s, 1h38m20s left")
 	m.set(999_999, at(111)) // started again
-	want(115, "1 MB of 68 GB")
+	want(115, "1.00 MB of 68.0 GB")
 }
 
 func TestProgressLines(t *testing.T) {
@@ -33,7 +33,7 @@ func TestProgressLines(t *testing.T) {
 	task.lastLine = time.Time{}
 	task.set(1500)
 	task.end(nil)
-	if got := h.output.String(); got != "fetching (2 kB)\nfetching: 1.5 kB of 2 kB\n" {
+	if got := h.output.String(); got != "fetching (2.00 kB)\nfetching: 1.50 kB of 2.00 kB\n" {
 		t.Errorf("%q", got)
 	}
 }
@@ -44,7 +44,7 @@ func TestProgressBar(t *testing.T) {
 		report := &reporter{out: h, terminal: true}
 		task := report.start("fetching", 0, 2000)
 		task.set(1500)
-		eventually(t, func() bool { return h.told("1.5 kB of 2 kB") })
+		eventually(t, func() bool { return h.told("1.50 kB of 2.00 kB") })
 		report.note("during")
 		task.end(result)
 		report.note("after")

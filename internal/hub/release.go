@@ -3,6 +3,8 @@ package hub
 import (
 	"context"
 	"fmt"
+
+	"strata/internal/text/units"
 )
 
 // order is the files that a pinned model still needs.
@@ -12,8 +14,8 @@ type order struct {
 }
 
 // release resolves a model of the catalogue. Once it is here, the hub is never asked: its files can't change.
-func (r *resolver) release(ctx context.Context, release Release) (Model, error) {
-	m := Model{Name: release.Name, source: release.Name}
+func (r *resolver) release(ctx context.Context, release Release) (Resolved, error) {
+	m := Resolved{Name: release.Name, source: release.Name}
 	if name, ok := release.asCheckpoint(); ok {
 		imported, err := r.remote(ctx, name)
 		m.Path = imported.Path
@@ -57,7 +59,7 @@ func (r *resolver) complete(ctx context.Context, release Release) error {
 		}
 	}
 	if r.unnamed && need > unaskedLimit {
-		return fmt.Errorf("that takes a download of %s", FormatSize(need))
+		return fmt.Errorf("that takes a download of %s", units.File(need))
 	}
 	if err := checkRoom(r.env.cacheDir, need, "HF_HUB_CACHE"); err != nil {
 		return err

@@ -81,7 +81,7 @@ func TestReleasesShareTheirTableAndDraft(t *testing.T) {
 	h.wantModel(larger, "larger")
 	other := h.wantModel(coder, "coder")
 	h.wantDownloads(istaShard("IQ3_S", 1), istaShard("IQ1_M", 1))
-	table := func(m Model) string { return strings.Replace(m.Path, "00001-of", "00002-of", 1) }
+	table := func(m Resolved) string { return strings.Replace(m.Path, "00001-of", "00002-of", 1) }
 	if !sameFile(table(m), table(other)) {
 		t.Error("the table is stored twice")
 	}
@@ -117,7 +117,7 @@ func TestOnlyPullInsistsOnTheDraftLayer(t *testing.T) {
 func TestRoomIsCheckedForAWholeRelease(t *testing.T) {
 	h := hubWithReleases(t)
 	h.claimed[draftPath] = 1e15
-	h.wantError(small, "1 PB is needed")
+	h.wantError(small, "1.00 PB is needed")
 	h.wantDownloads()
 }
 

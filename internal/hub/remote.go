@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"strata/internal/hub/convert"
+	"strata/internal/text/units"
 )
 
 // updateWait is how long a model that is already here waits for word of a newer revision.
@@ -15,19 +16,19 @@ const updateWait = 5 * time.Second
 
 // held is a complete model in the cache.
 type held struct {
-	Model
+	Resolved
 	commit, quant string
 }
 
 // remote resolves the name of a repository.
-func (r *resolver) remote(ctx context.Context, name repoName) (Model, error) {
+func (r *resolver) remote(ctx context.Context, name repoName) (Resolved, error) {
 	cache := r.env.cache(name.repo)
 	have, ok := r.cached(cache, name)
 	if !ok {
 		return r.firstFetch(ctx, cache, name)
 	}
 	if r.unnamed || r.env.offline || have.commit == name.revision {
-		return have.Model, nil
+		return have.Resolved, nil
 	}
 	if name.quant == "" {
 		name.quant = have.quant
@@ -35,7 +36,7 @@ func (r *resolver) remote(ctx context.Context, name repoName) (Model, error) {
 	m, err := r.update(ctx, cache, name, have.commit)
 	if err != nil && ctx.Err() == nil && !r.pulling {
 		r.report.note("using the cached copy of %s: %v", have.Name, err)
-		return have.Model, nil
+		return have.Resolved, nil
 	}
 	return m, err
 }
@@ -65,7 +66,7 @@ func (r *resolver) cached(cache repoCache, name repoName) (held, bool) {
 }
 
 // firstFetch gets a model of which there is no usable copy.
-func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoName) (Model, error) {
+func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoName) (Resolved, error) {
 	list, err := r.client.list(ctx, name, listAttempts)
 	if err == nil {
 		return r.fetch(ctx, cache, name, list, r.unnamed)
@@ -78,85 +79,85 @@ func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoNam
 			}
 			imports, err := r.imports(cache.name, name.quant)
 			if err != nil {
-				return Model{}, err
+				return Resolved{}, err
 			}
 			return r.importSnapshot(ctx, cache, name, imports, commit, source)
 		}
 	}
-	return Model{}, err
+	return Resolved{}, err
 }
 
 // update gets the hub's revision of a model of which the given commit is here.
-func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, commit string) (Model, error) {
+func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, commit string) (Resolved, error) {
 	brief, cancel := context.WithTimeoutCause(ctx, updateWait, fmt.Errorf("%s gave no answer in %v", r.client.host(), updateWait))
 	defer cancel()
 	list, err := r.client.list(brief, name, 1)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	// Publishers do replace files, and someone who is starting a server does not expect 40 GB of them.
 	return r.fetch(ctx, cache, name, list, list.commit != commit && name.revision == "" && !r.pulling)
 }
 
 // fetch completes the model that name selects from a listing.
-func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Model, error) {
+func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Resolved, error) {
 	found := variants(list.files)
 	if len(found) == 0 {
 		return r.fetchCheckpoint(ctx, cache, name, list, unasked)
 	}
 	v, err := choose(found, name.quant)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	if !v.complete() {
-		return Model{}, fmt.Errorf("the repository has only %d of the %d shards of %s", len(v.files), v.shards, printable(v.stem))
+		return Resolved{}, fmt.Errorf("the repository has only %d of the %d shards of %s", len(v.files), v.shards, printable(v.stem))
 	}
 	name.quant = v.label
 	if err := r.admit(cache, name, list, v.files, unasked); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	if err := r.download(ctx, cache, name.String(), list.commit, v.files); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
 	return name.model(cache.path(list.commit, v.files[0])), nil
 }
 
-func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Model, error) {
+func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Resolved, error) {
 	source, ok := findCheckpoint(list.files)
 	if !ok {
-		return Model{}, errNoModel
+		return Resolved{}, errNoModel
 	}
 	imports, err := r.imports(cache.name, name.quant)
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	name.quant = imports.quant
 	if path := imports.path(list.commit, source); exists(path) {
 		return name.model(path), nil
 	}
 	if err := r.admit(cache, name, list, source, unasked); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	// The configuration alone says whether the weights are worth having.
 	if err := r.download(ctx, cache, name.String(), list.commit, source[:1]); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	config, err := os.ReadFile(cache.path(list.commit, source[0]))
 	if err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	if err := convert.Check(config); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	if err := r.download(ctx, cache, name.String(), list.commit, source[1:]); err != nil {
-		return Model{}, err
+		return Resolved{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
 	return r.importSnapshot(ctx, cache, name, imports, list.commit, source)
 }
 
-func (r *resolver) importSnapshot(ctx context.Context, cache repoCache, name repoName, imports importStore, commit string, source []file) (Model, error) {
+func (r *resolver) importSnapshot(ctx context.Context, cache repoCache, name repoName, imports importStore, commit string, source []file) (Resolved, error) {
 	name.quant = imports.quant
 	m := name.model(imports.path(commit, source))
 	return m, imports.build(ctx, r.fsys, m.Path, cache.snapshot(commit), name.repo, r.report)
@@ -174,7 +175,7 @@ func (r *resolver) admit(cache repoCache, name repoName, list listing, files []f
 		if !r.unnamed {
 			name.revision = mainBranch
 		}
-		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s", FormatSize(need), name)
+		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s", units.File(need), name)
 	}
 	return checkRoom(cache.dir, need, "HF_HUB_CACHE")
 }

@@ -92,13 +92,13 @@ func TestUpdates(t *testing.T) {
 	h.publish(testRepo, map[string]string{first: "three", second: "table"})
 	h.change(func() { h.claimed[first] = 40e9 })
 	h.wantModel(testRepo, "two")
-	h.wantTold("a download of 40 GB; ask for it with --model org/repo@main:Q8_0")
+	h.wantTold("a download of 40.0 GB; ask for it with --model org/repo@main:Q8_0")
 	h.wantModel("org/repo@"+oldest, "one")
 	h.wantDownloads()
 
 	h.change(func() { h.claimed[first] = unaskedLimit + 1 })
 	h.resolve("org/repo@main:Q8_0")
-	if h.told("a download of 2 GB") {
+	if h.told("a download of 2.00 GB") {
 		t.Error("an update that was asked for was held back")
 	}
 }
@@ -118,7 +118,7 @@ func TestLastModel(t *testing.T) {
 
 	must(t, os.RemoveAll(h.cachePath()))
 	h.change(func() { h.claimed[weightsName] = unaskedLimit + 1 })
-	h.wantError("", "a download of 2 GB; ask for it with --model org/repo:Q8_0")
+	h.wantError("", "a download of 2.00 GB; ask for it with --model org/repo:Q8_0")
 	h.wantDownloads()
 	h.change(func() { clear(h.claimed) })
 	h.wantModel("", weights)

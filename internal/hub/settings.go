@@ -9,7 +9,7 @@ import (
 
 // Apply returns the settings with the model's files filled in, and the keys of its header. A draft layer that the
 // settings name takes the place of the model's own, and is converted if it must be.
-func (m Model) Apply(ctx context.Context, s contract.Settings, o Options) (contract.Settings, gguf.Metadata, error) {
+func (m Resolved) Apply(ctx context.Context, s contract.Settings, o Options) (contract.Settings, gguf.Metadata, error) {
 	files, err := gguf.Open(s.FS(), m.Path)
 	if err != nil {
 		return s, nil, err

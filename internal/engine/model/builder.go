@@ -13,7 +13,7 @@ import (
 type builder struct {
 	*Model
 	keys
-	files   *gguf.Model
+	files   *gguf.Files
 	options Options
 	used    map[string]bool
 
@@ -24,7 +24,7 @@ type builder struct {
 	describeDraft func(d *draftLayer, index int, prefix string)
 }
 
-func newBuilder(files *gguf.Model, architecture string, o Options) *builder {
+func newBuilder(files *gguf.Files, architecture string, o Options) *builder {
 	b := &builder{
 		Model: &Model{streams: 1},
 		keys:  keys{meta: files.Meta, prefix: architecture + "."},

@@ -25,7 +25,7 @@ type draftLayer struct {
 }
 
 // HasDraftLayer reports whether files hold a draft layer.
-func HasDraftLayer(files *gguf.Model) bool {
+func HasDraftLayer(files *gguf.Files) bool {
 	architecture, _ := files.Meta.String("general.architecture")
 	blocks, _ := files.Meta.Int(architecture + ".block_count")
 	drafts, _ := files.Meta.Int(architecture + ".nextn_predict_layers")

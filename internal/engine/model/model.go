@@ -36,7 +36,7 @@ type Model struct {
 	// StateBytes is the size of a sequence's recurrent state, and PageBytes that of a page of its cache.
 	StateBytes, PageBytes int
 
-	files     []*gguf.Model // that Open opened
+	files     []*gguf.Files // that Open opened
 	embedding *device.Weight
 	streams   int
 	layers    []layer
@@ -65,15 +65,15 @@ type NGrams struct {
 // Options are the choices that change a model's structure.
 type Options struct {
 	// Table is a file with the n-gram table, to use in place of the model's own.
-	Table *gguf.Model
+	Table *gguf.Files
 	// Cache is the type of the key/value cache. Heads that are not whole blocks of it use F16.
 	Cache quant.Type
 	// Draft is the files with the draft layer, which may be the model's own. With nil, none is built.
-	Draft *gguf.Model
+	Draft *gguf.Files
 }
 
 // New builds the model that files describe.
-func New(files *gguf.Model, o Options) (*Model, error) {
+func New(files *gguf.Files, o Options) (*Model, error) {
 	name, ok := files.Meta.String("general.architecture")
 	if !ok {
 		return nil, fmt.Errorf("%s: the key general.architecture is missing, so this is not a model", files.Path)
@@ -97,7 +97,7 @@ func New(files *gguf.Model, o Options) (*Model, error) {
 	return b.Model, nil
 }
 
-func identity(architecture string, cache quant.Type, all ...*gguf.Model) [32]byte {
+func identity(architecture string, cache quant.Type, all ...*gguf.Files) [32]byte {
 	sum := sha256.New()
 	fmt.Fprintln(sum, cache)
 	for _, files := range all {

@@ -262,7 +262,7 @@ func TestRopeScalingMatchesTransformers(t *testing.T) {
 		{"linear", 2.5, 1, []float32{0.4, 0.1264911, 0.04, 0.01264911, 0.004, 0.001264911, 0.0004, 0.0001264911}},
 		{"yarn", 4, 1.1386294, []float32{1, 0.3162278, 0.08125, 0.01976424, 0.004375, 0.0007905695, 0.00025, 7.905695e-05}},
 	} {
-		b := builder{Model: new(Model), files: new(gguf.Model), keys: keys{meta: gguf.Metadata{
+		b := builder{Model: new(Model), files: new(gguf.Files), keys: keys{meta: gguf.Metadata{
 			"rope.scaling.type": c.kind, "rope.scaling.factor": c.factor, "rope.scaling.original_context_length": uint32(1024),
 		}}}
 		got, near := b.newRope(16, false), func(a, b float32) bool { return math.Abs(float64(a/b-1)) < 1e-6 }

@@ -9,7 +9,7 @@ import (
 
 // Open builds the model that the settings name. It reads the files' headers, and keeps them open until Close.
 func Open(fsys storage.FS, s contract.Settings) (m *Model, err error) {
-	var opened []*gguf.Model
+	var opened []*gguf.Files
 	defer func() {
 		if err != nil {
 			closeAll(opened)
@@ -50,12 +50,12 @@ func Open(fsys storage.FS, s contract.Settings) (m *Model, err error) {
 }
 
 // Files is the header of a model that Open returned.
-func (m *Model) Files() *gguf.Model { return m.files[0] }
+func (m *Model) Files() *gguf.Files { return m.files[0] }
 
 // Close closes the files that Open opened.
 func (m *Model) Close() { closeAll(m.files) }
 
-func closeAll(all []*gguf.Model) {
+func closeAll(all []*gguf.Files) {
 	for _, files := range all {
 		_ = files.Close() // they were only read
 	}

@@ -25,8 +25,8 @@ const (
 	keyShardTensors = "split.tensors.count"
 )
 
-// Model is the header of a model and its open files.
-type Model struct {
+// Files is a model's open files, one or several shards, and what their headers say.
+type Files struct {
 	// Path names the model's file, or its first shard.
 	Path string
 	// Meta holds the keys of that file.
@@ -39,10 +39,10 @@ type Model struct {
 }
 
 // Tensor returns the tensor with the given name, or nil.
-func (m *Model) Tensor(name string) *Tensor { return m.byName[name] }
+func (m *Files) Tensor(name string) *Tensor { return m.byName[name] }
 
 // Close closes the model's files. Its tensors can no longer be read.
-func (m *Model) Close() error {
+func (m *Files) Close() error {
 	var errs []error
 	for _, file := range m.files {
 		errs = append(errs, file.Close())

@@ -62,7 +62,7 @@ func readFile(tb testing.TB, path string) []byte {
 	return data
 }
 
-func openBytes(t *testing.T, data []byte) (*Model, error) {
+func openBytes(t *testing.T, data []byte) (*Files, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "model.gguf")
 	if err := os.WriteFile(path, data, 0o600); err != nil {

@@ -6,7 +6,7 @@ import (
 )
 
 // Identity changes whenever the model's files may have. It reads nothing: summing the weights would take minutes.
-func (m *Model) Identity() [32]byte { return identity(m.Tensors...) }
+func (m *Files) Identity() [32]byte { return identity(m.Tensors...) }
 
 // Identity changes whenever the tensor's bytes may have. Models that share its shard give the same.
 func (t *Tensor) Identity() [32]byte { return identity(t) }

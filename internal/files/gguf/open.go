@@ -41,7 +41,7 @@ func (s Shard) Path(number int) string {
 
 // Open reads the header of a model, given its file or any of its shards.
 // The other shards are found by name beside path, not beside the target of a symbolic link.
-func Open(fsys storage.FS, path string) (*Model, error) {
+func Open(fsys storage.FS, path string) (*Files, error) {
 	given, err := OpenFile(fsys, path)
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func Open(fsys storage.FS, path string) (*Model, error) {
 	if count <= 1 {
 		return given, nil
 	}
-	m := &Model{byName: map[string]*Tensor{}, files: given.files}
+	m := &Files{byName: map[string]*Tensor{}, files: given.files}
 	if err := m.addShards(fsys, given, number, count); err != nil {
 		_ = m.Close()
 		return nil, err
@@ -59,13 +59,13 @@ func Open(fsys storage.FS, path string) (*Model, error) {
 }
 
 // OpenFile reads the header of one file alone, even if that is a shard of a larger model.
-func OpenFile(fsys storage.FS, path string) (*Model, error) {
+func OpenFile(fsys storage.FS, path string) (*Files, error) {
 	file, err := fsys.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	meta, tensors, err := readHeader(file)
-	m := &Model{Path: path, Meta: meta, byName: make(map[string]*Tensor, len(tensors)), files: []*storage.File{file}}
+	m := &Files{Path: path, Meta: meta, byName: make(map[string]*Tensor, len(tensors)), files: []*storage.File{file}}
 	for _, t := range tensors {
 		t.File = file
 	}
@@ -80,13 +80,13 @@ func OpenFile(fsys storage.FS, path string) (*Model, error) {
 }
 
 // place says which shard of how many a file's keys claim it to be.
-func (m *Model) place() (number, count int) {
+func (m *Files) place() (number, count int) {
 	index, _ := m.Meta.Int(keyShardIndex)
 	count, _ = m.Meta.Int(keyShardCount)
 	return index + 1, max(count, 1)
 }
 
-func (m *Model) add(tensors []*Tensor) error {
+func (m *Files) add(tensors []*Tensor) error {
 	for _, t := range tensors {
 		switch other := m.byName[t.Name]; {
 		case other == nil:
@@ -102,7 +102,7 @@ func (m *Model) add(tensors []*Tensor) error {
 }
 
 // addShards gathers all shards of the model that given, already open, belongs to.
-func (m *Model) addShards(fsys storage.FS, given *Model, number, count int) error {
+func (m *Files) addShards(fsys storage.FS, given *Files, number, count int) error {
 	if number < 1 || number > count || count > math.MaxUint16 {
 		return fmt.Errorf("%s: the file is corrupt: it claims to be shard %d of %d", given.Path, number, count)
 	}
@@ -136,7 +136,7 @@ func (m *Model) addShards(fsys storage.FS, given *Model, number, count int) erro
 	return nil
 }
 
-func (m *Model) addShard(shard *Model, number, count int) error {
+func (m *Files) addShard(shard *Files, number, count int) error {
 	if n, c := shard.place(); n != number || c != count {
 		return fmt.Errorf("%s: this is shard %d of %d, not %d of %d; it was renamed or is of another model", shard.Path, n, c, number, count)
 	}

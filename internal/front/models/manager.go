@@ -56,7 +56,7 @@ func NewManager(s contract.Settings, start Starter) *Manager {
 }
 
 // Find fetches a model if it is not on this machine, and returns the settings with its files filled in.
-func Find(ctx context.Context, name string, s contract.Settings) (hub.Model, contract.Settings, gguf.Metadata, error) {
+func Find(ctx context.Context, name string, s contract.Settings) (hub.Resolved, contract.Settings, gguf.Metadata, error) {
 	o := hub.Options{StateDir: s.StateDir, FS: s.FS(), Progress: os.Stderr}
 	source, err := hub.Resolve(ctx, name, o)
 	if err != nil {
@@ -106,7 +106,7 @@ func (m *Manager) Run(ctx context.Context, name string, use func(context.Context
 }
 
 // remember makes a model the default for the next start.
-func (m *Manager) remember(source hub.Model) {
+func (m *Manager) remember(source hub.Resolved) {
 	folder := m.settings.StateDir
 	if folder == "" {
 		m.log.Warn("there is no state folder, so this model will not be the default next time; --state-dir names one")

@@ -12,6 +12,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/hub"
 	"strata/internal/plan"
+	"strata/internal/text/units"
 )
 
 const (
@@ -98,7 +99,7 @@ func (r *Report) examinePlan(sizes plan.Model, machine plan.Machine, o Options) 
 	return p.TableRAM
 }
 
-func (r *Report) examineDrives(ctx context.Context, files *gguf.Model, ngrams *model.NGrams, tableRAM int64, o Options) {
+func (r *Report) examineDrives(ctx context.Context, files *gguf.Files, ngrams *model.NGrams, tableRAM int64, o Options) {
 	weights := slices.DeleteFunc(slices.Clone(files.Tensors), func(t *gguf.Tensor) bool { return ngrams != nil && t.Name == ngrams.Table.Name })
 	file := slices.MaxFunc(weights, func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) }).File
 	drive, err := measureDrive(ctx, file, 0, file.Size())
@@ -123,7 +124,7 @@ func (r *Report) examineDrives(ctx context.Context, files *gguf.Model, ngrams *m
 func (r *Report) judgeLoad(d Drive) {
 	if r.Model.LoadS = float64(r.Model.WeightBytes) / d.BytesPerSecond; r.Model.LoadS > slowLoad.Seconds() {
 		r.find(Slow, "move the model to an SSD; HF_HUB_CACHE sets where downloads go",
-			"each start takes about %v, to read %s at %s/s", span(r.Model.LoadS), hub.FormatSize(r.Model.WeightBytes), hub.FormatSize(int64(d.BytesPerSecond)))
+			"each start takes about %v, to read %s at %s/s", span(r.Model.LoadS), units.File(r.Model.WeightBytes), units.File(int64(d.BytesPerSecond)))
 	}
 }
 
@@ -137,7 +138,7 @@ func (r *Report) judgeTable(d Drive, reads int, tableRAM int64, copyDir string) 
 		return
 	}
 	pass := span(passS)
-	advice := fmt.Sprintf("move the model to an SSD, or keep a copy of its %s n-gram table on one with --ple-copy DIR", hub.FormatSize(m.TableBytes))
+	advice := fmt.Sprintf("move the model to an SSD, or keep a copy of its %s n-gram table on one with --ple-copy DIR", units.File(m.TableBytes))
 	switch {
 	case copyDir != "":
 		advice = fmt.Sprintf("nothing, if %s is on an SSD: the table is read from there once it has been copied, which takes about %v", copyDir, pass)

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"strata/internal/hub"
+	"strata/internal/text/units"
 )
 
 // WriteJSON writes the report with ~ for the home folder, which has the user's name in it.
@@ -46,7 +46,7 @@ func (r *Report) Print(out io.Writer) {
 	for _, f := range r.Folders {
 		free := ""
 		if f.Free != nil {
-			free = " (" + hub.FormatSize(*f.Free) + " free)"
+			free = " (" + units.File(*f.Free) + " free)"
 		}
 		line(f.Use, "%s%s", f.Path, free)
 	}
@@ -78,9 +78,9 @@ func (g *GPU) verdict() string {
 }
 
 func (m *Model) print(line func(label, format string, args ...any)) {
-	line("model", "%s (%s, %s of weights) in %s", m.Name, m.Architecture, hub.FormatSize(m.WeightBytes), m.Path)
+	line("model", "%s (%s, %s of weights) in %s", m.Name, m.Architecture, units.File(m.WeightBytes), m.Path)
 	if d := m.Drive; d != nil {
-		line("drive", "%.0f random reads a second, %s/s in sequence; loading takes about %v", d.ReadsPerSecond, hub.FormatSize(int64(d.BytesPerSecond)), span(m.LoadS))
+		line("drive", "%.0f random reads a second, %s/s in sequence; loading takes about %v", d.ReadsPerSecond, units.File(int64(d.BytesPerSecond)), span(m.LoadS))
 		if m.TableBytes > 0 {
 			line("", "a first 8,000-token prompt waits up to %v for the n-gram table", span(m.FirstPromptS))
 		}

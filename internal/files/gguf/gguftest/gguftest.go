@@ -45,7 +45,7 @@ func New(tb testing.TB, meta gguf.Metadata, tensors ...*Tensor) *Model {
 }
 
 // Open opens a model and closes it when the test ends.
-func Open(tb testing.TB, path string) *gguf.Model {
+func Open(tb testing.TB, path string) *gguf.Files {
 	tb.Helper()
 	model, err := gguf.Open(storage.FS{}, path)
 	if err != nil {

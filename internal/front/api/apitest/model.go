@@ -17,7 +17,7 @@ import (
 const ModelName = "scripted"
 
 // Fixture opens the tiny model.
-func Fixture(tb testing.TB) *gguf.Model {
+func Fixture(tb testing.TB) *gguf.Files {
 	tb.Helper()
 	_, here, _, _ := runtime.Caller(0)
 	return gguftest.Open(tb, filepath.Join(here, "../../../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf"))
