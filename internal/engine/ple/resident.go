@@ -77,7 +77,7 @@ func (t *Table) shrink(rows int64) {
 	for _, slab := range r.slabs[rows/r.slabRows:] {
 		kept := slabHeader + int(slabCount(slab).Load())*r.rowBytes
 		if start := (kept + slabHeader - 1) / slabHeader * slabHeader; start < len(slab.Bytes) {
-			release(slab.Bytes[start:])
+			arena.Discard(slab.Bytes[start:])
 		}
 	}
 }

@@ -1,6 +1,10 @@
 package storage
 
-import "time"
+import (
+	"time"
+
+	"strata/internal/sys/clock"
+)
 
 // ratePeriod is how much busy time a rate is taken over.
 const ratePeriod = 500 * time.Millisecond
@@ -16,10 +20,10 @@ type Stats struct {
 
 // Meter makes Stats. The zero value is ready. It is not safe for concurrent use.
 type Meter struct {
-	reads, bytes   int64
-	inFlight, peak int
-	changed        time.Time
-	earlier, now   period
+	reads, bytes     int64
+	inFlight, peak   int
+	changed          clock.Time
+	earlier, current period
 }
 
 type period struct {
@@ -38,17 +42,20 @@ func (m *Meter) Begin() {
 func (m *Meter) End(bytes int) {
 	m.advance()
 	m.inFlight--
-	m.reads, m.now.reads = m.reads+1, m.now.reads+1
-	m.bytes, m.now.bytes = m.bytes+int64(bytes), m.now.bytes+int64(bytes)
-	if m.now.busy >= ratePeriod {
-		m.earlier, m.now = m.now, period{}
+	m.reads++
+	m.bytes += int64(bytes)
+	m.current.reads++
+	m.current.bytes += int64(bytes)
+	if m.current.busy >= ratePeriod {
+		m.earlier = m.current
+		m.current = period{}
 	}
 }
 
 func (m *Meter) advance() {
-	now := time.Now()
+	now := clock.Now()
 	if m.inFlight > 0 {
-		m.now.busy += now.Sub(m.changed)
+		m.current.busy += now.Sub(m.changed)
 	}
 	m.changed = now
 }
@@ -57,9 +64,9 @@ func (m *Meter) advance() {
 func (m *Meter) Stats() Stats {
 	m.advance()
 	s := Stats{Reads: m.reads, Bytes: m.bytes, InFlight: m.inFlight, PeakInFlight: m.peak}
-	if busy := (m.earlier.busy + m.now.busy).Seconds(); busy > 0 {
-		s.ReadsPerSecond = float64(m.earlier.reads+m.now.reads) / busy
-		s.BytesPerSecond = float64(m.earlier.bytes+m.now.bytes) / busy
+	if busy := (m.earlier.busy + m.current.busy).Seconds(); busy > 0 {
+		s.ReadsPerSecond = float64(m.earlier.reads+m.current.reads) / busy
+		s.BytesPerSecond = float64(m.earlier.bytes+m.current.bytes) / busy
 	}
 	return s
 }

@@ -22,3 +22,5 @@ func openAnonymous() (int, error) {
 }
 
 func preferHugePages([]byte) {}
+
+func discard(pages []byte) { _ = unix.Madvise(pages, unix.MADV_FREE) }

@@ -23,19 +23,22 @@ func createShared(size int64) (uintptr, error) {
 // hugePage is the size, on x86, of the pages that shared memory must be aligned to if it is to get them.
 const hugePage = 2 << 20
 
+// mapShared reserves more addresses than it needs, and maps the memory at the first huge page among them.
 func mapShared(handle uintptr, size int64) ([]byte, error) {
 	length := uintptr(size) + hugePage
 	room, err := unix.MmapPtr(-1, 0, nil, length, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, err
 	}
-	before, page := -uintptr(room)%hugePage, uintptr(unix.Getpagesize())
-	start, err := unix.MmapPtr(int(handle), 0, unsafe.Add(room, before), uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	before := -uintptr(room) % hugePage
+	const readWrite, sharedAndFixed = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_SHARED | unix.MAP_FIXED
+	start, err := unix.MmapPtr(int(handle), 0, unsafe.Add(room, before), uintptr(size), readWrite, sharedAndFixed)
 	if err != nil {
 		_ = unix.MunmapPtr(room, length)
 		return nil, err
 	}
 	// The room on either side is given back. Unmapping nothing is the only way for that to fail.
+	page := uintptr(unix.Getpagesize())
 	end := (before + uintptr(size) + page - 1) / page * page
 	_ = unix.MunmapPtr(room, before)
 	_ = unix.MunmapPtr(unsafe.Add(room, end), length-end)
@@ -51,6 +54,11 @@ func mapPrivate(size int) ([]byte, error) {
 	}
 	return bytes, err
 }
+
+// These systems page out only when RAM is short, and let an ordinary user lock very little.
+
+func lock([]byte) error { return nil }
+func endLock([]byte)    {}
 
 // These fail only on bad arguments.
 

@@ -16,10 +16,16 @@ type memoryStatus struct {
 	_                                [3]int64
 }
 
+func readMemoryStatus() (status memoryStatus, ok bool) {
+	status.length = uint32(unsafe.Sizeof(status))
+	result, _, _ := globalMemoryStatusEx.Call(uintptr(unsafe.Pointer(&status)))
+	return status, result != 0
+}
+
 func memory() (total, available int64) {
-	status := memoryStatus{length: uint32(unsafe.Sizeof(memoryStatus{}))}
-	if ok, _, _ := globalMemoryStatusEx.Call(uintptr(unsafe.Pointer(&status))); ok == 0 {
+	status, ok := readMemoryStatus()
+	if !ok {
 		return 0, 0
 	}
-	return status.totalPhysical, min(status.availablePhysical, status.availableCommit)
+	return status.totalPhysical, status.availablePhysical
 }

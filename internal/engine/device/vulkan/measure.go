@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/sys/clock"
 )
 
 // Measure takes a GPU's speeds, in about a second.
@@ -52,15 +53,15 @@ func Measure(gpu GPU) (Speeds, error) {
 	return s, d.err
 }
 
-// fastest is the least time of several runs. Many runs are timed in batches, for the sake of coarse clocks.
+// fastest is the least time of several runs. Many runs are timed in batches, which evens out their jitter.
 func fastest(runs int, run func()) time.Duration {
 	least, together := time.Duration(math.MaxInt64), max(1, runs/4)
 	for range runs / together {
-		start := time.Now()
+		start := clock.Now()
 		for range together {
 			run()
 		}
-		least = min(least, max(time.Since(start), 1)/time.Duration(together))
+		least = min(least, max(clock.Since(start), 1)/time.Duration(together))
 	}
 	return max(least, 1)
 }

@@ -1,0 +1,5 @@
+//go:build !windows
+
+package awake
+
+func forbidSleep() (allow func()) { return func() {} }
