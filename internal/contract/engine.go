@@ -45,5 +45,9 @@ var (
 	ErrUnavailable = errors.New("the model's drive is not answering")
 )
 
+// ErrContextFull is wrapped by the error of a request whose sequence is longer than memory has room for. Trying again
+// does not help; a shorter prompt does.
+var ErrContextFull = errors.New("the context is full")
+
 // ErrDeviceLost is wrapped by Run's error if the driver has reset or removed the GPU. A new engine may well succeed.
 var ErrDeviceLost = errors.New("the GPU was lost")

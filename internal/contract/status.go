@@ -29,6 +29,10 @@ type Status struct {
 	Cache CacheStats
 }
 
+// Placed reports whether the engine has decided what it keeps in RAM. The n-gram table decides last, since it first
+// measures its drive.
+func (s *Status) Placed() bool { return s.Ready && s.Table.Mode != TableAuto }
+
 // Stage is what a request is at.
 type Stage string
 

@@ -66,7 +66,9 @@ type logLine struct {
 }
 
 // sentinels are the errors that keep their identity across the pipe.
-var sentinels = []error{contract.ErrBusy, contract.ErrUnavailable, contract.ErrStopped, contract.ErrDeviceLost}
+var sentinels = []error{
+	contract.ErrBusy, contract.ErrUnavailable, contract.ErrStopped, contract.ErrDeviceLost, contract.ErrContextFull,
+}
 
 // fault is an error as plain data.
 type fault struct {
