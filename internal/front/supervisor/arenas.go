@@ -4,7 +4,7 @@ import (
 	"strata/internal/sys/arena"
 )
 
-// arenas is the memory that outlives engines. The front never touches it.
+// arenas is the shared memory that outlives engines. The front holds it open, and never reads or writes it.
 type arenas map[arena.Key]*heldArena
 
 type heldArena struct {
@@ -12,8 +12,8 @@ type heldArena struct {
 	user int // the number of the last engine that asked for it
 }
 
-// get takes a new arena for a replacement of those of its kind that this engine has passed over. They go first, since
-// RAM may not hold both.
+// get returns the arena with a key, and marks it as used by an engine. A new arena replaces those of its kind that this
+// engine has not asked for. They are released first, since RAM may not hold both.
 func (all arenas) get(key arena.Key, user int) (*arena.Arena, error) {
 	if all[key] == nil {
 		all.releaseKind(key.Kind, user)

@@ -15,67 +15,72 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/sys/arena"
+	"strata/internal/sys/mailbox"
 )
 
 const (
 	// busyHeartbeat keeps progress figures fresh.
 	busyHeartbeat = 100 * time.Millisecond
-	// glance is how soon the front hears that the engine is ready, or has taken a request.
-	glance = 5 * time.Millisecond
-	// mostOutput bounds stacks and whatever else an engine prints.
-	mostOutput = 1 << 20
+	// reportDelay is how soon the front hears that the engine is ready, or has taken a request.
+	reportDelay = 5 * time.Millisecond
+	// maxOutput bounds the bytes that are kept of stacks and of whatever else an engine prints.
+	maxOutput = 1 << 20
 )
 
 // host is the child process's end of the pipes.
 type host struct {
 	engine atomic.Pointer[contract.Engine] // nil until the model is opened
-	nudge  chan struct{}                   // asks for a heartbeat
+	nudge  mailbox.Signal                  // asks for a heartbeat ahead of its time
 	log    logBuffer
 
-	// A front that is stopped blocks only those who send, and the engine's loop is never one of them.
+	// If the front is stopped, sending blocks. The engine's loop never sends, so it goes on.
 	sending sync.Mutex
 	events  *gob.Encoder
 
-	cancels sync.Map // by call, a context.CancelFunc
-	asking  sync.Mutex
+	cancels sync.Map   // by call, a context.CancelFunc
+	asking  sync.Mutex // held from a request for an arena until its grant
 	grants  chan *arenaGrant
 }
 
-// Host is the whole life of the child process, which must exit when it returns. Errors of open and of the engine go to
-// the supervisor.
+// Host is the main function of the child process, which must exit when it returns. Errors of open and of the engine go
+// to the supervisor.
 func Host(open contract.Opener) error {
 	var hello greeting
 	commands := gob.NewDecoder(os.Stdin)
-	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 || commands.Decode(&hello) != nil {
-		return errors.New("this command is for `strata serve` to run")
+	errNoFront := errors.New("this command is for `strata serve` to run")
+	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice != 0 {
+		return errNoFront
+	}
+	if err := commands.Decode(&hello); err != nil {
+		return errNoFront
 	}
 	events, err := takeStdout()
 	if err != nil {
 		return err
 	}
 	becomeEngine()
-	h := &host{events: gob.NewEncoder(events), nudge: make(chan struct{}, 1), grants: make(chan *arenaGrant, 1)}
-	// A service manager signals both processes. The front starts another engine unless it is leaving too.
+	h := &host{events: gob.NewEncoder(events), nudge: mailbox.NewSignal(), grants: make(chan *arenaGrant, 1)}
+	// A service manager signals both processes. The front starts another engine unless it is shutting down too.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	over := make(chan struct{}, 1)
-	go h.beat(hello.Heartbeat)
+	over := mailbox.NewSignal()
+	go h.sendHeartbeats(hello.Heartbeat)
 	go func() {
-		h.obey(commands, stop)
-		notify(over) // the front is gone
+		h.readCommands(commands, stop)
+		over.Notify() // the front is gone
 	}()
 	go func() {
 		log := slog.New(logHandler{buffer: &h.log, added: h.nudge})
 		e, err := open(hello.Settings, contract.Environment{Shared: h, Log: log})
 		if err == nil {
 			h.engine.Store(&e)
-			h.send(event{Opened: &shape{e.Context(), e.Vocab()}}, true)
-			notify(h.nudge)
+			h.send(event{Opened: &modelInfo{Context: e.Context(), Vocab: e.Vocab()}}, true)
+			h.nudge.Notify()
 			err = e.Run(ctx)
 		}
 		h.send(event{Failed: newFault(err)}, false)
-		notify(over)
+		over.Notify()
 	}()
 	<-over
 	return nil
@@ -95,41 +100,54 @@ func (h *host) send(e event, withStatus bool) *contract.Status {
 	return e.Status
 }
 
-func (h *host) beat(idle time.Duration) {
+func (h *host) sendHeartbeats(idle time.Duration) {
 	for {
-		status, pause := h.send(event{}, true), idle
+		status := h.send(event{}, true)
 		loading := status != nil && !status.Ready
-		if loading || status != nil && len(status.Requests)+len(status.Waits) > 0 {
-			pause = min(idle, busyHeartbeat)
-		}
-		if loading {
-			for ; pause > 0 && !(*h.engine.Load()).Status().Ready; pause -= glance {
-				time.Sleep(glance)
-			}
-		} else if await(h.nudge, pause) {
-			time.Sleep(glance)
+		busy := status != nil && len(status.Requests)+len(status.Waits) > 0
+		switch {
+		case loading:
+			h.awaitReady(min(idle, busyHeartbeat))
+		case busy:
+			h.awaitNudge(min(idle, busyHeartbeat))
+		default:
+			h.awaitNudge(idle)
 		}
 	}
 }
 
-func (h *host) obey(commands *gob.Decoder, stop func()) {
+func (h *host) awaitReady(limit time.Duration) {
+	engine := *h.engine.Load()
+	for waited := time.Duration(0); waited < limit && !engine.Status().Ready; waited += reportDelay {
+		time.Sleep(reportDelay)
+	}
+}
+
+func (h *host) awaitNudge(limit time.Duration) {
+	if await(h.nudge, limit) {
+		time.Sleep(reportDelay) // for the status to show what caused the nudge
+	}
+}
+
+func (h *host) readCommands(commands *gob.Decoder, stop func()) {
 	for {
 		var c command
-		switch err := commands.Decode(&c); {
-		case err != nil:
+		if err := commands.Decode(&c); err != nil {
 			return
+		}
+		switch {
 		case c.Submit != nil:
 			ctx, cancel := context.WithCancel(context.Background())
 			h.cancels.Store(c.Submit.ID, cancel)
 			go h.generate(ctx, *c.Submit)
-			notify(h.nudge)
+			h.nudge.Notify()
 		case c.Cancel != 0:
 			h.cancel(c.Cancel)
 		case c.Arena != nil:
 			h.grants <- c.Arena
 		case c.Stacks:
 			go func() {
-				stacks := make([]byte, mostOutput)
+				stacks := make([]byte, maxOutput)
 				h.send(event{Stacks: stacks[:runtime.Stack(stacks, true)]}, false)
 			}()
 		case c.Close:
@@ -144,7 +162,7 @@ func (h *host) cancel(call uint64) {
 	}
 }
 
-// generate sends a status with the first token and with the end, so that it never lags behind what a client has seen.
+// generate sends a status with the first token and with the end, so that /status never lags behind what a client has seen.
 func (h *host) generate(ctx context.Context, r contract.Request) {
 	defer h.cancel(r.ID)
 	first := true

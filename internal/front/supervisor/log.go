@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"strata/internal/sys/mailbox"
 )
 
 // Logging never blocks work: a console stops taking text while some of it is selected, and a pipe when nobody reads it.
@@ -24,7 +26,7 @@ type LogQueue struct {
 
 type logEntry struct {
 	text    []byte
-	written chan struct{}
+	written mailbox.Signal // nil but for a flush
 }
 
 // NewLogQueue starts writing to out, for the rest of the process's life.
@@ -36,7 +38,7 @@ func NewLogQueue(out io.Writer) *LogQueue {
 			if len(q.entries) == 0 && q.dropped.Load() > 0 {
 				fmt.Fprintln(out, droppedLines(q.dropped.Swap(0)))
 			}
-			notify(entry.written)
+			entry.written.Notify()
 		}
 	}()
 	return q
@@ -58,7 +60,7 @@ func (q *LogQueue) Write(p []byte) (int, error) {
 
 // Flush waits for the lines so far to be written, but for no longer than limit.
 func (q *LogQueue) Flush(limit time.Duration) {
-	written := make(chan struct{}, 1)
+	written := mailbox.NewSignal()
 	select {
 	case q.entries <- logEntry{written: written}:
 		await(written, limit)
@@ -90,14 +92,15 @@ func (b *logBuffer) take() []logLine {
 	if b.dropped > 0 {
 		lines = append(lines, logLine{Level: slog.LevelWarn, Message: droppedLines(b.dropped)})
 	}
-	b.lines, b.dropped = nil, 0
+	b.lines = nil
+	b.dropped = 0
 	return lines
 }
 
-// logHandler leaves it to the front to choose a level and a format.
+// logHandler buffers the engine's lines of every level. The front filters and formats them.
 type logHandler struct {
 	buffer     *logBuffer
-	added      chan<- struct{}
+	added      mailbox.Signal
 	group      string
 	attributes []string
 }
@@ -109,7 +112,7 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 		h = h.with(a)
 	}
 	h.buffer.add(logLine{r.Level, r.Message, h.attributes})
-	notify(h.added)
+	h.added.Notify()
 	return nil
 }
 
@@ -131,13 +134,13 @@ func (h logHandler) WithGroup(name string) slog.Handler {
 }
 
 // relay logs an engine's line, unless it is something that the first engine already said as it started.
-func (s *Supervisor) relay(r *life, line logLine) {
+func (s *Supervisor) relay(inst *instance, line logLine) {
 	key := fmt.Sprint(line)
-	if r.number > 0 && s.said[key] && (!r.ready || line.Level >= slog.LevelWarn) {
+	if inst.number > 0 && s.startupLines[key] && (!inst.ready || line.Level >= slog.LevelWarn) {
 		return
 	}
-	if r.number == 0 && !r.ready && len(s.said) < logBacklog {
-		s.said[key] = true
+	if inst.number == 0 && !inst.ready && len(s.startupLines) < logBacklog {
+		s.startupLines[key] = true
 	}
 	attributes := make([]any, len(line.Attributes))
 	for i, a := range line.Attributes {

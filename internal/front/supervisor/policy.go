@@ -9,18 +9,20 @@ import (
 
 const (
 	firstDelay = 100 * time.Millisecond
-	// mostDelay is short, because service should return soon after the drive does. It is shorter still for engines that
-	// do load, since clients are waiting.
-	mostDelay, mostDelayIfLoaded = 15 * time.Second, 2 * time.Second
-	// mostCrashedLoads is how many engines in a row may die while loading before the load counts as failed.
-	mostCrashedLoads = 5
-	// steadyLife shows that an engine was sound, even if nobody asked it anything.
-	steadyLife = time.Minute
-	// unrelatedLosses is the time after which a lost GPU has nothing to do with the loss before, as after a second sleep.
+	// maxDelay is short, because service should return soon after the drive does.
+	maxDelay = 15 * time.Second
+	// maxDelayIfLoaded follows an engine that did load. It is shorter still, since clients are waiting.
+	maxDelayIfLoaded = 2 * time.Second
+	// maxCrashedLoads is how many engines in a row may crash while loading before the load counts as failed.
+	maxCrashedLoads = 5
+	// steadyUptime shows that an engine was sound, even if nobody asked it anything.
+	steadyUptime = time.Minute
+	// unrelatedLosses is the uptime after which a lost GPU is not counted with the loss before it. A PC may lose its GPU
+	// each time that it sleeps.
 	unrelatedLosses = time.Hour
 )
 
-// ending tells how an engine's life went.
+// ending tells how an engine ended.
 type ending struct {
 	cause    error
 	reported bool // the engine itself gave the cause
@@ -37,10 +39,15 @@ type decision struct {
 	delay    time.Duration
 }
 
-// policy decides on restarts. Its counts are of engines in a row.
+// policy decides on restarts.
 type policy struct {
-	served, forceCPU                bool
-	fruitless, unloaded, lostDevice int
+	served   bool // some engine has loaded the model
+	forceCPU bool
+
+	// Counts of engines in a row.
+	fruitless  int // that neither advanced a request nor ran steadily
+	unloaded   int // that never loaded the model
+	lostDevice int // that lost the GPU
 }
 
 func (p *policy) after(e ending) (d decision) {
@@ -52,21 +59,30 @@ func (p *policy) after(e ending) (d decision) {
 		p.lostDevice++
 	}
 	if p.lostDevice == 2 {
-		p.forceCPU, p.fruitless, p.unloaded, d.leaveGPU = true, 0, 0, true
+		d.leaveGPU = true
+		p.forceCPU = true
+		p.fruitless = 0
+		p.unloaded = 0
 	}
 
-	most := mostDelay
-	if p.unloaded++; e.ready {
-		p.served, p.unloaded, most = true, 0, mostDelayIfLoaded
+	longest := maxDelay
+	if e.ready {
+		p.served = true
+		p.unloaded = 0
+		longest = maxDelayIfLoaded
+	} else {
+		p.unloaded++
 	}
-	if !e.ready && !lost && (e.reported || p.unloaded >= mostCrashedLoads) {
-		d.giveUp, d.outage = !p.served, p.served
+	if !e.ready && !lost && (e.reported || p.unloaded >= maxCrashedLoads) {
+		// A model that has loaded before may load again, as when its drive comes back.
+		d.outage = p.served
+		d.giveUp = !p.served
 	}
-	if e.advanced || e.ready && e.lasted > steadyLife {
+	if e.advanced || e.ready && e.lasted > steadyUptime {
 		p.fruitless = 0
 	}
 	if p.fruitless > 0 {
-		d.delay = min(firstDelay<<min(p.fruitless-1, 10), most)
+		d.delay = min(firstDelay<<min(p.fruitless-1, 10), longest)
 	}
 	p.fruitless++
 	return d

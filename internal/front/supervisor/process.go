@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"bufio"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os/exec"
 	"runtime"
 	"sync"
+
+	"strata/internal/sys/mailbox"
 )
 
 // process is an engine as the operating system sees it. Nothing here waits for it: it may be stopped, or stuck in the kernel.
@@ -20,9 +23,9 @@ type process struct {
 	// exited is closed when the process is gone, and printed when all its output has been read.
 	exited, printed chan struct{}
 
+	outbox *mailbox.Box[any]
+
 	mutex  sync.Mutex
-	outbox []any
-	posted chan struct{}
 	output []byte // the end of what it has printed
 }
 
@@ -33,15 +36,17 @@ func startProcess(args []string) (p *process, err error) {
 	}
 	p = &process{
 		cmd:    &exec.Cmd{Path: path, Args: append([]string{os.Args[0]}, args...)},
-		exited: make(chan struct{}), printed: make(chan struct{}), posted: make(chan struct{}, 1),
+		exited: make(chan struct{}), printed: make(chan struct{}), outbox: mailbox.New[any](),
 	}
 	stdin, commands, err1 := os.Pipe()
 	events, stdout, err2 := os.Pipe()
 	output, stderr, err3 := os.Pipe()
 	defer closeAll(stdin, stdout, stderr)
-	p.pipes, p.events = []*os.File{commands, events, output}, gob.NewDecoder(events)
+	p.pipes = []*os.File{commands, events, output}
+	p.events = gob.NewDecoder(events)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = stdin, stdout, stderr
-	if err = errors.Join(err1, err2, err3); err == nil {
+	err = errors.Join(err1, err2, err3)
+	if err == nil {
 		started := make(chan error)
 		go p.parent(started)
 		err = <-started
@@ -61,54 +66,41 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-// parent keeps to one thread, because Linux kills the child when the thread that started it ends.
+// parent starts the process and waits for it. It keeps to one thread, because Linux kills the child when the thread
+// that started it ends.
 func (p *process) parent(started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var err error
 	p.tie, err = startTied(p.cmd)
-	if started <- err; err == nil {
-		_ = p.cmd.Wait() // ProcessState tells how it ended
-		close(p.exited)
+	started <- err
+	if err != nil {
+		return
 	}
+	_ = p.cmd.Wait() // ProcessState tells how it ended
+	close(p.exited)
+	p.outbox.Close(nil)
 }
 
 // send queues a greeting or a command.
-func (p *process) send(message any) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.outbox = append(p.outbox, message)
-	notify(p.posted)
-}
+func (p *process) send(message any) { p.outbox.Put(message) }
 
 func (p *process) write(commands *gob.Encoder) {
-	for {
-		select {
-		case <-p.exited:
-			return
-		case <-p.posted:
-		}
-		p.mutex.Lock()
-		messages := p.outbox
-		p.outbox = nil
-		p.mutex.Unlock()
-		for _, message := range messages {
-			if commands.Encode(message) != nil {
-				p.kill()
-				return
-			}
-		}
+	if err := p.outbox.Receive(context.Background(), commands.Encode); err != nil {
+		p.kill()
 	}
 }
 
 // collect keeps what a crash, or a GPU's driver, prints.
 func (p *process) collect(output *os.File) {
 	defer close(p.printed)
-	for lines := bufio.NewReader(output); ; {
+	lines := bufio.NewReader(output)
+	for {
 		line, err := lines.ReadSlice('\n')
 		p.mutex.Lock()
-		if p.output = append(p.output, line...); len(p.output) > 2*mostOutput {
-			p.output = append(p.output[:0], p.output[len(p.output)-mostOutput:]...)
+		p.output = append(p.output, line...)
+		if len(p.output) > 2*maxOutput {
+			p.output = append(p.output[:0], p.output[len(p.output)-maxOutput:]...)
 		}
 		p.mutex.Unlock()
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {

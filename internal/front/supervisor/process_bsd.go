@@ -9,7 +9,8 @@ import (
 
 func executable() (string, error) { return os.Executable() }
 
-// dieWithParent has nothing to ask for here. The engine leaves when its pipe closes, or by SIGHUP if it is stopped.
+// dieWithParent does nothing, since these systems have no such setting. The engine exits when its pipe closes, or by
+// SIGHUP if it is stopped.
 func dieWithParent(*syscall.SysProcAttr) {}
 
 func becomeEngine() {}

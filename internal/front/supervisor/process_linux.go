@@ -18,7 +18,7 @@ func becomeEngine() { _ = os.WriteFile("/proc/self/comm", []byte("strata-engine"
 // killed matches a zombie, or SIGKILL's bit (0x100) among the pending signals.
 var killed = regexp.MustCompile(`(?m)^(State:\s+Z|(Sig|Shd)Pnd:\s+[0-9a-f]*[13579bdf][0-9a-f]{2}$)`)
 
-// dying reports whether the process has been killed, but can't leave while a thread of it waits for a drive.
+// dying reports whether the process has been killed, but can't exit because one of its threads waits for a drive.
 func (p *process) dying() bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.pid()))
 	return killed.Match(status)

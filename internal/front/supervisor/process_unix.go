@@ -30,11 +30,14 @@ func startTied(cmd *exec.Cmd) (tie, error) {
 	if err != nil {
 		return tie{}, err
 	}
-	t, theirs := tie{ends[0]}, os.NewFile(uintptr(ends[1]), "arenas")
+	t := tie{ends[0]}
+	theirs := os.NewFile(uintptr(ends[1]), "arenas")
 	defer theirs.Close()
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{theirs}, &syscall.SysProcAttr{Setpgid: true}
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
-	if err = cmd.Start(); err != nil {
+	err = cmd.Start()
+	if err != nil {
 		t.close()
 	}
 	return t, err
@@ -42,7 +45,7 @@ func startTied(cmd *exec.Cmd) (tie, error) {
 
 func (t tie) close() { _ = unix.Close(t.socket) }
 
-// pass does not block, since an engine asks for one arena at a time.
+// pass sends the engine an arena's descriptor. It does not block, since an engine asks for one arena at a time.
 func (t tie) pass(handle uintptr) (uintptr, error) {
 	return 0, unix.Sendmsg(t.socket, []byte{0}, unix.UnixRights(int(handle)), nil, 0)
 }

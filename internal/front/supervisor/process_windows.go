@@ -28,7 +28,8 @@ func startTied(cmd *exec.Cmd) (t tie, err error) {
 	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	// The second flag keeps a crash from waiting on a dialog.
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | windows.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
-	if err = setInformation("SetInformationJobObject", t.job, windows.JobObjectExtendedLimitInformation, &limits); err != nil {
+	err = setInformation("SetInformationJobObject", t.job, windows.JobObjectExtendedLimitInformation, &limits)
+	if err != nil {
 		return t, err
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
@@ -36,7 +37,8 @@ func startTied(cmd *exec.Cmd) (t tie, err error) {
 		return t, err
 	}
 	const access = windows.PROCESS_SET_QUOTA | windows.PROCESS_TERMINATE | windows.PROCESS_DUP_HANDLE
-	if t.process, err = windows.OpenProcess(access, false, uint32(cmd.Process.Pid)); err == nil {
+	t.process, err = windows.OpenProcess(access, false, uint32(cmd.Process.Pid))
+	if err == nil {
 		err = windows.AssignProcessToJobObject(t.job, t.process)
 	}
 	if err != nil {
@@ -54,7 +56,8 @@ func setInformation[T any](function string, handle windows.Handle, class uintptr
 	if err := proc.Find(); err != nil {
 		return err
 	}
-	if ok, _, err := proc.Call(uintptr(handle), class, uintptr(unsafe.Pointer(information)), unsafe.Sizeof(*information)); ok == 0 {
+	ok, _, err := proc.Call(uintptr(handle), class, uintptr(unsafe.Pointer(information)), unsafe.Sizeof(*information))
+	if ok == 0 {
 		return err
 	}
 	return nil

@@ -6,31 +6,32 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"strata/internal/contract"
 	"strata/internal/sys/hardware"
+	"strata/internal/text/units"
 )
 
 const (
-	// progressPeriod also keeps short prompts out of the log.
+	// progressPeriod is the time between progress lines. A prompt that takes less gets none.
 	progressPeriod = 4 * time.Second
 
 	reportFolder = "reports"
-	mostReports  = 20
-	// reportLimit is for the state folder, which may be on the drive that hangs.
+	maxReports   = 20
+	// reportLimit is how long storing a report may take. The state folder may be on the drive that hangs.
 	reportLimit = time.Second
 )
 
-// logProgress tells of prompts, and of a new engine's load, that take long.
-func (s *Supervisor) logProgress(r *life) {
+// logProgress logs the progress of prompts, and of a restarted engine's load, when they take long.
+func (s *Supervisor) logProgress(inst *instance) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	status, now := &s.ledger.last, r.dog.now
-	if r.number > 0 && !r.ready && now-r.reloadLogged >= progressPeriod {
-		r.reloadLogged = now
+	status := &s.totals.last
+	now := inst.watchdog.now
+	if inst.number > 0 && !inst.ready && now-inst.loadLoggedAt >= progressPeriod {
+		inst.loadLoggedAt = now
 		for _, wait := range status.Waits {
 			s.options.Log.Info(describe(wait))
 		}
@@ -46,24 +47,15 @@ func (s *Supervisor) logProgress(r *life) {
 }
 
 func promptProgress(p contract.Progress, table contract.TableStats) string {
-	line := fmt.Sprintf("%s: %s of %s tokens", p.Stage, grouped(int64(p.Done)), grouped(int64(p.Tokens)))
+	line := fmt.Sprintf("%s: %s of %s tokens", p.Stage, units.Count(p.Done), units.Count(p.Tokens))
 	if p.Left >= time.Second {
 		line += fmt.Sprintf(", about %v left", p.Left.Round(time.Second))
 	}
 	if p.RowsDone < p.Rows {
 		line += fmt.Sprintf("\n  waiting on the drive: %s of %s rows, %s reads/s from %s; `strata doctor` shows faster options",
-			grouped(p.RowsDone), grouped(p.Rows), grouped(int64(table.ReadsPerSecond+0.5)), filepath.Base(table.File))
+			units.Count(p.RowsDone), units.Count(p.Rows), units.Count(int64(table.ReadsPerSecond+0.5)), filepath.Base(table.File))
 	}
 	return line
-}
-
-// grouped writes a count with commas.
-func grouped(n int64) string {
-	digits := strconv.FormatInt(n, 10)
-	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
 }
 
 var (
@@ -103,10 +95,12 @@ func summary(status contract.Status) string {
 // report logs what is known of a stall or a crash, and stores that with the stacks. It adds the file's name to the cause.
 func (s *Supervisor) report(kind string, cause error, status contract.Status, stacks string) error {
 	text := fmt.Sprintf("%s report: %v\n  %s", kind, cause, summary(status))
-	if stacks = rawValues.ReplaceAllString(stacks, ""); stacks == "" {
+	stacks = rawValues.ReplaceAllString(stacks, "")
+	if stacks == "" {
 		stacks = "the engine could not give its goroutines' stacks\n"
 	}
-	name := fmt.Sprintf("%s/%s-%d-%s.txt", reportFolder, time.Now().UTC().Format("20060102-150405.000"), os.Getpid(), kind)
+	stamp := time.Now().UTC().Format("20060102-150405.000")
+	name := fmt.Sprintf("%s/%s-%d-%s.txt", reportFolder, stamp, os.Getpid(), kind)
 	if !s.store(name, text+"\n\n"+stacks) {
 		s.options.Log.Error(text + "\n" + strings.TrimSpace(stacks))
 		return cause
@@ -115,6 +109,7 @@ func (s *Supervisor) report(kind string, cause error, status contract.Status, st
 	return fmt.Errorf("%w; the report is in %s", cause, s.reports.Path(name))
 }
 
+// store writes a report and removes the oldest. It gives up if an earlier write still hangs, or if this one does.
 func (s *Supervisor) store(name, text string) bool {
 	select {
 	case s.reporting <- struct{}{}:
@@ -127,8 +122,9 @@ func (s *Supervisor) store(name, text string) bool {
 			_, err := io.WriteString(w, text)
 			return err
 		})
-		for all := s.reports.List(reportFolder); len(all) > mostReports; all = all[1:] {
-			s.reports.Remove(all[0].Name)
+		all := s.reports.List(reportFolder)
+		for _, old := range all[:max(len(all)-maxReports, 0)] {
+			s.reports.Remove(old.Name)
 		}
 		<-s.reporting
 		stored <- err == nil

@@ -32,8 +32,8 @@ func TestMain(m *testing.M) {
 
 // script says what each engine in turn does. The last entry is for all further ones.
 type script struct {
-	Dir   string
-	Lives []string
+	Dir        string
+	Behaviours []string
 }
 
 // The first tokens of prompts that the scripted engine treats specially.
@@ -42,9 +42,10 @@ const (
 	refused
 	unreadable
 	endless
+	tooLong
 )
 
-// scripted answers with the positions of the tokens, and keeps a count of its lives in an arena.
+// scripted answers with the positions of the tokens, and keeps a count of its starts in an arena.
 type scripted struct {
 	onCPU bool
 	script
@@ -58,12 +59,12 @@ func openScripted(settings contract.Settings, setup contract.Environment) (contr
 	if err := json.Unmarshal([]byte(settings.Model), &e.script); err != nil {
 		return nil, err
 	}
-	lives, err := setup.Shared.Get(arena.Key{Name: "count", Size: 1})
+	starts, err := setup.Shared.Get(arena.Key{Name: "count", Size: 1})
 	if err != nil {
 		return nil, err
 	}
-	e.behaviour = e.Lives[min(int(lives.Bytes[0]), len(e.Lives)-1)]
-	lives.Bytes[0]++
+	e.behaviour = e.Behaviours[min(int(starts.Bytes[0]), len(e.Behaviours)-1)]
+	starts.Bytes[0]++
 	fmt.Println("a driver's chatter")
 	setup.Log.Warn("said at each start", "key", 1)
 	if _, err := os.Stat(filepath.Join(e.Dir, "mended")); e.behaviour == "unloadable" && err != nil {
@@ -72,8 +73,19 @@ func openScripted(settings contract.Settings, setup contract.Environment) (contr
 	return e, nil
 }
 
-func (e *scripted) Context() int { return 99 }
-func (e *scripted) Vocab() int   { return 999 }
+func (e *scripted) Context() int {
+	if e.behaviour == "short context" {
+		return 50
+	}
+	return 99
+}
+
+func (e *scripted) Vocab() int {
+	if e.behaviour == "other model" {
+		return 500
+	}
+	return 999
+}
 
 func (e *scripted) Status() contract.Status {
 	return contract.Status{Ready: e.ready.Load(), Waits: e.board.Active(), Device: fmt.Sprint("on the CPU: ", e.onCPU)}
@@ -96,6 +108,8 @@ func (e *scripted) Generate(ctx context.Context, r contract.Request, emit func(c
 		return contract.Result{}, contract.ErrBusy
 	case unreadable:
 		return contract.Result{}, fmt.Errorf("%w: t.gguf", contract.ErrUnavailable)
+	case tooLong:
+		return contract.Result{}, fmt.Errorf("%w: no room", contract.ErrContextFull)
 	}
 	var tokens []contract.Token
 	for i := 1; i < len(r.Prompt) && r.PromptLogprobs && len(r.Answered) == 0; i++ {
@@ -141,12 +155,17 @@ func (r *rig) logged() string {
 	return r.log.String()
 }
 
-func supervise(t *testing.T, watchdog time.Duration, lives ...string) *rig {
+func supervise(t *testing.T, watchdog time.Duration, behaviours ...string) *rig {
 	t.Helper()
 	t.Parallel()
 	r := &rig{dir: t.TempDir()}
-	config, _ := json.Marshal(script{r.dir, lives})
-	r.Supervisor = New(Options{Args: []string{"engine"}, Settings: contract.Settings{Model: string(config), StateDir: r.dir}, Watchdog: watchdog, Log: slog.New(slog.NewTextHandler(r, nil))})
+	config, _ := json.Marshal(script{r.dir, behaviours})
+	r.Supervisor = New(Options{
+		Args:     []string{"engine"},
+		Settings: contract.Settings{Model: string(config), StateDir: r.dir},
+		Watchdog: watchdog,
+		Log:      slog.New(slog.NewTextHandler(r, nil)),
+	})
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
 	go func() { ended <- r.Run(ctx) }()
@@ -155,7 +174,8 @@ func supervise(t *testing.T, watchdog time.Duration, lives ...string) *rig {
 		return <-ended
 	})
 	t.Cleanup(func() {
-		if _ = r.stop(); t.Failed() {
+		_ = r.stop()
+		if t.Failed() {
 			t.Log(r.logged())
 		}
 	})

@@ -6,55 +6,60 @@ import (
 	"strata/internal/contract"
 )
 
-// ledger keeps totals true across engines: none goes back, and a resumed request counts once.
-type ledger struct {
+// totals keeps the counters right across engines: none goes back, and a resumed request counts once.
+type totals struct {
 	last                      contract.Status // the current engine's latest
 	past                      contract.Status // the totals of those before it
 	prompt, cached, generated int64
 }
 
-// start counts a call's prompt. Its cached tokens are those of the engine that first read it: that a later one finds
-// the first one's work saved is no saving.
-func (l *ledger) start(r *life, c *call, cached int) {
-	if c.starter == nil {
-		c.starter = r
-		l.prompt += int64(len(c.request.Prompt))
+// countPrompt counts a call's prompt, once. Its cached tokens are those of the first engine that started it, since what
+// a later engine finds cached includes the first one's work.
+func (t *totals) countPrompt(inst *instance, c *call, cached int) {
+	if c.firstEngine == nil {
+		c.firstEngine = inst
+		t.prompt += int64(len(c.request.Prompt))
 	}
-	if more := cached - c.result.CachedTokens; c.starter == r && more > 0 {
+	if more := cached - c.result.CachedTokens; c.firstEngine == inst && more > 0 {
 		c.result.CachedTokens = cached
-		l.cached += int64(more)
+		t.cached += int64(more)
 	}
 }
 
 // moveTotals adds from's totals to to's, and clears them.
 func moveTotals(to, from *contract.Status) {
-	totals := func(s *contract.Status) []*int64 {
+	counters := func(s *contract.Status) []*int64 {
 		return []*int64{
 			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked,
 			&s.Table.RowsAsked, &s.Table.RowsFromRAM, &s.Table.RowsFromCache, &s.Table.RowsRead,
 			&s.Table.Reads, &s.Table.BytesRead, &s.Table.BackgroundReads,
 		}
 	}
-	sums := totals(to)
-	for i, n := range totals(from) {
-		*sums[i], *n = *sums[i]+*n, 0
+	sums := counters(to)
+	for i, n := range counters(from) {
+		*sums[i] += *n
+		*n = 0
 	}
 }
 
-// close ends an engine's account. What describes the model and the device stays until the next engine speaks.
-func (l *ledger) close() {
-	moveTotals(&l.past, &l.last)
-	l.last.Ready, l.last.Requests, l.last.Waits = false, nil, nil
+// endEngine carries over an engine's counters. What describes the model and the device stays until the next engine's
+// first status.
+func (t *totals) endEngine() {
+	moveTotals(&t.past, &t.last)
+	t.last.Ready = false
+	t.last.Requests = nil
+	t.last.Waits = nil
 }
 
 // observe takes in an engine's status.
-func (s *Supervisor) observe(r *life, status *contract.Status) {
-	s.ledger.last = *status
-	s.ledger.last.PID, s.ledger.last.Restarts = r.pid(), r.number
-	if status.Ready && !r.ready {
-		r.ready, r.readyAt = true, r.dog.now
-		if r.number > 0 {
-			s.options.Log.Info("the new engine is ready", "pid", r.pid(), "requests", len(s.calls))
+func (s *Supervisor) observe(inst *instance, status *contract.Status) {
+	s.totals.last = *status
+	s.totals.last.PID = inst.pid()
+	s.totals.last.Restarts = inst.number
+	if status.Ready && !inst.ready {
+		inst.ready = true
+		if inst.number > 0 {
+			s.options.Log.Info("the new engine is ready", "pid", inst.pid(), "requests", len(s.calls))
 		}
 	}
 	for _, p := range status.Requests {
@@ -62,34 +67,40 @@ func (s *Supervisor) observe(r *life, status *contract.Status) {
 		if c == nil {
 			continue
 		}
-		if c.running = p.Stage != contract.Queued; !c.running {
+		c.running = p.Stage != contract.Queued
+		if !c.running {
 			continue
 		}
-		// The engine may not live to tell the request's result.
-		if c.starter == nil {
-			s.ledger.start(r, c, p.Cached)
-			c.reach.Done = c.result.CachedTokens
+		// The prompt is counted now, since the engine may crash before it reports the request's result.
+		if c.firstEngine == nil {
+			s.totals.countPrompt(inst, c, p.Cached)
+			c.furthest.Done = c.result.CachedTokens
 		}
-		if p.Done > c.reach.Done || p.Stage == contract.Prefill && p.RowsDone > c.reach.RowsDone {
-			c.reach.Done, c.reach.RowsDone = max(c.reach.Done, p.Done), max(c.reach.RowsDone, p.RowsDone)
-			r.credit(c)
+		if p.Done > c.furthest.Done || p.Stage == contract.Prefill && p.RowsDone > c.furthest.RowsDone {
+			c.furthest.Done = max(c.furthest.Done, p.Done)
+			c.furthest.RowsDone = max(c.furthest.RowsDone, p.RowsDone)
+			inst.noteAdvance(c)
 		}
 	}
 }
 
-// Status never waits for the engine. It is that engine's latest, made exact by what has happened to requests since.
-// Between engines, PID is the last one's.
+// Status never waits for the engine. It is the engine's latest status, brought up to date with what has happened to
+// requests since. Between engines, PID is the last one's.
 func (s *Supervisor) Status() contract.Status {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	l := s.ledger
-	status := l.last
-	moveTotals(&status, &l.past)
-	status.PromptTokens, status.CachedTokens, status.GeneratedTokens = l.prompt, l.cached, l.generated
-	status.Running, status.Queued, status.Requests = 0, 0, nil
+	t := s.totals // a copy, since moveTotals clears what it moves
+	status := t.last
+	moveTotals(&status, &t.past)
+	status.PromptTokens = t.prompt
+	status.CachedTokens = t.cached
+	status.GeneratedTokens = t.generated
+	status.Running, status.Queued = 0, 0
+	status.Requests = nil
 	for _, c := range s.calls {
 		p := s.progress(c)
-		if status.Requests = append(status.Requests, p); p.Stage == contract.Queued {
+		status.Requests = append(status.Requests, p)
+		if p.Stage == contract.Queued {
 			status.Queued++
 		} else {
 			status.Running++
@@ -99,13 +110,18 @@ func (s *Supervisor) Status() contract.Status {
 }
 
 func (s *Supervisor) progress(c *call) contract.Progress {
-	p, known := contract.Progress{Stage: contract.Queued, Tokens: len(c.request.Prompt)}, s.ledger.last.Requests
+	p := contract.Progress{Stage: contract.Queued, Tokens: len(c.request.Prompt)}
+	known := s.totals.last.Requests
 	if i := slices.IndexFunc(known, func(p contract.Progress) bool { return p.ID == c.serial }); i >= 0 {
 		p = known[i]
 	}
-	if answered := len(c.request.Answered); c.sent && c.advanced && answered > p.Generated {
-		p.Stage, p.Done, p.Left = contract.Decode, p.Tokens, 0
+	answered := len(c.request.Answered)
+	if c.sent && c.advanced && answered > p.Generated { // tokens have come since the status
+		p.Stage = contract.Decode
+		p.Done = p.Tokens
+		p.Left = 0
 	}
-	p.ID, p.Generated = c.request.ID, len(c.request.Answered)
+	p.ID = c.request.ID
+	p.Generated = answered
 	return p
 }

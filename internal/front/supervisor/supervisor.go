@@ -1,4 +1,4 @@
-// Package supervisor runs the engine in a child process, and hides that process's death from clients.
+// Package supervisor runs the engine in a child process, and hides that process's crashes and stalls from clients.
 //
 // The front process holds all that must outlive an engine: each request with the tokens that it has got so far, and the
 // arenas with the weights. It reads only the header of a model file and never waits for the engine without a limit,
@@ -16,6 +16,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/files/statedir"
+	"strata/internal/text/units"
 )
 
 // Options configure a Supervisor.
@@ -23,7 +24,7 @@ type Options struct {
 	// Args make this program call Host, which hands the Settings on.
 	Args     []string
 	Settings contract.Settings
-	// Watchdog is how long an engine may be silent, or compute nothing of its work. Zero is for ever.
+	// Watchdog is how long an engine may be silent, or have work to compute and get no further. Zero is for ever.
 	Watchdog time.Duration
 	// Log must not block.
 	Log *slog.Logger
@@ -35,38 +36,51 @@ type Supervisor struct {
 	reports   *statedir.Dir
 	reporting chan struct{} // holds a value while a report is being written
 	opened    chan struct{}
-	shape     shape // fixed once opened is closed
 
-	// Run's own.
-	policy policy
-	arenas arenas
-	said   map[string]bool
+	// Only Run's goroutine uses these.
+	policy       policy
+	arenas       arenas
+	startupLines map[string]bool // what the first engine logged while it loaded
 
 	mutex   sync.Mutex
-	current *life // nil between engines
-	calls   []*call
+	model   modelInfo // of the latest engine that opened the model
+	current *instance // nil between engines
+	calls   []*call   // by serial
 	serial  uint64
 	refusal error // why no request is taken for now
-	ledger  ledger
+	totals  totals
 }
 
 // New returns a supervisor that has yet to Run.
 func New(o Options) *Supervisor {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	return &Supervisor{
-		options: o, reports: statedir.Open(o.Settings.FS(), o.Settings.StateDir, nil), reporting: make(chan struct{}, 1), opened: make(chan struct{}),
-		arenas: arenas{}, said: map[string]bool{},
+		options:      o,
+		reports:      statedir.Open(o.Settings.FS(), o.Settings.StateDir, nil),
+		reporting:    make(chan struct{}, 1),
+		opened:       make(chan struct{}),
+		arenas:       arenas{},
+		startupLines: map[string]bool{},
 	}
 }
 
 // Opened is closed once an engine has read the model's header. Context and Vocab are known from then on.
 func (s *Supervisor) Opened() <-chan struct{} { return s.opened }
 
-// Context is the most tokens that a prompt and its answer may have together.
-func (s *Supervisor) Context() int { return s.shape.Context }
+// Context is the most tokens that a prompt and its answer may have together. It follows from the engine's memory plan,
+// so a restart may change it.
+func (s *Supervisor) Context() int {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.model.Context
+}
 
 // Vocab is the number of token ids.
-func (s *Supervisor) Vocab() int { return s.shape.Vocab }
+func (s *Supervisor) Vocab() int {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.model.Vocab
+}
 
 func (s *Supervisor) locked(f func()) {
 	s.mutex.Lock()
@@ -79,7 +93,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	defer s.arenas.keepOnly(-1)
 	defer s.refuse(contract.ErrStopped)
 	for number := 0; ; number++ {
-		end := s.live(ctx, number)
+		end := s.runInstance(ctx, number)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -89,7 +103,9 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		}
 		s.announce(end.cause, next)
 		if next.outage {
-			s.refuse(&fault{Message: "the model can't be loaded for now: " + end.cause.Error(), Wraps: newFault(contract.ErrUnavailable).Wraps})
+			outage := newFault(contract.ErrUnavailable)
+			outage.Message = "the model can't be loaded for now: " + end.cause.Error()
+			s.refuse(outage)
 		}
 		select {
 		case <-ctx.Done():
@@ -112,24 +128,29 @@ func (s *Supervisor) announce(cause error, next decision) {
 
 // refuse fails the requests in flight, and new ones until an engine has opened the model.
 func (s *Supervisor) refuse(reason error) {
-	s.locked(func() {
-		for s.refusal = reason; len(s.calls) > 0; {
-			s.finish(s.calls[0], reason)
-		}
-	})
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.refusal = reason
+	for len(s.calls) > 0 {
+		s.finish(s.calls[0], reason)
+	}
 }
 
 var errOtherModel = errors.New("the model's files now hold another model; restart the server to use it")
 
-// open notes that an engine has read the model's header.
-func (s *Supervisor) open(found shape) error {
-	if s.shape == (shape{}) {
-		s.shape = found
+// open notes that an engine has read the model's header. The front keeps its tokenizer across restarts, so the
+// vocabulary must stay the same.
+func (s *Supervisor) open(found modelInfo) error {
+	switch {
+	case s.model == modelInfo{}:
 		close(s.opened)
-	}
-	if found != s.shape {
+	case found.Vocab != s.model.Vocab:
 		return errOtherModel
+	case found.Context != s.model.Context:
+		s.options.Log.Warn(fmt.Sprintf("the context is now %s tokens; before the restart it was %s",
+			units.Count(found.Context), units.Count(s.model.Context)))
 	}
+	s.model = found
 	s.refusal = nil
 	return nil
 }

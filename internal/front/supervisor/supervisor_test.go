@@ -29,11 +29,31 @@ func (r *rig) wantAnswer(t *testing.T) {
 func TestResumesWithNoTokenLostOrRepeated(t *testing.T) {
 	r := supervise(t, 0, "die 2", "die 1", "die 5", "die 1", "die 1", "live")
 	r.wantAnswer(t)
-	if s := r.Status(); s.Restarts != 5 || s.PromptTokens != 4 || s.CachedTokens != 0 || s.GeneratedTokens != 6 || s.Running+s.Queued != 0 {
+	s := r.Status()
+	counted := s.PromptTokens == 4 && s.CachedTokens == 0 && s.GeneratedTokens == 6
+	if s.Restarts != 5 || !counted || s.Running+s.Queued != 0 {
 		t.Errorf("got %+v", s)
 	}
 	if n := strings.Count(r.logged(), `"said at each start" key=1`); n != 1 {
 		t.Errorf("the warning came %d times", n)
+	}
+}
+
+func TestContextFollowsTheLatestEngine(t *testing.T) {
+	r := supervise(t, 0, "die 4", "short context")
+	<-r.Opened()
+	before := r.Context()
+	r.wantAnswer(t)
+	if before != 99 || r.Context() != 50 || !strings.Contains(r.logged(), "the context is now 50 tokens") {
+		t.Errorf("the context went from %d to %d", before, r.Context())
+	}
+}
+
+func TestAnotherVocabularyIsRefused(t *testing.T) {
+	r := supervise(t, 0, "die 4", "other model")
+	_, err := r.ask(t.Context(), scoring)
+	if !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "another model") || r.Vocab() != 999 {
+		t.Errorf("got %v, and a vocabulary of %d", err, r.Vocab())
 	}
 }
 
@@ -63,19 +83,24 @@ func TestPoisonFailsAlone(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	mates.Wait()
-	if r.wantAnswer(t); r.Status().Restarts < fatalDeaths || !strings.Contains(r.logged(), "panic: poisoned") {
+	r.wantAnswer(t)
+	if r.Status().Restarts < maxCrashes || !strings.Contains(r.logged(), "panic: poisoned") {
 		t.Errorf("got %+v", r.Status())
 	}
 }
 
 func TestErrorsKeepTheirIdentity(t *testing.T) {
 	r := supervise(t, 0, "live")
-	for first, want := range map[int32]error{refused: contract.ErrBusy, unreadable: contract.ErrUnavailable} {
-		if _, err := r.ask(t.Context(), contract.Request{Prompt: []int32{first}}); !errors.Is(err, want) || errors.Is(err, contract.ErrStopped) {
+	for first, want := range map[int32]error{
+		refused: contract.ErrBusy, unreadable: contract.ErrUnavailable, tooLong: contract.ErrContextFull,
+	} {
+		_, err := r.ask(t.Context(), contract.Request{Prompt: []int32{first}})
+		if !errors.Is(err, want) || errors.Is(err, contract.ErrStopped) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}
-	_, err := r.Generate(t.Context(), contract.Request{Prompt: []int32{endless}, MaxTokens: 1}, func(contract.Token) error { return r.stop() })
+	request := contract.Request{Prompt: []int32{endless}, MaxTokens: 1}
+	_, err := r.Generate(t.Context(), request, func(contract.Token) error { return r.stop() })
 	if _, closed := os.Stat(filepath.Join(r.dir, "closed")); !errors.Is(err, contract.ErrStopped) || closed != nil {
 		t.Errorf("at shutdown: %v, %v", err, closed)
 	}
@@ -84,7 +109,8 @@ func TestErrorsKeepTheirIdentity(t *testing.T) {
 func TestSlowClientDelaysNobodyAndMayLeave(t *testing.T) {
 	r, enough := supervise(t, 0, "live"), errors.New("enough")
 	const many = 20000 // more than a pipe holds
-	result, err := r.Generate(t.Context(), contract.Request{ID: 7, Prompt: []int32{endless}, MaxTokens: many}, func(contract.Token) error {
+	request := contract.Request{ID: 7, Prompt: []int32{endless}, MaxTokens: many}
+	result, err := r.Generate(t.Context(), request, func(contract.Token) error {
 		until(func() bool { return r.Status().GeneratedTokens == many })
 		if p := r.Status().Requests[0]; p.ID != 7 || p.Generated != many || p.Stage != contract.Decode {
 			t.Errorf("got %+v", p)
@@ -121,7 +147,8 @@ func TestLaterLoadIsRetried(t *testing.T) {
 
 func TestLostGPUGivesWayToTheCPU(t *testing.T) {
 	r := supervise(t, 0, "gpu")
-	if r.wantAnswer(t); r.Status().Restarts != 2 || r.Status().Device != "on the CPU: true" || !strings.Contains(r.logged(), "lost twice") {
+	r.wantAnswer(t)
+	if s := r.Status(); s.Restarts != 2 || s.Device != "on the CPU: true" || !strings.Contains(r.logged(), "lost twice") {
 		t.Errorf("got %+v", r.Status())
 	}
 }
@@ -142,9 +169,9 @@ func TestWatchdogJudgesEachWait(t *testing.T) {
 		}, 62},
 		"silent": {nil, 61},
 	} {
-		dog, fired := newWatchdog(time.Minute), 0
+		w, fired := newWatchdog(time.Minute), 0
 		for second := 1; second < 1000 && fired == 0; second++ {
-			if dog.advance() != nil || c.waits != nil && dog.hear(&contract.Status{Waits: c.waits(second)}) != nil {
+			if w.advance() != nil || c.waits != nil && w.hear(&contract.Status{Waits: c.waits(second)}) != nil {
 				fired = second
 			}
 		}
@@ -179,17 +206,18 @@ func TestArenasThatArePassedOverGo(t *testing.T) {
 		return a.Bytes[0] - 1
 	}
 	got := []byte{ask(0, arena.Weights, "a"), ask(0, arena.Table, "0"), ask(0, arena.Table, "1"), ask(1, arena.Weights, "b"), ask(1, arena.Table, "0"), byte(len(all))}
-	if all.keepOnly(1); !slices.Equal(got, []byte{0, 0, 0, 0, 1, 3}) || len(all) != 2 {
+	all.keepOnly(1)
+	if !slices.Equal(got, []byte{0, 0, 0, 0, 1, 3}) || len(all) != 2 {
 		t.Errorf("got %v and %v", got, all)
 	}
 }
 
 func TestReportsAreBounded(t *testing.T) {
 	s := New(Options{Settings: contract.Settings{StateDir: t.TempDir()}})
-	for i := range mostReports + 3 {
+	for i := range maxReports + 3 {
 		until(func() bool { return s.store(fmt.Sprintf("%s/%02d", reportFolder, i), "") })
 	}
-	if all := s.reports.List(reportFolder); len(all) != mostReports || all[0].Name != reportFolder+"/03" {
+	if all := s.reports.List(reportFolder); len(all) != maxReports || all[0].Name != reportFolder+"/03" {
 		t.Errorf("got %v", all)
 	}
 }

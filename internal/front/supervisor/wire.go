@@ -26,13 +26,13 @@ type command struct {
 	Cancel uint64
 	Arena  *arenaGrant
 	Stacks bool // send the goroutines' stacks
-	Close  bool // store the caches and leave
+	Close  bool // store the caches and exit
 }
 
 // event has any of its fields set. They apply in this order.
 type event struct {
 	Log    []logLine
-	Opened *shape
+	Opened *modelInfo
 	Status *contract.Status
 
 	Call  uint64
@@ -42,12 +42,12 @@ type event struct {
 	Release arena.Kind
 	Arena   *arena.Key
 	Stacks  []byte
-	// Failed is why the engine is leaving.
+	// Failed is why the engine is exiting.
 	Failed *fault
 }
 
-// shape is what the front must know of a model to check requests.
-type shape struct{ Context, Vocab int }
+// modelInfo is what the front must know of a model to check requests.
+type modelInfo struct{ Context, Vocab int }
 
 type outcome struct {
 	Result contract.Result
@@ -101,13 +101,6 @@ func (f *fault) Error() string { return f.Message }
 
 func (f *fault) Is(target error) bool {
 	return slices.ContainsFunc(f.Wraps, func(i int) bool { return errors.Is(sentinels[i], target) })
-}
-
-func notify(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // await reports whether c delivered, or was closed, within the limit.
