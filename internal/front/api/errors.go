@@ -10,6 +10,9 @@ import (
 	"strata/internal/front/generate"
 )
 
+// CodeContextLength is the code of a prompt that is too long. On hearing it, coding agents compact their history.
+const CodeContextLength = "context_length_exceeded"
+
 // Error is a failure as a client hears of it. Each Protocol gives it its own shape.
 type Error struct {
 	Status  int    // the HTTP status
@@ -33,7 +36,7 @@ func Unsupported(field, why string) *Error {
 	return e
 }
 
-// refusal passes on a fault that another package has put in words for the client.
+// refusal passes on an error whose message another package has already written for the client.
 func refusal(field string, err error) *Error {
 	return &Error{Status: http.StatusBadRequest, Field: field, Message: err.Error()}
 }
@@ -42,7 +45,7 @@ func unavailable(message string) *Error {
 	return &Error{Status: http.StatusServiceUnavailable, Message: message}
 }
 
-// asError takes whatever is not known to be the client's fault for ours, which clients retry.
+// asError gives an error its status. One that is not known to be the client's fault is a 500, which clients retry.
 func asError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
@@ -52,8 +55,13 @@ func asError(err error) *Error {
 	}
 	if e, ok := errors.AsType[*generate.TooLongError](err); ok {
 		failure := refusal(e.Field, e)
-		failure.Code = "context_length_exceeded" // on which coding agents compact their history
+		failure.Code = CodeContextLength
 		return failure
+	}
+	if errors.Is(err, contract.ErrContextFull) {
+		// Some agents go by the code, and some by these opening words.
+		message := "prompt is too long: " + err.Error()
+		return &Error{Status: http.StatusBadRequest, Code: CodeContextLength, Message: message}
 	}
 	if errors.Is(err, contract.ErrStopped) || errors.Is(err, contract.ErrBusy) || errors.Is(err, contract.ErrUnavailable) {
 		return unavailable(err.Error())

@@ -90,9 +90,13 @@ func (r *reply) End(o generate.Outcome) []api.Event {
 	return append(r.endBlock(), event("message_delta", api.Object{"delta": r.ending(), "usage": r.usage()}), event("message_stop", api.Object{}))
 }
 
-// Fail calls every fault an overload, the one type after which Claude Code tries again with a stream.
+// Fail calls an error an overload, the one type after which Claude Code tries again with a stream. A full context keeps
+// its own type, since trying again would not help.
 func (*reply) Fail(e *api.Error) []api.Event {
-	return []api.Event{{Name: "error", Data: protocol{}.ErrorBody(&api.Error{Status: http.StatusServiceUnavailable, Message: e.Message})}}
+	if e.Code != api.CodeContextLength {
+		e = &api.Error{Status: http.StatusServiceUnavailable, Message: e.Message}
+	}
+	return []api.Event{{Name: "error", Data: protocol{}.ErrorBody(e)}}
 }
 
 func (r *reply) Whole() any { return r.message(r.ending()) }

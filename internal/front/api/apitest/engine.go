@@ -44,16 +44,17 @@ func (s Script) tokens(t *tokenizer.Tokenizer) (ids []int32) {
 		if len(s.Cuts) > 0 {
 			size = min(size, s.Cuts[i%len(s.Cuts)])
 		}
-		ids, text = append(ids, t.Encode(text[:size])...), text[size:]
+		ids = append(ids, t.Encode(text[:size])...)
+		text = text[size:]
 	}
 	return ids
 }
 
-// Engine is an contract.Engine that follows a Script.
+// Engine is a contract.Engine that follows a Script.
 type Engine struct {
 	Loading atomic.Bool
 
-	window    int
+	context   atomic.Int64
 	tokenizer *tokenizer.Tokenizer
 	compiler  func() *grammar.Compiler
 
@@ -64,10 +65,16 @@ type Engine struct {
 	status   contract.Status
 }
 
-// NewEngine returns an engine with a context of window tokens.
-func NewEngine(t *tokenizer.Tokenizer, window int, script Script) *Engine {
-	return &Engine{window: window, tokenizer: t, script: script, compiler: sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(t) })}
+// NewEngine returns an engine with a context of some tokens.
+func NewEngine(t *tokenizer.Tokenizer, contextTokens int, script Script) *Engine {
+	compiler := sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(t) })
+	e := &Engine{tokenizer: t, script: script, compiler: compiler}
+	e.SetContext(contextTokens)
+	return e
 }
+
+// SetContext changes what Context says, as a restart with another memory plan would.
+func (e *Engine) SetContext(tokens int) { e.context.Store(int64(tokens)) }
 
 // Follow sets the script for the next requests.
 func (e *Engine) Follow(script Script) { e.locked(func() { e.script = script }) }
@@ -81,7 +88,8 @@ func (e *Engine) begin(r contract.Request) (script Script, cached int) {
 	defer e.mu.Unlock()
 	e.requests = append(e.requests, r)
 	e.status.Running++
-	script, cached = e.script, CachedTokens
+	script = e.script
+	cached = CachedTokens
 	if script.Remembers {
 		for _, earlier := range e.saved {
 			if len(earlier) < len(r.Prompt) && slices.Equal(earlier, r.Prompt[:len(earlier)]) {
@@ -163,12 +171,13 @@ func (e *Engine) Run(ctx context.Context) error {
 // Status implements contract.Engine.
 func (e *Engine) Status() (s contract.Status) {
 	e.locked(func() { s = e.status })
-	s.Device, s.Ready = "cpu (scripted)", !e.Loading.Load()
+	s.Device = "cpu (scripted)"
+	s.Ready = !e.Loading.Load()
 	return s
 }
 
 // Context implements contract.Engine.
-func (e *Engine) Context() int { return e.window }
+func (e *Engine) Context() int { return int(e.context.Load()) }
 
 // Vocab implements contract.Engine.
 func (e *Engine) Vocab() int { return e.tokenizer.Size() }

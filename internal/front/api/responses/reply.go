@@ -130,7 +130,12 @@ func (r *reply) End(o generate.Outcome) []api.Event {
 }
 
 func (r *reply) Fail(e *api.Error) []api.Event {
-	r.response["status"], r.response["error"] = failed, api.Object{"code": "server_error", "message": e.Message}
+	code := "server_error" // which clients retry
+	if e.Code == api.CodeContextLength {
+		code = e.Code
+	}
+	r.response["status"] = failed
+	r.response["error"] = api.Object{"code": code, "message": e.Message}
 	return []api.Event{r.announce(failed)}
 }
 
