@@ -53,6 +53,7 @@ type failed struct {
 
 func (f failed) Read(device.Buffer) ([]float32, error) { return nil, f.err }
 func (f failed) Finish() error                         { return f.err }
+func (f failed) SaveAt([]byte, int) error              { return f.err }
 func (f failed) Save([]byte) error                     { return f.err }
 func (f failed) NewState(int) (device.Memory, error)   { return f, nil }
 func (f failed) NewPage(int) (device.Memory, error)    { return f, nil }
@@ -60,13 +61,15 @@ func (failed) Restore([]byte) error                    { return nil }
 func (failed) Free()                                   {}
 func (failed) CopyPage(_, _ device.Memory)             {}
 
+func (failed) Borrow(int) bool                                                             { return false }
+func (failed) Rows(device.Buffer, int, int) (_ device.Buffer)                              { return }
 func (failed) Upload([]float32, int) (_ device.Buffer)                                     { return }
 func (failed) Embed(*device.Weight, []int32, int) (_ device.Buffer)                        { return }
 func (failed) Gather(device.Buffer, []int32) (_ device.Buffer)                             { return }
 func (failed) Norm(device.Buffer, device.Norm) (_ device.Buffer)                           { return }
 func (failed) MatMul(device.Buffer, []*device.Weight) (_ device.Buffer)                    { return }
 func (failed) FeedForward(device.Buffer, *device.FeedForward) (_ device.Buffer)            { return }
-func (failed) Mixture(device.Buffer, *device.Mixture) (_ device.Buffer)                    { return }
+func (failed) Mixture(device.Buffer, *device.Mixture, []error) (_ device.Buffer)           { return }
 func (failed) DeltaNet(device.Buffer, *device.DeltaNet, []device.Span) (_ device.Buffer)   { return }
 func (failed) Attention(device.Buffer, *device.Attention, []device.Span) (_ device.Buffer) { return }
 func (failed) Delay(device.Buffer, *device.Delay, []device.Span) (_ device.Buffer)         { return }

@@ -23,6 +23,8 @@ type Memory interface {
 	// Save copies the contents to dst, and Restore copies them back. Both wait for queued operations.
 	Save(dst []byte) error
 	Restore(src []byte) error
+	// SaveAt is Save for the part that begins at offset.
+	SaveAt(dst []byte, offset int) error
 	Free()
 }
 
@@ -78,12 +80,24 @@ type Resources interface {
 	// Each operation pushes its result on a stack. Release pops all that were pushed since Mark.
 	Mark() int
 	Release(mark int)
+	// Rows returns some of a buffer's rows, which share its memory.
+	Rows(x Buffer, first, count int) Buffer
 	// Upload makes a buffer of values.
 	Upload(values []float32, cols int) Buffer
 	// Read returns a buffer's values, which the caller may change until the next operation.
 	Read(x Buffer) ([]float32, error)
 	// Finish ends a pass that has nothing to read.
 	Finish() error
+
+	// Borrow comes before a pass, and reports whether it is long enough for the device to set memory aside for it. If so,
+	// the caller calls Finish at least once a layer, and Return at the end. Other passes may run, from start to end,
+	// after each Finish.
+	Borrow(rows int) bool
+	// Stream says which mixture the operations up to the next Finish are for, and which comes next. Either may be nil. A long
+	// pass chooses nearly every expert, so the device starts moving the absent ones before it knows the routing.
+	Stream(current, next *Mixture)
+	// Return gives back what Borrow took.
+	Return()
 }
 
 // Operations are the arithmetic of a model. All but the residual's updates leave their inputs alone.
@@ -97,7 +111,9 @@ type Operations interface {
 	// MatMul multiplies each row by the matrices, and sets their results side by side.
 	MatMul(x Buffer, matrices []*Weight) Buffer
 	FeedForward(x Buffer, op *FeedForward) Buffer
-	Mixture(x Buffer, op *Mixture) Buffer
+	// Mixture sets failed[row] if an expert that the row needs can't be read, which leaves the row's result undefined.
+	// Nothing is read for a row that has failed already.
+	Mixture(x Buffer, op *Mixture, failed []error) Buffer
 	DeltaNet(x Buffer, op *DeltaNet, spans []Span) Buffer
 	Attention(x Buffer, op *Attention, spans []Span) Buffer
 	// Delay gives each row the one at the position before it, which is zero at a sequence's start.

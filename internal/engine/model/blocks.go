@@ -32,7 +32,7 @@ func (b *builder) mixture(prefix string) block {
 	b.AddMixture(op)
 	return func(p *pass, x device.Buffer) device.Buffer {
 		p.lookups += int64(x.Rows * op.Used)
-		return p.Mixture(x, op)
+		return p.Mixture(x, op, nil)
 	}
 }
 

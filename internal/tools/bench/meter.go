@@ -88,12 +88,12 @@ func (m *meter) FeedForward(x device.Buffer, op *device.FeedForward) device.Buff
 	return m.Device.FeedForward(x, op)
 }
 
-func (m *meter) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+func (m *meter) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
 	w := Work{Name: "experts, " + op.Experts.Gate.Type.String()}
 	w.multiply(x.Rows, 1, op.Router, op.SharedGate, op.Shared.Gate, op.Shared.Up, op.Shared.Down)
 	w.multiply(x.Rows*op.Used, x.Rows*op.Used, op.Experts.Gate, op.Experts.Up, op.Experts.Down)
 	defer m.record(w, time.Now())
-	return m.Device.Mixture(x, op)
+	return m.Device.Mixture(x, op, failed)
 }
 
 func (m *meter) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device.Span) device.Buffer {

@@ -123,6 +123,14 @@ func (d *Device) temporary(rows, cols int) grid {
 
 func (d *Device) grid(b device.Buffer) grid { return grid{d.slots[b.Slot].values, b.Cols} }
 
+// Rows implements device.Device.
+func (d *Device) Rows(x device.Buffer, first, count int) device.Buffer {
+	b, _ := d.push(0, x.Cols)
+	d.slots[b.Slot].values = d.slots[x.Slot].values[first*x.Cols:][:count*x.Cols]
+	b.Rows = count
+	return b
+}
+
 // Upload implements device.Device.
 func (d *Device) Upload(values []float32, cols int) device.Buffer {
 	b, g := d.push(len(values)/cols, cols)
@@ -135,3 +143,12 @@ func (d *Device) Read(x device.Buffer) ([]float32, error) { return d.grid(x).val
 
 // Finish implements device.Device.
 func (d *Device) Finish() error { return nil }
+
+// Borrow implements device.Device.
+func (d *Device) Borrow(int) bool { return false }
+
+// Stream implements device.Device.
+func (d *Device) Stream(_, _ *device.Mixture) {}
+
+// Return implements device.Device.
+func (d *Device) Return() {}

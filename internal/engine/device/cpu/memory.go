@@ -9,8 +9,10 @@ type memory struct{ bytes []byte }
 
 func (m *memory) Bytes() []byte { return m.bytes }
 
-func (m *memory) Save(dst []byte) error {
-	copy(dst, m.bytes)
+func (m *memory) Save(dst []byte) error { return m.SaveAt(dst, 0) }
+
+func (m *memory) SaveAt(dst []byte, offset int) error {
+	copy(dst, m.bytes[offset:])
 	return nil
 }
 

@@ -40,7 +40,7 @@ type (
 )
 
 // Mixture implements device.Operations.
-func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
 	return d.mixture(x, op, func(j *expertJob) { j.multiply(j.groups) })
 }
 

@@ -63,7 +63,7 @@ func (p *Partial) Load(ctx context.Context, inventory *device.Inventory, ram []b
 }
 
 // Mixture implements device.Operations.
-func (p *Partial) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+func (p *Partial) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
 	return p.mixture(x, op, func(j *expertJob) {
 		if p.err == nil {
 			p.err = p.guest.multiply(j, &p.guest.layers[op.Index])

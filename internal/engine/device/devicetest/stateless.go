@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -90,7 +91,17 @@ func (s *Suite) addProducts() {
 func (s *Suite) mixture(name string, tolerance float64, batches []int, op *device.Mixture) {
 	s.add(name, tolerance, func(t *trial) {
 		for _, rows := range batches {
-			t.compare(t.Mixture(t.whole(rows, op.Router.Cols), op))
+			borrowed := t.Borrow(rows)
+			if borrowed {
+				t.Stream(op, nil)
+			}
+			mark, failed := t.Mark(), make([]error, rows)
+			t.compare(t.Mixture(t.whole(rows, op.Router.Cols), op, failed))
+			t.must(errors.Join(failed...))
+			t.Release(mark)
+			if borrowed {
+				t.Return()
+			}
 		}
 	}).chooses = true
 }

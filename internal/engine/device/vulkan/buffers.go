@@ -82,6 +82,13 @@ func (d *Device) Release(mark int) {
 	}
 }
 
+// Rows implements device.Device.
+func (d *Device) Rows(x device.Buffer, first, count int) device.Buffer {
+	// The rows may be updated, which would leave a rounded form behind.
+	d.slots = append(d.slots, slot{d.changing(x).window(first, count), d.work.top})
+	return device.Buffer{Slot: len(d.slots) - 1, Rows: count, Cols: x.Cols}
+}
+
 // Upload implements device.Device.
 func (d *Device) Upload(values []float32, cols int) device.Buffer {
 	b, g := d.push(len(values)/cols, cols, onlyFloats)

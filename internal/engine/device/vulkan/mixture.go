@@ -29,7 +29,7 @@ type routing struct {
 }
 
 // Mixture implements device.Operations.
-func (d *Device) Mixture(x device.Buffer, op *device.Mixture) device.Buffer {
+func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols, onlyFloats)
 	defer d.unwind(d.work.top)
 	if op.Router.Rows > mostExperts {

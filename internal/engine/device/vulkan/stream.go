@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan/vk"
 )
 
@@ -109,3 +110,12 @@ func (d *Device) endStream() {
 		d.failsGPU(d.experts.side.join())
 	}
 }
+
+// Borrow implements device.Device.
+func (d *Device) Borrow(int) bool { return false }
+
+// Stream implements device.Device.
+func (d *Device) Stream(_, _ *device.Mixture) {}
+
+// Return implements device.Device.
+func (d *Device) Return() {}
