@@ -75,3 +75,26 @@ var productsAVX512VNNI = products{
 	quant.IQ1_S:   {mulIQ1_SOneAVX512VNNI, mulIQ1_SManyAVX512VNNI},
 	quant.IQ1_M:   {mulIQ1_MOneAVX512VNNI, mulIQ1_MManyAVX512VNNI},
 }
+
+var packers = [...]packer{
+	quant.Q2_0:    {packQ2_0, unpackQ2_0},
+	quant.Q4_0:    {packQ4_0, unpackQ4_0},
+	quant.Q4_1:    {packQ4_1, unpackQ4_1},
+	quant.Q5_0:    {packQ5_0, unpackQ5_0},
+	quant.Q5_1:    {packQ5_1, unpackQ5_1},
+	quant.Q8_0:    {packQ8_0, unpackQ8_0},
+	quant.IQ4_NL:  {packIQ4_NL, unpackIQ4_NL},
+	quant.Q2_K:    {packQ2_K, unpackQ2_K},
+	quant.Q3_K:    {packQ3_K, unpackQ3_K},
+	quant.Q4_K:    {packQ4_K, unpackQ4_K},
+	quant.Q5_K:    {packQ5_K, unpackQ5_K},
+	quant.Q6_K:    {packQ6_K, unpackQ6_K},
+	quant.IQ4_XS:  {packIQ4_XS, unpackIQ4_XS},
+	quant.IQ2_XXS: {packIQ2_XXS, unpackIQ2_XXS},
+	quant.IQ2_XS:  {packIQ2_XS, unpackIQ2_XS},
+	quant.IQ2_S:   {packIQ2_S, unpackIQ2_S},
+	quant.IQ3_XXS: {packIQ3_XXS, unpackIQ3_XXS},
+	quant.IQ3_S:   {packIQ3_S, unpackIQ3_S},
+	quant.IQ1_S:   {packIQ1_S, unpackIQ1_S},
+	quant.IQ1_M:   {packIQ1_M, unpackIQ1_M},
+}

@@ -54,25 +54,41 @@ const (
 	vectorBytes = 32
 )
 
+// panelCopier packs or unpacks one whole panel.
+type panelCopier func(panel, rows *byte, rowBytes, blocks int)
+
+// packer has a quantised type's assembly. Float types, and rows that don't fill a panel, go through packRow and
+// unpackRow, which are also the reference for the assembly.
+type packer struct{ pack, unpack panelCopier }
+
 func (*avx2) Pack(m Matrix, rows []byte) {
-	rowBytes, height := m.Type.RowBytes(m.Cols), panelRows(m.Type)
-	layout := panelLayouts[m.Type]
-	for i := range m.Rows {
-		panel, row := m.Data[i/height*height*rowBytes:][:height*rowBytes], rows[i*rowBytes:][:rowBytes]
-		if m.Type.IsFloat() {
-			size := m.Type.BlockBytes()
-			copyColumns(panel[floatLane(m.Type, i%height)*size:], height*size, row, size, size, m.Cols)
-		} else {
-			layout.pack(panel, i%height, row, m.Type.BlockBytes())
-		}
+	rowBytes := m.Type.RowBytes(m.Cols)
+	for i := packers[m.Type].pack.copyPanels(m, rows); i < m.Rows; i++ {
+		packRow(m, i, rows[i*rowBytes:][:rowBytes])
 	}
 }
 
 func (*avx2) Unpack(rows []byte, m Matrix) {
 	rowBytes := m.Type.RowBytes(m.Cols)
-	for i := range m.Rows {
+	for i := packers[m.Type].unpack.copyPanels(m, rows); i < m.Rows; i++ {
 		unpackRow(rows[i*rowBytes:][:rowBytes], m, i)
 	}
+}
+
+// copyPanels returns the number of rows that it copied. It makes a call for each panel, since Go can't interrupt
+// assembly.
+func (c panelCopier) copyPanels(m Matrix, rows []byte) int {
+	whole := m.Rows / lanes * lanes
+	if c == nil || whole == 0 {
+		return 0
+	}
+	rowBytes, blocks := m.Type.RowBytes(m.Cols), m.Cols/m.Type.BlockValues()
+	size := whole * rowBytes
+	_, _ = m.Data[size-1], rows[size-1] // assembly checks no bounds
+	for at := 0; at < size; at += lanes * rowBytes {
+		c(&m.Data[at], &rows[at], rowBytes, blocks)
+	}
+	return whole
 }
 
 func (k *avx2) Row(dst []float32, m Matrix, i int) {
@@ -82,9 +98,20 @@ func (k *avx2) Row(dst []float32, m Matrix, i int) {
 	m.Type.Decode(dst[:m.Cols], k.row)
 }
 
+func packRow(m Matrix, i int, row []byte) {
+	height, size := panelRows(m.Type), m.Type.BlockBytes()
+	panel := m.Data[i/height*height*len(row):]
+	if m.Type.IsFloat() {
+		copyColumns(panel[floatLane(m.Type, i%height)*size:], height*size, row, size, size, m.Cols)
+	} else {
+		panelLayouts[m.Type].pack(panel, i%height, row, size)
+	}
+}
+
 func unpackRow(row []byte, m Matrix, i int) {
 	height, size := panelRows(m.Type), m.Type.BlockBytes()
-	if panel := m.Data[i/height*height*len(row):]; m.Type.IsFloat() {
+	panel := m.Data[i/height*height*len(row):]
+	if m.Type.IsFloat() {
 		copyColumns(row, size, panel[floatLane(m.Type, i%height)*size:], height*size, size, m.Cols)
 	} else {
 		panelLayouts[m.Type].unpack(row, panel, i%height, size)
@@ -99,7 +126,7 @@ func floatLane(t quant.Type, row int) int {
 	return row
 }
 
-// copyColumns copies n numbers of 2 or 4 bytes. Loading a model is mostly this, so bounds are checked only once.
+// copyColumns copies n numbers of 2 or 4 bytes. It checks bounds only once, for speed.
 func copyColumns(dst []byte, dstStride int, src []byte, srcStride, size, n int) {
 	_, _ = dst[(n-1)*dstStride+size-1], src[(n-1)*srcStride+size-1]
 	to, from := unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0])

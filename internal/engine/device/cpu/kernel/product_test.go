@@ -159,14 +159,14 @@ func TestRound(t *testing.T) {
 }
 
 // reportBest gives the rate of the fastest call, which a busy machine disturbs least.
-func reportBest(b *testing.B, madds int, call func()) {
+func reportBest(b *testing.B, work int, unit string, call func()) {
 	best := time.Hour
 	for b.Loop() {
 		began := time.Now()
 		call()
 		best = min(best, time.Since(began))
 	}
-	b.ReportMetric(float64(madds)/float64(best), "Gmadd/s")
+	b.ReportMetric(float64(work)/float64(best), unit)
 }
 
 // BenchmarkProduct times one core on weights that fit its caches.
@@ -179,7 +179,7 @@ func BenchmarkProduct(b *testing.B) {
 			b.Run(fmt.Sprint(typ, "/", tokens), func(b *testing.B) {
 				x, out := quanttest.Floats(rng, tokens*cols), make([]float32, tokens*rows)
 				blocks := rounded(k, GroupFor(typ), x, tokens)
-				reportBest(b, rows*cols*tokens, func() {
+				reportBest(b, rows*cols*tokens, "Gmadd/s", func() {
 					if typ.IsFloat() {
 						k.MulFloat(out, rows, m, x, tokens)
 					} else {

@@ -149,5 +149,5 @@ func BenchmarkDelta(b *testing.B) {
 	for i := range steps {
 		steps[i] = DeltaStep{make([]float32, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), 0.9, 0.001, 0}
 	}
-	reportBest(b, len(steps)*3*n*n, func() { k.Delta(state, state, steps) })
+	reportBest(b, len(steps)*3*n*n, "Gmadd/s", func() { k.Delta(state, state, steps) })
 }

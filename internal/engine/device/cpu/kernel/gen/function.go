@@ -112,10 +112,10 @@ func alignedStack(bytes int) gp {
 	return base
 }
 
-// rowsAt addresses n ≤ 6 rows that are stride bytes apart. Moving the returned bases moves all rows.
+// rowsAt addresses n rows that are stride bytes apart. Moving the returned bases moves all rows.
 func rowsAt(base, stride gp, n int) (rows []mem, bases []gp) {
 	for i := range n {
-		if i == 3 {
+		if i > 0 && i%3 == 0 {
 			base = address(mem{Base: base, Index: stride, Scale: 2})
 			asm.ADDQ(stride, base)
 		}

@@ -125,9 +125,14 @@ func (b *block) multiply(tokens tokenLoop) {
 // prefetch asks for one share of a later block. The distance counts from this block's end, since a block's first tile
 // may need its last bytes.
 func (b *block) prefetch(share, shares int) {
-	lines := (b.bytes() + cacheLine - 1) / cacheLine
+	prefetchShare(at(b.weights, b.bytes()+b.ahead), b.bytes(), share, shares)
+}
+
+// prefetchShare asks for one of several equal shares of the bytes from start on.
+func prefetchShare(start mem, bytes, share, shares int) {
+	lines := (bytes + cacheLine - 1) / cacheLine
 	for line := share * lines / shares; line < (share+1)*lines/shares; line++ {
-		asm.PREFETCHT0(at(b.weights, b.bytes()+b.ahead+line*cacheLine))
+		asm.PREFETCHT0(start.Offset(line * cacheLine))
 	}
 }
 
