@@ -33,12 +33,14 @@ type benchCommand struct {
 	Samples      int    `default:"3" placeholder:"N" help:"Runs of each test, after one to warm up."`
 	JSON         bool   `name:"json" help:"Print the reports as JSON."`
 	CPUProfile   string `name:"cpu-profile" placeholder:"FILE" help:"Write a profile for 'go tool pprof'."`
+	syntheticFlags
 	options
 }
 
 // Validate is called by the parser.
 func (c *benchCommand) Validate() error {
 	_, err := c.settings()
+	err = cmp.Or(err, c.checkSynthetic())
 	each := func(flag string, least, most int, values ...int) {
 		for _, n := range values {
 			err = cmp.Or(err, checkRange(flag, n, least, most))
@@ -104,7 +106,20 @@ func (c *benchCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	_, settings, meta, err := models.Find(ctx, c.Model, settings)
+	if c.Write != "" {
+		return c.writeSynthetic(ctx)
+	}
+	fsys := settings.FS()
+	var meta gguf.Metadata
+	if c.Synthetic != nil {
+		m, err := c.syntheticModel()
+		if err != nil {
+			return err
+		}
+		settings, fsys = m.Apply(settings)
+	} else {
+		_, settings, meta, err = models.Find(ctx, c.Model, settings)
+	}
 	if err != nil {
 		return err
 	}
@@ -125,7 +140,7 @@ func (c *benchCommand) Run() error {
 		c.ThreadCounts = []int{settings.Threads}
 	}
 	for _, settings.Threads = range c.ThreadCounts {
-		report, err := bench.Run(ctx, settings, engine.Options{Environment: contract.Environment{Log: slog.Default()}}, tests, c.Samples)
+		report, err := bench.Run(ctx, settings, engine.Options{FS: fsys, Environment: contract.Environment{Log: slog.Default()}}, tests, c.Samples)
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"strata/internal/text/units"
+	"strata/internal/tools/synthetic"
+)
+
+// writeProgressInterval spaces the log's lines while files are written.
+const writeProgressInterval = 5 * time.Second
+
+// syntheticFlags are bench's flags for a model with random weights.
+type syntheticFlags struct {
+	Synthetic *string `placeholder:"RELEASE" help:"Time a Flash-Next release with random weights, with no download."`
+
+	Layers   *int   `placeholder:"N" help:"With --synthetic: only so many of the 48 layers."`
+	TableMiB *int   `name:"table-mib" placeholder:"N" help:"With --synthetic: a smaller n-gram table."`
+	Write    string `placeholder:"DIR" help:"With --synthetic: write the model's files here, and time nothing."`
+}
+
+func (c *benchCommand) checkSynthetic() (err error) {
+	switch {
+	case c.Synthetic == nil && (c.Layers != nil || c.TableMiB != nil || c.Write != ""):
+		return errors.New("--layers, --table-mib and --write need --synthetic RELEASE")
+	case c.Synthetic == nil:
+		return nil
+	case c.Model != "":
+		return fmt.Errorf("give either a model (%s) or --synthetic, not both", c.Model)
+	case c.Ask != "":
+		return errors.New("--ask needs a real model: with --synthetic the answer is noise, which no draft can predict")
+	}
+	if c.Layers != nil {
+		err = checkRange("--layers", *c.Layers, synthetic.MinLayers, synthetic.MaxLayers)
+	}
+	if c.TableMiB != nil {
+		err = cmp.Or(err, checkRange("--table-mib", *c.TableMiB, 1, math.MaxInt32))
+	}
+	return err
+}
+
+func (f *syntheticFlags) syntheticModel() (*synthetic.Model, error) {
+	var o synthetic.Options
+	if f.Layers != nil {
+		o.Layers = *f.Layers
+	}
+	if f.TableMiB != nil {
+		o.TableBytes = int64(*f.TableMiB) << 20
+	}
+	return synthetic.New(*f.Synthetic, o)
+}
+
+func (f *syntheticFlags) writeSynthetic(ctx context.Context) error {
+	m, err := f.syntheticModel()
+	if err != nil {
+		return err
+	}
+	total := units.File(m.Bytes())
+	slog.Info(fmt.Sprintf("writing %d layers of %s with random weights (%s)", m.Layers, m.Release, total))
+	lastLine := time.Now()
+	paths, err := m.Write(ctx, f.Write, func(done int64) {
+		if time.Since(lastLine) >= writeProgressInterval {
+			slog.Info(fmt.Sprintf("written %s of %s", units.File(done), total))
+			lastLine = time.Now()
+		}
+	})
+	for _, path := range paths {
+		fmt.Println(path)
+	}
+	return err
+}
