@@ -8,12 +8,13 @@ import (
 	"strata/internal/files/quant"
 )
 
-// A matrix's gain is the size of its outputs for inputs of size 1. Most have a gain of 1.
+// A matrix's gain is the size of its outputs for inputs of size 1, and is 1 for most. The lower ones keep tokens apart:
+// whatever all their residuals have in common makes a router send them to the same experts, on top of its own skew.
 const (
-	// residualGain is for the matrices that write to the residual, which then stays near size 1 through all layers.
-	residualGain = 0.5
-	// convGain keeps the SiLU after a convolution nearly linear. Otherwise its positive mean would add the same vector
-	// to every token's residual in every layer, and later routers would send all tokens to the same few experts.
+	// mixerGain is for what a mixer adds to the residual. A mixer averages over positions, and so amplifies what they
+	// share, layer after layer.
+	mixerGain = 0.2
+	// convGain keeps the SiLU after a convolution nearly linear, since its mean is otherwise well above zero.
 	convGain = 0.25
 )
 
@@ -100,13 +101,13 @@ func (b *builder) deltaNet(prefix string, layer int) {
 	b.matrix(prefix+"attn_qkv", b.projection(layer, 0), 1, b.width, channels)
 	b.matrix(prefix+"attn_gate", b.projection(layer, 1), 1, b.width, values)
 	b.matrix(prefix+"ssm_conv1d", quant.F32, convGain, convTaps, channels)
-	// With these two, the state loses about a tenth at each token.
-	b.constant(prefix+"ssm_dt.bias", -2, b.deltaValueHeads)
+	// With these two, the state loses about a third at each token.
+	b.constant(prefix+"ssm_dt.bias", 0, b.deltaValueHeads)
 	b.constant(prefix+"ssm_a", -0.5, b.deltaValueHeads)
 	b.matrix(prefix+"ssm_alpha", b.gates, 1, b.width, b.deltaValueHeads)
 	b.matrix(prefix+"ssm_beta", b.gates, 1, b.width, b.deltaValueHeads)
 	b.norm(prefix+"ssm_norm", b.deltaWidth)
-	b.matrix(prefix+"ssm_out", b.projection(layer, 2), residualGain, values, b.width)
+	b.matrix(prefix+"ssm_out", b.projection(layer, 2), mixerGain, values, b.width)
 }
 
 func (b *builder) attention(prefix string, layer int) {
@@ -116,7 +117,7 @@ func (b *builder) attention(prefix string, layer int) {
 	b.matrix(prefix+"attn_v", b.projection(layer, 1), 1, b.width, keys)
 	b.norm(prefix+"attn_q_norm", b.headWidth)
 	b.norm(prefix+"attn_k_norm", b.headWidth)
-	b.matrix(prefix+"attn_output", b.projection(layer, 2), residualGain, queries, b.width)
+	b.matrix(prefix+"attn_output", b.projection(layer, 2), mixerGain, queries, b.width)
 }
 
 func (b *builder) mixture(prefix string, layer int) {
@@ -124,9 +125,9 @@ func (b *builder) mixture(prefix string, layer int) {
 	b.tensors = append(b.tensors, router)
 	b.matrix(prefix+"ffn_gate_exps", b.gateUp.at(layer), 1, b.width, b.expertWidth, b.experts)
 	b.matrix(prefix+"ffn_up_exps", b.gateUp.at(layer), 1, b.width, b.expertWidth, b.experts)
-	b.matrix(prefix+"ffn_down_exps", b.down.at(layer), residualGain, b.expertWidth, b.width, b.experts)
+	b.matrix(prefix+"ffn_down_exps", b.down.at(layer), 1, b.expertWidth, b.width, b.experts)
 	b.matrix(prefix+"ffn_gate_inp_shexp", b.gates, 1, b.width)
 	b.matrix(prefix+"ffn_gate_shexp", b.projection(layer, 0), 1, b.width, b.expertWidth)
 	b.matrix(prefix+"ffn_up_shexp", b.projection(layer, 1), 1, b.width, b.expertWidth)
-	b.matrix(prefix+"ffn_down_shexp", b.sharedDown, residualGain, b.expertWidth, b.width)
+	b.matrix(prefix+"ffn_down_shexp", b.sharedDown, 1, b.expertWidth, b.width)
 }

@@ -114,7 +114,7 @@ func (b *builder) ngram(prefix string) {
 
 	wide := streams * b.width
 	b.matrix(prefix+"key", b.residual, 1, tableHeads*b.tableWidth, wide)
-	b.matrix(prefix+"value", b.residual, residualGain, tableHeads*b.tableWidth, b.width)
+	b.matrix(prefix+"value", b.residual, mixerGain, tableHeads*b.tableWidth, b.width)
 	b.norm(prefix+"norm_key", wide)
 	b.norm(prefix+"norm_query", wide)
 	b.norm(prefix+"norm_conv", wide)

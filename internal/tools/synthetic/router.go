@@ -5,15 +5,14 @@ import (
 	"math/rand/v2"
 
 	"strata/internal/files/quant"
-	"strata/internal/files/quant/quanttest"
 )
 
 // A trained router has favourites, and what an expert cache gains depends on them. Upstream Strata reports that the
 // hottest eighth of the experts gets 41% of the picks, the hottest 17% about 55 to 64%, and the hottest 71% over 98%.
-// Those are from different runs. The curve in popularity passes near them all, at 44%, 55% and 98.5%.
+// Those are from different runs. The curve in popularity passes near them all, at 43%, 54% and 98%.
 const (
 	// steepness is how fast popularity falls with rank.
-	steepness = 4.5
+	steepness = 4.4
 	// evenShare of the picks is spread over all experts alike, so that a long prompt uses even the coldest.
 	evenShare = 0.04
 )
@@ -37,7 +36,7 @@ func routerTensor(name string, t quant.Type, width, experts, used int) tensor {
 		rank := (float64(ranks[expert]) + 0.5) / float64(experts)
 		length := threshold / upperQuantile(averageChance*popularity(rank))
 		rng := rand.New(rand.NewPCG(seed, scramble(uint64(expert))))
-		return quanttest.Weights(rng, t, width, float32(length/math.Sqrt(float64(width))))
+		return randomWeights(rng, t, width, length/math.Sqrt(float64(width)))
 	}}
 }
 

@@ -2,14 +2,12 @@ package synthetic
 
 import (
 	"bytes"
-	"encoding/binary"
 	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"sync"
 
 	"strata/internal/files/quant"
-	"strata/internal/files/quant/quanttest"
 )
 
 const (
@@ -48,13 +46,13 @@ func (t *tensor) read(p []byte, offset int64) {
 }
 
 func constantTensor(name string, value float32, size int) tensor {
-	data := bytes.Repeat(binary.LittleEndian.AppendUint32(nil, math.Float32bits(value)), size)
+	data := bytes.Repeat(le.AppendUint32(nil, math.Float32bits(value)), size)
 	return tensor{name, quant.F32, []int{size}, len(data), func(int64) []byte { return data }}
 }
 
 // randomTensor has weights with a mean of zero and the given root mean square.
 func randomTensor(name string, t quant.Type, rms float64, dims []int) tensor {
-	pool := sync.OnceValue(func() []byte { return poolOf(poolKey{t, float32(rms)}) })
+	pool := sync.OnceValue(func() []byte { return poolOf(poolKey{t, rms}) })
 	seed := seedOf(name)
 	blockBytes, pieceBytes := t.BlockBytes(), t.RowBytes(pieceValues)
 	starts := uint64((poolValues - pieceValues) / t.BlockValues())
@@ -75,7 +73,7 @@ func scramble(x uint64) uint64 {
 
 type poolKey struct {
 	typ quant.Type
-	rms float32
+	rms float64
 }
 
 // pools has the random blocks of each poolKey that has been read from. A model has a few dozen.
@@ -85,16 +83,8 @@ func poolOf(key poolKey) []byte {
 	if pool, ok := pools.Load(key); ok {
 		return pool.([]byte)
 	}
-	rng := rand.New(rand.NewPCG(uint64(key.typ), uint64(math.Float32bits(key.rms))))
-	pool := quanttest.Weights(rng, key.typ, poolValues, key.rms)
-	if key.typ == quant.Q8_0 {
-		// No quantiser writes the code -128, and llama.cpp's kernels, which negate codes, rely on that.
-		for i, code := range pool {
-			if isCode := i%key.typ.BlockBytes() >= 2; isCode && code == 0x80 {
-				pool[i] = 0
-			}
-		}
-	}
+	rng := rand.New(rand.NewPCG(uint64(key.typ), math.Float64bits(key.rms)))
+	pool := randomWeights(rng, key.typ, poolValues, key.rms)
 	pools.Store(key, pool)
 	return pool
 }
