@@ -16,7 +16,9 @@ func TestImportsFollowTheLayout(t *testing.T) {
 	// What a folder's packages may not link, even by way of others.
 	shared := []string{"front", "engine", "cli", "tools", "hub"}
 	forbidden := map[string][]string{
-		"front": {"engine", "cli", "tools"}, "engine": {"front", "cli", "tools", "hub"}, "hub": {"front", "engine", "cli"},
+		"front":    {"engine", "cli", "tools"},
+		"engine":   {"front", "cli", "tools", "hub"},
+		"hub":      {"front", "engine", "cli"},
 		"contract": shared, "plan": shared, "text": shared, "files": shared, "sys": shared,
 	}
 	folder := func(path string) string {

@@ -47,19 +47,9 @@ func newParser(c *commands) *kong.Kong {
 		kong.Name("strata"),
 		kong.Description("Run language models on your own machine.\n\n"+
 			"Each flag of serve can also be set by a variable, as in STRATA_MAX_CONTEXT, or in the config file."),
-		// The configuration reads every variable, so that all follow one set of rules.
-		kong.PostBuild(func(k *kong.Kong) error {
-			return kong.Visit(k.Model, func(node kong.Visitable, next kong.Next) error {
-				if flag, ok := node.(*kong.Flag); ok {
-					flag.Envs, flag.Tag.Envs = nil, nil
-				}
-				return next(nil)
-			})
-		}),
-		kong.Vars{
-			"model":   "A GGUF file (any shard), a folder, a name from 'strata models', or a Hugging Face org/repo[:quant].",
-			"version": versionLine(),
-		},
+		helpTexts,
+		kong.Vars{"version": versionLine()},
+		kong.PostBuild(showChoices),
 	)
 }
 
@@ -112,11 +102,13 @@ func (c *commands) parse(args []string) (command *kong.Context, err error) {
 	case config.IsUpstreamLine(args):
 		schema := schemaOf(parser.Model)
 		schema[configFlag] = config.Path
-		if args, c.Configuration.notes, err = schema.Translate(args); err != nil {
+		args, c.Configuration.notes, err = schema.Translate(args)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if command, err = parser.Parse(args); err != nil {
+	command, err = parser.Parse(args)
+	if err != nil {
 		return nil, c.Configuration.explain(err)
 	}
 	return command, nil

@@ -32,16 +32,21 @@ func TestEngineFlags(t *testing.T) {
 		"serve --pool-workers 0":                           {Threads: 1},
 		"serve --kv int8 --spec 3 --spec-min-p 0.5":        {Int8KV: true, Window: 3, DraftMinP: 0.5},
 		"serve --ple-io ram --ple-copy d":                  {TableMode: contract.TableRAM, TableCopyDir: "d"},
-		"serve --cache-ram-mib 2 --cache-disk-mib 3":       {CacheRAM: 2 << 20, CacheDisk: contract.Some[int64](3 << 20)},
-		"serve --cache-disk-mib 0":                         {CacheDisk: contract.Some[int64](0)},
+		"serve --cache-ram-mib 2 --cache-disk-mib 3": {
+			CacheRAM: 2 << 20, CacheDisk: contract.Some[int64](3 << 20),
+		},
+		"serve --cache-disk-mib 0": {CacheDisk: contract.Some[int64](0)},
 	} {
 		c, err := parse(line)
 		if err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
 		got, err := c.Serve.settings()
-		want.TableMode, want.Device = cmp.Or(want.TableMode, contract.TableAuto), got.Device
-		want.VRAMReserve, want.StateDir, want.ReadLimit = got.VRAMReserve, c.Serve.stateDir(), time.Minute
+		want.TableMode = cmp.Or(want.TableMode, contract.TableAuto)
+		want.Device = got.Device
+		want.VRAMReserve = got.VRAMReserve
+		want.StateDir = c.Serve.stateDir()
+		want.ReadLimit = time.Minute
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", line, got, err, want)
 		}
@@ -50,11 +55,11 @@ func TestEngineFlags(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	for line, want := range map[string]string{
-		"serve --device cuda":                "--device must be",
-		"serve --kv q4_0":                    `--kv must be f16 or int8, not "q4_0"`,
+		"serve --device cuda":                `--device must be one of "auto","cpu","vulkan" but got "cuda"`,
+		"serve --kv q4_0":                    `--kv must be one of "f16","int8" but got "q4_0"`,
 		"serve --spec 0":                     "--spec must be at least 1",
 		"serve --spec-min-p NaN":             "--spec-min-p must be from 0 to 1",
-		"serve --ple-io fast":                "--ple-io must be auto, direct, mmap or ram",
+		"serve --ple-io fast":                `--ple-io must be one of "auto","direct","mmap","ram"`,
 		"serve --cache-ram-mib 0":            "--cache-ram-mib must be at least 1",
 		"serve --max-queue 0":                "--max-queue must be at least 1",
 		"serve --watchdog-s=-1":              "must be 0 or more seconds",
@@ -63,7 +68,7 @@ func TestBadFlags(t *testing.T) {
 		"serve --pool-workers=-1":            "--pool-workers must be at least 0",
 		"serve --max-context 1":              "--max-context must be at least 2",
 		"serve --parallel 100000":            "--parallel must be at most",
-		"serve --prefill big":                "--prefill must be auto or a number",
+		"serve --prefill big":                "--prefill: must be auto or a number",
 		"serve --prefill 0":                  "--prefill must be at least 1",
 		"serve --port 65536":                 "--port must be at most 65535",
 		"serve --api-key":                    "--api-key",
@@ -80,7 +85,9 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestPipedInput(t *testing.T) {
-	for _, c := range [][3]string{{"Sum up:", "  a\nb\n", "Sum up:\n\n  a\nb"}, {"", "a\xff\r\n", "a\uFFFD"}, {"Hi", "", "Hi"}, {"", "\n", ""}} {
+	for _, c := range [][3]string{
+		{"Sum up:", "  a\nb\n", "Sum up:\n\n  a\nb"}, {"", "a\xff\r\n", "a\uFFFD"}, {"Hi", "", "Hi"}, {"", "\n", ""},
+	} {
 		if got, err := withInput(c[0], strings.NewReader(c[1])); got != c[2] || (err != nil) != (got == "") {
 			t.Errorf("%q with %q: got %q, %v; want %q", c[0], c[1], got, err, c[2])
 		}
@@ -95,7 +102,9 @@ func TestDialogue(t *testing.T) {
 	}
 	var out, screen strings.Builder
 	d := c.Run.newDialogue(model)
-	d.out, d.reasoning, d.notes = &out, dimmed{&screen}, &screen
+	d.out = &out
+	d.reasoning = dimmed{&screen}
+	d.notes = &screen
 
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
@@ -103,13 +112,16 @@ func TestDialogue(t *testing.T) {
 		d.ask(t.Context(), strings.Repeat("1", apitest.Context)) == nil || d.ask(t.Context(), "Second") != nil {
 		t.Fatal("only the stopped message and the long one should fail")
 	}
-	if want := strings.Repeat("\x1b[2m1\x1b[0m\x1b[2m\n\n\x1b[0m", 2); out.String() != "2\n2\n" || screen.String() != want {
+	want := strings.Repeat("\x1b[2m1\x1b[0m\x1b[2m\n\n\x1b[0m", 2)
+	if out.String() != "2\n2\n" || screen.String() != want {
 		t.Errorf("got the answers %q and the reasoning %q", &out, &screen)
 	}
 	request := scripted.Requests()[1]
-	want := "Rules<|im_end|>\n<|im_start|>user\nFirst<|im_end|>\n<|im_start|>assistant\n<think>\n1\n</think>\n\n2<|im_end|>\n" +
+	want = "Rules<|im_end|>\n<|im_start|>user\nFirst<|im_end|>\n" +
+		"<|im_start|>assistant\n<think>\n1\n</think>\n\n2<|im_end|>\n" +
 		"<|im_start|>user\nSecond<|im_end|>\n<|im_start|>assistant\n<think>\n"
-	if prompt := model.Text.Tokenizer.Decode(request.Prompt); !strings.HasSuffix(prompt, want) || request.Sampling.PresencePenalty != -0.5 {
+	prompt := model.Text.Tokenizer.Decode(request.Prompt)
+	if !strings.HasSuffix(prompt, want) || request.Sampling.PresencePenalty != -0.5 {
 		t.Errorf("got %+v and the prompt %q", request.Sampling, prompt)
 	}
 }

@@ -47,11 +47,15 @@ func (c *completeCommand) Run(ctx *kong.Context) error {
 
 // completions returns the words that the last one of line could become.
 func completions(root *kong.Node, line string) []string {
-	words, typed := strings.Fields(line), ""
+	words := strings.Fields(line)
+	typed := "" // the beginning of the word at the cursor
 	if len(words) > 1 && !strings.HasSuffix(line, " ") {
-		words, typed = words[:len(words)-1], words[len(words)-1]
+		typed = words[len(words)-1]
+		words = words[:len(words)-1]
 	}
-	node, flags, arguments := root, slices.Clone(root.Flags), 0
+	node := root
+	flags := slices.Clone(root.Flags)
+	arguments := 0
 	var pending *kong.Flag // whose value comes next
 	for _, word := range words[min(1, len(words)):] {
 		flag := slices.IndexFunc(flags, func(f *kong.Flag) bool { return word == "--"+f.Name && !f.IsBool() })
@@ -99,7 +103,7 @@ func choices(value *kong.Value, placeholder, typed string) (all []string) {
 	switch {
 	case value.Enum != "":
 		return value.EnumSlice()
-	case value.Name == "model" && typed == "" && value.Flag != nil: // a file is as likely
+	case value.Name == "model" && typed == "" && value.Flag != nil: // a file is as likely, so the shell lists those
 	case value.Name == "model":
 		for _, release := range hub.Catalogue() {
 			all = append(all, release.Name)

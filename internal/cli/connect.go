@@ -3,10 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 
 	"strata/internal/tools/connect"
@@ -18,23 +16,19 @@ type clientCommands struct {
 
 type connectCommand struct {
 	Client string `arg:"" enum:"opencode,claude,codex" help:"One of opencode, claude and codex."`
-	Write  bool   `help:"Merge the settings into the client's file, and keep a copy of the old one. Otherwise they are only printed."`
+	Write  bool   `help:"${write}"`
 	File   string `placeholder:"FILE" help:"The client's file, if it is not the usual one."`
 	URL    string `placeholder:"URL" help:"The server's address, in place of --host and --port."`
 	Host   string `default:"127.0.0.1" help:"The server's host."`
 	Port   int    `default:"8080" help:"The server's port."`
-	APIKey string `env:"STRATA_API_KEY" placeholder:"KEY" help:"The server's key."`
+	APIKey string `placeholder:"KEY" help:"The server's key."`
 }
 
 // address is where a client on this machine finds the server.
 func (c *connectCommand) address() (string, error) {
 	address := strings.TrimSuffix(strings.TrimRight(c.URL, "/"), "/v1")
 	if address == "" {
-		host := strings.Trim(c.Host, "[]")
-		if host == "" || net.ParseIP(host).IsUnspecified() {
-			host = "127.0.0.1"
-		}
-		address = net.JoinHostPort(host, strconv.Itoa(c.Port))
+		address = localAddress(c.Host, c.Port)
 	}
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
@@ -46,8 +40,10 @@ func (c *connectCommand) address() (string, error) {
 }
 
 func (c *connectCommand) Run() (err error) {
-	client, server := connect.Clients[c.Client], connect.Server{Key: c.APIKey}
-	if server.URL, err = c.address(); err != nil {
+	client := connect.Clients[c.Client]
+	server := connect.Server{Key: c.APIKey}
+	server.URL, err = c.address()
+	if err != nil {
 		return err
 	}
 	if err := server.Ask(context.Background()); err != nil {
@@ -55,7 +51,8 @@ func (c *connectCommand) Run() (err error) {
 	}
 	path := c.File
 	if path == "" {
-		if path, err = client.Path(); err != nil {
+		path, err = client.Path()
+		if err != nil {
 			return fmt.Errorf("cannot tell where %s keeps its settings (%w); give --file", client.Name, err)
 		}
 	}
@@ -74,7 +71,8 @@ func (c *connectCommand) Run() (err error) {
 	if changed {
 		verb = "now uses"
 	}
-	fmt.Printf("%s %s %s at %s, with a context of %d tokens: %s\n", client.Name, verb, server.Model, server.URL, server.Context, path)
+	fmt.Printf("%s %s %s at %s, with a context of %d tokens: %s\n",
+		client.Name, verb, server.Model, server.URL, server.Context, path)
 	if backup != "" {
 		fmt.Println("The old settings are in", backup)
 	}

@@ -4,16 +4,16 @@ import (
 	"reflect"
 	"testing"
 
-	"strata/internal/contract"
-
 	"github.com/alecthomas/kong"
+
+	"strata/internal/contract"
 )
 
 func deviceOptionsOf(t *testing.T, args ...string) (o contract.Settings, err error) {
 	t.Helper()
 	var flags deviceFlags
-	if _, err := kong.Must(&flags).Parse(args); err != nil {
-		t.Fatal(err)
+	if _, err := kong.Must(&flags, helpTexts).Parse(args); err != nil {
+		return o, err
 	}
 	err = flags.apply(&o)
 	return o, err
@@ -26,8 +26,15 @@ func TestDeviceFlags(t *testing.T) {
 	}{
 		{nil, contract.Settings{Device: contract.DeviceAuto, VRAMReserve: contract.Some(int64(700 << 20))}},
 		{
-			[]string{"--device=vulkan", "--gpu=0", "--expert-cache=0", "--kv-resident=20480", "--vram-reserve-mib=0", "--ram-mib=3", "--expert-profile=p.bin"},
-			contract.Settings{Device: contract.DeviceVulkan, GPU: contract.Some(0), ExpertCache: contract.Some(0), KVResident: contract.Some(20480), VRAMReserve: contract.Some(int64(0)), RAM: 3 << 20, ExpertProfile: "p.bin"},
+			[]string{
+				"--device=vulkan", "--gpu=0", "--expert-cache=0", "--kv-resident=20480", "--vram-reserve-mib=0",
+				"--ram-mib=3", "--expert-profile=p.bin",
+			},
+			contract.Settings{
+				Device: contract.DeviceVulkan, GPU: contract.Some(0), ExpertCache: contract.Some(0),
+				KVResident: contract.Some(20480), VRAMReserve: contract.Some(int64(0)), RAM: 3 << 20,
+				ExpertProfile: "p.bin",
+			},
 		},
 	} {
 		if got, err := deviceOptionsOf(t, c.args...); err != nil || !reflect.DeepEqual(got, c.want) {
@@ -35,9 +42,9 @@ func TestDeviceFlags(t *testing.T) {
 		}
 	}
 	for arg, want := range map[string]string{
-		"--device=cuda":         `--device must be auto, cpu or vulkan, not "cuda"`,
-		"--gpu=first":           `--gpu must be auto or a number, not "first"`,
-		"--expert-cache=4GB":    `--expert-cache must be auto or a number, not "4GB"`,
+		"--device=cuda":         `--device must be one of "auto","cpu","vulkan" but got "cuda"`,
+		"--gpu=first":           `--gpu: must be auto or a number, not "first"`,
+		"--expert-cache=4GB":    `--expert-cache: must be auto or a number, not "4GB"`,
 		"--kv-resident=-1":      "--kv-resident must be at least 0, not -1",
 		"--vram-reserve-mib=-5": "--vram-reserve-mib must be at least 0, not -5",
 		"--ram-mib=0":           "--ram-mib must be at least 1, not 0",

@@ -60,7 +60,8 @@ func (d *dialogue) ask(ctx context.Context, text string) error {
 		if d.settings.MaxTokens != nil && outcome.GeneratedTokens == *d.settings.MaxTokens {
 			limit = "--max-tokens"
 		}
-		fmt.Fprintf(d.notes, "(cut off after %d tokens, %d of them reasoning; %s sets the limit)\n", outcome.GeneratedTokens, outcome.ReasoningTokens, limit)
+		fmt.Fprintf(d.notes, "(cut off after %d tokens, %d of them reasoning; %s sets the limit)\n",
+			outcome.GeneratedTokens, outcome.ReasoningTokens, limit)
 	}
 	return err
 }

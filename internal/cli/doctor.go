@@ -12,7 +12,7 @@ import (
 )
 
 type doctorCommand struct {
-	Model    string `placeholder:"MODEL" help:"The model to examine, which must be on this PC. By default, the last one used."`
+	Model    string `placeholder:"MODEL" help:"${doctor_model}"`
 	JSON     bool   `name:"json" help:"Print a report to attach to a bug. It has no keys, tokens or prompts."`
 	SelfTest bool   `help:"Check every kernel of the GPU against the CPU's, and measure its bus."`
 	Parallel *int   `placeholder:"N" help:"Sequences to plan for."`
@@ -22,10 +22,7 @@ type doctorCommand struct {
 // Validate is called by the parser.
 func (c *doctorCommand) Validate() error {
 	_, err := c.settings()
-	if c.Parallel != nil {
-		err = cmp.Or(err, checkRange("--parallel", *c.Parallel, 1, maxParallel))
-	}
-	return err
+	return cmp.Or(err, checkGiven("--parallel", c.Parallel, 1, maxParallel))
 }
 
 func (c *doctorCommand) Run(from *configuration) error {
@@ -35,12 +32,14 @@ func (c *doctorCommand) Run(from *configuration) error {
 	if err != nil {
 		return err
 	}
-	if c.Parallel != nil {
-		settings.Parallel = *c.Parallel
-	}
+	settings.Parallel = orZero(c.Parallel)
 	report := doctor.Examine(ctx, doctor.Options{
-		Version: version(), Model: cmp.Or(c.Model, hub.Last(c.stateDir())), Engine: settings,
-		Hub: hub.Options{FS: settings.FS(), StateDir: c.stateDir(), Progress: os.Stderr}, SelfTest: c.SelfTest, Settings: from.shareable(),
+		Version:  version(),
+		Model:    cmp.Or(c.Model, hub.Last(c.stateDir())),
+		Engine:   settings,
+		Hub:      hub.Options{FS: settings.FS(), StateDir: c.stateDir(), Progress: os.Stderr},
+		SelfTest: c.SelfTest,
+		Settings: from.shareable(),
 	})
 	if ctx.Err() != nil {
 		return ctx.Err()

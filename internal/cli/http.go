@@ -25,19 +25,22 @@ import (
 type httpFlags struct {
 	Host   string `default:"127.0.0.1" help:"Address to listen on."`
 	Port   int    `default:"8080" help:"Port to listen on; 0 takes a free one."`
-	APIKey string `env:"STRATA_API_KEY" placeholder:"KEY" help:"Refuse requests without this key."`
+	APIKey string `placeholder:"KEY" help:"Refuse requests without this key."`
 
-	AllowNoKey bool     `help:"Listen beyond this machine without --api-key, so that anyone who can reach it may use it."`
-	CORSOrigin []string `name:"cors-origin" placeholder:"ORIGIN" help:"Let pages from this site, such as https://app.example, use the server. With --api-key, * stands for all."`
+	AllowNoKey bool     `help:"${allow_no_key}"`
+	CORSOrigin []string `name:"cors-origin" placeholder:"ORIGIN" help:"${cors_origin}"`
 }
 
 func (c *httpFlags) check() error {
 	for _, origin := range c.CORSOrigin {
-		switch u, err := url.Parse(origin); {
+		u, err := url.Parse(origin)
+		switch {
 		case origin == "*" && c.APIKey == "":
-			return errors.New("--cors-origin '*' would let every web page use the server; add --api-key, or name the site")
+			return errors.New("--cors-origin '*' would let every web page use the server; " +
+				"add --api-key, or name the site")
 		case origin != "*" && (err != nil || u.Host == "" || !strings.EqualFold(origin, u.Scheme+"://"+u.Host)):
-			return fmt.Errorf("--cors-origin must be a scheme and a host with no path, such as https://app.example, not %q", origin)
+			return fmt.Errorf("--cors-origin must be a scheme and a host with no path, "+
+				"such as https://app.example, not %q", origin)
 		}
 	}
 	return checkRange("--port", c.Port, 0, math.MaxUint16)
@@ -56,10 +59,12 @@ func (c *httpFlags) newServer(models api.Models) *api.Server {
 
 func (c *httpFlags) listen(ctx context.Context) (net.Listener, error) {
 	address := net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(c.Port))
-	config := net.ListenConfig{Control: func(_, resolved string, _ syscall.RawConn) error { return c.checkReach(resolved) }}
+	control := func(_, resolved string, _ syscall.RawConn) error { return c.checkReach(resolved) }
+	config := net.ListenConfig{Control: control}
 	listener, err := config.Listen(ctx, "tcp", address)
 	if errors.Is(err, errAddressInUse) {
-		return nil, fmt.Errorf("port %d is already in use on %s; stop the program that has it, or choose another with --port", c.Port, c.Host)
+		return nil, fmt.Errorf("port %d is already in use on %s; "+
+			"stop the program that has it, or choose another with --port", c.Port, c.Host)
 	}
 	if cause, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, fmt.Errorf("cannot listen on %s: %w", address, cause.Err)
@@ -67,12 +72,23 @@ func (c *httpFlags) listen(ctx context.Context) (net.Listener, error) {
 	return listener, err
 }
 
-// checkReach judges the address that the host's name stands for, before it is bound.
+// localAddress is where a client on this machine finds a server that listens on a host and port.
+func localAddress(host string, port int) string {
+	host = strings.Trim(host, "[]")
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// checkReach refuses to bind an address that other machines can reach, unless there is a key or the user allows it.
 func (c *httpFlags) checkReach(resolved string) error {
-	if address, err := netip.ParseAddrPort(resolved); c.APIKey != "" || c.AllowNoKey || err == nil && address.Addr().IsLoopback() {
+	address, err := netip.ParseAddrPort(resolved)
+	if c.APIKey != "" || c.AllowNoKey || err == nil && address.Addr().IsLoopback() {
 		return nil
 	}
-	return errors.New("anyone on the network could use the server; add --api-key KEY, or --allow-no-key if that is what you want")
+	return errors.New("anyone on the network could use the server; " +
+		"add --api-key KEY, or --allow-no-key if that is what you want")
 }
 
 func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
@@ -83,5 +99,6 @@ func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
 	if address.IP.IsUnspecified() {
 		reachable.IP = net.IPv4(127, 0, 0, 1)
 	}
-	fmt.Printf("serving %s on %s, with a context of %d tokens, at http://%s/v1\n", m.Name, m.Engine.Status().Device, m.Engine.Context(), &reachable)
+	fmt.Printf("serving %s on %s, with a context of %d tokens, at http://%s/v1\n",
+		m.Name, m.Engine.Status().Device, m.Engine.Context(), &reachable)
 }

@@ -28,20 +28,27 @@ func watchInterrupts() (context.Context, *interrupts) {
 			case <-ctx.Done():
 				return
 			case s := <-signals:
-				if stopTask := w.task.Load(); s == os.Interrupt && stopTask != nil {
-					(*stopTask)()
-				} else if drain := w.drain.Swap(nil); s == syscall.SIGTERM && drain != nil {
-					go func() {
-						(*drain)(ctx)
-						cancel()
-					}()
-				} else {
-					cancel()
-				}
+				w.handle(ctx, s)
 			}
 		}
 	}()
 	return ctx, w
+}
+
+func (w *interrupts) handle(ctx context.Context, s os.Signal) {
+	if stopTask := w.task.Load(); s == os.Interrupt && stopTask != nil {
+		(*stopTask)()
+		return
+	}
+	drain := w.drain.Swap(nil)
+	if s != syscall.SIGTERM || drain == nil {
+		w.cancel()
+		return
+	}
+	go func() {
+		(*drain)(ctx)
+		w.cancel()
+	}()
 }
 
 // during runs a task that Ctrl-C stops without ending the command.

@@ -20,7 +20,8 @@ func TestTheManualListsEveryFlagAndNoOther(t *testing.T) {
 	app := newParser(new(commands)).Model
 	for _, command := range append(app.Leaves(true), app.Node) {
 		for _, flag := range command.Flags {
-			if exists[flag.Name] = true; !flag.Hidden && !listed[flag.Name] {
+			exists[flag.Name] = true
+			if !flag.Hidden && !listed[flag.Name] {
 				t.Errorf("docs/configuration.md lacks --%s, of %s", flag.Name, command.Name)
 			}
 		}

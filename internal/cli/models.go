@@ -18,7 +18,7 @@ import (
 )
 
 type catalogueCommands struct {
-	Models modelsCommand `cmd:"" aliases:"list,ls" help:"List the models: their sizes, which fit this PC, and which are on it."`
+	Models modelsCommand `cmd:"" aliases:"list,ls" help:"${models}"`
 	Pull   pullCommand   `cmd:"" help:"Download a model."`
 	Rm     removeCommand `cmd:"" help:"Remove a model that was downloaded."`
 }
@@ -28,13 +28,14 @@ type stateFlag struct {
 }
 
 func (f *stateFlag) hubOptions() hub.Options {
-	return hub.Options{StateDir: (&options{StateDir: f.StateDir}).stateDir(), Progress: os.Stderr}
+	return hub.Options{StateDir: stateDirOrUsual(f.StateDir), Progress: os.Stderr}
 }
 
 type modelsCommand struct{ stateFlag }
 
 func (c *modelsCommand) Run() error {
-	pc, o := doctor.ThisPC(), c.hubOptions()
+	pc := doctor.ThisPC()
+	o := c.hubOptions()
 	best, found := pc.Recommend(o)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDOWNLOAD\tON DISK\tON THIS PC")
@@ -43,7 +44,8 @@ func (c *modelsCommand) Run() error {
 		if release.Name == best.Name {
 			fit += " (recommended)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", release.Name, units.File(release.Bytes), describeHolding(hub.Held(release, o)), fit)
+		held := describeHolding(hub.Held(release, o))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", release.Name, units.File(release.Bytes), held, fit)
 	}
 	for _, other := range hub.Others(o) {
 		fmt.Fprintf(table, "%s\t-\t%s\t\n", other.Name, units.File(other.Bytes))
@@ -74,7 +76,8 @@ func describeHolding(h hub.Holding) string {
 // chooseFirstModel asks someone who has never served a model, and is at a terminal, which one to take.
 func (c *serveCommand) chooseFirstModel() (err error) {
 	o := hub.Options{StateDir: c.stateDir()}
-	if c.Model != "" || hub.Last(o.StateDir) != "" || !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stderr.Fd())) {
+	atTerminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))
+	if c.Model != "" || hub.Last(o.StateDir) != "" || !atTerminal {
 		return nil
 	}
 	pc := doctor.ThisPC()
@@ -82,7 +85,8 @@ func (c *serveCommand) chooseFirstModel() (err error) {
 	if !ok {
 		return nil
 	}
-	fmt.Fprintf(os.Stderr, "This PC has %s.\nThe best model that fits is %s: %s. `strata models` lists the others.\n", pc, best.Name, pc.Fit(best.Sizes).Text)
+	fmt.Fprintf(os.Stderr, "This PC has %s.\nThe best model that fits is %s: %s. `strata models` lists the others.\n",
+		pc, best.Name, pc.Fit(best.Sizes).Text)
 	question := "Serve it?"
 	if held := hub.Held(best, o); !held.Complete {
 		dir, _, _ := hub.Room()
@@ -92,9 +96,10 @@ func (c *serveCommand) chooseFirstModel() (err error) {
 	return err
 }
 
-// askForModel returns the offer, another name, or nothing for a starter.
+// askForModel returns the model that was offered, another that the user names, or "" for the small starter model.
 func askForModel(in io.Reader, out io.Writer, question, offer string) (string, error) {
-	for lines := bufio.NewScanner(in); ; {
+	lines := bufio.NewScanner(in)
+	for {
 		fmt.Fprint(out, question+" [Y]es, [s]mall model instead, [n]o, or another's name: ")
 		if !lines.Scan() {
 			fmt.Fprintln(out)
@@ -110,7 +115,8 @@ func askForModel(in io.Reader, out io.Writer, question, offer string) (string, e
 			fmt.Fprintln(out, "Nothing was downloaded. `strata serve --model NAME` serves a model of your choice.")
 			return "", context.Canceled
 		}
-		if _, listed := hub.Find(answer); listed || strings.ContainsAny(answer, `/\`) || strings.HasSuffix(answer, ".gguf") {
+		_, listed := hub.Find(answer)
+		if listed || strings.ContainsAny(answer, `/\`) || strings.HasSuffix(answer, ".gguf") {
 			return answer, nil
 		}
 	}

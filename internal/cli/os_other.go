@@ -16,9 +16,9 @@ func enableEscapes(f *os.File) bool {
 	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
-// Elsewhere than on Windows, terminals speak UTF-8 and a file manager gives a program none.
+// Outside Windows, terminals use UTF-8, and a file manager opens no terminal for a program.
 
 func useUTF8() (restore func()) { return func() {} }
 func ownsConsole() bool         { return false }
-func stopFreezing()             {}
+func disableQuickEdit()         {}
 func browse(string)             {}

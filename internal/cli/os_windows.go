@@ -17,7 +17,8 @@ func enableEscapes(f *os.File) bool {
 		windows.SetConsoleMode(console, mode|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING) == nil
 }
 
-// useUTF8 is for programs in a pipeline with this one. Go itself speaks UTF-16 to a console.
+// useUTF8 sets the console's code page, by which programs in a pipeline with this one read its output. Go itself writes
+// UTF-16 to a console.
 func useUTF8() (restore func()) {
 	const utf8 = 65001
 	before, err := windows.GetConsoleOutputCP()
@@ -37,8 +38,8 @@ func ownsConsole() bool {
 	return count == 1 && windows.GetConsoleMode(windows.Stdin, &mode) == nil
 }
 
-// stopFreezing turns off Quick Edit, with which a stray click in the window blocks every write to it.
-func stopFreezing() {
+// disableQuickEdit turns off the mode in which a stray click in the window blocks every write to it.
+func disableQuickEdit() {
 	var mode uint32
 	if windows.GetConsoleMode(windows.Stdin, &mode) == nil {
 		_ = windows.SetConsoleMode(windows.Stdin, mode&^windows.ENABLE_QUICK_EDIT_MODE|windows.ENABLE_EXTENDED_FLAGS)
@@ -46,5 +47,6 @@ func stopFreezing() {
 }
 
 func browse(address string) {
-	_ = windows.ShellExecute(0, windows.StringToUTF16Ptr("open"), windows.StringToUTF16Ptr(address), nil, nil, windows.SW_SHOWNORMAL)
+	verb, target := windows.StringToUTF16Ptr("open"), windows.StringToUTF16Ptr(address)
+	_ = windows.ShellExecute(0, verb, target, nil, nil, windows.SW_SHOWNORMAL)
 }

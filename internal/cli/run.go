@@ -31,7 +31,7 @@ type runCommand struct {
 	options
 }
 
-// samplingFlags converts to generate.Sampling.
+// samplingFlags has the fields of generate.Sampling, so that it converts to one.
 type samplingFlags struct {
 	Temperature       *float32 `placeholder:"T" help:"0 always takes the likeliest token."`
 	TopK              *int     `placeholder:"N" help:"Keep the N likeliest tokens; 0 keeps all."`
@@ -49,10 +49,7 @@ func (c *runCommand) Validate() error {
 		return fmt.Errorf("--%s %s", strings.ReplaceAll(fault.Field, "_", "-"), fault.Problem)
 	}
 	_, err := c.settings()
-	if c.MaxTokens != nil {
-		err = cmp.Or(err, checkRange("--max-tokens", *c.MaxTokens, 1, math.MaxInt))
-	}
-	return err
+	return cmp.Or(err, checkGiven("--max-tokens", c.MaxTokens, 1, math.MaxInt))
 }
 
 func (c *runCommand) Run() error {
@@ -60,7 +57,8 @@ func (c *runCommand) Run() error {
 	piped := !term.IsTerminal(int(os.Stdin.Fd()))
 	if piped {
 		var err error
-		if prompt, err = withInput(prompt, os.Stdin); err != nil {
+		prompt, err = withInput(prompt, os.Stdin)
+		if err != nil {
 			return err
 		}
 	}

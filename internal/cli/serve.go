@@ -22,32 +22,35 @@ import (
 const logFlushLimit = time.Second
 
 type serveCommand struct {
-	Model string `placeholder:"MODEL" help:"${model} By default the last one used or, the first time, a small starter."`
+	Model string `placeholder:"MODEL" help:"${model} ${default_model}"`
 	httpFlags
 	Parallel  *int    `placeholder:"N" help:"Sequences computed at once; further requests wait their turn."`
-	MaxQueue  *int    `placeholder:"N" help:"Requests that may wait; further ones are told to try again. By default, 64."`
-	WatchdogS float64 `name:"watchdog-s" env:"STRATA_WATCHDOG_S" default:"60" placeholder:"N" help:"Restart an engine that has computed nothing of its work for this many seconds; 0 never does."`
-	DrainS    float64 `name:"drain-s" default:"30" placeholder:"N" help:"Seconds that requests in flight get to finish after SIGTERM. By default, 30."`
+	MaxQueue  *int    `placeholder:"N" help:"${max_queue}"`
+	WatchdogS float64 `name:"watchdog-s" default:"60" placeholder:"N" help:"${watchdog_s}"`
+	DrainS    float64 `name:"drain-s" default:"30" placeholder:"N" help:"${drain_s}"`
 	options
 }
 
 // Validate is called by the parser.
 func (c *serveCommand) Validate() error {
 	_, err := c.settings()
-	return cmp.Or(err, checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS), checkSeconds("--drain-s", c.DrainS), c.check())
+	return cmp.Or(
+		err,
+		checkSeconds("--watchdog-s (STRATA_WATCHDOG_S)", c.WatchdogS),
+		checkSeconds("--drain-s", c.DrainS),
+		c.check(),
+	)
 }
 
 func (c *serveCommand) settings() (contract.Settings, error) {
 	s, err := c.options.settings()
-	if c.Parallel != nil {
-		s.Parallel = *c.Parallel
-		err = cmp.Or(err, checkRange("--parallel", s.Parallel, 1, maxParallel))
-	}
-	if c.MaxQueue != nil {
-		s.Queue = *c.MaxQueue
-		err = cmp.Or(err, checkRange("--max-queue", s.Queue, 1, math.MaxInt32))
-	}
-	return s, err
+	s.Parallel = orZero(c.Parallel)
+	s.Queue = orZero(c.MaxQueue)
+	return s, cmp.Or(
+		err,
+		checkGiven("--parallel", c.Parallel, 1, maxParallel),
+		checkGiven("--max-queue", c.MaxQueue, 1, math.MaxInt32),
+	)
 }
 
 func (c *serveCommand) Run() error {

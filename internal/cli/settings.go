@@ -15,9 +15,10 @@ import (
 )
 
 // configuration gives each flag of serve that the command line leaves out its value from a STRATA_* variable, or else
-// from the config file. Other commands take the same values for the flags that they share with serve.
+// from the config file. Other commands take the same values for the flags that they share with serve. No flag
+// has an env tag, so that every variable follows the rules of package config.
 type configuration struct {
-	Config string `placeholder:"FILE" help:"A JSON file of settings, ours or upstream Strata's. By default, strata/config.json in the user's config folder."`
+	Config string `placeholder:"FILE" help:"${config}"`
 
 	// usualFile is read, if it exists, when no file is named.
 	usualFile string
@@ -46,10 +47,13 @@ func settingFlags(app *kong.Application) []*kong.Flag {
 }
 
 func schemaOf(app *kong.Application) config.Schema {
-	kinds := map[string]config.Kind{"FILE": config.Path, "DIR": config.Path, "PATH": config.Path, "MODEL": config.PathOrName}
+	kinds := map[string]config.Kind{
+		"FILE": config.Path, "DIR": config.Path, "PATH": config.Path, "MODEL": config.PathOrName,
+	}
 	schema := config.Schema{}
 	for _, flag := range settingFlags(app) {
-		if schema[flag.Name] = kinds[flag.PlaceHolder]; flag.IsBool() {
+		schema[flag.Name] = kinds[flag.PlaceHolder]
+		if flag.IsBool() {
 			schema[flag.Name] = config.Switch
 		}
 	}
@@ -58,11 +62,16 @@ func schemaOf(app *kong.Application) config.Schema {
 
 // load reads the variables and the file, if the command has any use for them.
 func (c *configuration) load(ctx *kong.Context) error {
-	schema, command := schemaOf(ctx.Model), ctx.Selected()
-	isSetting := func(flag *kong.Flag) bool { _, ok := schema[flag.Name]; return ok }
+	schema := schemaOf(ctx.Model)
+	command := ctx.Selected()
+	isSetting := func(flag *kong.Flag) bool {
+		_, ok := schema[flag.Name]
+		return ok
+	}
 	if command == nil || command.Hidden || !slices.ContainsFunc(command.Flags, isSetting) {
 		return nil
 	}
+	// A variable may name the config file, but the file itself may not.
 	schema[configFlag] = config.Path
 	variables := schema.FromEnvironment(os.Environ())
 	delete(schema, configFlag)
@@ -73,11 +82,13 @@ func (c *configuration) load(ctx *kong.Context) error {
 		if step.Flag == nil {
 			continue
 		}
-		if given[step.Flag.Name] = (config.Setting{}); step.Flag.Name == configFlag {
+		given[step.Flag.Name] = config.Setting{}
+		if step.Flag.Name == configFlag {
 			c.file, _ = ctx.FlagValue(step.Flag).(string)
 		}
 	}
-	c.layers, c.taken = []config.Layer{{Settings: given}, variables}, map[string]config.Setting{}
+	c.layers = []config.Layer{{Settings: given}, variables}
+	c.taken = map[string]config.Setting{}
 	if _, err := os.Stat(c.usualFile); c.file == "" && !errors.Is(err, fs.ErrNotExist) {
 		c.file = c.usualFile
 	}
@@ -106,12 +117,16 @@ func (c *configuration) resolve(ctx *kong.Context, _ *kong.Path, flag *kong.Flag
 		}
 		// Flags that exclude each other are one setting: --threads beats a file's pool_workers.
 		for _, other := range ctx.Flags() {
-			if _, ok := layer.Settings[other.Name]; ok && slices.ContainsFunc(flag.Xor, func(group string) bool { return slices.Contains(other.Xor, group) }) {
+			if _, ok := layer.Settings[other.Name]; ok && excludeEachOther(flag, other) {
 				return nil, nil
 			}
 		}
 	}
 	return nil, nil
+}
+
+func excludeEachOther(a, b *kong.Flag) bool {
+	return slices.ContainsFunc(a.Xor, func(group string) bool { return slices.Contains(b.Xor, group) })
 }
 
 var flagName = regexp.MustCompile(`--([a-z0-9-]+)`)

@@ -3,10 +3,13 @@ package cli
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"strata/internal/contract"
 )
 
 // withConfig parses a command line in the presence of a config file and of variables, which are written NAME=value.
@@ -27,14 +30,16 @@ func withConfig(t *testing.T, file, variables, line string) (*commands, error) {
 }
 
 func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
-	const file = `{"port": 1, "max_context": 10, "api_key": "a", "watchdog_s": 5, "pool_workers": 7, "allow_no_key": true,
-		"cors_origin": ["https://a.example", "https://b.example"]}`
-	c, err := withConfig(t, file, "STRATA_PORT=2 STRATA_MAX_CONTEXT=20 STRATA_API_KEY=b STRATA_WATCHDOG_S= STRATA_THREADS=3", "serve --max-context 30")
+	const file = `{"port": 1, "max_context": 10, "api_key": "a", "watchdog_s": 5, "pool_workers": 7,
+		"allow_no_key": true, "cors_origin": ["https://a.example", "https://b.example"]}`
+	const variables = "STRATA_PORT=2 STRATA_MAX_CONTEXT=20 STRATA_API_KEY=b STRATA_WATCHDOG_S= STRATA_THREADS=3"
+	c, err := withConfig(t, file, variables, "serve --max-context 30")
 	if err != nil {
 		t.Fatal(err)
 	}
 	s := &c.Serve
-	if s.Port != 2 || *s.MaxContext != 30 || s.APIKey != "b" || s.WatchdogS != 5 || *s.Threads != 3 || s.PoolWorkers != nil || !s.AllowNoKey || len(s.CORSOrigin) != 2 {
+	if s.Port != 2 || *s.MaxContext != 30 || s.APIKey != "b" || s.WatchdogS != 5 || *s.Threads != 3 ||
+		s.PoolWorkers != nil || !s.AllowNoKey || len(s.CORSOrigin) != 2 {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -49,10 +54,28 @@ func TestOtherCommandsShareTheSettings(t *testing.T) {
 	}
 }
 
+func TestOwnTypesOfValuesComeFromAnySource(t *testing.T) {
+	const file = `{"kv": "fp16", "gpu": 0, "prefill": 64, "ram_mib": 9, "ple_io": "mmap"}`
+	c, err := withConfig(t, file, "STRATA_PREFILL=auto STRATA_EXPERT_CACHE=5 STRATA_DEVICE=cpu", "serve")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := c.Serve.settings()
+	want := contract.Settings{
+		GPU: contract.Some(0), ExpertCache: contract.Some(5), RAM: 9 << 20,
+		Device: contract.DeviceCPU, TableMode: contract.TableMmap,
+		StateDir: got.StateDir, ReadLimit: got.ReadLimit, VRAMReserve: got.VRAMReserve,
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestBadSettingsNameTheirSource(t *testing.T) {
 	for _, c := range [][4]string{
 		{`{"port": "many"}`, "", "--port: expected", `(set by "port" in `},
-		{`{"kv": "int4"}`, "", "--kv must be f16 or int8", `(set by "kv" in `},
+		{`{"kv": "int4"}`, "", `--kv must be one of "f16","int8"`, `(set by "kv" in `},
+		{`{"gpu": "first"}`, "", "--gpu: must be auto or a number", `(set by "gpu" in `},
 		{`{"args": ["--spec", "0"]}`, "", "--spec must be at least 1", `(set by "args" in `},
 		{`{"threads": 1, "pool_workers": 1}`, "", "can't be used together", "config.json)"},
 		{"", "STRATA_PARALLEL=0", "--parallel must be at least 1", "(set by STRATA_PARALLEL)"},
@@ -60,7 +83,8 @@ func TestBadSettingsNameTheirSource(t *testing.T) {
 		{"", "STRATA_CONFIG=absent.json", "absent.json: ", ""},
 	} {
 		t.Run(c[2], func(t *testing.T) {
-			if _, err := withConfig(t, c[0], c[1], "serve"); err == nil || !strings.Contains(err.Error(), c[2]) || !strings.Contains(err.Error(), c[3]) {
+			_, err := withConfig(t, c[0], c[1], "serve")
+			if err == nil || !strings.Contains(err.Error(), c[2]) || !strings.Contains(err.Error(), c[3]) {
 				t.Errorf("got %v, want %q and %q", err, c[2], c[3])
 			}
 		})
@@ -73,6 +97,7 @@ func TestCompletions(t *testing.T) {
 		"strata com":                           {"completion"},
 		"strata serve --port 1 --ple-":         {"--ple-gguf", "--ple-io", "--ple-copy"},
 		"strata serve --ple-io ":               {"auto", "direct", "mmap", "ram"},
+		"strata serve --kv ":                   {"f16", "int8"},
 		"strata serve --prefill ":              {"auto"},
 		"strata serve --model smol":            {"smollm2-135m"},
 		"strata serve --mtp ":                  nil,
@@ -88,8 +113,13 @@ func TestCompletions(t *testing.T) {
 
 func TestFirstModelQuestion(t *testing.T) {
 	for typed, want := range map[string]string{
-		"\n": "offer", "YES\r\n": "offer", "s\n": "", "what?\nsmollm2-135m\n": "smollm2-135m", `"D:\a b\m.gguf"` + "\n": `D:\a b\m.gguf`,
-		"n\n": "stop", "": "stop",
+		"\n":                     "offer",
+		"YES\r\n":                "offer",
+		"s\n":                    "",
+		"what?\nsmollm2-135m\n":  "smollm2-135m",
+		`"D:\a b\m.gguf"` + "\n": `D:\a b\m.gguf`,
+		"n\n":                    "stop",
+		"":                       "stop",
 	} {
 		got, err := askForModel(strings.NewReader(typed), new(strings.Builder), "Serve it?", "offer")
 		if err != nil {

@@ -14,7 +14,8 @@ import (
 )
 
 func chatInTerminal(ctx context.Context, d *dialogue, interrupts *interrupts) error {
-	fmt.Fprintf(os.Stderr, "Chatting with %s.\nCtrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.\n", d.model.Name)
+	fmt.Fprintf(os.Stderr, "Chatting with %s.\nCtrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.\n",
+		d.model.Name)
 	editor := term.NewTerminal(struct {
 		io.Reader
 		io.Writer
@@ -42,7 +43,7 @@ func chatInTerminal(ctx context.Context, d *dialogue, interrupts *interrupts) er
 	}
 }
 
-// readLine has the terminal raw only while a line is edited, so that during an answer Ctrl-C is a signal.
+// readLine puts the terminal in raw mode only while a line is edited, so that during an answer Ctrl-C is a signal.
 func readLine(ctx context.Context, editor *term.Terminal) (string, error) {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
@@ -86,7 +87,7 @@ const (
 	ctrlC     = 3
 )
 
-// keys adapts input for the editor, which would leave on Ctrl-C and send each line of a paste by itself.
+// keys adapts input for the editor, which would otherwise exit on Ctrl-C and send each line of a paste by itself.
 type keys struct {
 	in      *bufio.Reader
 	pending bytes.Buffer

@@ -10,6 +10,7 @@ import (
 func fromCodePage(data []byte) ([]byte, bool) {
 	const failOnInvalid = 8 // MB_ERR_INVALID_CHARS
 	wide := make([]uint16, len(data))
-	n, err := windows.MultiByteToWideChar(windows.GetACP(), failOnInvalid, &data[0], int32(len(data)), &wide[0], int32(len(wide)))
+	size := int32(len(data))
+	n, err := windows.MultiByteToWideChar(windows.GetACP(), failOnInvalid, &data[0], size, &wide[0], size)
 	return []byte(string(utf16.Decode(wide[:n]))), err == nil
 }

@@ -72,7 +72,8 @@ func (s Schema) FromEnvironment(variables []string) Layer {
 		name, value, _ := strings.Cut(variable, "=")
 		rest, ours := strings.CutPrefix(strings.ToUpper(name), variablePrefix)
 		// cmd.exe keeps the quotes of `set X="a b"`, and the space of `set X=1 && ...`.
-		if value = strings.TrimSpace(value); len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
+		value = strings.TrimSpace(value)
+		if len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
 			value = value[1 : len(value)-1]
 		}
 		if !ours || value == "" {
@@ -81,7 +82,8 @@ func (s Schema) FromEnvironment(variables []string) Layer {
 		flag := flagOf(rest)
 		if _, known := s[flag]; known {
 			l.Settings[flag] = Setting{value, name}
-		} else if suggestion := s.suggest(flag, Variable); suggestion != "" { // upstream has hundreds of others
+		} else if suggestion := s.suggest(flag, Variable); suggestion != "" {
+			// Only near misses are noted, since upstream has hundreds of other variables with this prefix.
 			l.Notes = append(l.Notes, "ignoring "+name+suggestion)
 		}
 	}

@@ -15,11 +15,12 @@ import (
 )
 
 var schema = Schema{
-	"model": PathOrName, "mtp": Path, "ple-gguf": Path, "allow-no-key": Switch, "port": Plain, "host": Plain, "api-key": Plain, "gpu": Plain,
-	"parallel": Plain, "max-context": Plain, "kv": Plain, "prefill": Plain, "spec": Plain, "watchdog-s": Plain,
+	"model": PathOrName, "mtp": Path, "ple-gguf": Path, "allow-no-key": Switch,
+	"port": Plain, "host": Plain, "api-key": Plain, "gpu": Plain, "parallel": Plain,
+	"max-context": Plain, "kv": Plain, "prefill": Plain, "spec": Plain, "watchdog-s": Plain,
 }
 
-// readText has DIR in values for the file's folder.
+// readText reads a config file with this text. In the values that it returns, DIR stands for the file's folder.
 func readText(t *testing.T, text string) (values map[string]string, notes []string, err error) {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "我的 模型")
@@ -39,15 +40,15 @@ func TestAnyEditorsFileReadsTheSame(t *testing.T) {
 	const text = "{\n  \"port\": 81,\n  \"mtp\": \"草稿 层/rt\",\n  \"allow_no_key\": true\n}\n"
 	want := map[string]string{"port": "81", "mtp": "DIR/草稿 层/rt", "allow-no-key": "true"}
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(crlf)
+	utf16 := func(order unicode.Endianness) string {
+		encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
 		return encoded
 	}
 	for name, text := range map[string]string{
 		"plain": text, "CRLF": crlf, "BOM": "\ufeff" + crlf,
-		"UTF-16": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16 BE": utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 unmarked": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"by hand":         `{"version": 1, /* was 80 */ "Port": 81.0, "--mtp": "草稿 层/rt ", "allow-no-key": "true", "kv": null, "host": "",} // the end`,
+		"UTF-16": utf16(unicode.LittleEndian), "UTF-16 BE": utf16(unicode.BigEndian),
+		"by hand": `{"version": 1, /* was 80 */ "Port": 81.0, "--mtp": "草稿 层/rt ", "allow-no-key": "true",
+			"kv": null, "host": "",} // the end`,
 	} {
 		if got, _, err := readText(t, text); err != nil || !maps.Equal(got, want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
@@ -68,20 +69,22 @@ func TestModelIsAPathIfThereIsOne(t *testing.T) {
 
 func TestBadFilesGetOneLine(t *testing.T) {
 	cases := map[string]string{
-		`{"max_contxt": 1}`:                         `there is no setting "max_contxt"; did you mean max_context?`,
-		`{"port": 1, "PORT": 2}`:                    `"PORT" is given twice`,
-		`{"port": {"number": 1}}`:                   `"port" must be text, a number`,
-		"{\n\"mtp\": \"C:\\models\"}":               `line 2: write each \ of a path as \\`,
-		`{"mtp": "D:\temp\new"}`:                    `"mtp" has a control character in it; write each \`,
-		`{“port”: 1}`:                               "straight quotes",
-		`{"api_key": secret}`:                       "line 1: this is not JSON",
-		"{\"port\": 1\n\"kv\": 2}":                  "line 2: ",
-		`["--port", 1]`:                             "one JSON object",
-		`{"version": 2}`:                            "version 2 of the format",
-		`{"args": ["--max-context"]}`:               "--max-context has no value",
-		`{"args": "--native a b", "port": [[1]]}`:   `"port" must be text`,
-		`{"args": ["--pack", "p", "--kv", "int8"]}`: "--pack alone is not a model",
-		strings.Repeat(" ", maxFileBytes+1):         "too large",
+		`{"max_contxt": 1}`:                          `there is no setting "max_contxt"; did you mean max_context?`,
+		`{"port": 1, "PORT": 2}`:                     `"PORT" is given twice`,
+		`{"port": {"number": 1}}`:                    `"port" must be text, a number`,
+		"{\n\"mtp\": \"C:\\models\"}":                `line 2: write each \ of a path as \\`,
+		`{"mtp": "D:\temp\new"}`:                     `"mtp" has a control character in it; write each \`,
+		`{“port”: 1}`:                                "straight quotes",
+		`{"api_key": secret}`:                        "line 1: this is not JSON",
+		"{\"port\": 1\n\"kv\": 2}":                   "line 2: ",
+		`["--port", 1]`:                              "one JSON object",
+		`{"version": 2}`:                             "version 2 of the format",
+		`{"args": ["--max-context"]}`:                "--max-context has no value",
+		`{"args": "--native a b", "port": [[1]]}`:    `"port" must be text`,
+		`{"args": ["--pack", "p", "--kv", "int8"]}`:  "--pack alone is not a model",
+		strings.Repeat(" ", maxFileBytes+1):          "too large",
+		"{\x00}\x00":                                 "save it again as UTF-8",
+		"\xff\xfe\x00\x00{\x00\x00\x00}\x00\x00\x00": "save it again as UTF-8",
 	}
 	if runtime.GOOS != "windows" {
 		cases["{\"mtp\": \"\xc4\xa3\xd0\xcd\"}"] = "save it again as UTF-8"
@@ -99,10 +102,14 @@ func TestNoTextPanics(t *testing.T) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		t.Fatal(err)
 	}
-	pieces := []string{"{", "}", "[", "]", ":", ",", `"args"`, `"cwd"`, `"env"`, `"mtp"`, `"--"`, `""`, "null", "1e999", "\\", "\x00", "\xff\xfe", "\n", "//"}
+	pieces := []string{
+		"{", "}", "[", "]", ":", ",", `"args"`, `"cwd"`, `"env"`, `"mtp"`, `"--"`, `""`, "null", "1e999", "\\", "\x00",
+		"\xff\xfe", "\n", "//",
+	}
 	rapid.Check(t, func(r *rapid.T) {
 		text := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8).Draw(r, "pieces"), "")
-		if _, _, err := readText(t, rapid.SampledFrom([]string{"", `{"args":`, `{"exe":1,`}).Draw(r, "start")+text+"}"); err != nil && strings.Contains(err.Error(), "\n") {
+		start := rapid.SampledFrom([]string{"", `{"args":`, `{"exe":1,`}).Draw(r, "start")
+		if _, _, err := readText(t, start+text+"}"); err != nil && strings.Contains(err.Error(), "\n") {
 			r.Errorf("the error has several lines: %v", err)
 		}
 	})
@@ -118,26 +125,33 @@ func wantNotes(t *testing.T, notes []string, want ...string) {
 func TestUpstreamsFile(t *testing.T) {
 	got, notes, err := readText(t, `{
 		"exe": "engine/strata.exe", "user_args": ["--max-context", 4096],
-		"args": ["--pack", "p", "--native", "m-00001-of-00002.gguf", "--max-context", "131072", "--resident-experts", "--mtp", "mtp/rt", "--kv", "q4_0"],
+		"args": ["--pack", "p", "--native", "m-00001-of-00002.gguf", "--max-context", "131072", "--resident-experts",
+			"--mtp", "mtp/rt", "--kv", "q4_0"],
 		"cwd": "own", "port": 8095, "gpu": [0, 1], "api_key": "", "parallle": 2, "sampling": {"top_k": 20},
 		"env": {"STRATA_WATCHDOG_S": "0", "STRATA_PAR_COUNTERS": "1"}
 	}`)
 	want := map[string]string{
-		"model": "DIR/own/m-00001-of-00002.gguf", "max-context": "4096", "mtp": "DIR/own/mtp/rt", "kv": "int8", "port": "8095", "watchdog-s": "0",
+		"model": "DIR/own/m-00001-of-00002.gguf", "max-context": "4096", "mtp": "DIR/own/mtp/rt", "kv": "int8",
+		"port": "8095", "watchdog-s": "0",
 	}
 	if err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	wantNotes(t, notes, "--pack: not needed", "--resident-experts: strata has no such setting", "int8 in place of q4_0", `"exe": not needed`,
-		`"gpu": Vulkan may number`, `"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`, "STRATA_PAR_COUNTERS")
+	wantNotes(t, notes, "--pack: not needed", "--resident-experts: strata has no such setting", "int8 in place of q4_0",
+		`"exe": not needed`, `"gpu": Vulkan may number`,
+		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`, "STRATA_PAR_COUNTERS")
 }
 
 func TestUpstreamsCommandLine(t *testing.T) {
 	for line, want := range map[string][]string{
-		"--serve --pack p --native a --spec 2 --spec=4":                   {"serve --model=a --spec=4", "--pack"},
-		"serve --native a --allow-no-key --prefill auto:8192 --batch 2":   {"serve --model=a --allow-no-key=true --prefill=auto --parallel=2", "auto:8192"},
-		"--pack p --ple-gguf b --serve":                                   {"serve --model=b", "--pack"},
-		"--serve --model a --mtp 3 --rope-scale 2 --max-contxt 5 --lanes": {"serve --model=a", "--mtp 3", "--rope-scale", "did you mean --max-context?", "--lanes"},
+		"--serve --pack p --native a --spec 2 --spec=4": {"serve --model=a --spec=4", "--pack"},
+		"serve --native a --allow-no-key --prefill auto:8192 --batch 2": {
+			"serve --model=a --allow-no-key=true --prefill=auto --parallel=2", "auto:8192",
+		},
+		"--pack p --ple-gguf b --serve": {"serve --model=b", "--pack"},
+		"--serve --model a --mtp 3 --rope-scale 2 --max-contxt 5 --lanes": {
+			"serve --model=a", "--mtp 3", "--rope-scale", "did you mean --max-context?", "--lanes",
+		},
 	} {
 		args, notes, err := schema.Translate(strings.Fields(line))
 		if got := strings.Join(args, " "); got != want[0] || err != nil || !IsUpstreamLine(strings.Fields(line)) {
@@ -153,8 +167,11 @@ func TestUpstreamsCommandLine(t *testing.T) {
 }
 
 func TestVariables(t *testing.T) {
-	layer := schema.FromEnvironment([]string{"STRATA_PORT=81 ", `strata_mtp="a b"`, "STRATA_KV=", "STRATA_MAX_CONTXT=1", "STRATA_PAR_COUNTERS=1", "PORT=2"})
-	if want := (map[string]Setting{"port": {"81", "STRATA_PORT"}, "mtp": {"a b", "strata_mtp"}}); !maps.Equal(layer.Settings, want) {
+	layer := schema.FromEnvironment([]string{
+		"STRATA_PORT=81 ", `strata_mtp="a b"`, "STRATA_KV=", "STRATA_MAX_CONTXT=1", "STRATA_PAR_COUNTERS=1", "PORT=2",
+	})
+	want := map[string]Setting{"port": {"81", "STRATA_PORT"}, "mtp": {"a b", "strata_mtp"}}
+	if !maps.Equal(layer.Settings, want) {
 		t.Errorf("got %v", layer.Settings)
 	}
 	wantNotes(t, layer.Notes, "ignoring STRATA_MAX_CONTXT; did you mean STRATA_MAX_CONTEXT?")

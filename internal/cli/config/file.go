@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -12,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"strata/internal/files/storage"
 
 	"github.com/tailscale/hujson"
 )
@@ -42,10 +43,7 @@ type reader struct {
 func (s Schema) FromFile(path string) (Layer, error) {
 	r := &reader{Layer: Layer{Settings: map[string]Setting{}}, schema: s, path: path, base: filepath.Dir(path)}
 	if err := r.read(); err != nil {
-		if cause, ok := errors.AsType[*fs.PathError](err); ok {
-			err = cause.Err
-		}
-		return Layer{}, fmt.Errorf("%s: %w", path, err)
+		return Layer{}, fmt.Errorf("%s: %w", path, storage.Cause(err))
 	}
 	return r.Layer, nil
 }
@@ -91,13 +89,15 @@ func membersOf(object *hujson.Object) (members []member, err error) {
 		if seen[flagOf(key)] {
 			return nil, fmt.Errorf("%.60q is given twice", key)
 		}
-		if seen[flagOf(key)] = true; m.Value.Value.Kind() != 'n' {
+		seen[flagOf(key)] = true
+		if m.Value.Value.Kind() != 'n' {
 			members = append(members, member{key, m.Value.Value})
 		}
 	}
 	return members, nil
 }
 
+// own reads a key of our own format.
 func (r *reader) own(m member) error {
 	flag := flagOf(m.key)
 	if _, known := r.schema[flag]; !known && flag != "version" {
@@ -121,24 +121,23 @@ func (r *reader) set(flag, value, source string) {
 		delete(r.Settings, flag)
 		return
 	}
-	switch path := r.resolve(value); r.schema[flag] {
-	case Path:
+	path := r.resolve(value)
+	if kind := r.schema[flag]; kind == Path || kind == PathOrName && isPath(value, path) {
 		value = path
-	case PathOrName:
-		folder := path // which a quantisation may follow
-		if i := strings.LastIndexByte(path, ':'); i > len(filepath.VolumeName(path)) {
-			folder = path[:i]
-		}
-		if exists(path) || exists(folder) || strings.EqualFold(filepath.Ext(path), ".gguf") && !strings.Contains(value, ":") {
-			value = path
-		}
 	}
 	r.Settings[flag] = Setting{value, source + " in " + r.path}
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+// isPath tells a model's file or folder from a name such as org/repo:quant. The path is the value, resolved.
+func isPath(value, path string) bool {
+	folder := path // without the quantisation that may follow it
+	if i := strings.LastIndexByte(path, ':'); i > len(filepath.VolumeName(path)) {
+		folder = path[:i]
+	}
+	_, pathErr := os.Stat(path)
+	_, folderErr := os.Stat(folder)
+	isGGUF := strings.EqualFold(filepath.Ext(path), ".gguf") && !strings.Contains(value, ":")
+	return isGGUF || pathErr == nil || folderErr == nil
 }
 
 func (r *reader) resolve(path string) string {

@@ -10,32 +10,25 @@ import (
 	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
+
+var errEncoding = errors.New("the text is neither UTF-8 nor UTF-16 with a byte order mark; save it again as UTF-8")
 
 // toUTF8 decodes what Notepad and PowerShell save.
 func toUTF8(data []byte) ([]byte, error) {
-	var from encoding.Encoding
-	// JSON begins with ASCII, so without a byte order mark the zeros tell.
-	switch head := string(data[:min(len(data), 4)]); {
-	case head == "\xff\xfe\x00\x00":
-		from = utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case strings.HasPrefix(head, "\xff\xfe") || len(head) > 1 && head[1] == 0:
-		from = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case strings.HasPrefix(head, "\xfe\xff") || len(head) > 1 && head[0] == 0:
-		from = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case utf8.Valid(data):
-		from = encoding.Nop
-	default:
-		if text, ok := fromCodePage(data); ok {
-			return text, nil
-		}
-		return nil, errors.New("the text is neither UTF-8 nor UTF-16; save it again as UTF-8")
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || bytes.Contains(text, []byte{0}) {
+		return nil, errEncoding
 	}
-	text, err := from.NewDecoder().Bytes(data)
-	return bytes.TrimLeft(text, "\ufeff"), err
+	if utf8.Valid(text) {
+		return text, nil
+	}
+	if text, ok := fromCodePage(text); ok {
+		return text, nil
+	}
+	return nil, errEncoding
 }
 
 const backslashHint = `write each \ of a path as \\ or /`
@@ -63,7 +56,7 @@ func parseObject(data []byte) (*hujson.Object, error) {
 	return object, nil
 }
 
-// explainSyntax leaves out what the parser quotes, which may be a key.
+// explainSyntax leaves out the text that the parser quotes, since that may be the API key.
 func explainSyntax(err error, text string) error {
 	match := errorLine.FindStringSubmatch(err.Error())
 	if match == nil {

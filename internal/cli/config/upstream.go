@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	notNeeded = "not needed"
-	lacking   = "strata has no such setting"
+	notNeeded     = "not needed"
+	noSuchSetting = "strata has no such setting"
 )
 
 // renamedFlags are upstream's names for flags of ours.
@@ -21,14 +21,15 @@ var renamedFlags = map[string]string{"native": "model", "batch": "parallel", "sl
 
 // reasons say why one of upstream's flags or keys has no effect here.
 var reasons = map[string]string{
-	"pack":             notNeeded + ": everything in it is read from the GGUF files",
-	"tokenizer":        notNeeded + ": the GGUF file has it",
-	"exe":              notNeeded + ": this program is the engine",
-	"lib-dirs":         notNeeded + ": the GPU's Vulkan driver is all it takes",
-	"backend":          notNeeded + ": every GPU is used through Vulkan",
-	"model-name":       notNeeded + ": requests may name any model",
-	"aliases":          notNeeded + ": requests may name any model",
-	"gpu":              "Vulkan may number cards otherwise; a discrete one is used, and --gpu chooses among those that `strata doctor` lists",
+	"pack":       notNeeded + ": everything in it is read from the GGUF files",
+	"tokenizer":  notNeeded + ": the GGUF file has it",
+	"exe":        notNeeded + ": this program is the engine",
+	"lib-dirs":   notNeeded + ": the GPU's Vulkan driver is all it takes",
+	"backend":    notNeeded + ": every GPU is used through Vulkan",
+	"model-name": notNeeded + ": requests may name any model",
+	"aliases":    notNeeded + ": requests may name any model",
+	"gpu": "Vulkan may number cards otherwise; a discrete one is used, " +
+		"and --gpu chooses among those that `strata doctor` lists",
 	"layer-split":      "strata computes on one GPU",
 	"log":              "the log goes to standard error",
 	"vision":           "strata reads no images",
@@ -63,7 +64,10 @@ func splitOptions(args []string) (options []option, err error) {
 
 // IsUpstreamLine reports whether args are meant for upstream's engine, or have flags that only it knows.
 func IsUpstreamLine(args []string) bool {
-	if len(args) == 0 || args[0] != "serve" && !strings.HasPrefix(args[0], "--") || slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+	if len(args) == 0 || args[0] != "serve" && !strings.HasPrefix(args[0], "--") {
+		return false
+	}
+	if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
 		return false
 	}
 	return slices.ContainsFunc(args, func(arg string) bool {
@@ -81,7 +85,8 @@ func (s Schema) Translate(args []string) (ours, notes []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if options, notes, err = s.adapt(options); err != nil {
+	options, notes, err = s.adapt(options)
+	if err != nil {
 		return nil, nil, err
 	}
 	ours = []string{"serve"}
@@ -109,36 +114,40 @@ func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error
 		case len(o.values) == 0:
 			return nil, nil, fmt.Errorf("--%s has no value", o.flag)
 		case len(o.values) > 1:
-			return nil, nil, fmt.Errorf("--%s takes one value, and %d follow it; put quotes around a path with spaces", o.flag, len(o.values))
+			return nil, nil, fmt.Errorf("--%s takes one value, and %d follow it; put quotes around a path with spaces",
+				o.flag, len(o.values))
 		}
 		value, note := adaptValue(flag, o.values[0])
 		if note != "" {
 			notes = append(notes, note)
 		}
-		if ours = slices.DeleteFunc(ours, func(earlier option) bool { return earlier.flag == flag }); value != "" {
+		ours = slices.DeleteFunc(ours, func(earlier option) bool { return earlier.flag == flag })
+		if value != "" {
 			ours = append(ours, option{flag, []string{value}})
 		}
 	}
 	index := func(flag string) int { return slices.IndexFunc(ours, func(o option) bool { return o.flag == flag }) }
-	// Early versions named only a pack and the table's shard, and any shard names its model.
+	// Upstream's early versions named only a pack and the table's shard. Any shard will do to name the model.
 	if table := index("ple-gguf"); packed && index("model") < 0 && table >= 0 {
 		ours[table].flag = "model"
 	}
 	if packed && index("model") < 0 {
-		return nil, nil, errors.New("--pack alone is not a model; add --native with the GGUF file that it was made from")
+		return nil, nil, errors.New("--pack alone is not a model; " +
+			"add --native with the GGUF file that it was made from")
 	}
 	return ours, slices.Compact(notes), nil
 }
 
 // adaptValue replaces a value that only upstream has. The empty value stands for the default.
 func adaptValue(flag, value string) (adapted, note string) {
-	_, notNumber := strconv.Atoi(value)
+	_, err := strconv.Atoi(value)
+	isNumber := err == nil
 	switch {
 	case flag == "kv" && (value == "k8v4" || value == "q4_0"):
 		return "int8", "using --kv int8 in place of " + value + ": it is the smallest format that strata has"
 	case flag == "prefill" && strings.HasPrefix(value, "auto:"):
 		return "auto", "using --prefill auto in place of " + value + ": the memory plan sets its limit"
-	case flag == "mtp" && notNumber == nil:
+	case flag == "mtp" && isNumber:
 		return "", "ignoring --mtp " + value + ": a draft layer in the model is always used, and --spec sets its depth"
 	case flag == "parallel" && value == "0":
 		return "", ""
@@ -149,14 +158,14 @@ func adaptValue(flag, value string) (adapted, note string) {
 func (s Schema) ignoring(name, flag string, spell func(string) string) string {
 	reason, ok := reasons[flag]
 	if !ok {
-		reason = lacking + s.suggest(flag, spell)
+		reason = noSuchSetting + s.suggest(flag, spell)
 	}
 	return "ignoring " + name + ": " + reason
 }
 
 // upstream reads upstream's strata-<model>.json. It has dozens of keys, so an unknown one is no error.
 func (r *reader) upstream(members []member) error {
-	// Later ones win, and the folder is needed first.
+	// Read cwd first, since paths start from it, then args, then user_args, which override them, and then the rest.
 	rank := func(m member) int { return slices.Index([]string{"user_args", "args", "cwd"}, m.key) }
 	slices.SortStableFunc(members, func(a, b member) int { return rank(b) - rank(a) })
 	var args []string
@@ -191,7 +200,8 @@ func (r *reader) upstream(members []member) error {
 }
 
 func (r *reader) upstreamKey(m member) error {
-	flag, name := flagOf(m.key), fmt.Sprintf("%.60q", m.key)
+	flag := flagOf(m.key)
+	name := fmt.Sprintf("%.60q", m.key)
 	if variables, ok := m.value.(*hujson.Object); ok && m.key == "env" {
 		return r.upstreamVariables(variables)
 	}
@@ -207,7 +217,8 @@ func (r *reader) upstreamKey(m member) error {
 		return err
 	default:
 		value, note := adaptValue(flag, value)
-		if r.set(flag, value, name); note != "" {
+		r.set(flag, value, name)
+		if note != "" {
 			r.Notes = append(r.Notes, note)
 		}
 	}
@@ -217,12 +228,13 @@ func (r *reader) upstreamKey(m member) error {
 func (r *reader) upstreamVariables(object *hujson.Object) error {
 	variables, err := membersOf(object)
 	for _, m := range variables {
-		flag, name := flagOf(strings.TrimPrefix(m.key, variablePrefix)), fmt.Sprintf("%.60q", m.key)
+		flag := flagOf(strings.TrimPrefix(m.key, variablePrefix))
+		name := fmt.Sprintf("%.60q", m.key)
 		value, err := m.text()
 		if _, known := r.schema[flag]; known && err == nil && strings.HasPrefix(m.key, variablePrefix) {
 			r.set(flag, value, name)
 		} else {
-			r.Notes = append(r.Notes, "ignoring the variable "+name+": "+lacking)
+			r.Notes = append(r.Notes, "ignoring the variable "+name+": "+noSuchSetting)
 		}
 	}
 	return err

@@ -5,10 +5,11 @@ import (
 	"strata/internal/front/generate"
 )
 
-// Composer builds a protocol's response to a request for one answer, and returns the events that tell of each step.
-// A whole response is built in the same way, so the two forms cannot differ. Its methods are called one at a time.
+// Composer builds a protocol's response to a request for one answer, and returns the stream's events for each step.
+// An unstreamed response is built in the same way, so the two forms cannot differ.
+// Its methods are called one at a time.
 type Composer interface {
-	Voice
+	StreamProtocol
 	Begin() []Event
 	Add(chat.Event) []Event
 	End(generate.Outcome) []Event
@@ -18,10 +19,11 @@ type Composer interface {
 
 // Answer runs a job and sends its answer.
 func (x *Exchange) Answer(job *generate.Job, streamed bool, c Composer) error {
-	l := composing{c, discard, discard}
+	l := composing{composer: c, send: discard, finish: discard}
 	if streamed {
 		stream := x.Stream(c)
-		l.send, l.finish = stream.Make, stream.Finish
+		l.send = stream.Make
+		l.finish = stream.Finish
 	}
 	if err := l.send(c.Begin); err != nil {
 		return err
@@ -32,11 +34,13 @@ func (x *Exchange) Answer(job *generate.Job, streamed bool, c Composer) error {
 	return x.Reply(c.Whole())
 }
 
+// discard lets a composer take a step whose events nobody wants.
 func discard(events func() []Event) error {
 	events()
 	return nil
 }
 
+// composing is the Listener that feeds a Composer.
 type composing struct {
 	composer     Composer
 	send, finish func(func() []Event) error

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// MaxBodyBytes is many times what a full window of text takes.
+	// MaxBodyBytes is many times what a full context of text takes.
 	MaxBodyBytes = 32 << 20
 	// bodyTimeout frees the memory of a request that is never finished.
 	bodyTimeout = 2 * time.Minute
@@ -22,14 +22,17 @@ const (
 
 // Decode reads the request's body, a JSON object, into v. Unknown fields are ignored.
 func (x *Exchange) Decode(v any) error {
-	tooLarge := &Error{Status: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("the request body is larger than %d MiB", MaxBodyBytes>>20)}
+	tooLarge := &Error{
+		Status:  http.StatusRequestEntityTooLarge,
+		Message: fmt.Sprintf("the request body is larger than %d MiB", MaxBodyBytes>>20),
+	}
 	if x.Request.ContentLength > MaxBodyBytes {
 		return tooLarge
 	}
 	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return &Error{Status: http.StatusUnsupportedMediaType, Message: "compressed request bodies are not supported"}
 	}
-	// net/http lifts the deadline at the end of the body, and only from there on notices a hang-up.
+	// net/http lifts this deadline once the body has been read. Only from then on does it notice a client hanging up.
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(bodyTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.Request.Body, MaxBodyBytes))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
@@ -55,7 +58,7 @@ func Unmarshal(field string, data []byte, v any) error {
 	if !ok {
 		return Invalid(field, "is not valid JSON: %v", err)
 	}
-	// Field's path includes the Go names of embedded structs, which alone have capitals.
+	// The path also has the Go names of embedded structs, which mean nothing to a client. Only those have capitals.
 	for part := range strings.SplitSeq(mismatch.Field, ".") {
 		if part != "" && !strings.ContainsFunc(part, unicode.IsUpper) {
 			field = strings.TrimPrefix(field+"."+part, ".")

@@ -13,14 +13,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"strata/internal/front/generate"
-
 	"golang.org/x/sync/errgroup"
+
+	"strata/internal/front/generate"
 )
 
 const (
-	// openWait covers opening a local file, so that a client started with the server is not turned away.
-	// A download takes longer, and a request cannot be checked or streamed without the tokenizer.
+	// openWait is how long a request waits for the model to be opened, since it can't be checked without the tokenizer.
+	// That covers a local file, so a client started with the server is not turned away. A download takes longer.
 	openWait = 3 * time.Second
 	// retryAfter is in seconds. Clients give up at once on more than 60.
 	retryAfter = "5"
@@ -57,7 +57,7 @@ func (x *Exchange) Model() (*generate.Model, error) {
 // Reply sends v as the whole response.
 func (x *Exchange) Reply(v any) error { return x.write(http.StatusOK, v) }
 
-// Listener hears one answer. Each job of a request has its own, and they run concurrently.
+// Listener receives one answer. Each job of a request has its own, and they run concurrently.
 type Listener interface {
 	Step(generate.Step) error
 	End(generate.Outcome) error
@@ -107,19 +107,20 @@ func (x *Exchange) recovering(f func() error) (err error) {
 
 // finish tells the client of the handler's error, if it is still there to be told, and logs the request.
 func (x *Exchange) finish(err error) {
-	var failure *Error
 	if x.stream != nil && err != nil && x.stream.withdraw() {
-		x.stream = nil
+		x.stream = nil // the error gets a response of its own
 	}
+	var failure *Error
 	gone := errors.Is(err, errGone) || errors.Is(err, context.Canceled) && x.Request.Context().Err() != nil
 	if gone {
 		failure = &Error{Status: statusHungUp, Message: errGone.Error()}
 	} else if err != nil {
 		failure = asError(err)
 	}
-	switch tell := failure != nil && !gone; {
+	tell := failure != nil && !gone
+	switch {
 	case x.stream != nil && tell:
-		_ = x.stream.Finish(func() []Event { return x.stream.voice.Fail(failure) })
+		_ = x.stream.Finish(func() []Event { return x.stream.protocol.Fail(failure) })
 	case x.stream != nil:
 		_ = x.stream.Finish(func() []Event { return nil })
 	case tell:

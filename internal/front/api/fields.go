@@ -1,12 +1,8 @@
 package api
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"strings"
-
-	"strata/internal/front/chat"
 )
 
 // maxItems is more messages than fit in any model's context. It bounds the time spent on a request that cannot be served.
@@ -93,30 +89,4 @@ func CheckAtLeast(field string, n *int, least int) error {
 		return Invalid(field, "must be at least %d, not %d", least, *n)
 	}
 	return nil
-}
-
-// part is a piece of content in either of OpenAI's APIs.
-type part struct {
-	Type    string  `json:"type"`
-	Text    *string `json:"text"`
-	Refusal *string `json:"refusal"`
-}
-
-// ReadParts reads content in the form of either of OpenAI's APIs. A part of any type is read for its text, and one
-// that has none becomes a note.
-func ReadParts(field string, raw json.RawMessage) (parts []chat.Part, err error) {
-	err = ReadContent(field, raw, func(text string) part { return part{Text: &text} }, func(field string, in part) error {
-		switch text := cmp.Or(in.Text, in.Refusal); {
-		case text != nil:
-			parts = append(parts, chat.Part{Text: *text})
-		case in.Type == "":
-			return Invalid(field+".type", "is required")
-		case in.Type == "text":
-			return Invalid(field+".text", "is required")
-		default:
-			parts = append(parts, chat.Part{Media: strings.TrimSuffix(strings.TrimPrefix(in.Type, "input_"), "_url")})
-		}
-		return nil
-	})
-	return parts, err
 }

@@ -12,8 +12,8 @@ import (
 	"strings"
 )
 
-// admit decides whether a request may be served. A key is proof enough; without one, what is left to
-// keep out is a web page that the user happens to have open.
+// admit decides whether a request may be served. If the server has a key, the key alone decides. If not, it refuses
+// what could come from another site's web page that the user happens to have open.
 func (s *Server) admit(r *http.Request) error {
 	if s.options.APIKey != "" {
 		return checkKey(r, s.options.APIKey)
@@ -28,7 +28,8 @@ func (s *Server) admit(r *http.Request) error {
 }
 
 func (s *Server) trusts(origin string) bool {
-	return origin != "" && slices.ContainsFunc(s.options.Origins, func(o string) bool { return o == "*" || strings.EqualFold(o, origin) })
+	matches := func(trusted string) bool { return trusted == "*" || strings.EqualFold(trusted, origin) }
+	return origin != "" && slices.ContainsFunc(s.options.Origins, matches)
 }
 
 // shareAcrossOrigins lets a trusted site's page read the response. It reports whether the request was a browser's
@@ -80,7 +81,7 @@ func checkHost(r *http.Request, ownName string) error {
 	}
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	overNetwork := local != nil && !local.IP.IsLoopback()
-	switch name[strings.LastIndexByte(name, '.')+1:] {
+	switch name[strings.LastIndexByte(name, '.')+1:] { // the top-level domain, or all of a name without dots
 	case "localhost", "internal":
 		return nil
 	case name, "local", "lan", "arpa":

@@ -5,12 +5,12 @@ import (
 	"strconv"
 	"time"
 
-	"strata/internal/contract"
-	"strata/internal/front/generate"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"strata/internal/contract"
+	"strata/internal/front/generate"
 )
 
 const metricPrefix = "strata_"
@@ -29,15 +29,19 @@ func newMetrics(status func() contract.Status) *metrics {
 	}
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: metricPrefix + "requests_total", Help: "Finished requests, apart from successful GETs. Status 499 is a client that hung up.",
+			Name: metricPrefix + "requests_total",
+			Help: "Finished requests, apart from successful GETs. Status 499 is a client that hung up.",
 		}, []string{"route", "status"}),
-		duration:    histogram("request_duration_seconds", "Time that a request for tokens took.", 0.1),
-		firstToken:  histogram("time_to_first_token_seconds", "Time to an answer's first token, with any wait in the queue.", 0.05),
-		promptSpeed: histogram("prompt_tokens_per_second", "Rate at which a request's uncached prompt tokens were read.", 1),
+		duration: histogram("request_duration_seconds", "Time that a request for tokens took.", 0.1),
+		firstToken: histogram("time_to_first_token_seconds",
+			"Time to an answer's first token, with any wait in the queue.", 0.05),
+		promptSpeed: histogram("prompt_tokens_per_second",
+			"Rate at which a request's uncached prompt tokens were read.", 1),
 		decodeSpeed: histogram("decode_tokens_per_second", "Rate at which a request's answer was generated.", 0.25),
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.requests, m.duration, m.firstToken, m.promptSpeed, m.decodeSpeed, engineCollector(status), collectors.NewGoCollector())
+	registry.MustRegister(m.requests, m.duration, m.firstToken, m.promptSpeed, m.decodeSpeed)
+	registry.MustRegister(engineCollector(status), collectors.NewGoCollector())
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m
 }
@@ -48,7 +52,10 @@ func (m *metrics) observe(route string, status int, took time.Duration, u genera
 		return
 	}
 	for histogram, value := range map[prometheus.Histogram]float64{
-		m.duration: took.Seconds(), m.firstToken: u.FirstToken.Seconds(), m.promptSpeed: u.PromptSpeed(), m.decodeSpeed: u.DecodeSpeed(),
+		m.duration:    took.Seconds(),
+		m.firstToken:  u.FirstToken.Seconds(),
+		m.promptSpeed: u.PromptSpeed(),
+		m.decodeSpeed: u.DecodeSpeed(),
 	} {
 		if value > 0 {
 			histogram.Observe(value)
@@ -69,7 +76,8 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter := func(name string, value int64, help string) {
 		report(prometheus.CounterValue, name+"_total", float64(value), help)
 	}
-	s, ready := c(), 0.0
+	s := c()
+	ready := 0.0
 	if s.Ready {
 		ready = 1
 	}
@@ -80,8 +88,8 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter("prompt_tokens", s.PromptTokens, "Prompt tokens, cached or not.")
 	counter("cached_tokens", s.CachedTokens, "Prompt tokens that came from a saved prefix.")
 	counter("generated_tokens", s.GeneratedTokens, "Tokens of answers.")
-	counter("drafted_tokens", s.Drafted, "Tokens that were guessed.")
-	counter("accepted_tokens", s.Accepted, "Guessed tokens that were right.")
+	counter("drafted_tokens", s.Drafted, "Tokens that were drafted.")
+	counter("accepted_tokens", s.Accepted, "Drafted tokens that were right.")
 	counter("expert_lookups", s.ExpertLookups, "Uses of an expert.")
 	counter("expert_vram_hits", s.ExpertHits, "Uses of an expert that was in VRAM.")
 	counter("table_rows_asked", s.Table.RowsAsked, "Rows of the n-gram table that requests needed.")

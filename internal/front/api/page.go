@@ -7,12 +7,13 @@ import (
 	"strings"
 )
 
-// elsewhere answers a request that no route takes. The web page's files need no key, since a browser cannot send one
+// fallback answers a request that no route takes. The web page's files need no key, since a browser cannot send one
 // until the page has asked for it.
-func (s *Server) elsewhere(x *Exchange) error {
+func (s *Server) fallback(x *Exchange) error {
 	if r := x.Request; s.options.Page != nil && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
 		w := &unlessMissing{ResponseWriter: x.w, header: http.Header{}}
-		if s.options.Page.ServeHTTP(w, r); w.status != http.StatusNotFound {
+		s.options.Page.ServeHTTP(w, r)
+		if w.status != http.StatusNotFound {
 			return nil
 		}
 	}
@@ -35,7 +36,8 @@ type unlessMissing struct {
 func (w *unlessMissing) Header() http.Header { return w.header }
 
 func (w *unlessMissing) WriteHeader(status int) {
-	if w.status = status; status != http.StatusNotFound {
+	w.status = status
+	if status != http.StatusNotFound {
 		maps.Copy(w.ResponseWriter.Header(), w.header)
 		w.ResponseWriter.WriteHeader(status)
 	}

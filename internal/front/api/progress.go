@@ -36,7 +36,8 @@ func newProgress(p contract.Progress, s *contract.Status) Progress {
 		out.ReadsPerSecond = rounded(s.Table.ReadsPerSecond)
 	}
 	if !s.Ready {
-		out.Stage, out.LoadedBytes, out.WeightBytes = stageLoading, s.LoadedBytes, s.WeightBytes
+		out.Stage = stageLoading
+		out.LoadedBytes, out.WeightBytes = s.LoadedBytes, s.WeightBytes
 	}
 	return out
 }
@@ -59,5 +60,5 @@ func (x *Exchange) progress() *Progress {
 	return new(newProgress(found, &status))
 }
 
-// rounded drops the digits that mean nothing.
+// rounded keeps three decimals.
 func rounded(v float64) float64 { return math.Round(v*1000) / 1000 }

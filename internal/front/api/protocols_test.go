@@ -32,7 +32,9 @@ func TestEveryAPIGivesOnePrompt(t *testing.T) {
 	image := []chat.Part{{Media: "image"}}
 	q := question{tools: editTools, limit: 1, history: []chat.Message{
 		say(chat.RoleSystem, "S"), say(chat.RoleUser, "U"), {Role: chat.RoleUser, Parts: image},
-		{Role: chat.RoleAssistant, Reasoning: "R", Content: "A", ToolCalls: []chat.ToolCall{{Name: "edit", Arguments: `{"text":"a"}`}, {Name: "invalid", Arguments: `{"cut`}}},
+		{Role: chat.RoleAssistant, Reasoning: "R", Content: "A", ToolCalls: []chat.ToolCall{
+			{Name: "edit", Arguments: `{"text":"a"}`}, {Name: "invalid", Arguments: `{"cut`},
+		}},
 		say(chat.RoleTool, "T"), {Role: chat.RoleTool, Parts: image}, say(chat.RoleDeveloper, "D"),
 	}}
 	const note = "[image left out: this model reads only text]"
@@ -40,9 +42,15 @@ func TestEveryAPIGivesOnePrompt(t *testing.T) {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{Text: "a"})
 			c.whole(q)
-			c.wantInPrompt("</IMPORTANT>\n\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>user\n" + note + "<|im_end|>\n<|im_start|>assistant\n<think>\nR" + endThought +
-				"A\n\n" + call("edit", "text", "a") + "\n" + call("invalid", "arguments", `{"cut`) + "<|im_end|>\n<|im_start|>user\n<tool_response>\nT\n</tool_response>\n<tool_response>\n" +
-				note + "\n</tool_response><|im_end|>\n<|im_start|>user\n<system>\nD\n</system><|im_end|>\n<|im_start|>assistant\n<think>\n")
+			c.wantInPrompt("</IMPORTANT>\n\nS<|im_end|>\n" +
+				"<|im_start|>user\nU<|im_end|>\n" +
+				"<|im_start|>user\n" + note + "<|im_end|>\n" +
+				"<|im_start|>assistant\n<think>\nR" + endThought + "A\n\n" +
+				call("edit", "text", "a") + "\n" + call("invalid", "arguments", `{"cut`) + "<|im_end|>\n" +
+				"<|im_start|>user\n<tool_response>\nT\n</tool_response>\n" +
+				"<tool_response>\n" + note + "\n</tool_response><|im_end|>\n" +
+				"<|im_start|>user\n<system>\nD\n</system><|im_end|>\n" +
+				"<|im_start|>assistant\n<think>\n")
 			if marks := c.lastRequest().Marks; len(marks) != 2 {
 				t.Errorf("the marks are %v", marks)
 			}
@@ -87,7 +95,8 @@ func conforms(t *testing.T, schema, text string) {
 // Random weights know no format, so whatever form their answers have comes from the masks.
 func TestConstraintsHoldTheRealEngine(t *testing.T) {
 	const schema = `{"type":"object","additionalProperties":false,"required":["title","n"],
-		"properties":{"title":{"type":"string","maxLength":5},"n":{"type":"integer","minimum":1,"maximum":99},"mode":{"enum":["a","b"]}}}`
+		"properties":{"title":{"type":"string","maxLength":5},"n":{"type":"integer","minimum":1,"maximum":99},
+			"mode":{"enum":["a","b"]}}}`
 	tools := []chat.Tool{{Name: "one", Parameters: []byte(schema)}, {Name: "two", Parameters: []byte(schema)}}
 	m := realModel(t, contract.Settings{})
 	for _, w := range wires {
@@ -101,7 +110,8 @@ func TestConstraintsHoldTheRealEngine(t *testing.T) {
 				{schema: schema, budget: 5},
 				{schema: schema, tools: tools, choice: "none", direct: true},
 			} {
-				q.limit, q.more = 400, object{"seed": seed}
+				q.limit = 400
+				q.more = object{"seed": seed}
 				a := c.whole(q)
 				switch {
 				case q.budget > 0 && a.Reasoning == "":
@@ -136,7 +146,8 @@ func TestToolChoiceNoneKeepsThePrompt(t *testing.T) {
 }
 
 func TestTidiedCallsKeepTheCache(t *testing.T) {
-	tools := []chat.Tool{{Name: "run", Parameters: []byte(`{"properties":{"command":{"type":"string"},"text":{"type":"string"}}}`)}}
+	const schema = `{"properties":{"command":{"type":"string"},"text":{"type":"string"}}}`
+	tools := []chat.Tool{{Name: "run", Parameters: []byte(schema)}}
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			for arguments, kept := range map[string]bool{
@@ -144,7 +155,8 @@ func TestTidiedCallsKeepTheCache(t *testing.T) {
 				`{"command":"ls -l","text":"a \nb"}`:         false,
 				`{"command":"cd /work && ls"}`:               false,
 			} {
-				c := scripted(t, w, apitest.Script{Text: call("run", "command", "cd /work && ls", "text", "a \nb"), Remembers: true})
+				text := call("run", "command", "cd /work && ls", "text", "a \nb")
+				c := scripted(t, w, apitest.Script{Text: text, Remembers: true})
 				q := question{tools: tools, direct: true, history: []chat.Message{say(chat.RoleUser, "U")}}
 				first := c.whole(q)
 				first.Calls[0].Arguments = arguments
@@ -165,7 +177,8 @@ func TestKeepAlivesCarryProgress(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				c := scripted(t, w, apitest.Script{Text: "R" + endThought + "A\n\n" + call("edit", "text", "a"), Delay: 7 * time.Second})
+				text := "R" + endThought + "A\n\n" + call("edit", "text", "a")
+				c := scripted(t, w, apitest.Script{Text: text, Delay: 7 * time.Second})
 				c.want(question{tools: editTools}, `"R" "A" edit({"text":"a"}) calls`)
 
 				response := c.send(question{}, true)
@@ -177,8 +190,9 @@ func TestKeepAlivesCarryProgress(t *testing.T) {
 					})
 				})
 				events := response.Events()
-				apitest.MatchJSON(t, events[slices.IndexFunc(events, func(e apitest.Event) bool { return strings.Contains(e.Data, `"progress"`) })].Data, `{`+empty[w.name]+`,
-				"progress":{"stage":"reading the prompt","done":5,"tokens":9,"rows_done":80,"rows":144,"reads_per_s":430,"left_s":60}}`)
+				i := slices.IndexFunc(events, func(e apitest.Event) bool { return strings.Contains(e.Data, `"progress"`) })
+				apitest.MatchJSON(t, events[i].Data, `{`+empty[w.name]+`,"progress":{"stage":"reading the prompt",
+					"done":5,"tokens":9,"rows_done":80,"rows":144,"reads_per_s":430,"left_s":60}}`)
 			})
 		})
 	}
@@ -201,7 +215,8 @@ func TestFaultsThatClientsRetry(t *testing.T) {
 						c.engine.Follow(apitest.Script{Text: text, Err: cause})
 						refused(c.send(question{}, false), cause)
 						end := last(c.send(question{}, true).Events()).Data
-						if apitest.MatchJSON(t, end, w.failure); !strings.Contains(end, cause.Error()) {
+						apitest.MatchJSON(t, end, w.failure)
+						if !strings.Contains(end, cause.Error()) {
 							t.Errorf("%s does not give the cause", end)
 						}
 					}
@@ -219,6 +234,8 @@ func TestFaultsThatClientsRetry(t *testing.T) {
 func TestLimitsGiveA400(t *testing.T) {
 	deep := strings.Repeat(`{"items":`, grammar.MaxSchemaDepth) + "{}" + strings.Repeat("}", grammar.MaxSchemaDepth)
 	huge := `{"description":"` + strings.Repeat("a", grammar.MaxSchemaBytes) + `"}`
+	long := []chat.Message{say(chat.RoleUser, strings.Repeat("1", 5000))}
+	many := slices.Repeat([]chat.Message{say(chat.RoleUser, "a")}, 1<<16+1)
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{})
@@ -226,9 +243,9 @@ func TestLimitsGiveA400(t *testing.T) {
 				q    question
 				want string
 			}{
-				{question{history: []chat.Message{say(chat.RoleUser, strings.Repeat("1", 5000))}}, `"code":"context_length_exceeded"`},
-				{question{history: []chat.Message{say(chat.RoleUser, strings.Repeat("1", 5000))}}, " tokens > 4096 maximum"},
-				{question{history: slices.Repeat([]chat.Message{say(chat.RoleUser, "a")}, 1<<16+1)}, "the limit is 65536"},
+				{question{history: long}, `"code":"context_length_exceeded"`},
+				{question{history: long}, " tokens > 4096 maximum"},
+				{question{history: many}, "the limit is 65536"},
 				{question{tools: slices.Repeat(editTools, grammar.MaxTools)}, "the limit is 2048"},
 				{question{tools: []chat.Tool{{Name: "f", Parameters: json.RawMessage(deep)}}}, "nested deeper"},
 				{question{schema: huge}, "the limit is 1048576"},
@@ -239,7 +256,8 @@ func TestLimitsGiveA400(t *testing.T) {
 				{question{more: object{"temperature": -1}}, "temperature must be"},
 				{question{limit: -1}, "must be at least"},
 			} {
-				if body := wantStatus(t, c.send(r.q, true), 400); !strings.Contains(body, r.want) || !strings.Contains(body, `"type":"invalid_request_error"`) {
+				body := wantStatus(t, c.send(r.q, true), 400)
+				if !strings.Contains(body, r.want) || !strings.Contains(body, `"type":"invalid_request_error"`) {
 					t.Errorf("got %s, want %q", body, r.want)
 				}
 			}

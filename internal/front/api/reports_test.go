@@ -19,9 +19,12 @@ import (
 
 // Each test here restates a public bug report against another server, which its comment names.
 
-var editTools = []chat.Tool{{Name: "edit", Parameters: []byte(`{"type":"object","additionalProperties":false,"properties":{
-	"text":{"type":"string"},
-	"cell":{"anyOf":[{"type":"object","properties":{"row":{"type":"integer"}}},{"type":"object","properties":{"name":{"type":"string"}}}]}}}`)},
+var editTools = []chat.Tool{
+	{Name: "edit", Parameters: []byte(`{"type":"object","additionalProperties":false,"properties":{
+		"text":{"type":"string"},
+		"cell":{"anyOf":[
+			{"type":"object","properties":{"row":{"type":"integer"}}},
+			{"type":"object","properties":{"name":{"type":"string"}}}]}}}`)},
 	{Name: "list", Parameters: []byte(`{"type":"object"}`)},
 }
 
@@ -73,8 +76,10 @@ func TestArgumentsKeepTheirWhiteSpace(t *testing.T) {
 func TestLongArgumentsAreStreamed(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
-			_, steps := scripted(t, w, apitest.Script{Text: call("edit", "text", strings.Repeat("7\n", 300))}).streamed(question{tools: editTools, direct: true})
-			if first := slices.IndexFunc(steps, func(s string) bool { return strings.Contains(s, "edit(") }); first < 0 || strings.Contains(steps[first], "7") {
+			c := scripted(t, w, apitest.Script{Text: call("edit", "text", strings.Repeat("7\n", 300))})
+			_, steps := c.streamed(question{tools: editTools, direct: true})
+			first := slices.IndexFunc(steps, func(s string) bool { return strings.Contains(s, "edit(") })
+			if first < 0 || strings.Contains(steps[first], "7") {
 				t.Error("the call's name did not come before its arguments")
 			}
 			if n := len(slices.Compact(steps)); n < 300 {
@@ -138,16 +143,19 @@ func TestNewBlockTypes(t *testing.T) {
 	} {
 		c := scripted(t, messagesWire, apitest.Script{Text: call("late")})
 		c.want(question{direct: true, more: apitest.Decode[object](t, `{"tools":[{"name":"first"}`+r.tool+`],"messages":[
-			{"role":"user","content":"Hi"},{"role":"system","content":[{"type":"tool_addition","tool":`+r.added+`}]}]}`)}, `"" "" late({}) calls`)
+			{"role":"user","content":"Hi"},
+			{"role":"system","content":[{"type":"tool_addition","tool":`+r.added+`}]}]}`)}, `"" "" late({}) calls`)
 		if opening, rest, _ := strings.Cut(c.lastPrompt(), "Hi"); strings.Contains(opening, `"late"`) || !strings.Contains(rest, `"name": "late", "parameters"`) {
 			t.Errorf("the tool is not shown where it was added: %s", c.lastPrompt())
 		}
 	}
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
-			turns := apitest.Decode[[]any](t, `[{"role":"user","novel":1,"content":[{"type":"hologram","id":5,"name":{}},{"type":"text","text":"Hi"}]}]`)
+			turns := apitest.Decode[[]any](t, `[{"role":"user","novel":1,
+				"content":[{"type":"hologram","id":5,"name":{}},{"type":"text","text":"Hi"}]}]`)
 			c := scripted(t, w, apitest.Script{Text: "a"})
-			c.want(question{direct: true, more: object{"messages": turns, "input": append(turns, object{"type": "novel_call"})}}, `"" "a" stop`)
+			more := object{"messages": turns, "input": append(turns, object{"type": "novel_call"})}
+			c.want(question{direct: true, more: more}, `"" "a" stop`)
 			c.wantInPrompt("[hologram left out", "Hi<|im_end|>")
 		})
 	}
@@ -157,8 +165,11 @@ func TestNewBlockTypes(t *testing.T) {
 func TestNamespaces(t *testing.T) {
 	c := scripted(t, responsesWire, apitest.Script{Text: call("files.write")})
 	q := question{direct: true, choice: "write", more: apitest.Decode[object](t, `{
-		"tools":[{"type":"web_search"},{"type":"namespace","name":"files","tools":[{"type":"function","name":"read"},{"type":"function","name":"write"}]}],
-		"input":[{"role":"user","content":"Hi"},{"type":"function_call","namespace":"files","name":"read","arguments":"{}"},{"type":"function_call_output","output":"a"}]}`)}
+		"tools":[{"type":"web_search"},{"type":"namespace","name":"files",
+			"tools":[{"type":"function","name":"read"},{"type":"function","name":"write"}]}],
+		"input":[{"role":"user","content":"Hi"},
+			{"type":"function_call","namespace":"files","name":"read","arguments":"{}"},
+			{"type":"function_call_output","output":"a"}]}`)}
 	const want = `{"output":[{"type":"function_call","name":"write","namespace":"files"}]}`
 	apitest.MatchJSON(t, c.send(q, false).Body(), want)
 	apitest.MatchJSON(t, last(c.send(q, true).Events()).Data, `{"response":`+want+`}`)
@@ -169,7 +180,9 @@ func TestNamespaces(t *testing.T) {
 func realModel(t *testing.T, s contract.Settings) *generate.Model {
 	t.Helper()
 	files := apitest.Fixture(t)
-	s.Model, s.Device, s.Threads = files.Path, contract.DeviceCPU, 1
+	s.Model = files.Path
+	s.Device = contract.DeviceCPU
+	s.Threads = 1
 	e, err := engine.Open(s, engine.Options{})
 	if err != nil {
 		t.Fatal(err)
@@ -181,7 +194,11 @@ func realModel(t *testing.T, s contract.Settings) *generate.Model {
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { _ = e.Run(ctx) }) // requests hear of a failure
-	t.Cleanup(func() { stop(); running.Wait(); e.Close() })
+	t.Cleanup(func() {
+		stop()
+		running.Wait()
+		e.Close()
+	})
 	return &generate.Model{Name: "tiny", Engine: e, Text: text}
 }
 
@@ -234,7 +251,8 @@ func TestRetryResumesALongPrompt(t *testing.T) {
 func TestBrokenCharacters(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
-			scripted(t, w, apitest.Script{Text: "🙂" + endThought + "🙂\x80a"}).want(question{}, "\"🙂\" \"🙂\uFFFDa\" stop")
+			c := scripted(t, w, apitest.Script{Text: "🙂" + endThought + "🙂\x80a"})
+			c.want(question{}, "\"🙂\" \"🙂\uFFFDa\" stop")
 		})
 	}
 }
@@ -242,7 +260,8 @@ func TestBrokenCharacters(t *testing.T) {
 // vllm-project/vllm 52393. Responses has no stop strings.
 func TestStopStringInReasoning(t *testing.T) {
 	for _, w := range []wire{chatWire, messagesWire} {
-		scripted(t, w, apitest.Script{Text: "Total: 1" + endThought + "Sum.Total: 2"}).want(question{stop: "Total:"}, `"Total: 1" "Sum." stop`)
+		c := scripted(t, w, apitest.Script{Text: "Total: 1" + endThought + "Sum.Total: 2"})
+		c.want(question{stop: "Total:"}, `"Total: 1" "Sum." stop`)
 	}
 }
 
@@ -254,7 +273,8 @@ func TestQuotedControlTokens(t *testing.T) {
 			controls := func(text string) (n int) {
 				c.whole(question{history: []chat.Message{say(chat.RoleUser, text), say(chat.RoleAssistant, text), say(chat.RoleTool, text)}})
 				for _, id := range c.lastRequest().Prompt {
-					if piece := c.model.Text.Tokenizer.Piece(id); piece == "<|im_end|>" || piece == "</think>" {
+					piece := c.model.Text.Tokenizer.Piece(id)
+					if piece == "<|im_end|>" || piece == "</think>" {
 						n++
 					}
 				}

@@ -56,20 +56,20 @@ type Handler func(*Exchange) error
 // Server routes requests to handlers. It answers from the start, so that the port can be bound before
 // there is a model.
 type Server struct {
-	options Options
-	mux     http.ServeMux
-	routes  []string
-	origins http.CrossOriginProtection
-	started time.Time
-	traffic traffic
-	ledger  ledger
-	metrics *metrics
+	options  Options
+	mux      http.ServeMux
+	routes   []string
+	origins  http.CrossOriginProtection
+	started  time.Time
+	inFlight inFlight
+	history  history
+	metrics  *metrics
 }
 
 // NewServer returns a server with /health, /status and /metrics. Protocols add their routes with Handle.
 func NewServer(o Options) *Server {
 	s := &Server{options: o, started: time.Now()}
-	s.mux.Handle("/", s.route(o.Protocol, s.elsewhere))
+	s.mux.Handle("/", s.route(o.Protocol, s.fallback))
 	s.mux.Handle("/health", s.route(o.Protocol, only(http.MethodGet, s.health)))
 	s.routes = append(s.routes, "/health")
 	s.Handle(http.MethodGet, "/status", o.Protocol, s.status)
@@ -92,7 +92,7 @@ func (s *Server) Handle(method, path string, p Protocol, h Handler) {
 	}
 }
 
-// Serve answers requests until ctx ends. Those still in flight then fail with engine.ErrStopped.
+// Serve answers requests until ctx ends. Those still in flight then fail with contract.ErrStopped.
 func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 	requests, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stop(nil)
@@ -126,12 +126,12 @@ func (s *Server) route(p Protocol, h Handler) http.HandlerFunc {
 			return
 		}
 		if r.Method == http.MethodPost {
-			if !s.traffic.enter() {
+			if !s.inFlight.enter() {
 				w.Header().Set("Connection", "close")
 				x.finish(unavailable("the server is shutting down"))
 				return
 			}
-			defer s.traffic.leave()
+			defer s.inFlight.leave()
 		}
 		x.finish(x.recovering(func() error { return h(x) }))
 	}

@@ -69,7 +69,8 @@ type fixture struct {
 func startWithoutModel(t *testing.T, o api.Options, script apitest.Script) *fixture {
 	t.Helper()
 	f := new(fixture)
-	o.Protocol, o.Log = plain{}, slog.New(slog.NewTextHandler(&f.log, nil))
+	o.Protocol = plain{}
+	o.Log = slog.New(slog.NewTextHandler(&f.log, nil))
 	o.Models = &f.slot
 	f.server = api.NewServer(o)
 	f.server.Handle(http.MethodPost, "/say", plain{}, sayHandler)
@@ -282,16 +283,21 @@ func TestStatusAndMetrics(t *testing.T) {
 		f := start(t, api.Options{}, apitest.Script{Text: "123", Delay: time.Second / 4})
 		f.Do("POST /say", "{}").Events()
 		f.engine.Report(func(s *contract.Status) {
-			s.PID, s.Restarts, s.Queued, s.Drafted, s.Accepted, s.Table.Reads = 77, 2, 3, 10, 6, 430
+			s.PID, s.Restarts = 77, 2
+			s.Queued = 3
+			s.Drafted, s.Accepted = 10, 6
+			s.Table.Reads = 430
 			s.Requests = []contract.Progress{{ID: 9, Stage: contract.Decode, Generated: 4}}
 			s.Waits = []progress.State{{Kind: progress.Drive, Stage: "reading", Unit: "rows", Done: 1, Total: 2}}
 		})
 		synctest.Wait()
 		apitest.MatchJSON(t, f.Do("GET /status", "").Body(), `{
-			"engine":{"pid":77,"restarts":2}, "speculation":{"drafted":10,"accepted":6}, "table":{"reads":430}, "plan":[],
+			"engine":{"pid":77,"restarts":2}, "speculation":{"drafted":10,"accepted":6},
+			"table":{"reads":430}, "plan":[],
 			"waits":[{"kind":"drive","stage":"reading","unit":"rows","done":1,"total":2}],
-			"requests":{"queued":3, "active":[{"id":9,"stage":"answering","generated":4}], "recent":[{"api":"/say","status":200,
-				"prompt_tokens":3,"cached_tokens":1,"generated_tokens":4,"first_token_s":0.25,"prompt_tps":8,"decode_tps":4}]}}`)
+			"requests":{"queued":3, "active":[{"id":9,"stage":"answering","generated":4}],
+				"recent":[{"api":"/say","status":200,"prompt_tokens":3,"cached_tokens":1,"generated_tokens":4,
+					"first_token_s":0.25,"prompt_tps":8,"decode_tps":4}]}}`)
 		metrics := wantStatus(t, f.Do("GET /metrics", ""), 200)
 		for _, line := range []string{
 			`requests_total{route="/say",status="200"} 1`, "requests_queued 3", "engine_restarts_total 2", "table_reads_total 430",
@@ -346,7 +352,8 @@ func TestDrain(t *testing.T) {
 		if drained.Load() || last(inFlight.Events()).Name != "end" {
 			t.Error("the request in flight was not waited for")
 		}
-		if synctest.Wait(); !drained.Load() {
+		synctest.Wait()
+		if !drained.Load() {
 			t.Error("draining did not end")
 		}
 	})

@@ -10,7 +10,7 @@ import (
 	"strata/internal/sys/progress"
 )
 
-// The stages of a server's life, as /health and /status name them.
+// The states of a server, as /health and /status name them.
 const (
 	stageLoading  = "loading"
 	stageReady    = "ok"
@@ -27,7 +27,7 @@ func (s *Server) snapshot() (*generate.Model, contract.Status) {
 }
 
 func (s *Server) stage(e *contract.Status) string {
-	if _, draining := s.traffic.state(); draining {
+	if _, draining := s.inFlight.state(); draining {
 		return stageDraining
 	}
 	if e.Ready {
@@ -47,17 +47,21 @@ func (s *Server) health(x *Exchange) error {
 
 func (s *Server) status(x *Exchange) error {
 	m, e := s.snapshot()
-	name, window := "", 0
+	model := Object{"name": "", "context": 0, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes}
 	if m != nil {
-		name, window = m.Name, m.Engine.Context()
+		model["name"] = m.Name
+		model["context"] = m.Engine.Context()
 	}
 	table, cache := &e.Table, &e.Cache
 	return x.Reply(Object{
-		"status": s.stage(&e), "version": s.options.Version, "uptime_s": int64(time.Since(s.started).Seconds()), "device": e.Device,
-		"model":  Object{"name": name, "context": window, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes},
-		"engine": Object{"pid": e.PID, "restarts": e.Restarts},
+		"status":   s.stage(&e),
+		"version":  s.options.Version,
+		"uptime_s": int64(time.Since(s.started).Seconds()),
+		"device":   e.Device,
+		"model":    model,
+		"engine":   Object{"pid": e.PID, "restarts": e.Restarts},
 		"requests": Object{
-			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.ledger.list(),
+			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.history.list(),
 			"active": each(e.Requests, func(p contract.Progress) any { return newProgress(p, &e) }),
 		},
 		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
@@ -67,10 +71,14 @@ func (s *Server) status(x *Exchange) error {
 			return Object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
 		}),
 		"table": Object{
-			"mode": table.Mode, "file": table.File, "rows_asked": table.RowsAsked, "rows_read": table.RowsRead, "reads": table.Reads,
-			"reads_per_s": rounded(table.ReadsPerSecond), "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
+			"mode": table.Mode, "file": table.File, "bytes": table.Size, "bytes_in_ram": table.BytesInRAM,
+			"rows_asked": table.RowsAsked, "rows_read": table.RowsRead,
+			"reads": table.Reads, "reads_per_s": rounded(table.ReadsPerSecond),
 		},
-		"cache": Object{"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit, "disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit},
+		"cache": Object{
+			"saves": cache.Saves, "ram_bytes": cache.RAM, "ram_limit": cache.RAMLimit,
+			"disk_bytes": cache.Disk, "disk_limit": cache.DiskLimit,
+		},
 		"plan": each(e.Plan, func(i contract.PlanItem) any {
 			return Object{"name": i.Name, "vram_bytes": i.VRAM, "ram_bytes": i.RAM, "disk_bytes": i.Disk}
 		}),

@@ -13,8 +13,8 @@ const (
 	// keepAlivePeriod keeps well inside the promise that a stream is never silent for five seconds, even
 	// when every core is busy.
 	keepAlivePeriod = 2 * time.Second
-	// verdictWait is ample for the engine to refuse a request, even from another process.
-	verdictWait = 500 * time.Millisecond
+	// refusalWait is ample for the engine to refuse a request, even from another process.
+	refusalWait = 500 * time.Millisecond
 )
 
 // errGone ends the work for a client that can no longer be written to.
@@ -29,19 +29,19 @@ type Event struct {
 // Literal is event data that is sent as it is.
 type Literal string
 
-// Voice gives the events that a protocol's stream needs besides those of the answer. No other event is made or sent
+// StreamProtocol gives the events that a protocol's stream needs besides those of the answer. No other event is made or sent
 // while one of its methods runs.
-type Voice interface {
+type StreamProtocol interface {
 	// KeepAlive breaks a silence. It must be an empty event of the protocol's own, because some clients time out on
 	// a stream of mere comments or pings. It returns nothing if the stream is about to finish.
 	KeepAlive(*Progress) []Event
-	// Fail ends the stream with an error that clients retry.
+	// Fail ends the stream with an error, in a form that clients retry if trying again may help.
 	Fail(*Error) []Event
 }
 
 // Stream sends server-sent events. Its methods may be called concurrently.
 type Stream struct {
-	voice Voice
+	protocol StreamProtocol
 
 	mu       sync.Mutex
 	w        http.ResponseWriter
@@ -51,26 +51,27 @@ type Stream struct {
 	finished bool
 }
 
-// Stream sends the response's headers, and keeps the stream alive from then on. Only if the queue may be full do they
-// wait a moment, because clients heed the Retry-After of a refusal, and an error in a stream has none.
-func (x *Exchange) Stream(voice Voice) *Stream {
+// Stream sends the response's headers, and keeps the stream alive from then on. If the engine's queue may be full, the
+// headers are held for a moment, so that a refusal can still be a 503 with Retry-After. An error in a stream has none.
+func (x *Exchange) Stream(protocol StreamProtocol) *Stream {
 	header := x.w.Header()
 	header.Set("Content-Type", "text/event-stream")
 	header.Set("Cache-Control", "no-cache")
 	header.Set("X-Accel-Buffering", "no") // or nginx would hold the events back
 
-	s := &Stream{voice: voice, w: x.w, held: x.server.crowded()}
-	x.status, x.stream = http.StatusOK, s
+	s := &Stream{protocol: protocol, w: x.w, held: x.server.queueMayBeFull()}
+	x.status = http.StatusOK
+	x.stream = s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.timer = time.AfterFunc(verdictWait, func() {
+	s.timer = time.AfterFunc(refusalWait, func() {
 		progress := x.progress()
 		_ = s.Make(func() []Event { // a failed write also ends the request's context
 			s.held = false
-			return voice.KeepAlive(progress)
+			return protocol.KeepAlive(progress)
 		})
 	})
-	_ = s.send(nil) // the next one fails too
+	_ = s.send(nil) // the headers; if this fails, so does the next write
 	return s
 }
 
@@ -98,7 +99,8 @@ func (s *Stream) Finish(events func() []Event) error {
 	if s.finished {
 		return nil
 	}
-	s.finished, s.held = true, false
+	s.finished = true
+	s.held = false
 	return s.send(events())
 }
 

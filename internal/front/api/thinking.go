@@ -11,16 +11,16 @@ import (
 // Thinking is what a request says about reasoning. Clients borrow these fields from one API for another, so every
 // protocol takes them all.
 type Thinking struct {
-	Effort    string `json:"reasoning_effort"` // Chat Completions'
+	Effort    string `json:"reasoning_effort"` // from Chat Completions
 	Reasoning struct {
 		Effort string `json:"effort"`
-	} `json:"reasoning"` // Responses'
+	} `json:"reasoning"` // from Responses
 	Switch struct {
 		Type   string `json:"type"`
 		Budget *int   `json:"budget_tokens"`
-	} `json:"thinking"` // Messages'
+	} `json:"thinking"` // from Messages
 
-	// vLLM's and Qwen's.
+	// From vLLM and Qwen.
 	TemplateArgs json.RawMessage `json:"chat_template_kwargs"`
 	Enable       *bool           `json:"enable_thinking"`
 	TokenBudget  *int            `json:"thinking_token_budget"`
@@ -29,12 +29,14 @@ type Thinking struct {
 
 // Apply checks the fields and translates them.
 func (t *Thinking) Apply(o *chat.Options, s *generate.Options) (err error) {
-	o.Effort, o.Thinking = cmp.Or(t.Effort, t.Reasoning.Effort), t.Enable
+	o.Effort = cmp.Or(t.Effort, t.Reasoning.Effort)
+	o.Thinking = t.Enable
 	if t.Switch.Type != "" {
 		o.Thinking = new(t.Switch.Type != "disabled")
 	}
 	if budget := cmp.Or(t.Switch.Budget, t.TokenBudget, t.Budget); budget != nil {
-		if s.ThinkingBudget = max(*budget, 0); *budget == 0 {
+		s.ThinkingBudget = max(*budget, 0)
+		if *budget == 0 {
 			o.Thinking = new(false)
 		}
 	}

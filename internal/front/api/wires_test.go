@@ -181,7 +181,9 @@ func readChat(a *answer, n node) {
 	}
 	a.Ending = cmp.Or(strings.TrimPrefix(choice.text("finish_reason"), "tool_"), a.Ending)
 	if u := n.at("usage"); u.value != nil {
-		a.Prompt, a.Cached, a.Generated = u.number("prompt_tokens"), u.number("prompt_tokens_details.cached_tokens"), u.number("completion_tokens")
+		a.Prompt = u.number("prompt_tokens")
+		a.Cached = u.number("prompt_tokens_details.cached_tokens")
+		a.Generated = u.number("completion_tokens")
 	}
 }
 
@@ -212,7 +214,8 @@ func writeMessages(q question) object {
 			blocks = append(blocks, object{"type": "tool_use", "id": c.ID, "name": c.Name, "input": input})
 		}
 		if role == chat.RoleTool {
-			blocks, role = []object{{"type": "tool_result", "tool_use_id": m.ToolCallID, "content": blocks}}, chat.RoleUser
+			blocks = []object{{"type": "tool_result", "tool_use_id": m.ToolCallID, "content": blocks}}
+			role = chat.RoleUser
 		}
 		messages = append(messages, object{"role": role, "content": blocks})
 	}
@@ -259,7 +262,8 @@ func readMessageEvent(a *answer, n node) {
 	}
 	a.Reasoning += n.text("delta.thinking")
 	a.Text += n.text("delta.text")
-	if a.addArguments(n.text("delta.partial_json")); n.text("type") == "message_delta" {
+	a.addArguments(n.text("delta.partial_json"))
+	if n.text("type") == "message_delta" {
 		readMessageEnd(a, n.text("delta.stop_reason"), n.at("usage"))
 	}
 }

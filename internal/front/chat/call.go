@@ -33,12 +33,14 @@ func (p *Parser) readCallHead() bool {
 	c := p.cursor()
 	switch c.oneOf(functionOpen, "{") {
 	case functionOpen:
-		if name := c.name('>'); c.matched() {
+		name := c.name('>')
+		if c.matched() {
 			return p.beginXMLCall(name, c.at)
 		}
 	case "{":
 		c = p.cursor()
-		if name := c.jsonCallHead(); c.matched() {
+		name := c.jsonCallHead()
+		if c.matched() {
 			return p.beginJSONCall(name, c.at)
 		}
 		if !c.waiting() {
@@ -55,15 +57,17 @@ func (p *Parser) readCallHead() bool {
 
 func (p *Parser) beginCall(name string) {
 	p.emit(EventText, p.stops.flush())
-	p.newlines, p.call = 0, call{open: true}
+	p.newlines = 0
+	p.call = call{open: true}
 	p.calls++
 	p.emit(EventCall, name)
 }
 
-// endCall goes back to text, past those of the closing marks that the model writes.
+// endCall goes back to reading text, after skipping whichever of the closing marks the model writes.
 func (p *Parser) endCall(marks ...string) bool {
 	p.emit(EventCallEnd, "")
-	p.call.open, p.afterCall = false, true
+	p.call.open = false
+	p.afterCall = true
 	p.writeText(strings.Trim(p.call.stray.String(), whitespace))
 	return p.enter(skipMarks(marks))
 }
@@ -74,9 +78,11 @@ func skipMarks(marks []string) state {
 	}
 	return func(p *Parser) bool {
 		c := p.cursor()
-		if c.next(marks[0]); c.waiting() {
+		c.next(marks[0])
+		if c.waiting() {
 			return false
-		} else if c.matched() {
+		}
+		if c.matched() {
 			p.take(c.at)
 		}
 		return p.enter(skipMarks(marks[1:]))

@@ -31,7 +31,10 @@ func (p *Parser) beginJSONCall(name string, head int) bool {
 func (p *Parser) readJSONArguments() bool {
 	text, ended := p.takeJSON()
 	p.emit(EventArguments, text)
-	return ended && p.endCall("}", callClose)
+	if !ended {
+		return false
+	}
+	return p.endCall("}", callClose)
 }
 
 // readWholeJSONCall reads a call that does not begin with its name and arguments, and so cannot be streamed.
@@ -52,8 +55,11 @@ func (p *Parser) readWholeJSONCall() bool {
 	}
 	arguments := "{}"
 	for _, raw := range []json.RawMessage{whole.Parameters, whole.Arguments} {
+		if len(raw) == 0 {
+			continue
+		}
 		// Arguments that come as a string are unquoted, and null leaves them as they are.
-		if len(raw) > 0 && json.Unmarshal(raw, &arguments) != nil {
+		if err := json.Unmarshal(raw, &arguments); err != nil {
 			arguments = string(raw)
 		}
 	}
@@ -93,7 +99,8 @@ func (b *brackets) closes(c byte) bool {
 	case b.escaped:
 		b.escaped = false
 	case b.inString:
-		b.inString, b.escaped = c != '"', c == '\\'
+		b.inString = c != '"'
+		b.escaped = c == '\\'
 	case c == '"':
 		b.inString = true
 	case c == '{' || c == '[':

@@ -58,7 +58,8 @@ func (p *Parser) readParameters() bool {
 	c := p.cursor()
 	switch c.oneOf(parameterOpen, functionClose, callClose) {
 	case parameterOpen:
-		if key := c.name('>'); c.matched() {
+		key := c.name('>')
+		if c.matched() {
 			p.take(c.at)
 			return p.beginValue(key)
 		}
@@ -81,11 +82,13 @@ func (p *Parser) readParameters() bool {
 
 func (p *Parser) beginValue(key string) bool {
 	c := &p.call
-	if c.parameters++; c.parameters > 1 {
+	c.parameters++
+	if c.parameters > 1 {
 		p.emit(EventArguments, ",")
 	}
 	p.emit(EventArguments, quoteJSON(key)+":")
-	c.types, c.mode = c.schema.typesOf(key), valueUndecided
+	c.types = c.schema.typesOf(key)
+	c.mode = valueUndecided
 	if c.types == typeString {
 		c.mode = valueString
 		p.emit(EventArguments, `"`)
@@ -121,7 +124,7 @@ func (p *Parser) readValue() bool {
 }
 
 // valueEnd reports whether a value ends at the start of text, and the length of the markup that belongs to it.
-// </parameter> counts only before other markup, so a value may quote it. The end of the call does for a missing one.
+// </parameter> counts only before other markup, so a value may quote it. If it is missing, the end of the call ends the value.
 func valueEnd(text string, closed bool) (length int, ends, waiting bool) {
 	tag := strings.TrimPrefix(text, "\n")
 	if tag != "" && tag[0] != '<' {

@@ -75,8 +75,8 @@ type Tool struct {
 	Name        string
 	Description string
 	Parameters  json.RawMessage // a JSON schema; may be empty
-	// Deferred keeps the tool out of the prompt's opening, which so stays the same when the tool is added. It is shown
-	// where a Part names it, and cannot be called before.
+	// Deferred keeps the tool out of the prompt's opening, so that adding the tool leaves the cached prefix as it is. The
+	// tool is shown where a Part names it, and cannot be called before.
 	Deferred bool
 }
 
@@ -87,7 +87,7 @@ type ToolCall struct {
 	Arguments string // JSON text; in a history it may be empty or broken
 }
 
-// RequestError is a fault in a conversation, which its sender can mend.
+// RequestError is a mistake in a conversation, which its sender can correct.
 type RequestError struct{ Reason string }
 
 func (e *RequestError) Error() string { return e.Reason }

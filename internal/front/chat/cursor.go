@@ -13,7 +13,7 @@ const (
 // cursor matches markup against the start of text that may still grow. After its first failure, steps do nothing.
 type cursor struct {
 	text   string
-	closed bool
+	closed bool // the text will not grow
 	at     int
 
 	failed bool
@@ -39,10 +39,12 @@ func (c *cursor) oneOf(literals ...string) string {
 	if c.failed {
 		return ""
 	}
-	for limit := min(c.at+maxGap, len(c.text)); c.at < limit && strings.IndexByte(whitespace, c.text[c.at]) >= 0; {
+	limit := min(c.at+maxGap, len(c.text))
+	for c.at < limit && strings.IndexByte(whitespace, c.text[c.at]) >= 0 {
 		c.at++
 	}
-	rest, ranOut := c.text[c.at:], false
+	rest := c.text[c.at:]
+	ranOut := false
 	for _, literal := range literals {
 		if strings.HasPrefix(rest, literal) {
 			c.at += len(literal)
@@ -50,7 +52,8 @@ func (c *cursor) oneOf(literals ...string) string {
 		}
 		ranOut = ranOut || strings.HasPrefix(literal, rest)
 	}
-	c.failed, c.ranOut = true, ranOut
+	c.failed = true
+	c.ranOut = ranOut
 	return ""
 }
 
@@ -62,7 +65,8 @@ func (c *cursor) name(end byte) string {
 	rest := c.text[c.at:min(c.at+maxName, len(c.text))]
 	i := strings.IndexAny(rest, string(end)+"<\\\n")
 	if i < 0 || rest[i] != end || strings.TrimSpace(rest[:i]) == "" {
-		c.failed, c.ranOut = true, i < 0 && len(rest) < maxName
+		c.failed = true
+		c.ranOut = i < 0 && len(rest) < maxName
 		return ""
 	}
 	c.at += i + 1

@@ -7,8 +7,8 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-// dialect is a template and what it can express. That is found by trying it, since files carry edited copies of the
-// makers' templates under no reliable name.
+// dialect is a template and what it can express. That is found by rendering trial conversations, since model files
+// carry edited copies of the makers' templates, and nothing in them says reliably which template it is.
 type dialect struct {
 	template *template.Template
 	bos, eos string
@@ -37,7 +37,10 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 		return nil, err
 	}
 	// Until the trials below say otherwise, conversations reach the template unchanged.
-	d := &dialect{template: compiled, quote: tok.Quote, takesResults: true, takesSystem: true, takesLateSystem: true, takesRepeats: true, efforts: effortLevels}
+	d := &dialect{
+		template: compiled, quote: tok.Quote, efforts: effortLevels,
+		takesResults: true, takesSystem: true, takesLateSystem: true, takesRepeats: true,
+	}
 	if id, ok := tok.BOS(); ok {
 		d.bos = tok.Piece(id)
 	}
@@ -65,7 +68,10 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "call12345", Name: "f"}}}
 	d.takesResults = shows(marker, of(user, called, Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}))
 	d.needsUser = !shows("", of(system))
-	d.takesSystem, d.takesLateSystem, d.takesRepeats = takesSystem, takesSystem && strings.Contains(afterAnswer, marker), takesRepeats
+	// These are set only now, since they would have changed the trials above.
+	d.takesSystem = takesSystem
+	d.takesLateSystem = takesSystem && strings.Contains(afterAnswer, marker)
+	d.takesRepeats = takesRepeats
 	d.joinsParts = d.readsParts()
 
 	var efforts []string
@@ -107,7 +113,8 @@ func (d *dialect) try(c Conversation) (string, error) {
 }
 
 func (d *dialect) readsParts() bool {
-	messages, err := template.ParseJSON(`[{"role":"user","content":[{"type":"text","text":"Xq7"},{"type":"text","text":"part"}]}]`)
+	const trial = `[{"role":"user","content":[{"type":"text","text":"Xq7"},{"type":"text","text":"part"}]}]`
+	messages, err := template.ParseJSON(trial)
 	if err != nil {
 		return false
 	}

@@ -28,12 +28,15 @@ func (d *dialect) normalize(messages []Message, tools []Tool) ([]Message, error)
 		default:
 			return nil, requestErrorf("message %d has the unknown role %.40q", i, m.Role)
 		}
-		m.Content, m.Parts = d.content(m, unshown), nil
+		m.Content = d.content(m, unshown)
+		m.Parts = nil
 		if opening && m.Role == RoleTool { // templates expect it to follow another turn
 			flat = append(flat, Message{Role: RoleUser})
 		}
 		opening = opening && m.Role == RoleSystem
-		if m.Role == RoleSystem && (!d.takesSystem || !opening && !d.takesLateSystem) || m.Role == RoleTool && !d.takesResults {
+		refusedSystem := m.Role == RoleSystem && (!d.takesSystem || !opening && !d.takesLateSystem)
+		refusedResult := m.Role == RoleTool && !d.takesResults
+		if refusedSystem || refusedResult {
 			m = asUser(m)
 		}
 		if m.Role == RoleAssistant && d.knowsThinkTags {
@@ -81,9 +84,11 @@ func merge(flat []Message, mergeable func(m Message, first bool) bool) (out []Me
 	for len(flat) > 0 {
 		m := flat[0]
 		texts := []string{m.Content}
-		for flat = flat[1:]; mergeable(m, len(out) == 0) && len(flat) > 0 && flat[0].Role == m.Role; flat = flat[1:] {
-			texts = append(texts, flat[0].Content)
+		merges := mergeable(m, len(out) == 0)
+		for n := 1; merges && n < len(flat) && flat[n].Role == m.Role; n++ {
+			texts = append(texts, flat[n].Content)
 		}
+		flat = flat[len(texts):]
 		m.Content = joinTexts(texts, "\n\n")
 		out = append(out, m)
 	}
@@ -118,7 +123,8 @@ func withoutBilling(m Message) Message {
 func withReasoningApart(m Message) Message {
 	rest, opens := strings.CutPrefix(strings.TrimLeft(m.Content, whitespace), thinkOpen)
 	if reasoning, content, closes := strings.Cut(rest, thinkClose); opens && closes && m.Reasoning == "" {
-		m.Reasoning, m.Content = strings.Trim(reasoning, "\n"), strings.TrimLeft(content, "\n")
+		m.Reasoning = strings.Trim(reasoning, "\n")
+		m.Content = strings.TrimLeft(content, "\n")
 	}
 	return m
 }
@@ -138,7 +144,8 @@ func orderResults(messages []Message) {
 		for j, call := range m.ToolCalls {
 			fromLast[call.ID] = len(m.ToolCalls) - j
 		}
-		slices.SortStableFunc(messages[i+1:end], func(a, b Message) int { return fromLast[b.ToolCallID] - fromLast[a.ToolCallID] })
+		byCall := func(a, b Message) int { return fromLast[b.ToolCallID] - fromLast[a.ToolCallID] }
+		slices.SortStableFunc(messages[i+1:end], byCall)
 	}
 }
 

@@ -29,7 +29,7 @@ type Parser struct {
 	bareCalls bool
 	oneCall   bool
 
-	characters utf8Mender
+	characters utf8Assembler
 	pending    string // read, but not yet understood
 	state      state
 	closed     bool // no more is coming
@@ -38,7 +38,7 @@ type Parser struct {
 	newlines  int  // held back, since they belong to a tag if one follows
 	afterCall bool // no text has come since the last call
 	reasoning bool
-	doubtful  strings.Builder // reasoning from its first call on
+	undecided strings.Builder // reasoning from its first call on, held until it is known whether the call was meant
 	stops     stopFilter
 	call      call
 
@@ -53,26 +53,27 @@ type state func(p *Parser) bool
 // NewParser returns a parser for one answer to the prompt. The stop strings apply to its text, not to reasoning or calls.
 func (p *Prompt) NewParser(stop []string) *Parser {
 	parser := &Parser{
-		tokenizer: p.model.Tokenizer,
+		tokenizer: p.processor.Tokenizer,
 		mayReason: p.MayReason,
 		oneCall:   p.options.OneCall,
 		reasoning: p.InReasoning,
-		stops:     newStopFilter(slices.Concat(stop, p.model.dialect.stop)),
+		stops:     newStopFilter(slices.Concat(stop, p.processor.dialect.stop)),
 		state:     (*Parser).readOpening,
 	}
 	if !p.options.NoToolCalls {
-		parser.tools, parser.bareCalls = p.Tools, p.CallForm == CallBare && len(p.Tools) > 0
+		parser.tools = p.Tools
+		parser.bareCalls = p.CallForm == CallBare && len(p.Tools) > 0
 	}
 	if p.InReasoning {
 		parser.state = (*Parser).readReasoning
-	} else if p.model.leadingSpace && !p.continued {
+	} else if p.processor.leadingSpace && !p.continued {
 		parser.state = skipOne(" ", parser.state)
 	}
 	return parser
 }
 
 // NewTextParser returns a parser for a plain completion: it gives only EventText, and keeps every byte before a stop string.
-func (m *Model) NewTextParser(stop []string) *Parser {
+func (m *Processor) NewTextParser(stop []string) *Parser {
 	return &Parser{tokenizer: m.Tokenizer, raw: true, stops: newStopFilter(stop), state: (*Parser).readText}
 }
 
@@ -95,7 +96,7 @@ func (p *Parser) Token(id int32) []Event {
 func (p *Parser) write(piece string) []Event {
 	p.events = p.events[:0]
 	if !p.stops.stopped && !p.closed {
-		p.pending += p.characters.mend(piece)
+		p.pending += p.characters.add(piece)
 		p.run()
 	}
 	return p.events
@@ -109,10 +110,12 @@ func (p *Parser) Close() []Event {
 	}
 	p.closed = true
 	p.pending += p.characters.flush()
-	if p.run(); p.doubtful.Len() > 0 {
+	p.run()
+	if p.undecided.Len() > 0 {
 		p.settleAtEnd()
 	}
-	switch newlines := p.takeNewlines(); {
+	newlines := p.takeNewlines()
+	switch {
 	case p.reasoning:
 		p.emit(EventReasoning, newlines)
 	case !p.afterCall:
@@ -137,14 +140,15 @@ func (p *Parser) run() {
 	}
 }
 
-// enter changes state, which is progress.
+// enter changes state. It returns true, so that a state can return its result to go on at once.
 func (p *Parser) enter(next state) bool {
 	p.state = next
 	return true
 }
 
-func (p *Parser) take(length int) (text string) {
-	text, p.pending = p.pending[:length], p.pending[length:]
+func (p *Parser) take(length int) string {
+	text := p.pending[:length]
+	p.pending = p.pending[length:]
 	return text
 }
 
@@ -205,7 +209,10 @@ func skipOne(prefix string, next state) state {
 func skipNewlines(next state) state {
 	return func(p *Parser) bool {
 		p.pending = strings.TrimLeft(p.pending, "\n")
-		return (p.pending != "" || p.closed) && p.enter(next)
+		if p.pending == "" && !p.closed {
+			return false
+		}
+		return p.enter(next)
 	}
 }
 
@@ -213,9 +220,11 @@ func skipNewlines(next state) state {
 func (p *Parser) readOpening() bool {
 	if p.mayReason {
 		c := p.cursor()
-		if c.next(thinkOpen); c.waiting() {
+		c.next(thinkOpen)
+		if c.waiting() {
 			return false
-		} else if c.matched() {
+		}
+		if c.matched() {
 			p.take(c.at)
 			p.reasoning = true
 			return p.enter(skipNewlines((*Parser).readReasoning))
@@ -226,7 +235,7 @@ func (p *Parser) readOpening() bool {
 
 // readAnswer is at the start of the answer proper, the only place for a call with no tag.
 func (p *Parser) readAnswer() bool {
-	if p.doubtful.Len() > 0 {
+	if p.undecided.Len() > 0 {
 		if strings.Trim(p.pending, whitespace) == "" && len(p.pending) <= maxGap {
 			return false // if the answer ends here, it is blank
 		}
@@ -234,9 +243,11 @@ func (p *Parser) readAnswer() bool {
 	}
 	if p.bareCalls {
 		c := p.cursor()
-		if name := c.jsonCallHead(); c.waiting() {
+		name := c.jsonCallHead()
+		if c.waiting() {
 			return false
-		} else if c.matched() && p.tool(name) != nil {
+		}
+		if c.matched() && p.tool(name) != nil {
 			return p.beginJSONCall(name, c.at)
 		}
 	}
@@ -250,19 +261,23 @@ func (p *Parser) readText() bool {
 	}
 	text, tag := p.takeUntil(callOpen)
 	p.writeText(text)
-	return tag != "" && p.enter((*Parser).readCallHead)
+	if tag == "" {
+		return false
+	}
+	return p.enter((*Parser).readCallHead)
 }
 
-// takeUntil takes the text before the first of some tags, and drops that. If there is none, it leaves what may be the
-// beginning of one.
+// takeUntil takes the text before the first of some tags, and drops the tag. If there is none, it leaves pending what
+// may be the beginning of one.
 func (p *Parser) takeUntil(tags ...string) (text, found string) {
 	for i := range len(p.pending) {
 		if p.pending[i] != '<' {
 			continue
 		}
 		for _, tag := range tags {
-			if rest, ok := strings.CutPrefix(p.pending[i:], tag); ok {
-				text, p.pending = p.pending[:i], rest
+			if strings.HasPrefix(p.pending[i:], tag) {
+				text = p.take(i)
+				p.take(len(tag))
 				return text, tag
 			}
 			if !p.closed && strings.HasPrefix(tag, p.pending[i:]) {

@@ -12,7 +12,8 @@ var editTool = Tool{Name: "edit", Parameters: []byte(`{
 	"type": "object",
 	"properties": {
 		"text": {"type": "string"}, "line": {"type": "integer"}, "all": {"type": "boolean"}, "list": {"type": "array"},
-		"note": {"type": ["string", "null"]}, "old": {"type": "string", "nullable": true}, "level": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"},
+		"note": {"type": ["string", "null"]}, "old": {"type": "string", "nullable": true},
+		"level": {"enum": ["1", "2"]}, "loop": {"$ref": "#/$defs/loop"},
 		"cell": {"anyOf": [{"$ref": "#/$defs/cell"}, {"type": "null"}]}
 	}}`)}
 

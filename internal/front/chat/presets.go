@@ -11,7 +11,7 @@ import (
 type presets struct{ thinking, direct sample.Params }
 
 // readPresets starts from what the architecture's makers recommend. A file's general.sampling keys outrank that, but
-// they hold only one setting, which is that of the model's default mode.
+// they describe only the model's default mode, so a model that thinks by default keeps its preset for not thinking.
 func readPresets(meta gguf.Metadata, thinks bool) presets {
 	var p presets
 	switch architecture, _ := meta.String("general.architecture"); architecture {

@@ -23,7 +23,7 @@ type Prompt struct {
 	Tools       []Tool // those on offer to the answer
 	CallForm    CallForm
 
-	model     *Model
+	processor *Processor
 	options   Options
 	vars      template.Vars
 	first     Message
@@ -32,7 +32,7 @@ type Prompt struct {
 
 // Prompt renders a conversation up to the start of the assistant's next turn. Only the template makes control tokens:
 // whatever the conversation spells is plain text. A fault of the conversation is a *RequestError.
-func (m *Model) Prompt(c Conversation) (*Prompt, error) {
+func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	d := m.dialect
 	begun := c.takeBegun()
 	vars, err := d.variables(c)
@@ -55,10 +55,14 @@ func (m *Model) Prompt(c Conversation) (*Prompt, error) {
 	if (thinkingOff || begun.Content != "") && endsWithTag(text, thinkOpen) { // some templates have no switch
 		text += d.quote(begun.Reasoning) + "\n" + thinkClose + "\n\n"
 	}
-	p := &Prompt{model: m, options: c.Options, vars: vars, first: messages[0], CallForm: d.callForm, continued: begun.Content != ""}
+	p := &Prompt{
+		CallForm:  d.callForm,
+		processor: m, options: c.Options, vars: vars, first: messages[0], continued: begun.Content != "",
+	}
 	p.InReasoning = endsWithTag(text, thinkOpen)
 	p.MayReason = d.knowsThinkTags && !p.InReasoning && !endsWithTag(text, thinkClose) && !p.continued
-	if p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text + d.quote(begun.Content)); len(p.Tokens) == 0 {
+	p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text + d.quote(begun.Content))
+	if len(p.Tokens) == 0 {
 		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
 	}
 	p.Thinking = p.InReasoning || p.MayReason && d.thinks && !thinkingOff
@@ -75,35 +79,38 @@ func (m *Model) Prompt(c Conversation) (*Prompt, error) {
 }
 
 // takeBegun removes and returns the answer that is to be continued, if there is one.
-func (c *Conversation) takeBegun() (begun Message) {
+func (c *Conversation) takeBegun() Message {
 	last := len(c.Messages) - 1
-	if !c.Continue || c.MustCall || last < 1 || c.Messages[last].Role != RoleAssistant || len(c.Messages[last].ToolCalls) > 0 {
-		return begun
+	if !c.Continue || c.MustCall || last < 1 {
+		return Message{}
 	}
-	begun, c.Messages = c.Messages[last], c.Messages[:last]
+	begun := c.Messages[last]
+	if begun.Role != RoleAssistant || len(begun.ToolCalls) > 0 {
+		return Message{}
+	}
+	c.Messages = c.Messages[:last]
 	begun.Content = new(dialect).content(begun, nil)
 	return begun
 }
 
-// Marks returns lengths of Tokens that other conversations are likely to share: up to the system text, which in most
-// templates is just past the tools, and up to the first turn. They are where the prompt parts from one with another
-// system text, and from one with another first turn.
+// Marks returns the lengths of prefixes of Tokens that other conversations are likely to share. One ends at the system
+// text, which in most templates is just past the tools, and one at the first turn. They are found by rendering the
+// prompt with another system text, and with another first turn, and seeing where the tokens begin to differ.
 func (p *Prompt) Marks() (marks []int) {
-	m, vars, tokens := p.model, p.vars, p.Tokens
 	const other = "\u2042"
 	user := Message{Role: RoleUser, Content: other}
 	var probes [][]Message
-	if !vars["tools"].IsNone() {
+	if !p.vars["tools"].IsNone() {
 		probes = append(probes, []Message{{Role: RoleSystem, Content: other}, user})
 	}
 	if p.first.Role == RoleSystem {
 		probes = append(probes, []Message{p.first, user})
 	}
 	for _, probe := range probes {
-		text, _ := m.dialect.render(vars, probe) // no text, no mark
-		probed, _ := m.Tokenizer.EncodeQuoted(text)
+		text, _ := p.processor.dialect.render(p.vars, probe) // a failure gives no text, and so no mark
+		probed, _ := p.processor.Tokenizer.EncodeQuoted(text)
 		n := 0
-		for n < min(len(probed), len(tokens)) && probed[n] == tokens[n] {
+		for n < min(len(probed), len(p.Tokens)) && probed[n] == p.Tokens[n] {
 			n++
 		}
 		if n > 0 {

@@ -29,7 +29,8 @@ func parseCut(t failer, prompt *Prompt, output string, sizes ...int) Message {
 	var events []Event
 	for i := 0; output != ""; i++ {
 		size := min(sizes[i%len(sizes)], len(output))
-		events, output = append(events, p.write(output[:size])...), output[size:]
+		events = append(events, p.write(output[:size])...)
+		output = output[size:]
 	}
 	p.finished = true
 	events = append(events, p.Close()...)
@@ -94,12 +95,13 @@ func TestAnswersRenderBackAsGenerated(t *testing.T) {
 			output = prose.Draw(t, "reasoning") + "\n</think>\n\n"
 		}
 		if content := prose.Draw(t, "content"); content != "" {
-			output, gap = output+content, "\n\n"
+			output += content
+			gap = "\n\n"
 		}
 		for range rapid.IntRange(0, 2).Draw(t, "calls") {
-			output += gap + xmlCall("text", value.Draw(t, "text"), "list", typed.Draw(t, "list"), "note", value.Filter(func(s string) bool {
-				return strings.TrimSpace(s) != "null"
-			}).Draw(t, "note"))
+			text, list := value.Draw(t, "text"), typed.Draw(t, "list")
+			note := value.Filter(func(s string) bool { return strings.TrimSpace(s) != "null" }).Draw(t, "note")
+			output += gap + xmlCall("text", text, "list", list, "note", note)
 			gap = "\n"
 		}
 		output += endOfTurn
@@ -176,7 +178,9 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 		c.Tools = []Tool{{Name: "f"}}
 		for i := range c.Messages {
 			message := &c.Messages[i]
-			message.Content, message.Parts, message.Reasoning = "a", nil, ""
+			message.Content = "a"
+			message.Parts = nil
+			message.Reasoning = ""
 			for j, call := range message.ToolCalls {
 				message.ToolCalls[j] = ToolCall{Name: "f", Arguments: harmless.Replace(call.Arguments)}
 			}
@@ -189,7 +193,7 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 
 func TestAnyHistoryRendersAndOnlyGrows(t *testing.T) {
 	m := qwen(t)
-	others := []*Model{withTemplate(t, hermesTemplate), withTemplate(t, bareTemplate), withTemplate(t, alternatingTemplate)}
+	others := []*Processor{withTemplate(t, hermesTemplate), withTemplate(t, bareTemplate), withTemplate(t, alternatingTemplate)}
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawHistory(t, pieces(4, slices.Concat(hostile, []string{" ", "\n"})...))
 		for _, other := range others {

@@ -5,20 +5,21 @@ import (
 	"strings"
 )
 
-// Models sometimes write a call inside their reasoning and then end the turn with no answer. That call is what they
-// meant. One that an answer follows was only thought about. So the reasoning is held back from its first call on, until
-// it is known which of the two happened.
+// Models sometimes write a call inside their reasoning. If they then end the turn with no answer, they meant to make
+// the call. If an answer follows, they only thought about it. So the reasoning is held back from its first call on,
+// until it is known which of the two happened.
 
 func (p *Parser) readReasoning() bool {
 	tags := []string{thinkClose}
-	if len(p.tools) > 0 && p.doubtful.Len() == 0 {
+	if len(p.tools) > 0 && p.undecided.Len() == 0 {
 		tags = append(tags, callOpen)
 	}
 	text, tag := p.takeUntil(tags...)
 	p.writeReasoning(text)
 	switch tag {
 	case thinkClose:
-		p.newlines, p.reasoning = 0, false
+		p.newlines = 0
+		p.reasoning = false
 		return p.enter(skipNewlines((*Parser).readAnswer))
 	case callOpen:
 		return p.enter((*Parser).readThoughtCall)
@@ -27,8 +28,9 @@ func (p *Parser) readReasoning() bool {
 }
 
 func (p *Parser) writeReasoning(text string) {
-	if text = p.holdNewlines(text); p.doubtful.Len() > 0 {
-		p.doubtful.WriteString(text)
+	text = p.holdNewlines(text)
+	if p.undecided.Len() > 0 {
+		p.undecided.WriteString(text)
 	} else {
 		p.emit(EventReasoning, text)
 	}
@@ -39,34 +41,35 @@ func (p *Parser) readThoughtCall() bool {
 	asXML, asJSON := p.cursor(), p.cursor()
 	asXML.next(functionOpen)
 	name := asXML.name('>')
-	if jsonName := asJSON.jsonCallHead(); asJSON.matched() {
+	jsonName := asJSON.jsonCallHead()
+	if asJSON.matched() {
 		name = jsonName
 	}
 	switch {
 	case asXML.waiting() || asJSON.waiting():
 		return false
 	case p.tool(name) != nil:
-		p.doubtful.WriteString(p.takeNewlines() + callOpen)
+		p.undecided.WriteString(p.takeNewlines() + callOpen)
 	default:
 		p.writeReasoning(callOpen)
 	}
 	return p.enter((*Parser).readReasoning)
 }
 
-// settleAsReasoning gives up what was held back as the reasoning that it seemed to be.
+// settleAsReasoning emits what was held back as reasoning.
 func (p *Parser) settleAsReasoning() {
-	text := p.doubtful.String()
-	p.doubtful.Reset()
+	text := p.undecided.String()
+	p.undecided.Reset()
 	p.emit(EventReasoning, text)
 }
 
-// settleAtEnd gives what was held back as calls, if the model ended its turn and they are all whole.
+// settleAtEnd emits what was held back as calls, if the model ended its turn and they are all whole.
 func (p *Parser) settleAtEnd() {
 	if !p.finished {
 		p.settleAsReasoning()
 		return
 	}
-	again := &Parser{tools: p.tools, state: (*Parser).readText, pending: p.doubtful.String(), closed: true}
+	again := &Parser{tools: p.tools, state: (*Parser).readText, pending: p.undecided.String(), closed: true}
 	again.run()
 	found := Collect(again.events)
 	for _, call := range found.ToolCalls {
@@ -75,14 +78,15 @@ func (p *Parser) settleAtEnd() {
 			return
 		}
 	}
-	p.doubtful.Reset()
+	p.undecided.Reset()
 	if strings.TrimSpace(found.Content) != "" {
 		p.emit(EventReasoning, found.Content)
 	}
 	for _, call := range found.ToolCalls {
 		p.beginCall(call.Name)
 		p.emit(EventArguments, call.Arguments)
-		if p.emit(EventCallEnd, ""); p.oneCall {
+		p.emit(EventCallEnd, "")
+		if p.oneCall {
 			break
 		}
 	}

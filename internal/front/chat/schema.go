@@ -102,10 +102,12 @@ func (s *schema) typesOf(key string) jsonTypes {
 	return types
 }
 
-// combine returns what own says of a node and of those that it refers to or is made of. 0 means that none says anything.
+// combine returns the types that own finds in a node or, failing that, in the nodes that it refers to or is made of.
+// 0 means that none says anything.
 func (s *schema) combine(value any, own func(node map[string]any) jsonTypes) jsonTypes {
+	s.steps--
 	node, ok := value.(map[string]any)
-	if s.steps--; !ok || s.steps < 0 {
+	if !ok || s.steps < 0 {
 		return 0
 	}
 	if types := own(node); types != 0 {

@@ -50,15 +50,17 @@ func (f *stopFilter) pass(text string) string {
 	if len(f.searches) == 0 {
 		return text
 	}
-	doubtful := len(f.held)
+	partial := len(f.held) // the bytes at the end of held that may begin a stop string
 	for i := range len(text) {
-		f.held, doubtful = append(f.held, text[i]), 0
+		f.held = append(f.held, text[i])
+		partial = 0
 		for j := range f.searches {
 			s := &f.searches[j]
 			s.advance(text[i])
-			doubtful = max(doubtful, s.matched)
+			partial = max(partial, s.matched)
 			if s.matched == len(s.text) && s.matched > len(f.match) {
-				f.stopped, f.match = true, s.text
+				f.stopped = true
+				f.match = s.text
 			}
 		}
 		if f.stopped {
@@ -66,7 +68,7 @@ func (f *stopFilter) pass(text string) string {
 			return f.flush()
 		}
 	}
-	sure := f.held[:len(f.held)-doubtful]
+	sure := f.held[:len(f.held)-partial]
 	f.held = f.held[len(sure):]
 	return string(sure)
 }

@@ -18,7 +18,7 @@ const (
 
 // sortTools returns the tools that the prompt opens with, and those that the answer may call.
 func sortTools(c Conversation) (listed, callable []Tool) {
-	offered := map[string]bool{} // of those that the history speaks of
+	offered := map[string]bool{} // for each tool that the history mentions, whether it is on offer at the end
 	for _, m := range c.Messages {
 		for _, call := range m.ToolCalls {
 			if _, known := offered[call.Name]; !known {
@@ -39,7 +39,7 @@ func sortTools(c Conversation) (listed, callable []Tool) {
 			callable = append(callable, tool)
 		}
 	}
-	if len(listed) == 0 { // only a list makes the template explain how to call
+	if len(listed) == 0 { // a template explains how to call tools only if some are listed
 		listed = callable
 	}
 	return listed, callable

@@ -5,12 +5,13 @@ import (
 	"unicode/utf8"
 )
 
-// utf8Mender turns a stream of bytes into whole characters. As Unicode recommends, a character that breaks off becomes
+// utf8Assembler turns a stream of bytes into whole characters. As Unicode recommends, a character that breaks off becomes
 // one U+FFFD, and so does each stray byte.
-type utf8Mender struct{ partial string }
+type utf8Assembler struct{ partial string }
 
-func (m *utf8Mender) mend(bytes string) string {
-	bytes, m.partial = m.partial+bytes, ""
+func (m *utf8Assembler) add(bytes string) string {
+	bytes = m.partial + bytes
+	m.partial = ""
 	if utf8.ValidString(bytes) {
 		return bytes
 	}
@@ -30,7 +31,7 @@ func (m *utf8Mender) mend(bytes string) string {
 	return out.String()
 }
 
-func (m *utf8Mender) flush() string {
+func (m *utf8Assembler) flush() string {
 	if m.partial == "" {
 		return ""
 	}

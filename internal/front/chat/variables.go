@@ -30,7 +30,8 @@ func (d *dialect) variables(c Conversation) (template.Vars, error) {
 	if err := d.setOptions(vars, c.Options); err != nil {
 		return nil, err
 	}
-	vars["add_generation_prompt"], vars["tools"] = jinja.NewBool(true), jinja.None()
+	vars["add_generation_prompt"] = jinja.NewBool(true)
+	vars["tools"] = jinja.None()
 	listed, _ := sortTools(c)
 	var values []jinja.Value
 	for i, tool := range listed {
@@ -130,8 +131,10 @@ func messageValue(m Message) jinja.Value {
 	)
 	var calls []jinja.Value
 	for _, call := range m.ToolCalls {
-		function := object(optional("name", cmp.Or(call.Name, "unnamed")), member{"arguments", argumentsValue(call.Arguments)})
-		calls = append(calls, object(optional("id", call.ID), optional("type", "function"), member{"function", function}))
+		name := cmp.Or(call.Name, "unnamed")
+		function := object(optional("name", name), member{"arguments", argumentsValue(call.Arguments)})
+		value := object(optional("id", call.ID), optional("type", "function"), member{"function", function})
+		calls = append(calls, value)
 	}
 	if calls != nil {
 		v.AsDict().Set("tool_calls", jinja.NewList(calls))
@@ -156,7 +159,8 @@ func toolValue(tool Tool) (jinja.Value, error) {
 	var schema jinja.Value
 	if len(tool.Parameters) > 0 && string(tool.Parameters) != "null" {
 		var err error
-		if schema, err = template.ParseJSON(string(tool.Parameters)); err != nil || !schema.IsDict() {
+		schema, err = template.ParseJSON(string(tool.Parameters))
+		if err != nil || !schema.IsDict() {
 			return jinja.None(), requestErrorf("the parameters of tool %.80q are not a JSON object", tool.Name)
 		}
 	}

@@ -10,11 +10,12 @@ import (
 	"strata/internal/front/chat"
 )
 
-// callMemoryBytes holds the calls of many long conversations. Forgetting one costs a reread of the turns since.
+// callMemoryBytes holds the calls of many long conversations. If one is forgotten, the prompt from there on may have to
+// be prefilled again.
 const callMemoryBytes = 64 << 20
 
-// callMemory keeps the calls that the model made, by id. Some clients tidy a call before they send it back, and the
-// saved state of an answer is of use only to a prompt that has the answer as it was written.
+// callMemory keeps the calls that the model made, by id. Some clients tidy a call before they send it back in the
+// history, and the prefix cache matches only a prompt that has the call exactly as the model wrote it.
 type callMemory struct {
 	mu    sync.Mutex
 	calls map[string]chat.ToolCall
@@ -30,10 +31,14 @@ func (m *callMemory) add(call chat.ToolCall) {
 	if m.calls == nil {
 		m.calls = map[string]chat.ToolCall{}
 	}
-	m.calls[call.ID], m.order = call, append(m.order, call.ID)
-	for m.bytes += callSize(call); m.bytes > callMemoryBytes; m.order = m.order[1:] {
-		m.bytes -= callSize(m.calls[m.order[0]])
-		delete(m.calls, m.order[0])
+	m.calls[call.ID] = call
+	m.order = append(m.order, call.ID)
+	m.bytes += callSize(call)
+	for m.bytes > callMemoryBytes {
+		oldest := m.order[0]
+		m.order = m.order[1:]
+		m.bytes -= callSize(m.calls[oldest])
+		delete(m.calls, oldest)
 	}
 }
 
@@ -49,7 +54,8 @@ func (m *callMemory) restore(messages []chat.Message) []chat.Message {
 	for i := range messages {
 		calls := slices.Clone(messages[i].ToolCalls)
 		for j, sent := range calls {
-			if made := m.get(sent.ID); made.Name == sent.Name && made.Arguments != sent.Arguments && onlyTidied(made.Arguments, sent.Arguments) {
+			made := m.get(sent.ID)
+			if made.Name == sent.Name && made.Arguments != sent.Arguments && onlyTidied(made.Arguments, sent.Arguments) {
 				calls[j] = made
 			}
 		}

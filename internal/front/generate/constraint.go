@@ -34,12 +34,14 @@ func constrain(p *chat.Prompt, use ToolUse, o Options, maxTokens int) (*grammar.
 		Output: o.Output,
 	}
 	if p.InReasoning || p.MayReason {
-		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOptional, Budget: fitBudget(o.ThinkingBudget, maxTokens)}
+		budget := fitBudget(o.ThinkingBudget, maxTokens)
+		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOptional, Budget: budget}
 	}
 	if p.InReasoning {
 		spec.Reasoning.Start = grammar.ReasoningOpen
 	}
-	if err := spec.Check(); err != nil { // the tools and the output have been checked, each by itself
+	// The tools and the output have each been checked, so only the choice of a tool can be at fault.
+	if err := spec.Check(); err != nil {
 		return nil, refusal("tool_choice", err)
 	}
 	if len(spec.Tools) == 0 && spec.Output == nil && spec.Reasoning.Budget == 0 {
@@ -48,7 +50,7 @@ func constrain(p *chat.Prompt, use ToolUse, o Options, maxTokens int) (*grammar.
 	return spec, nil
 }
 
-// fitBudget lowers a thinking budget that would leave the answer no room to three quarters of the token limit.
+// fitBudget lowers a thinking budget to three quarters of the token limit, if it would leave no room for the answer.
 func fitBudget(budget, maxTokens int) int {
 	const closing = 8 // tokens that closing the reasoning may take
 	if budget == 0 || budget < maxTokens-closing {

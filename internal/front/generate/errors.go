@@ -21,7 +21,7 @@ func invalid(field, format string, args ...any) error {
 	return &RequestError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
-// refusal passes on a fault that another package has put in words for the client.
+// refusal passes on an error whose message another package has already written for the client.
 func refusal(field string, cause error) error { return &RequestError{Field: field, Cause: cause} }
 
 // TooLongError is a prompt that does not fit the context.

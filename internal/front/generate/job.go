@@ -67,7 +67,8 @@ func (j *Job) Variants(n int) []*Job {
 	for len(jobs) < n {
 		next := *jobs[len(jobs)-1]
 		next.request.Sampling.Seed += stride
-		next.request.ID, next.variant = lastID.Add(1), true
+		next.request.ID = lastID.Add(1)
+		next.variant = true
 		jobs = append(jobs, &next)
 	}
 	return jobs
@@ -96,7 +97,7 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	r := run{Job: j, parser: j.newParser(), emit: emit, started: time.Now()}
 	r.usage.PromptTokens = len(j.request.Prompt)
 	result, err := r.generate(ctx)
-	r.usage.take(result)
+	r.usage.setResult(result)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -105,7 +106,8 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	stop, stopped := r.parser.Stopped()
 	switch {
 	case stopped:
-		outcome.Ending, outcome.StopString = EndStopString, stop
+		outcome.Ending = EndStopString
+		outcome.StopString = stop
 	case !result.Stopped:
 		outcome.Ending = EndLength
 	case r.parser.Calls() > 0:
@@ -130,7 +132,7 @@ func (r *run) token(t contract.Token) error {
 	if t.InPrompt {
 		return r.emit(Step{Token: &t})
 	}
-	r.usage.generated(time.Since(r.started))
+	r.usage.countToken(time.Since(r.started))
 	if err := r.step(&t, r.parser.Token(t.ID)); err != nil {
 		return err
 	}

@@ -13,12 +13,12 @@ import (
 	"strata/internal/text/sample"
 )
 
-// Model joins an engine to its text side. It checks requests and makes jobs of them, so that whatever
-// is the client's fault is known before a response begins.
+// Model is a model as it is served: an engine, with its tokenizer and template. It checks requests and makes jobs of
+// them, so that a client's mistakes are known before a response begins.
 type Model struct {
 	Name   string
 	Engine contract.Engine
-	Text   *chat.Model
+	Text   *chat.Processor
 
 	calls callMemory
 }
@@ -35,8 +35,10 @@ func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	job.request.Marks, job.Thinking = prompt.Marks(), prompt.Thinking
-	job.calls, job.callPrefix = &m.calls, use.IDPrefix
+	job.Thinking = prompt.Thinking
+	job.calls = &m.calls
+	job.callPrefix = use.IDPrefix
+	job.request.Marks = prompt.Marks()
 	job.request.Constraint, err = constrain(prompt, use, o, job.request.MaxTokens)
 	return job, err
 }
@@ -70,16 +72,16 @@ func (m *Model) newJob(field string, prompt []int32, recommended sample.Params, 
 	if err := o.check(m.Engine.Vocab()); err != nil {
 		return nil, err
 	}
-	window := m.Engine.Context()
-	room := window - len(prompt)
-	onlyRead := o.MaxTokens != nil && *o.MaxTokens == 0
+	limit := m.Engine.Context()
+	room := limit - len(prompt)
+	prefillOnly := o.MaxTokens != nil && *o.MaxTokens == 0
 	switch {
 	case len(prompt) == 0:
 		return nil, invalid(field, "must not be empty")
 	case room < 0:
-		return nil, &TooLongError{field, len(prompt), window}
-	case room == 0 && !onlyRead:
-		return nil, &TooLongError{field, len(prompt), window - 1} // the answer needs a token
+		return nil, &TooLongError{field, len(prompt), limit}
+	case room == 0 && !prefillOnly:
+		return nil, &TooLongError{field, len(prompt), limit - 1} // the answer needs a token
 	}
 
 	r := contract.Request{

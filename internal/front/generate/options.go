@@ -52,6 +52,7 @@ func (s Sampling) Check() error {
 	return err
 }
 
+// over returns p with the settings that s gives in place of its own.
 func (s Sampling) over(p sample.Params) sample.Params {
 	override(&p.Temperature, s.Temperature)
 	override(&p.TopK, s.TopK)
@@ -62,7 +63,7 @@ func (s Sampling) over(p sample.Params) sample.Params {
 	override(&p.RepetitionPenalty, s.RepetitionPenalty)
 	p.TopK = max(p.TopK, 0)
 	if s.TopP != nil && *s.TopP == 0 {
-		p.TopK = 1 // the smallest nucleus, where the sampler's 0 means no limit
+		p.TopK = 1 // the client means the smallest nucleus, but to the sampler a TopP of 0 means no limit
 	}
 	p.Seed = rand.Uint64()
 	if s.Seed != nil && *s.Seed != -1 {
@@ -96,7 +97,8 @@ type Options struct {
 }
 
 func (o Options) check(vocab int) error {
-	if len(o.Stop) > maxStopStrings || slices.ContainsFunc(o.Stop, func(stop string) bool { return len(stop) > maxStopBytes }) {
+	tooLong := func(stop string) bool { return len(stop) > maxStopBytes }
+	if len(o.Stop) > maxStopStrings || slices.ContainsFunc(o.Stop, tooLong) {
 		return invalid("stop", "may hold at most %d strings of at most %d bytes", maxStopStrings, maxStopBytes)
 	}
 	return cmp.Or(o.Check(), checkTokens("logit_bias", maps.Keys(o.LogitBias), vocab))

@@ -36,12 +36,14 @@ func speed(tokens int, d time.Duration) float64 {
 	return float64(tokens) / d.Seconds()
 }
 
-// generated counts a token that arrived some time after the start.
-func (u *Usage) generated(elapsed time.Duration) {
+// countToken counts a generated token that arrived some time after the start.
+func (u *Usage) countToken(elapsed time.Duration) {
 	if u.GeneratedTokens == 0 {
-		u.promptTime, u.FirstToken = elapsed, elapsed
+		u.promptTime = elapsed
+		u.FirstToken = elapsed
 	}
-	u.decodeTime, u.decoded = elapsed-u.promptTime, u.GeneratedTokens
+	u.decodeTime = elapsed - u.promptTime
+	u.decoded = u.GeneratedTokens
 	u.GeneratedTokens++
 }
 
@@ -63,6 +65,8 @@ func (u *Usage) Add(other Usage, samePrompt bool) {
 	u.ExpertHits += other.ExpertHits
 }
 
-func (u *Usage) take(r contract.Result) {
-	u.CachedTokens, u.Drafted, u.Accepted, u.ExpertLookups, u.ExpertHits = r.CachedTokens, r.Drafted, r.Accepted, r.ExpertLookups, r.ExpertHits
+func (u *Usage) setResult(r contract.Result) {
+	u.CachedTokens = r.CachedTokens
+	u.Drafted, u.Accepted = r.Drafted, r.Accepted
+	u.ExpertLookups, u.ExpertHits = r.ExpertLookups, r.ExpertHits
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// loadPoll is how soon a loaded model is noticed.
 	loadPoll = 5 * time.Millisecond
-	// loadReportPeriod also keeps a quick load quiet.
+	// loadReportPeriod is the time between progress lines. A load that takes less gets none.
 	loadReportPeriod = 3 * time.Second
 )
 

@@ -84,7 +84,7 @@ func (m *Manager) Run(ctx context.Context, name string, use func(context.Context
 	group.Go(func() error { return inFile(source.Path, e.Run(ctx)) })
 	group.Go(func() error {
 		text, err := chat.New(meta, slog.Default())
-		// What the engine has against a model says more than what the tokenizer has.
+		// That error waits for the engine to open the model. If the engine refuses it too, its reason says more.
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -95,12 +95,12 @@ func (m *Manager) Run(ctx context.Context, name string, use func(context.Context
 		}
 		model := &generate.Model{Name: source.Name, Engine: e, Text: text}
 		m.Set(model)
-		if err = awaitWeights(ctx, model); err == nil {
-			m.remember(source)
-			err = use(ctx, model)
+		defer stop()
+		if err := awaitWeights(ctx, model); err != nil {
+			return err
 		}
-		stop()
-		return err
+		m.remember(source)
+		return use(ctx, model)
 	})
 	return group.Wait()
 }

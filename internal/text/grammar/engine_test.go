@@ -17,7 +17,7 @@ import (
 )
 
 // startFixture runs the engine on a model with random weights.
-func startFixture(t *testing.T, s contract.Settings, o engine.Options) (*engine.Engine, *chat.Model) {
+func startFixture(t *testing.T, s contract.Settings, o engine.Options) (*engine.Engine, *chat.Processor) {
 	t.Helper()
 	files := gguftest.Open(t, "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")
 	model, err := chat.New(files.Meta, nil)
@@ -56,7 +56,7 @@ func generate(t *testing.T, e *engine.Engine, r contract.Request) (answer []int3
 
 // forcedRequest has a prompt of one token, since the model could not read a longer one either. Random weights would
 // hardly ever close a string, so the request leans on the tokens that do.
-func forcedRequest(model *chat.Model, spec *grammar.Spec, seed uint64) contract.Request {
+func forcedRequest(model *chat.Processor, spec *grammar.Spec, seed uint64) contract.Request {
 	bias := map[int32]float32{}
 	for text, weight := range map[string]float32{`"`: 6, "]": 4, "}": 4, ">": 6} {
 		bias[model.Tokenizer.Encode(text)[0]] = weight

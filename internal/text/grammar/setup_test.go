@@ -62,7 +62,7 @@ var awkwardPieces = strings.Split(`{"|":|": "|",|", "|"}|"}}|"]|":[|":{"|},{|}]|
 // rig is a small vocabulary with the answer's parser, for one format of call.
 type rig struct {
 	format   grammar.Format
-	model    *chat.Model
+	model    *chat.Processor
 	compiler *grammar.Compiler
 	ids      map[string]int32
 }
@@ -180,7 +180,7 @@ func (r *rig) babble(tb testing.TB, rng *rand.Rand, m *grammar.Matcher, limit in
 }
 
 // promptFor offers the tools, with thinking off.
-func promptFor(tb testing.TB, model *chat.Model, tools []grammar.Tool) *chat.Prompt {
+func promptFor(tb testing.TB, model *chat.Processor, tools []grammar.Tool) *chat.Prompt {
 	tb.Helper()
 	c := chat.Conversation{Messages: []chat.Message{{Role: chat.RoleUser, Content: "Go."}}, Options: chat.Options{Effort: "none"}}
 	for _, tool := range tools {

@@ -50,7 +50,8 @@ func (q *query) readHistory(r *request) error {
 		}
 	}
 	return api.ReadEach("messages", r.Messages, func(field string, in turn) error {
-		if !slices.Contains([]chat.Role{chat.RoleUser, chat.RoleAssistant, chat.RoleSystem, chat.RoleDeveloper}, in.Role) {
+		roles := []chat.Role{chat.RoleUser, chat.RoleAssistant, chat.RoleSystem, chat.RoleDeveloper}
+		if !slices.Contains(roles, in.Role) {
 			return api.Invalid(field+".role", "must be user, assistant or system, not %.40q", in.Role)
 		}
 		if api.Kind(in.Content) == api.JSONNull && in.Role == chat.RoleUser {
@@ -62,14 +63,16 @@ func (q *query) readHistory(r *request) error {
 
 // readTurn adds a message for each tool result, and then one for the other blocks.
 func (q *query) readTurn(field string, in turn) error {
-	m, before := chat.Message{Role: in.Role, Paragraphs: true}, len(q.Messages)
+	m := chat.Message{Role: in.Role, Paragraphs: true}
+	before := len(q.Messages)
 	err := readBlocks(field, in.Content, func(field string, b block) error {
 		switch b.Type {
 		case "thinking":
 			m.Reasoning += text(b.Thinking)
 		case "redacted_thinking":
 		case "tool_use":
-			m.ToolCalls = append(m.ToolCalls, chat.ToolCall{ID: text(b.ID), Name: text(b.Name), Arguments: api.ReadArguments(b.Input)})
+			call := chat.ToolCall{ID: text(b.ID), Name: text(b.Name), Arguments: api.ReadArguments(b.Input)}
+			m.ToolCalls = append(m.ToolCalls, call)
 		case "tool_result":
 			return q.readResult(field, b)
 		default:
@@ -77,7 +80,8 @@ func (q *query) readTurn(field string, in turn) error {
 		}
 		return nil
 	})
-	// A system message may carry only settings.
+	// A turn with no text is left out if its tool results stand for it, or if it is a system message with only
+	// settings.
 	if len(m.Parts) > 0 || len(q.Messages) == before && m.Role != chat.RoleSystem {
 		q.Messages = append(q.Messages, m)
 	}
@@ -89,7 +93,8 @@ func (q *query) readResult(field string, b block) error {
 	if b.IsError == true {
 		m.Content = "The call failed."
 	}
-	err := readBlocks(field+".content", b.Content, func(field string, b block) error { return q.addPart(&m, field, b) })
+	addPart := func(field string, b block) error { return q.addPart(&m, field, b) }
+	err := readBlocks(field+".content", b.Content, addPart)
 	q.Messages = append(q.Messages, m)
 	return err
 }
@@ -97,7 +102,8 @@ func (q *query) readResult(field string, b block) error {
 func (q *query) addPart(m *chat.Message, field string, b block) (err error) {
 	source, _ := b.Source.(map[string]any)
 	var part chat.Part
-	switch _, hasText := b.Text.(string); {
+	_, hasText := b.Text.(string)
+	switch {
 	case hasText:
 		part.Text = text(b.Text)
 	case b.Type == "":
@@ -130,9 +136,11 @@ func (q *query) readChange(field string, b block) (chat.Part, error) {
 	defined := *cmp.Or(change.Definition, &change.tool)
 	defined.Name = cmp.Or(defined.Name, change.ToolName, text(b.Name), text(b.ToolName))
 	part := chat.Part{Tool: defined.Name, Withdrawn: b.Type == "tool_removal"}
-	if part.Tool == "" || part.Withdrawn || slices.ContainsFunc(q.Tools, func(t chat.Tool) bool { return t.Name == part.Tool }) {
+	known := slices.ContainsFunc(q.Tools, func(t chat.Tool) bool { return t.Name == part.Tool })
+	if part.Tool == "" || part.Withdrawn || known {
 		return part, nil
 	}
-	defined.Type, defined.Deferred = "", true
+	defined.Type = ""
+	defined.Deferred = true
 	return part, q.addTool(field+".tool", defined)
 }

@@ -3,6 +3,7 @@ package anthropic
 import (
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -24,7 +25,10 @@ var (
 )
 
 var stopReasons = map[generate.Ending]string{
-	generate.EndTurn: "end_turn", generate.EndCalls: "tool_use", generate.EndStopString: "stop_sequence", generate.EndLength: "max_tokens",
+	generate.EndTurn:       "end_turn",
+	generate.EndCalls:      "tool_use",
+	generate.EndStopString: "stop_sequence",
+	generate.EndLength:     "max_tokens",
 }
 
 // reply is an api.Composer. A block stays open until the next begins, so that there is always one to keep alive.
@@ -51,7 +55,8 @@ func event(kind string, fields api.Object) api.Event {
 }
 
 func (r *reply) Begin() []api.Event {
-	return []api.Event{event("message_start", api.Object{"message": r.message(api.Object{"stop_reason": nil, "stop_sequence": nil})})}
+	message := r.message(api.Object{"stop_reason": nil, "stop_sequence": nil})
+	return []api.Event{event("message_start", api.Object{"message": message})}
 }
 
 func (r *reply) Add(e chat.Event) []api.Event {
@@ -87,7 +92,10 @@ func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 
 func (r *reply) End(o generate.Outcome) []api.Event {
 	r.outcome = o
-	return append(r.endBlock(), event("message_delta", api.Object{"delta": r.ending(), "usage": r.usage()}), event("message_stop", api.Object{}))
+	return append(r.endBlock(),
+		event("message_delta", api.Object{"delta": r.ending(), "usage": r.usage()}),
+		event("message_stop", api.Object{}),
+	)
 }
 
 // Fail calls an error an overload, the one type after which Claude Code tries again with a stream. A full context keeps
@@ -127,7 +135,8 @@ func (r *reply) endBlock() (events []api.Event) {
 		events = append(events, r.delta(api.Object{"type": "signature_delta", "signature": signature}))
 	}
 	events = append(events, event("content_block_stop", api.Object{"index": len(r.content)}))
-	r.content, r.open = append(r.content, r.block(signature)), nil
+	r.content = append(r.content, r.block(signature))
+	r.open = nil
 	r.text.Reset()
 	return events
 }
@@ -155,16 +164,22 @@ func (r *reply) ending() api.Object {
 	return ending
 }
 
-// usage splits the prompt: clients add up the three input figures.
+// usage leaves the cached tokens out of input_tokens, because clients add up the three input figures.
 func (r *reply) usage() api.Object {
 	u := r.outcome
 	return api.Object{
-		"input_tokens": u.PromptTokens - u.CachedTokens, "cache_read_input_tokens": u.CachedTokens, "cache_creation_input_tokens": 0,
-		"output_tokens": u.GeneratedTokens,
+		"input_tokens":                u.PromptTokens - u.CachedTokens,
+		"cache_read_input_tokens":     u.CachedTokens,
+		"cache_creation_input_tokens": 0,
+		"output_tokens":               u.GeneratedTokens,
 	}
 }
 
-func (r *reply) message(m api.Object) api.Object {
-	m["id"], m["type"], m["role"], m["model"], m["content"], m["usage"] = r.id, "message", chat.RoleAssistant, r.model, r.content, r.usage()
+func (r *reply) message(ending api.Object) api.Object {
+	m := api.Object{
+		"id": r.id, "type": "message", "role": chat.RoleAssistant, "model": r.model,
+		"content": r.content, "usage": r.usage(),
+	}
+	maps.Copy(m, ending)
 	return m
 }

@@ -49,7 +49,11 @@ type query struct {
 }
 
 var choices = map[string]grammar.Choice{
-	"": grammar.ChoiceAuto, "auto": grammar.ChoiceAuto, "any": grammar.ChoiceRequired, "tool": grammar.ChoiceNamed, "none": grammar.ChoiceNone,
+	"":     grammar.ChoiceAuto,
+	"auto": grammar.ChoiceAuto,
+	"any":  grammar.ChoiceRequired,
+	"tool": grammar.ChoiceNamed,
+	"none": grammar.ChoiceNone,
 }
 
 func read(x *api.Exchange) (*query, *generate.Model, error) {
@@ -59,14 +63,20 @@ func read(x *api.Exchange) (*query, *generate.Model, error) {
 	}
 	choice, known := choices[r.ToolChoice.Type]
 	if !known {
-		return nil, nil, api.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q", r.ToolChoice.Type)
+		return nil, nil, api.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q",
+			r.ToolChoice.Type)
 	}
 	q := &query{
-		use:      generate.ToolUse{Choice: choice, Name: r.ToolChoice.Name, OneCall: r.ToolChoice.OneCall, IDPrefix: "toolu_"},
+		use: generate.ToolUse{
+			Choice: choice, Name: r.ToolChoice.Name, OneCall: r.ToolChoice.OneCall, IDPrefix: "toolu_",
+		},
 		settings: generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxTokens, Stop: r.StopSequences},
 		streamed: r.Stream,
 	}
-	if err := cmp.Or(api.CheckAtLeast("max_tokens", r.MaxTokens, 0), q.readOptions(&r), q.readTools(r.Tools), q.readHistory(&r)); err != nil {
+	if err := api.CheckAtLeast("max_tokens", r.MaxTokens, 0); err != nil {
+		return nil, nil, err
+	}
+	if err := cmp.Or(q.readOptions(&r), q.readTools(r.Tools), q.readHistory(&r)); err != nil {
 		return nil, nil, err
 	}
 	m, err := x.Model()
@@ -77,10 +87,12 @@ func (q *query) readOptions(r *request) (err error) {
 	if err := r.Apply(&q.Options, &q.settings); err != nil {
 		return err
 	}
-	if q.Thinking == nil && q.Effort == "" && q.settings.ThinkingBudget == 0 { // in this API, thinking has to be asked for
+	// In this API, thinking has to be asked for.
+	if q.Thinking == nil && q.Effort == "" && q.settings.ThinkingBudget == 0 {
 		q.Thinking = new(false)
 	}
-	q.Effort, q.Continue = cmp.Or(r.OutputConfig.Effort, q.Effort), true
+	q.Effort = cmp.Or(r.OutputConfig.Effort, q.Effort)
+	q.Continue = true
 	if r.OutputFormat.Type != "" {
 		q.settings.Output, err = r.OutputFormat.Output("output_format")
 	} else {
@@ -95,7 +107,8 @@ func (q *query) readTools(tools []json.RawMessage) error {
 		serverSearches = serverSearches || strings.HasPrefix(in.Type, "tool_search_tool")
 		return q.addTool(field, in)
 	})
-	for i := range q.Tools { // we do not search, so nothing would ever load them
+	// A client that counts on the server's tool search never loads a deferred tool. We do not search, so all are shown.
+	for i := range q.Tools {
 		q.Tools[i].Deferred = q.Tools[i].Deferred && !serverSearches
 	}
 	return err
@@ -110,6 +123,8 @@ func (q *query) addTool(field string, in tool) error {
 	case in.Name == "":
 		return api.Invalid(field+".name", "is required")
 	}
-	q.Tools = append(q.Tools, chat.Tool{Name: in.Name, Description: in.Description, Parameters: schema, Deferred: in.Deferred})
+	q.Tools = append(q.Tools, chat.Tool{
+		Name: in.Name, Description: in.Description, Parameters: schema, Deferred: in.Deferred,
+	})
 	return nil
 }

@@ -104,7 +104,9 @@ func (e *Engine) begin(r contract.Request) (script Script, cached int) {
 }
 
 // Generate implements contract.Engine.
-func (e *Engine) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
+func (e *Engine) Generate(
+	ctx context.Context, r contract.Request, emit func(contract.Token) error,
+) (contract.Result, error) {
 	script, cached := e.begin(r)
 	defer e.locked(func() { e.status.Running-- })
 

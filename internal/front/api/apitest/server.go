@@ -54,12 +54,14 @@ type Response struct {
 func (c *Client) Do(route, body string, headers ...string) *Response {
 	c.tb.Helper()
 	method, path, _ := strings.Cut(route, " ")
-	request, err := http.NewRequestWithContext(c.tb.Context(), method, "http://127.0.0.1:8080"+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(c.tb.Context(), method, "http://127.0.0.1:8080"+path,
+		strings.NewReader(body))
 	if err != nil {
 		c.tb.Fatal(err)
 	}
 	for _, header := range headers {
-		switch name, value, _ := strings.Cut(header, ": "); name {
+		name, value, _ := strings.Cut(header, ": ")
+		switch name {
 		case "Host":
 			request.Host = value
 		case "Transfer-Encoding":
@@ -100,7 +102,8 @@ type Event struct {
 func (r *Response) Next() (Event, bool) {
 	r.tb.Helper()
 	var e Event
-	for start := time.Now(); ; {
+	start := time.Now()
+	for {
 		line, err := r.text.ReadString('\n')
 		field, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": ")
 		switch {

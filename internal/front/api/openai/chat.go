@@ -131,7 +131,8 @@ func (r *chatReply) whole(x *api.Exchange, response envelope[chatChoice]) error 
 	if err != nil {
 		return err
 	}
-	response.Usage, response.PromptTokenIDs = newUsage(used), r.promptIDs
+	response.Usage = newUsage(used)
+	response.PromptTokenIDs = r.promptIDs
 	return x.Reply(response)
 }
 
@@ -156,7 +157,8 @@ func (a *wholeAnswer) End(o generate.Outcome) error {
 	for _, call := range answer.ToolCalls {
 		m.ToolCalls = append(m.ToolCalls, newCall(call.ID, call.Name, call.Arguments))
 	}
-	a.choice.Message, a.choice.FinishReason = m, finishReason(o.Ending)
+	a.choice.Message = m
+	a.choice.FinishReason = finishReason(o.Ending)
 	return nil
 }
 
@@ -202,7 +204,8 @@ func (a *streamedAnswer) Step(s generate.Step) error {
 		if err := a.out.send(choice); err != nil {
 			return err
 		}
-		choice, unsent = a.reply.emptyChunk(a.index), false
+		choice = a.reply.emptyChunk(a.index)
+		unsent = false
 	}
 	if unsent {
 		return a.out.send(choice)

@@ -16,11 +16,12 @@ const (
 		{"type":"function","function":{"name":"list"}}]`
 	noThinking = `"chat_template_kwargs":{"enable_thinking":false}`
 
-	readArguments = "<parameter=path>\na.go\n</parameter>\n<parameter=limit>\n5\n</parameter>\n</function>\n</tool_call>"
-	readCall      = "<tool_call>\n<function=read>\n" + readArguments
-	listCall      = "<tool_call>\n<function=list>\n</function>\n</tool_call>"
-	readJSON      = `{"type":"function","function":{"name":"read","arguments":"{\"path\":\"a.go\",\"limit\":5}"}}`
-	listJSON      = `{"type":"function","function":{"name":"list","arguments":"{}"}}`
+	readArguments = "<parameter=path>\na.go\n</parameter>\n<parameter=limit>\n5\n</parameter>\n" +
+		"</function>\n</tool_call>"
+	readCall = "<tool_call>\n<function=read>\n" + readArguments
+	listCall = "<tool_call>\n<function=list>\n</function>\n</tool_call>"
+	readJSON = `{"type":"function","function":{"name":"read","arguments":"{\"path\":\"a.go\",\"limit\":5}"}}`
+	listJSON = `{"type":"function","function":{"name":"list","arguments":"{}"}}`
 )
 
 func TestChatAnswers(t *testing.T) {
@@ -56,7 +57,8 @@ func TestChatAnswers(t *testing.T) {
 func TestChatEnvelopes(t *testing.T) {
 	f := start(t, apitest.Script{Text: "12</think>" + readCall + listCall})
 	body := f.whole(chatRoute, hello, tools)
-	apitest.MatchJSON(t, body, `{"object":"chat.completion","choices":[{"message":{"content":null}}],"usage":{"completion_tokens_details":{"reasoning_tokens":3}}}`)
+	apitest.MatchJSON(t, body, `{"object":"chat.completion","choices":[{"message":{"content":null}}],
+		"usage":{"completion_tokens_details":{"reasoning_tokens":3}}}`)
 	chunks := f.streamed(chatRoute, hello, tools)
 	apitest.MatchJSON(t, chunks[0], `{"object":"chat.completion.chunk","choices":[{"delta":{"role":"assistant"},"finish_reason":null}]}`)
 
@@ -80,14 +82,18 @@ func TestChatHistoryReachesTheTemplate(t *testing.T) {
 	f.whole(chatRoute, tools, `"reasoning_effort":"low","messages":[
 		{"role":"developer","content":"Be brief."},
 		{"role":"user","content":[{"type":"text","text":"Open a.go"}]},
-		{"role":"assistant","content":null,"reasoning_content":"Hm.","tool_calls":[`+readJSON+`,{"function":{"name":"read","arguments":{"path":"a.go","limit":5}}}]},
+		{"role":"assistant","content":null,"reasoning_content":"Hm.",
+			"tool_calls":[`+readJSON+`,{"function":{"name":"read","arguments":{"path":"a.go","limit":5}}}]},
 		{"role":"tool","tool_call_id":"1","content":"package a"}]`)
 	prompt := f.lastPrompt()
 	for _, want := range []string{
 		"Reasoning effort is set to low.",
-		`{"type": "function", "function": {"name": "read", "description": "Read a file", "parameters": {"type": "object", "properties": {"path"`,
-		"Be brief.<|im_end|>\n<|im_start|>user\nOpen a.go<|im_end|>\n<|im_start|>assistant\n<think>\nHm.\n</think>\n\n" + readCall + "\n" + readCall +
-			"<|im_end|>\n<|im_start|>user\n<tool_response>\npackage a\n</tool_response><|im_end|>\n<|im_start|>assistant\n<think>\n",
+		`{"type": "function", "function": {"name": "read", "description": "Read a file", ` +
+			`"parameters": {"type": "object", "properties": {"path"`,
+		"Be brief.<|im_end|>\n<|im_start|>user\nOpen a.go<|im_end|>\n" +
+			"<|im_start|>assistant\n<think>\nHm.\n</think>\n\n" + readCall + "\n" + readCall + "<|im_end|>\n" +
+			"<|im_start|>user\n<tool_response>\npackage a\n</tool_response><|im_end|>\n" +
+			"<|im_start|>assistant\n<think>\n",
 	} {
 		if !strings.Contains(prompt, want) {
 			t.Errorf("the prompt lacks %q:\n%s", want, prompt)
@@ -98,7 +104,8 @@ func TestChatHistoryReachesTheTemplate(t *testing.T) {
 func TestChatLogprobsAndTokenIDs(t *testing.T) {
 	// In a byte-level vocabulary, id 0 is "!" and 16 is "1"; 127 and 109 are the two bytes of "ñ".
 	const top = `"logprob":-0.5,"top_logprobs":[{"token":"!","logprob":-1,"bytes":[33]}]`
-	start(t, apitest.Script{Text: "1ñ"}).wantChoices(`[{"message":{"content":"1ñ"},"token_ids":[16,127,109],"logprobs":{"content":[
+	f := start(t, apitest.Script{Text: "1ñ"})
+	f.wantChoices(`[{"message":{"content":"1ñ"},"token_ids":[16,127,109],"logprobs":{"content":[
 		{"token":"1","bytes":[49],`+top+`},
 		{"token":"bytes:\\xc3","bytes":[195],`+top+`},
 		{"token":"bytes:\\xb1","bytes":[177],`+top+`}]}}]`,

@@ -30,10 +30,11 @@ type chatRequest struct {
 
 // job checks the request and translates it.
 func (r *chatRequest) job(m *generate.Model) (*generate.Job, error) {
-	conversation, err1 := r.conversation()
-	use, err2 := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
-	settings, err3 := r.settings()
-	if err := cmp.Or(err1, err2, err3, r.check(), r.Apply(&conversation.Options, &settings)); err != nil {
+	conversation, conversationErr := r.conversation()
+	use, useErr := ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
+	settings, settingsErr := r.settings()
+	thinkingErr := r.Apply(&conversation.Options, &settings)
+	if err := cmp.Or(conversationErr, useErr, settingsErr, r.check(), thinkingErr); err != nil {
 		return nil, err
 	}
 	settings.MaxTokens = cmp.Or(r.MaxCompletionTokens, r.MaxTokens)
@@ -68,11 +69,16 @@ func (r *chatRequest) conversation() (c chat.Conversation, err error) {
 		c.Messages = append(c.Messages, m)
 		return err
 	})
-	return c, cmp.Or(err, api.ReadEach("tools", r.Tools, func(field string, in functionItem) error {
+	if err != nil {
+		return c, err
+	}
+	err = api.ReadEach("tools", r.Tools, func(field string, in functionItem) error {
 		schema, err := api.ReadObject(field+".function.parameters", in.Function.Parameters)
-		c.Tools = append(c.Tools, chat.Tool{Name: in.Function.Name, Description: in.Function.Description, Parameters: schema})
+		tool := chat.Tool{Name: in.Function.Name, Description: in.Function.Description, Parameters: schema}
+		c.Tools = append(c.Tools, tool)
 		return cmp.Or(err, in.check(field))
-	}))
+	})
+	return c, err
 }
 
 type requestMessage struct {
@@ -98,11 +104,12 @@ func readMessage(field string, in requestMessage) (chat.Message, error) {
 		return m, api.Invalid(field+".content", "is required")
 	}
 	callsErr := api.ReadEach(field+".tool_calls", in.ToolCalls, func(_ string, in functionItem) error {
-		m.ToolCalls = append(m.ToolCalls, chat.ToolCall{ID: in.ID, Name: in.Function.Name, Arguments: api.ReadArguments(in.Function.Arguments)})
+		call := chat.ToolCall{ID: in.ID, Name: in.Function.Name, Arguments: api.ReadArguments(in.Function.Arguments)}
+		m.ToolCalls = append(m.ToolCalls, call)
 		return nil
 	})
 	var err error
-	m.Parts, err = api.ReadParts(field+".content", in.Content)
+	m.Parts, err = ReadParts(field+".content", in.Content)
 	return m, cmp.Or(callsErr, err)
 }
 

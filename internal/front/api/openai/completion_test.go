@@ -30,11 +30,13 @@ func TestCompletions(t *testing.T) {
 		},
 		"echo": {
 			"1", `"prompt":"3ñ","max_tokens":1,"logprobs":0,"echo":true`,
-			`[{"text":"3ñ1","logprobs":{"tokens":["3","bytes:\\xc3","bytes:\\xb1","1"],"token_logprobs":[null,-0.5,-0.5,-0.5],"text_offset":[0,1,2,2]}}]`,
+			`[{"text":"3ñ1","logprobs":{"tokens":["3","bytes:\\xc3","bytes:\\xb1","1"],
+				"token_logprobs":[null,-0.5,-0.5,-0.5],"text_offset":[0,1,2,2]}}]`,
 		},
 		"scoring": {
 			"1", `"prompt":[17,18],"max_tokens":0,"logprobs":0,"echo":true`,
-			`[{"text":"23","finish_reason":"length","logprobs":{"tokens":["2","3"],"token_logprobs":[null,-0.5],"top_logprobs":[null,{"3":-0.5}]}}]`,
+			`[{"text":"23","finish_reason":"length",
+				"logprobs":{"tokens":["2","3"],"token_logprobs":[null,-0.5],"top_logprobs":[null,{"3":-0.5}]}}]`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

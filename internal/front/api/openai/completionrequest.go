@@ -40,7 +40,9 @@ func (r *completionRequest) jobs(m *generate.Model) ([]prompt, []*generate.Job, 
 	}
 	settings.MaxTokens = cmp.Or(r.MaxTokens, new(defaultMaxTokens))
 	if r.Logprobs != nil {
-		settings.Logprobs, settings.TopLogprobs, settings.PromptLogprobs = true, *r.Logprobs, r.Echo
+		settings.Logprobs = true
+		settings.TopLogprobs = *r.Logprobs
+		settings.PromptLogprobs = r.Echo
 	}
 
 	items, err := splitPrompts(r.Prompt)
@@ -53,7 +55,8 @@ func (r *completionRequest) jobs(m *generate.Model) ([]prompt, []*generate.Job, 
 	prompts := make([]prompt, len(items))
 	var jobs []*generate.Job
 	for i, item := range items {
-		if prompts[i], err = readPrompt(item, m.Text.Tokenizer); err != nil {
+		prompts[i], err = readPrompt(item, m.Text.Tokenizer)
+		if err != nil {
 			return nil, nil, err
 		}
 		job, err := m.Complete(prompts[i].tokens, settings)
@@ -82,7 +85,8 @@ func (r *completionRequest) check() error {
 // splitPrompts tells one prompt from a list of them.
 func splitPrompts(raw json.RawMessage) ([]json.RawMessage, error) {
 	if api.Kind(raw) == api.JSONArray {
-		if first := api.Kind(bytes.TrimSpace(raw[1:])); first == api.JSONString || first == api.JSONArray {
+		first := api.Kind(bytes.TrimSpace(raw[1:]))
+		if first == api.JSONString || first == api.JSONArray {
 			var items []json.RawMessage
 			err := api.Unmarshal("prompt", raw, &items)
 			return items, err

@@ -166,7 +166,8 @@ func TestSamplingFields(t *testing.T) {
 	for route, prompt := range prompts {
 		f := start(t, apitest.Script{})
 		f.whole(route, prompt, `"temperature":0.5,"top_k":7,"top_p":0.25,"min_p":0.125,"presence_penalty":-1,
-			"frequency_penalty":2,"repetition_penalty":1.5,"seed":42,"logit_bias":{"5":-100},"max_tokens":9,"unknown":{"x":1}`)
+			"frequency_penalty":2,"repetition_penalty":1.5,"seed":42,"logit_bias":{"5":-100},
+			"max_tokens":9,"unknown":{"x":1}`)
 		want := sample.Params{
 			Temperature: 0.5, TopK: 7, TopP: 0.25, MinP: 0.125, PresencePenalty: -1, FrequencyPenalty: 2,
 			RepetitionPenalty: 1.5, Seed: 42, LogitBias: map[int32]float32{5: -100},
@@ -199,7 +200,8 @@ func TestSeveralAnswers(t *testing.T) {
 			t.Errorf("%s: the seeds are %v, want 1 and two others", route, seeds)
 		}
 		tokens := len(f.lastRequest().Prompt)
-		usage := fmt.Sprintf(`"usage":{"prompt_tokens":%d,"completion_tokens":9,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":1}}`, tokens, tokens+9)
+		usage := fmt.Sprintf(`"usage":{"prompt_tokens":%d,"completion_tokens":9,"total_tokens":%d,
+			"prompt_tokens_details":{"cached_tokens":1}}`, tokens, tokens+9)
 		apitest.MatchJSON(t, body, `{"model":"scripted",`+usage+`}`)
 		chunks := f.streamed(route, prompt, `"n":3,"stream_options":{"include_usage":true}`)
 		apitest.MatchJSON(t, chunks[len(chunks)-1], `{"choices":[],`+usage+`}`)
@@ -240,7 +242,8 @@ func TestEngineErrors(t *testing.T) {
 	for route, prompt := range prompts {
 		f := start(t, apitest.Script{Text: "12", Err: errors.New("the drive failed")})
 		r := f.Do(route, "{"+prompt+"}")
-		if apitest.MatchJSON(t, r.Body(), want); r.Status != http.StatusInternalServerError {
+		apitest.MatchJSON(t, r.Body(), want)
+		if r.Status != http.StatusInternalServerError {
 			t.Errorf("%s: got status %d", route, r.Status)
 		}
 		events := f.Do(route, "{"+prompt+`,"stream":true,"n":2}`).Events()
@@ -270,8 +273,9 @@ func TestPromptTooLong(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	shared := [][2]string{
-		{"temperature", `-1`}, {"temperature", `"hot"`}, {"temperature", `1e99`}, {"top_p", `1.5`}, {"min_p", `2`},
-		{"top_k", `-2`}, {"top_k", `1.5`}, {"presence_penalty", `3`}, {"frequency_penalty", `-3`}, {"repetition_penalty", `0`},
+		{"temperature", `-1`}, {"temperature", `"hot"`}, {"temperature", `1e99`},
+		{"top_p", `1.5`}, {"min_p", `2`}, {"top_k", `-2`}, {"top_k", `1.5`},
+		{"presence_penalty", `3`}, {"frequency_penalty", `-3`}, {"repetition_penalty", `0`},
 		{"seed", `"x"`}, {"max_tokens", `-1`}, {"max_tokens", `"9"`}, {"n", `0`}, {"n", `513`}, {"stream", `"yes"`},
 		{"stop", `5`}, {"stop", `[5]`}, {"stop", `"` + strings.Repeat("x", 2000) + `"`}, {"stream_options", `true`},
 		{"logit_bias", `{"512":1}`}, {"logit_bias", `{"-1":1}`}, {"logit_bias", `{"word":1}`}, {"logit_bias", `[1]`},

@@ -11,8 +11,8 @@ import (
 // maxAnswers bounds n, and n times the number of prompts.
 const maxAnswers = 512
 
-// Options are the fields that chat and plain completions share. api.Unmarshal needs the capital to tell
-// an embedded struct from a field.
+// Options are the fields that chat and plain completions share. The type is exported only because api.Unmarshal tells
+// an embedded struct from a field by its capital letter.
 type Options struct {
 	generate.Sampling
 	MaxTokens      *int               `json:"max_tokens"`
@@ -41,7 +41,8 @@ func (o *Options) settings() (generate.Options, error) {
 		return s, api.Invalid("n", "must be from 1 to %d, not %d", maxAnswers, n)
 	}
 	var err error
-	if s.Output, err = o.ResponseFormat.Output("response_format"); err != nil {
+	s.Output, err = o.ResponseFormat.Output("response_format")
+	if err != nil {
 		return s, err
 	}
 	if len(o.LogitBias) > 0 {

@@ -99,7 +99,7 @@ func (c *chunks[C]) KeepAlive(p *api.Progress) []api.Event {
 	return nil
 }
 
-// Fail implements api.Voice.
+// Fail implements api.StreamProtocol.
 func (*chunks[C]) Fail(e *api.Error) []api.Event { return []api.Event{{Data: Protocol{}.ErrorBody(e)}} }
 
 func (c *chunks[C]) wrap(choice C) envelope[C] {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"strata/internal/front/api"
+	"strata/internal/front/api/openai"
 	"strata/internal/front/chat"
 )
 
@@ -49,7 +50,8 @@ func readHistory(r *request) (h history, err error) {
 		h = append(h, chat.Message{Role: chat.RoleSystem, Content: *r.Instructions})
 	}
 	asItem := func(string) item { return item{Role: chat.RoleUser, Content: r.Input} }
-	if err = api.ReadContent("input", r.Input, asItem, h.add); err == nil && len(h) == 0 {
+	err = api.ReadContent("input", r.Input, asItem, h.add)
+	if err == nil && len(h) == 0 {
 		err = api.Invalid("input", "must hold at least one message")
 	}
 	h.dropLoneReasoning()
@@ -75,11 +77,12 @@ func (h *history) add(field string, in item) (err error) {
 		}
 		m.ToolCalls = []chat.ToolCall{call}
 	case "function_call_output", "custom_tool_call_output":
-		m.Role, m.ToolCallID = chat.RoleTool, in.CallID
+		m.Role = chat.RoleTool
+		m.ToolCallID = in.CallID
 		if api.Kind(in.Output) == api.JSONObject {
 			m.Content = string(in.Output)
 		} else {
-			m.Parts, err = api.ReadParts(field+".output", in.Output)
+			m.Parts, err = openai.ReadParts(field+".output", in.Output)
 		}
 	case "item_reference":
 		return api.Unsupported(field, storesNothing)
@@ -96,8 +99,9 @@ func (h *history) addMessage(field string, in item) error {
 	default:
 		return api.Invalid(field+".role", "must be system, developer, user or assistant, not %.40q", in.Role)
 	}
-	parts, err := api.ReadParts(field+".content", in.Content)
-	if turn := h.openTurn(); in.Role == chat.RoleAssistant && turn != nil && (len(turn.Parts) == 0 || len(turn.ToolCalls) > 0) {
+	parts, err := openai.ReadParts(field+".content", in.Content)
+	turn := h.openTurn()
+	if in.Role == chat.RoleAssistant && turn != nil && (len(turn.Parts) == 0 || len(turn.ToolCalls) > 0) {
 		turn.Parts = append(turn.Parts, parts...)
 	} else {
 		*h = append(*h, chat.Message{Role: in.Role, Parts: parts, Paragraphs: true})
@@ -113,8 +117,8 @@ func (h *history) openTurn() *chat.Message {
 	return nil
 }
 
-// dropLoneReasoning forgets what is left of an answer whose stream broke. The retry then has the prompt that the first
-// try had, and later turns have the one that the retry was answered from.
+// dropLoneReasoning drops a last turn that has only reasoning, which is what a client keeps of a stream that broke.
+// The retry then has the same prompt as the first try, and so do later turns, so the prefix cache serves them all.
 func (h *history) dropLoneReasoning() {
 	if turn := h.openTurn(); turn != nil && len(turn.Parts) == 0 && len(turn.ToolCalls) == 0 {
 		*h = (*h)[:len(*h)-1]
@@ -122,7 +126,7 @@ func (h *history) dropLoneReasoning() {
 }
 
 func partsText(raw json.RawMessage, separator string) string {
-	parts, _ := api.ReadParts("", raw) // reasoning that cannot be read is left out
+	parts, _ := openai.ReadParts("", raw) // reasoning that cannot be read is left out
 	texts := make([]string, len(parts))
 	for i, part := range parts {
 		texts[i] = part.Text

@@ -41,7 +41,7 @@ const (
 // whether it was cut off.
 type reply struct {
 	tools    map[string]tool
-	seals    bool
+	seals    bool // the client asked for encrypted_content
 	response api.Object
 	sequence int
 
@@ -60,19 +60,30 @@ func newReply(m *generate.Model, r *request, tools map[string]tool) *reply {
 		return raw
 	}
 	return &reply{
-		tools: tools, seals: slices.Contains(r.Include, "reasoning.encrypted_content"), output: []api.Object{},
+		tools:  tools,
+		seals:  slices.Contains(r.Include, "reasoning.encrypted_content"),
+		output: []api.Object{},
 		response: api.Object{
-			"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name, "store": false,
-			"status": inProgress, "error": nil, "incomplete_details": nil, "usage": nil, "previous_response_id": nil,
-			"instructions": r.Instructions, "max_output_tokens": r.MaxOutputTokens, "metadata": orElse(r.Metadata, "{}"),
-			"temperature": r.Temperature, "top_p": r.TopP, "tools": append([]json.RawMessage{}, r.Tools...),
-			"tool_choice": orElse(r.ToolChoice, `"auto"`), "parallel_tool_calls": *cmp.Or(r.ParallelToolCalls, new(true)),
+			"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name,
+			"status": inProgress, "error": nil, "incomplete_details": nil, "usage": nil,
+			"store": false, "previous_response_id": nil,
+
+			// The response repeats these from the request.
+			"instructions":        r.Instructions,
+			"max_output_tokens":   r.MaxOutputTokens,
+			"metadata":            orElse(r.Metadata, "{}"),
+			"temperature":         r.Temperature,
+			"top_p":               r.TopP,
+			"tools":               append([]json.RawMessage{}, r.Tools...),
+			"tool_choice":         orElse(r.ToolChoice, `"auto"`),
+			"parallel_tool_calls": *cmp.Or(r.ParallelToolCalls, new(true)),
 		},
 	}
 }
 
 func (r *reply) event(kind string, fields api.Object) api.Event {
-	fields["type"], fields["sequence_number"] = "response."+kind, r.sequence
+	fields["type"] = "response." + kind
+	fields["sequence_number"] = r.sequence
 	r.sequence++
 	return api.Event{Name: "response." + kind, Data: fields}
 }
@@ -95,7 +106,8 @@ func (r *reply) Add(e chat.Event) []api.Event {
 		return r.write(r.open, e.Text)
 	case chat.EventCall:
 		events := r.endItem(completed)
-		if r.call = e; r.tools[e.Text].Type == "custom" {
+		r.call = e
+		if r.tools[e.Text].Type == "custom" {
 			return append(events, r.beginItem(customItem)...)
 		}
 		return append(events, r.beginItem(functionItem)...)
@@ -103,7 +115,8 @@ func (r *reply) Add(e chat.Event) []api.Event {
 	return nil
 }
 
-// KeepAlive is an empty delta once an item is open, since a client may take response.in_progress for all there is so far.
+// KeepAlive is response.in_progress until an item is open, and then an empty delta. That event leaves out the open item,
+// and a client may replace what it has gathered with it.
 func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 	var e api.Event
 	if r.open == nil {
@@ -118,12 +131,16 @@ func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 func (r *reply) End(o generate.Outcome) []api.Event {
 	status := completed
 	if o.Ending == generate.EndLength {
-		status, r.response["incomplete_details"] = incomplete, api.Object{"reason": "max_output_tokens"}
+		status = incomplete
+		r.response["incomplete_details"] = api.Object{"reason": "max_output_tokens"}
 	}
-	r.response["status"], r.response["usage"] = status, api.Object{
-		"input_tokens": o.PromptTokens, "input_tokens_details": api.Object{"cached_tokens": o.CachedTokens, "cache_write_tokens": 0},
-		"output_tokens": o.GeneratedTokens, "output_tokens_details": api.Object{"reasoning_tokens": o.ReasoningTokens},
-		"total_tokens": o.PromptTokens + o.GeneratedTokens,
+	r.response["status"] = status
+	r.response["usage"] = api.Object{
+		"input_tokens":          o.PromptTokens,
+		"input_tokens_details":  api.Object{"cached_tokens": o.CachedTokens, "cache_write_tokens": 0},
+		"output_tokens":         o.GeneratedTokens,
+		"output_tokens_details": api.Object{"reasoning_tokens": o.ReasoningTokens},
+		"total_tokens":          o.PromptTokens + o.GeneratedTokens,
 	}
 	events := r.endItem(status)
 	return append(events, r.announce(status))
@@ -150,15 +167,18 @@ func (r *reply) write(kind *itemKind, text string) (events []api.Event) {
 		events = r.endItem(completed)
 		events = append(events, r.beginItem(kind)...)
 	}
-	if r.text.WriteString(text); kind == customItem { // its input is known only once the JSON around it is whole
+	r.text.WriteString(text)
+	if kind == customItem { // its input is known only once the JSON around it is whole
 		return events
 	}
 	return append(events, r.textEvent(".delta", "delta", text))
 }
 
 func (r *reply) beginItem(kind *itemKind) []api.Event {
-	r.open, r.itemID = kind, kind.idPrefix+rand.Text()
-	events := []api.Event{r.event("output_item.added", api.Object{"output_index": len(r.output), "item": r.item(inProgress, "")})}
+	r.open = kind
+	r.itemID = kind.idPrefix + rand.Text()
+	added := api.Object{"output_index": len(r.output), "item": r.item(inProgress, "")}
+	events := []api.Event{r.event("output_item.added", added)}
 	if kind.hasPart {
 		events = append(events, r.itemEvent("content_part.added", api.Object{"part": r.part("")}))
 	}
@@ -180,18 +200,22 @@ func (r *reply) endItem(status string) (events []api.Event) {
 	if r.open == functionItem {
 		done.Data.(api.Object)["name"] = r.called().Name
 	}
-	if events = append(events, done); r.open.hasPart {
+	events = append(events, done)
+	if r.open.hasPart {
 		events = append(events, r.itemEvent("content_part.done", api.Object{"part": r.part(text)}))
 	}
 	item := r.item(status, text)
 	events = append(events, r.event("output_item.done", api.Object{"output_index": len(r.output), "item": item}))
-	r.output, r.open = append(r.output, item), nil
+	r.output = append(r.output, item)
+	r.open = nil
 	r.text.Reset()
 	return events
 }
 
 func (r *reply) itemEvent(kind string, fields api.Object) api.Event {
-	if fields["item_id"], fields["output_index"] = r.itemID, len(r.output); r.open.hasPart {
+	fields["item_id"] = r.itemID
+	fields["output_index"] = len(r.output)
+	if r.open.hasPart {
 		fields["content_index"] = 0
 	}
 	return r.event(kind, fields)
@@ -208,7 +232,8 @@ func (r *reply) textEvent(suffix, field, text string) api.Event {
 func (r *reply) part(text string) api.Object {
 	part := api.Object{"type": r.open.events, "text": text}
 	if r.open == messageItem {
-		part["annotations"], part["logprobs"] = []any{}, []any{}
+		part["annotations"] = []any{}
+		part["logprobs"] = []any{}
 	}
 	return part
 }
@@ -228,14 +253,20 @@ func (r *reply) item(status, text string) api.Object {
 	}
 	switch r.open {
 	case reasoningItem:
-		if item["summary"], item["content"] = []any{}, content; r.seals && status != inProgress {
+		item["summary"] = []any{}
+		item["content"] = content
+		if r.seals && status != inProgress {
 			item["encrypted_content"] = seal(text)
 		}
 	case messageItem:
-		item["role"], item["content"] = chat.RoleAssistant, content
+		item["role"] = chat.RoleAssistant
+		item["content"] = content
 	default:
 		t := r.called()
-		if item["call_id"], item["name"], item[r.open.field] = r.call.ID, t.Name, text; t.namespace != "" {
+		item["call_id"] = r.call.ID
+		item["name"] = t.Name
+		item[r.open.field] = text
+		if t.namespace != "" {
 			item["namespace"] = t.namespace
 		}
 	}

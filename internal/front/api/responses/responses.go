@@ -75,14 +75,17 @@ func (s *service) respond(x *api.Exchange) error {
 	tools := toolbox{byName: map[string]tool{}}
 	var c chat.Conversation
 	settings := generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxOutputTokens}
-	use, useErr := api.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
+	use, useErr := openai.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
 	var historyErr, outputErr error
 	c.Messages, historyErr = readHistory(&r)
 	settings.Output, outputErr = r.Text.Format.Output("text.format")
-	if err := cmp.Or(r.check(), historyErr, tools.read("tools", r.Tools, nil), useErr, outputErr, r.Apply(&c.Options, &settings)); err != nil {
+	toolsErr := tools.read("tools", r.Tools, nil)
+	thinkingErr := r.Apply(&c.Options, &settings)
+	if err := cmp.Or(r.check(), historyErr, toolsErr, useErr, outputErr, thinkingErr); err != nil {
 		return err
 	}
-	c.Tools, use.Name = tools.list, tools.chosen(use.Name, r.ToolChoice)
+	c.Tools = tools.list
+	use.Name = tools.chosen(use.Name, r.ToolChoice)
 
 	m, err := x.Model()
 	if err != nil {
@@ -95,15 +98,16 @@ func (s *service) respond(x *api.Exchange) error {
 	return x.Answer(job, r.Stream, newReply(m, &r, tools.byName))
 }
 
-// newJob keeps showing a conversation the tools that it had, though none can be called. To compact a history Codex
-// sends all of it without its tools, and since they open the prompt, all of it would be read again.
+// newJob puts a conversation's last tools back in its prompt if the request has none, though they can't be called. To
+// compact a history, Codex sends it without its tools. They open the prompt, so the prefix cache would miss all of it.
 func (s *service) newJob(m *generate.Model, cacheKey string, c chat.Conversation, use generate.ToolUse, settings generate.Options) (*generate.Job, error) {
 	key := sha256.Sum256([]byte(cacheKey))
 	answered := slices.ContainsFunc(c.Messages, func(m chat.Message) bool { return m.Role == chat.RoleAssistant })
 	if last, ok := s.lastTools.Get(key); ok && answered && len(c.Tools) == 0 && use.Choice == grammar.ChoiceAuto {
 		shown := c
 		shown.Tools = last
-		if job, err := m.Chat(shown, generate.ToolUse{Choice: grammar.ChoiceNone}, settings); err == nil { // they may not fit
+		// With the tools, the prompt may be too long. It is then tried without them.
+		if job, err := m.Chat(shown, generate.ToolUse{Choice: grammar.ChoiceNone}, settings); err == nil {
 			return job, nil
 		}
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 // customSchema lets the model call a custom tool, whose input is free text, as it calls any other.
-const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}`
+const customSchema = `{"type":"object","properties":{"input":{"type":"string"}},` +
+	`"required":["input"],"additionalProperties":false}`
 
 type tool struct {
 	Type        string            `json:"type"`
@@ -53,13 +54,15 @@ func (b *toolbox) read(field string, tools []json.RawMessage, within *tool) erro
 		if in.Name == "" {
 			return api.Invalid(field+".name", "is required")
 		}
-		if within != nil { // the first of its tools says what a namespace is for
-			in.namespace, in.Description = within.Name, strings.TrimSpace(within.Description+"\n\n"+in.Description)
+		if within != nil { // the namespace's description goes in front of its first tool's
+			in.namespace = within.Name
+			in.Description = strings.TrimSpace(within.Description + "\n\n" + in.Description)
 			within.Description = ""
 		}
 		schema, err := api.ReadObject(field+".parameters", in.Parameters)
 		name := fullName(in.namespace, in.Name)
-		b.list, b.byName[name] = append(b.list, chat.Tool{Name: name, Description: in.Description, Parameters: schema}), in
+		b.list = append(b.list, chat.Tool{Name: name, Description: in.Description, Parameters: schema})
+		b.byName[name] = in
 		return err
 	})
 }

@@ -62,12 +62,17 @@ func toJSON(args []jinja.Value, kwargs Vars) (jinja.Value, error) {
 		}
 		return kwargs[name]
 	}
-	e := encoder{comma: ", ", colon: ": ", ascii: option(1, "ensure_ascii").IsTruthy(), sorted: option(4, "sort_keys").IsTruthy()}
-	switch indent := option(2, "indent"); {
-	case indent.IsInt():
-		e.comma, e.newline, e.indent = ",", "\n", strings.Repeat(" ", int(max(indent.AsInt(), 0)))
-	case indent.IsString():
-		e.comma, e.newline, e.indent = ",", "\n", indent.AsString()
+	e := encoder{comma: ", ", colon: ": "}
+	e.ascii = option(1, "ensure_ascii").IsTruthy()
+	e.sorted = option(4, "sort_keys").IsTruthy()
+	indent := option(2, "indent")
+	if indent.IsInt() {
+		indent = jinja.NewString(strings.Repeat(" ", int(max(indent.AsInt(), 0))))
+	}
+	if indent.IsString() {
+		e.comma = ","
+		e.newline = "\n"
+		e.indent = indent.AsString()
 	}
 	if separators := option(3, "separators"); separators.IsList() && separators.AsList().Len() == 2 {
 		e.comma, e.colon = str(separators.AsList().Get(0)), str(separators.AsList().Get(1))

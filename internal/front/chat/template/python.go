@@ -83,7 +83,7 @@ func reprFloat(f float64) string {
 }
 
 // bigNumber carries a number that fits neither int64 nor float64 through a template, which can only print it. The
-// engine has no value for that, so it travels as the name of a function that returns it.
+// Jinja library has no such value, so the digits travel in the name of a function that returns them.
 func bigNumber(digits string) jinja.Value {
 	return jinja.NewCallable(bigPrefix+digits, func([]jinja.Value, Vars) (jinja.Value, error) {
 		return jinja.NewString(digits), nil

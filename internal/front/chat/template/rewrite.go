@@ -18,7 +18,7 @@ var (
 	literalQuote = strings.NewReplacer(`\`, `\\`, `'`, `\'`, `"`, `\"`)
 )
 
-// rewrite returns a template that has no text outside its tags, so that the engine has no white space to trim: that is
+// rewrite returns a template that has no text outside its tags, so that the library has no white space to trim: that is
 // done here, by the rules of Jinja with trim_blocks and lstrip_blocks. All that it prints passes through Python's str.
 func rewrite(source string) string {
 	source = strings.TrimSuffix(lineEnds.Replace(source), "\n")
@@ -29,15 +29,17 @@ func rewrite(source string) string {
 		}
 	}
 	var previous tag
-	for done := 0; ; {
+	done := 0
+	for {
 		start, end := nextTag(source, done)
 		text := previous.trimAfter(source[done:start])
 		if start == end {
 			writeText(text)
-			out.WriteString(source[start:]) // nothing, or an unclosed tag for the engine to report
+			out.WriteString(source[start:]) // nothing, or an unclosed tag for the library to report
 			return out.String()
 		}
-		current, textStart := parseTag(source[start:end]), start-len(text)
+		current := parseTag(source[start:end])
+		textStart := start - len(text)
 		writeText(current.trimBefore(text, textStart == 0 || source[textStart-1] == '\n'))
 		switch current.kind {
 		case '{':
@@ -45,7 +47,8 @@ func rewrite(source string) string {
 		case '%':
 			out.WriteString("{% " + rewriteCode(current.code) + " %}")
 		}
-		previous, done = current, end
+		previous = current
+		done = end
 	}
 }
 
@@ -56,12 +59,14 @@ func nextTag(source string, from int) (start, end int) {
 		return len(source), len(source)
 	}
 	start = from + opener[0]
-	isComment, closer := source[start+1] == '#', source[start+1:start+2]+"}"
+	isComment := source[start+1] == '#'
+	closer := source[start+1:start+2] + "}"
 	if closer == "{}" {
 		closer = "}}"
 	}
 	var quote byte
-	for i, depth := start+2, 0; i < len(source); i++ {
+	depth := 0
+	for i := start + 2; i < len(source); i++ {
 		switch c := source[i]; {
 		case quote != 0 && c == '\\':
 			i++
@@ -93,10 +98,12 @@ type tag struct {
 func parseTag(text string) tag {
 	t := tag{kind: text[1], code: text[2 : len(text)-2]}
 	if strings.IndexAny(t.code, "+-") == 0 {
-		t.left, t.code = t.code[0], t.code[1:]
+		t.left = t.code[0]
+		t.code = t.code[1:]
 	}
 	if last := len(t.code) - 1; last >= 0 && strings.LastIndexAny(t.code, "+-") == last {
-		t.right, t.code = t.code[last], t.code[:last]
+		t.right = t.code[last]
+		t.code = t.code[:last]
 	}
 	return t
 }
@@ -126,11 +133,11 @@ func (t tag) trimAfter(text string) string {
 	return text
 }
 
-// rewriteCode renames the filters that this package has, and spells out the escapes that the engine does not know.
+// rewriteCode renames the filters that this package has, and spells out the escapes that the library does not know.
 func rewriteCode(code string) string {
 	return codePattern.ReplaceAllStringFunc(code, func(match string) string {
 		if match == "}" {
-			return "} " // the engine would take two in a row for the end of the tag
+			return "} " // the library would take two in a row for the end of the tag
 		}
 		if match[0] != '|' {
 			return escapePattern.ReplaceAllStringFunc(match, func(escape string) string {

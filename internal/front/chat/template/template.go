@@ -1,6 +1,6 @@
 // Package template renders chat templates as transformers does.
 //
-// The Jinja engine is a library's. Where it prints values or trims white space differently from Python, the source is
+// Jinja itself comes from a library. Where that prints values or trims white space differently from Python, the source is
 // rewritten to use the filters of this package: a model is sensitive to every byte of its prompt.
 package template
 
@@ -39,14 +39,14 @@ func (t *Template) Render(vars Vars) (text string, err error) {
 	return t.compiled.RenderValues(scope)
 }
 
-// recoverInto turns a panic into an error, since the engine panics on some misuses of its built-in functions.
+// recoverInto turns a panic into an error, since the library panics on some misuses of its built-in functions.
 func recoverInto(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("%v", cause)
 	}
 }
 
-// filterPrefix sets our filters apart from the engine's, which cannot be replaced under their own names.
+// filterPrefix sets our filters apart from the library's, which cannot be replaced under their own names.
 const filterPrefix = "python_"
 
 type filter = func(args []jinja.Value, kwargs Vars) (jinja.Value, error)

@@ -26,7 +26,7 @@ import (
 	"strata/internal/front/models"
 )
 
-const window = 131072
+const contextTokens = 131072
 
 // rule is the answer to the prompts that hold a text.
 type rule struct {
@@ -88,7 +88,7 @@ func serve(ctx context.Context, path, rulesText, key, port string) error {
 	openai.Register(server)
 	responses.Register(server)
 	anthropic.Register(server)
-	e := apitest.NewEngine(text.Tokenizer, window, apitest.Script{Remembers: true, For: rules.script})
+	e := apitest.NewEngine(text.Tokenizer, contextTokens, apitest.Script{Remembers: true, For: rules.script})
 	slot.Set(&generate.Model{Name: apitest.ModelName, Engine: e, Text: text})
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+port)

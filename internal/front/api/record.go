@@ -14,8 +14,8 @@ import (
 // recentRequests is about what fits on a screen.
 const recentRequests = 32
 
-// finished is what is remembered of a request. It holds none of its text.
-type finished struct {
+// requestRecord is what /status shows of a finished request. It holds none of its text.
+type requestRecord struct {
 	ID         uint64  `json:"id"`
 	API        string  `json:"api"`
 	Started    int64   `json:"started"`
@@ -28,34 +28,36 @@ type finished struct {
 	DecodeTPS  float64 `json:"decode_tps"`
 }
 
-// ledger keeps the latest requests that reached the engine.
-type ledger struct {
+// history keeps the latest requests that reached the engine.
+type history struct {
 	mu     sync.Mutex
-	recent []finished // newest first
+	recent []requestRecord // newest first
 }
 
-func (l *ledger) add(f finished) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.recent = slices.Insert(l.recent[:min(len(l.recent), recentRequests-1)], 0, f)
+func (h *history) add(r requestRecord) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	kept := h.recent[:min(len(h.recent), recentRequests-1)]
+	h.recent = slices.Insert(kept, 0, r)
 }
 
-func (l *ledger) list() []finished {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return append([]finished{}, l.recent...)
+func (h *history) list() []requestRecord {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return append([]requestRecord{}, h.recent...)
 }
 
-// record enters a request in the ledger, the metrics and the log.
+// record enters a request in the history, the metrics and the log.
 func (x *Exchange) record(failure *Error) {
 	r, s, u := x.Request, x.server, x.usage
 	if failure == nil && r.Method != http.MethodPost {
-		return // monitors poll
+		return // monitors poll, and would flood the log
 	}
-	level, status := slog.LevelInfo, x.status
+	status := x.status
 	if failure != nil {
 		status = failure.Status
 	}
+	level := slog.LevelInfo
 	if status >= http.StatusInternalServerError {
 		level = slog.LevelWarn
 	}
@@ -63,10 +65,12 @@ func (x *Exchange) record(failure *Error) {
 
 	attrs := []any{"status", status, "took", time.Since(x.started).Round(time.Millisecond)}
 	if jobs := x.jobs.Load(); jobs != nil {
-		s.ledger.add(finished{
+		s.history.add(requestRecord{
 			ID: (*jobs)[0].ID(), API: r.Pattern, Started: x.started.Unix(), Status: status,
 			Prompt: u.PromptTokens, Cached: u.CachedTokens, Generated: u.GeneratedTokens,
-			FirstToken: rounded(u.FirstToken.Seconds()), PromptTPS: rounded(u.PromptSpeed()), DecodeTPS: rounded(u.DecodeSpeed()),
+			FirstToken: rounded(u.FirstToken.Seconds()),
+			PromptTPS:  rounded(u.PromptSpeed()),
+			DecodeTPS:  rounded(u.DecodeSpeed()),
 		})
 		_, e := s.snapshot()
 		attrs = append(attrs, logAttrs(u, e.Device)...)
@@ -86,7 +90,8 @@ func logAttrs(u generate.Usage, device string) []any {
 		attrs = append(attrs, "drafts_accepted", fmt.Sprintf("%d/%d", u.Accepted, u.Drafted))
 	}
 	if u.ExpertLookups > 0 && onGPU(device) {
-		attrs = append(attrs, "expert_hits", fmt.Sprintf("%.1f%%", 100*float64(u.ExpertHits)/float64(u.ExpertLookups)))
+		share := float64(u.ExpertHits) / float64(u.ExpertLookups)
+		attrs = append(attrs, "expert_hits", fmt.Sprintf("%.1f%%", 100*share))
 	}
 	return attrs
 }

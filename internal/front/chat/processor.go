@@ -10,8 +10,8 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-// Model is the text side of a model: its tokenizer, template and recommended sampling. It is safe for concurrent use.
-type Model struct {
+// Processor is the text side of a model: its tokenizer, template and recommended sampling. It is safe for concurrent use.
+type Processor struct {
 	Tokenizer *tokenizer.Tokenizer
 
 	dialect      *dialect
@@ -21,7 +21,7 @@ type Model struct {
 }
 
 // New reads a model's tokenizer and template. If the file has no usable template it logs one warning and uses a plain one.
-func New(meta gguf.Metadata, log *slog.Logger) (*Model, error) {
+func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 	tok, err := tokenizer.New(meta)
 	if err != nil {
 		return nil, err
@@ -37,12 +37,13 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Model, error) {
 	}
 	if err != nil {
 		log.Warn("no usable chat template; chats use a plain one, which the model may not know", "reason", err)
-		if d, err = fallbackDialect(tok); err != nil {
+		d, err = fallbackDialect(tok)
+		if err != nil {
 			return nil, err
 		}
 	}
 	vocabulary, _ := meta.String("tokenizer.ggml.model")
-	return &Model{
+	return &Processor{
 		Tokenizer:    tok,
 		dialect:      d,
 		presets:      readPresets(meta, d.thinks),
@@ -54,7 +55,7 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Model, error) {
 }
 
 // CompletionSampling returns the recommended settings for plain text, which have no penalty and no seed.
-func (m *Model) CompletionSampling() sample.Params {
+func (m *Processor) CompletionSampling() sample.Params {
 	p := m.presets.thinking
 	p.PresencePenalty, p.RepetitionPenalty = 0, 0
 	return p

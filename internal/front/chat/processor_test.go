@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 }
 
 // loadModel returns the fixture's model with some metadata replaced, and what it logs.
-func loadModel(tb testing.TB, changes gguf.Metadata) (*Model, *bytes.Buffer) {
+func loadModel(tb testing.TB, changes gguf.Metadata) (*Processor, *bytes.Buffer) {
 	tb.Helper()
 	meta := gguftest.Open(tb, fixtureDir+"qwen4exp-tiny-00001-of-00002.gguf").Meta
 	maps.Copy(meta, changes)
@@ -53,13 +53,13 @@ func loadModel(tb testing.TB, changes gguf.Metadata) (*Model, *bytes.Buffer) {
 	return m, log
 }
 
-func qwen(tb testing.TB) *Model {
+func qwen(tb testing.TB) *Processor {
 	tb.Helper()
 	m, _ := loadModel(tb, nil)
 	return m
 }
 
-func withTemplate(tb testing.TB, source string) *Model {
+func withTemplate(tb testing.TB, source string) *Processor {
 	tb.Helper()
 	m, log := loadModel(tb, gguf.Metadata{keyTemplate: source})
 	if log.Len() > 0 {
@@ -70,7 +70,7 @@ func withTemplate(tb testing.TB, source string) *Model {
 
 type failer interface{ Fatal(...any) }
 
-func mustPrompt(t failer, m *Model, c Conversation) *Prompt {
+func mustPrompt(t failer, m *Processor, c Conversation) *Prompt {
 	p, err := m.Prompt(c)
 	if err != nil {
 		t.Fatal(err)
@@ -165,7 +165,7 @@ func TestClientHistoriesAreFittedToTheTemplate(t *testing.T) {
 	}
 	parts := talk(Message{Role: RoleUser, Parts: []Part{{Text: "a"}, {Media: "image"}}})
 	for _, c := range []struct {
-		model *Model
+		model *Processor
 		in    Conversation
 		want  string
 	}{
