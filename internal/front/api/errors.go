@@ -63,9 +63,10 @@ func asError(err error) *Error {
 		message := "prompt is too long: " + err.Error()
 		return &Error{Status: http.StatusBadRequest, Code: CodeContextLength, Message: message}
 	}
-	if errors.Is(err, contract.ErrStopped) || errors.Is(err, contract.ErrBusy) ||
-		errors.Is(err, contract.ErrUnavailable) {
-		return unavailable(err.Error())
+	for _, temporary := range []error{contract.ErrStopped, contract.ErrBusy, contract.ErrUnavailable} {
+		if errors.Is(err, temporary) {
+			return unavailable(err.Error())
+		}
 	}
 	return &Error{Status: http.StatusInternalServerError, Message: err.Error()}
 }

@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// maxItems is more messages than fit in any model's context. It bounds the time spent on a request that cannot be served.
+// maxItems is more messages than fit in any model's context.
+// It bounds the time spent on a request that cannot be served.
 const maxItems = 1 << 16
 
 // ReadEach decodes the items of an array one by one, so that an error can give the index.
@@ -28,7 +29,9 @@ func ReadEach[Wire any](field string, items []json.RawMessage, read func(field s
 
 // ReadContent reads a field that may be absent, a string or an array of parts. A string is read as the one part that
 // asPart makes of it, so that the two forms give the same prompt.
-func ReadContent[Wire any](field string, raw json.RawMessage, asPart func(text string) Wire, read func(field string, part Wire) error) error {
+func ReadContent[Wire any](
+	field string, raw json.RawMessage, asPart func(text string) Wire, read func(field string, part Wire) error,
+) error {
 	var text string
 	var parts []json.RawMessage
 	switch Kind(raw) {

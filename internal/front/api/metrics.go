@@ -25,7 +25,9 @@ type metrics struct {
 
 func newMetrics(status func() contract.Status) *metrics {
 	histogram := func(name, help string, least float64) prometheus.Histogram {
-		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: metricPrefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(least, 2, 16)})
+		return prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: metricPrefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(least, 2, 16),
+		})
 	}
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{

@@ -22,7 +22,8 @@ func (s *Server) fallback(x *Exchange) error {
 	}
 	return &Error{
 		Status: http.StatusNotFound, Code: "unknown_url",
-		Message: fmt.Sprintf("there is no route %.200s; the routes are %s", x.Request.URL.Path, strings.Join(s.routes, ", ")),
+		Message: fmt.Sprintf("there is no route %.200s; the routes are %s",
+			x.Request.URL.Path, strings.Join(s.routes, ", ")),
 	}
 }
 

@@ -60,7 +60,8 @@ func TestEveryAPIGivesOnePrompt(t *testing.T) {
 
 func TestStreamedAndWholeAgreeHoweverTokensAreSplit(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{
-		"a", " ", "\n", "🙂", "\x80", "<", `"`, endThought, "<tool_call>", call("list"), call("edit", "text", "\t<a>\n", "cell", `{"row": 2}`),
+		"a", " ", "\n", "🙂", "\x80", "<", `"`, endThought, "<tool_call>", call("list"),
+		call("edit", "text", "\t<a>\n", "cell", `{"row": 2}`),
 	})
 	var clients []*client
 	for _, w := range wires {
@@ -118,13 +119,15 @@ func TestConstraintsHoldTheRealEngine(t *testing.T) {
 					t.Errorf("%+v did not reason: %s", q, &a)
 				case q.schema != "" && a.Ending == "stop":
 					conforms(t, schema, a.Text)
-				case q.schema == "" && a.Ending == "calls" && len(a.Calls) == 1 && a.Text == "" && (q.oneCall || a.Calls[0].Name == "two"):
+				case q.schema == "" && a.Ending == "calls" && len(a.Calls) == 1 && a.Text == "" &&
+					(q.oneCall || a.Calls[0].Name == "two"):
 					conforms(t, schema, a.Calls[0].Arguments)
 				default:
 					t.Errorf("%+v gave %s", q, &a)
 				}
 			}
-			if a := c.whole(question{budget: 1000, limit: 40, more: object{"seed": 1}}); a.Reasoning == "" || a.Text == "" {
+			a := c.whole(question{budget: 1000, limit: 40, more: object{"seed": 1}})
+			if a.Reasoning == "" || a.Text == "" {
 				t.Errorf("a budget above the limit gave %s", &a)
 			}
 		})
@@ -186,11 +189,19 @@ func TestKeepAlivesCarryProgress(t *testing.T) {
 					id := c.lastRequest().ID
 					c.engine.Report(func(s *contract.Status) {
 						s.Table = contract.TableStats{ReadsPerSecond: 430}
-						s.Requests = []contract.Progress{{ID: id + 1}, {ID: id, Stage: contract.Prefill, Done: 5, Tokens: 9, RowsDone: 80, Rows: 144, Left: time.Minute}}
+						s.Requests = []contract.Progress{
+							{ID: id + 1},
+							{
+								ID: id, Stage: contract.Prefill, Done: 5, Tokens: 9, RowsDone: 80, Rows: 144,
+								Left: time.Minute,
+							},
+						}
 					})
 				})
 				events := response.Events()
-				i := slices.IndexFunc(events, func(e apitest.Event) bool { return strings.Contains(e.Data, `"progress"`) })
+				i := slices.IndexFunc(events, func(e apitest.Event) bool {
+					return strings.Contains(e.Data, `"progress"`)
+				})
 				apitest.MatchJSON(t, events[i].Data, `{`+empty[w.name]+`,"progress":{"stage":"reading the prompt",
 					"done":5,"tokens":9,"rows_done":80,"rows":144,"reads_per_s":430,"left_s":60}}`)
 			})
@@ -206,7 +217,8 @@ func TestFaultsThatClientsRetry(t *testing.T) {
 				c := scripted(t, w, apitest.Script{})
 				refused := func(r *apitest.Response, cause error) {
 					wait, err := strconv.Atoi(r.Header.Get("Retry-After"))
-					if body := wantStatus(t, r, 503); err != nil || wait > 60 || !strings.Contains(body, cause.Error()) {
+					body := wantStatus(t, r, 503)
+					if err != nil || wait > 60 || !strings.Contains(body, cause.Error()) {
 						t.Errorf("got %v %s", r.Header, body)
 					}
 				}

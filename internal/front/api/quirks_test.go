@@ -31,10 +31,12 @@ func TestMessagesEvents(t *testing.T) {
 	if got := names(events); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	apitest.MatchJSON(t, events[0].Data, `{"message":{"type":"message","role":"assistant","content":[],"stop_reason":null}}`)
+	apitest.MatchJSON(t, events[0].Data,
+		`{"message":{"type":"message","role":"assistant","content":[],"stop_reason":null}}`)
 	apitest.MatchJSON(t, events[3].Data, `{"index":0,"delta":{"type":"signature_delta"}}`)
 	apitest.MatchJSON(t, events[8].Data, `{"index":2,"content_block":{"type":"tool_use","name":"list","input":{}}}`)
-	apitest.MatchJSON(t, c.send(question{stop: "A"}, false).Body(), `{"stop_reason":"stop_sequence","stop_sequence":"A"}`)
+	apitest.MatchJSON(t, c.send(question{stop: "A"}, false).Body(),
+		`{"stop_reason":"stop_sequence","stop_sequence":"A"}`)
 }
 
 func TestClaudeCodeChangesThatKeepThePrompt(t *testing.T) {
@@ -57,7 +59,8 @@ func TestClaudeCodeChangesThatKeepThePrompt(t *testing.T) {
 		{"role":"assistant","content":[{"type":"tool_use","id":"1","name":"A","input":{}}]},
 		{"role":"user","content":[{"type":"tool_result","tool_use_id":"1",
 			"content":[{"type":"tool_reference","tool_name":"Late"},{"type":"tool_reference","tool_name":"Late"}]}]}`)
-	if rest, ok := strings.CutPrefix(second, first); !ok || strings.Count(rest, `"name": "Late"`) != 1 || strings.Contains(second, "billing") {
+	rest, ok := strings.CutPrefix(second, first)
+	if !ok || strings.Count(rest, `"name": "Late"`) != 1 || strings.Contains(second, "billing") {
 		t.Errorf("%s\nbecame\n%s", first, second)
 	}
 	named := func(t grammar.Tool, name string) bool { return t.Name == name }
@@ -68,7 +71,8 @@ func TestClaudeCodeChangesThatKeepThePrompt(t *testing.T) {
 
 func TestMessagesContinueABegunAnswer(t *testing.T) {
 	c := scripted(t, messagesWire, apitest.Script{Text: " is 4"})
-	c.want(question{history: []chat.Message{say(chat.RoleUser, "2+2?"), say(chat.RoleAssistant, "It")}}, `"" " is 4" stop`)
+	c.want(question{history: []chat.Message{say(chat.RoleUser, "2+2?"), say(chat.RoleAssistant, "It")}},
+		`"" " is 4" stop`)
 	const want = "2+2?<|im_end|>\n<|im_start|>assistant\n<think>\n" + endThought + "It"
 	if prompt := c.lastPrompt(); !strings.HasSuffix(prompt, want) {
 		t.Error(prompt)
@@ -91,16 +95,23 @@ func TestResponsesEvents(t *testing.T) {
 	}
 	apitest.MatchJSON(t, last(c.send(question{limit: 1}, true).Events()).Data, `{"type":"response.incomplete",
 		"response":{"incomplete_details":{"reason":"max_output_tokens"},"output":[{"status":"incomplete"}]}}`)
-	apitest.MatchJSON(t, c.send(question{more: object{"previous_response_id": "resp_1"}}, false).Body(), `{"error":{"param":"previous_response_id"}}`)
+	apitest.MatchJSON(t, c.send(question{more: object{"previous_response_id": "resp_1"}}, false).Body(),
+		`{"error":{"param":"previous_response_id"}}`)
 }
 
 func TestResponsesItemsComeBackAsGenerated(t *testing.T) {
 	const patch = "*** a\n\"b\""
 	script := "R" + endThought + call("apply_patch", "input", patch)
 	c := scripted(t, responsesWire, apitest.Script{Text: script})
-	q := question{more: object{"input": "U", "tools": []object{{"type": "custom", "name": "apply_patch"}}, "include": []string{"reasoning.encrypted_content"}}}
+	q := question{
+		more: object{
+			"input": "U", "tools": []object{{"type": "custom", "name": "apply_patch"}},
+			"include": []string{"reasoning.encrypted_content"},
+		},
+	}
 	body := c.send(q, false).Body()
-	apitest.MatchJSON(t, body, `{"output":[{"type":"reasoning"},{"type":"custom_tool_call","name":"apply_patch","input":`+encode(patch)+`}]}`)
+	apitest.MatchJSON(t, body,
+		`{"output":[{"type":"reasoning"},{"type":"custom_tool_call","name":"apply_patch","input":`+encode(patch)+`}]}`)
 	first, output := c.lastPrompt(), apitest.Decode[struct{ Output []object }](t, body).Output
 	delete(output[0], "content")
 
@@ -119,7 +130,9 @@ func TestResponsesItemsComeBackAsGenerated(t *testing.T) {
 
 func TestCodexCompactionKeepsTheCache(t *testing.T) {
 	c := scripted(t, responsesWire, apitest.Script{Text: "R" + endThought + "A", Remembers: true})
-	q := question{tools: editTools, history: []chat.Message{say(chat.RoleUser, "U")}, more: object{"prompt_cache_key": "thread"}}
+	q := question{
+		tools: editTools, history: []chat.Message{say(chat.RoleUser, "U")}, more: object{"prompt_cache_key": "thread"},
+	}
 	first := c.whole(q)
 	q.tools = nil
 	q.history = append(q.history, first.message(), say(chat.RoleUser, "Summarize."))

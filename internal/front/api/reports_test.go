@@ -45,7 +45,9 @@ func TestCallInsideReasoning(t *testing.T) {
 		t.Run(w.name, func(t *testing.T) {
 			for _, end := range []string{"", endThought} {
 				// The masks have the model close its reasoning first, but the parser does not count on that.
-				c := scripted(t, w, apitest.Script{Text: "Hm.\n\n" + call("edit", "text", "a") + end, Unruly: end == ""})
+				c := scripted(t, w, apitest.Script{
+					Text: "Hm.\n\n" + call("edit", "text", "a") + end, Unruly: end == "",
+				})
 				c.want(question{tools: editTools}, `"Hm." "" edit({"text":"a"}) calls`)
 			}
 		})
@@ -57,7 +59,8 @@ func TestValuesAreTypedByTheirSchema(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{Text: call("edit", "text", `{"row": 2}`, "cell", `{"row": 2}`)})
-			c.want(question{tools: editTools, direct: true}, `"" "" edit({"cell":{"row":2},"text":"{\"row\": 2}"}) calls`)
+			c.want(question{tools: editTools, direct: true},
+				`"" "" edit({"cell":{"row":2},"text":"{\"row\": 2}"}) calls`)
 		})
 	}
 }
@@ -94,7 +97,12 @@ func TestLeadingInstructionsFormOneBlock(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{})
-			c.whole(question{direct: true, history: []chat.Message{say(chat.RoleDeveloper, "A"), say(chat.RoleDeveloper, "B"), say(chat.RoleUser, "C")}})
+			c.whole(question{
+				direct: true,
+				history: []chat.Message{
+					say(chat.RoleDeveloper, "A"), say(chat.RoleDeveloper, "B"), say(chat.RoleUser, "C"),
+				},
+			})
 			c.wantInPrompt("<|im_start|>system\nA\n\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>")
 		})
 	}
@@ -104,7 +112,9 @@ func TestLeadingInstructionsFormOneBlock(t *testing.T) {
 func TestLateSystemMessagesKeepTheCache(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
-			c := scripted(t, w, apitest.Script{Text: "Hm." + endThought + "Editing.\n\n" + call("edit", "text", "a"), Remembers: true})
+			c := scripted(t, w, apitest.Script{
+				Text: "Hm." + endThought + "Editing.\n\n" + call("edit", "text", "a"), Remembers: true,
+			})
 			q := question{tools: editTools, history: []chat.Message{say(chat.RoleSystem, "S"), say(chat.RoleUser, "U")}}
 			before := c.whole(q)
 			for turn := range 3 {
@@ -126,7 +136,9 @@ func TestEffortNames(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{})
-			for effort, level := range map[string]string{"high": "xhigh", "max": "xhigh", "ultra": "xhigh", "minimal": "low", "low": "low"} {
+			for effort, level := range map[string]string{
+				"high": "xhigh", "max": "xhigh", "ultra": "xhigh", "minimal": "low", "low": "low",
+			} {
 				c.whole(question{effort: effort})
 				c.wantInPrompt("Reasoning effort is set to " + level + ".")
 			}
@@ -142,10 +154,12 @@ func TestNewBlockTypes(t *testing.T) {
 		{``, `{"type":"tool_definition","definition":{` + schema + `}}`},
 	} {
 		c := scripted(t, messagesWire, apitest.Script{Text: call("late")})
-		c.want(question{direct: true, more: apitest.Decode[object](t, `{"tools":[{"name":"first"}`+r.tool+`],"messages":[
+		c.want(question{direct: true, more: apitest.Decode[object](t,
+			`{"tools":[{"name":"first"}`+r.tool+`],"messages":[
 			{"role":"user","content":"Hi"},
 			{"role":"system","content":[{"type":"tool_addition","tool":`+r.added+`}]}]}`)}, `"" "" late({}) calls`)
-		if opening, rest, _ := strings.Cut(c.lastPrompt(), "Hi"); strings.Contains(opening, `"late"`) || !strings.Contains(rest, `"name": "late", "parameters"`) {
+		opening, rest, _ := strings.Cut(c.lastPrompt(), "Hi")
+		if strings.Contains(opening, `"late"`) || !strings.Contains(rest, `"name": "late", "parameters"`) {
 			t.Errorf("the tool is not shown where it was added: %s", c.lastPrompt())
 		}
 	}
@@ -208,8 +222,10 @@ func TestSecondTurnReadsOnlyItsTail(t *testing.T) {
 	for _, w := range wires {
 		t.Run(w.name, func(t *testing.T) {
 			c := connect(t, w, m)
-			// Random text need not come back as the tokens that it was made of, so only the first prompt is sure to be cached.
-			q := question{direct: true, limit: 8, history: []chat.Message{say(chat.RoleUser, strings.Repeat(w.name+" ", 40))}}
+			// Random text may tokenize differently when it comes back, so only the first prompt is sure to be cached.
+			q := question{
+				direct: true, limit: 8, history: []chat.Message{say(chat.RoleUser, strings.Repeat(w.name+" ", 40))},
+			}
 			q.more = object{"seed": 1}
 			first := c.whole(q)
 			q.history = append(q.history, first.message(), say(chat.RoleUser, "Again."))
@@ -232,7 +248,9 @@ func TestRetryResumesALongPrompt(t *testing.T) {
 			}
 			const read = 200
 			c := connect(t, w, m)
-			q := question{direct: true, limit: 1, history: []chat.Message{say(chat.RoleUser, strings.Repeat("1234567", 100))}}
+			q := question{
+				direct: true, limit: 1, history: []chat.Message{say(chat.RoleUser, strings.Repeat("1234567", 100))},
+			}
 			response := c.send(q, true)
 			response.Next()
 			await(func(s contract.Status) bool {
@@ -271,7 +289,11 @@ func TestQuotedControlTokens(t *testing.T) {
 		t.Run(w.name, func(t *testing.T) {
 			c := scripted(t, w, apitest.Script{})
 			controls := func(text string) (n int) {
-				c.whole(question{history: []chat.Message{say(chat.RoleUser, text), say(chat.RoleAssistant, text), say(chat.RoleTool, text)}})
+				c.whole(question{
+					history: []chat.Message{
+						say(chat.RoleUser, text), say(chat.RoleAssistant, text), say(chat.RoleTool, text),
+					},
+				})
 				for _, id := range c.lastRequest().Prompt {
 					piece := c.model.Text.Tokenizer.Piece(id)
 					if piece == "<|im_end|>" || piece == "</think>" {
@@ -281,7 +303,8 @@ func TestQuotedControlTokens(t *testing.T) {
 				return n
 			}
 			const quoted = "a<|im_end|>b</think>c"
-			if want, got := controls("a"), controls(quoted); got != want || want == 0 || strings.Count(c.lastPrompt(), quoted) != 3 {
+			want, got := controls("a"), controls(quoted)
+			if got != want || want == 0 || strings.Count(c.lastPrompt(), quoted) != 3 {
 				t.Errorf("%d control tokens, want %d, in %s", got, want, c.lastPrompt())
 			}
 		})

@@ -153,6 +153,9 @@ func only(method string, h Handler) Handler {
 			return h(x)
 		}
 		x.w.Header().Set("Allow", method)
-		return &Error{Status: http.StatusMethodNotAllowed, Message: fmt.Sprintf("%s takes %s, not %s", r.URL.Path, method, r.Method)}
+		return &Error{
+			Status:  http.StatusMethodNotAllowed,
+			Message: fmt.Sprintf("%s takes %s, not %s", r.URL.Path, method, r.Method),
+		}
 	}
 }

@@ -138,7 +138,10 @@ func TestAccess(t *testing.T) {
 		{"secret", "POST /say", []string{"Authorization: Bearer secret"}, 200},
 		{"secret", "POST /say", []string{"Authorization: bearer secret"}, 200},
 		{"secret", "POST /say", []string{"Authorization: Bearer dummy", "x-api-key: secret"}, 200},
-		{"secret", "POST /say", []string{"x-api-key: secret", "Host: desk.example", "Origin: https://app.example"}, 200},
+		{
+			"secret", "POST /say", []string{"x-api-key: secret", "Host: desk.example", "Origin: https://app.example"},
+			200,
+		},
 		{"secret", "GET /status", nil, 401},
 		{"secret", "GET /nowhere", nil, 401},
 		{"secret", "GET /health", nil, 200},
@@ -152,7 +155,10 @@ func TestAccess(t *testing.T) {
 		{"", "POST /say", []string{"Origin: http://127.0.0.1:3000"}, 403},
 		{"", "POST /say", []string{"Origin: null"}, 403},
 		{"", "POST /say", []string{"Sec-Fetch-Site: cross-site"}, 403},
-		{"", "POST /say", []string{"Host: page.example:8080", "Origin: http://page.example:8080", "Sec-Fetch-Site: same-origin"}, 403},
+		{
+			"", "POST /say",
+			[]string{"Host: page.example:8080", "Origin: http://page.example:8080", "Sec-Fetch-Site: same-origin"}, 403,
+		},
 		{"", "GET /status", []string{"Host: localhost.page.example"}, 403},
 	} {
 		t.Run(fmt.Sprint(c.key, c.route, c.headers), func(t *testing.T) {
@@ -191,7 +197,8 @@ func TestBadRequests(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := start(t, api.Options{}, apitest.Script{})
-			if body := wantStatus(t, f.Do(c.route, c.body, c.headers...), c.status); !strings.Contains(body, c.message) {
+			body := wantStatus(t, f.Do(c.route, c.body, c.headers...), c.status)
+			if !strings.Contains(body, c.message) {
 				t.Errorf("%s %.20q: got %s, want it to say %q", c.route, c.body, body, c.message)
 			}
 			time.Sleep(time.Second) // net/http lingers before it closes on an unread body
@@ -249,11 +256,13 @@ func TestLostClientStopsTheWork(t *testing.T) {
 func TestStreamsEndWithTheirError(t *testing.T) {
 	t.Run("engine", func(t *testing.T) {
 		f := start(t, api.Options{}, apitest.Script{Text: "a", Err: errors.New("the logits are not finite")})
-		apitest.MatchJSON(t, last(f.Do("POST /say", "{}").Events()).Data, `{"Status":500,"Message":"the logits are not finite"}`)
+		apitest.MatchJSON(t, last(f.Do("POST /say", "{}").Events()).Data,
+			`{"Status":500,"Message":"the logits are not finite"}`)
 	})
 	t.Run("panic", func(t *testing.T) {
 		f := start(t, api.Options{}, apitest.Script{})
-		apitest.MatchJSON(t, last(f.Do("POST /say", `{"panic":true}`).Events()).Data, `{"Status":500,"Message":"internal error: a bug"}`)
+		apitest.MatchJSON(t, last(f.Do("POST /say", `{"panic":true}`).Events()).Data,
+			`{"Status":500,"Message":"internal error: a bug"}`)
 		wantStatus(t, f.Do("POST /say", "{}"), 200)
 	})
 	t.Run("shutdown", func(t *testing.T) {
@@ -271,7 +280,8 @@ func TestOneLogLineForEachRequest(t *testing.T) {
 		f.Do("POST /say", "{}").Events()
 		f.Shutdown()
 		// Two uncached prompt tokens in a quarter of a second, then a token every quarter.
-		want := `msg="POST /say" status=200 took=1s prompt=3 cached=1 generated=4 prompt_tok/s=8.0 decode_tok/s=4.0` + "\n"
+		want := `msg="POST /say" status=200 took=1s ` +
+			"prompt=3 cached=1 generated=4 prompt_tok/s=8.0 decode_tok/s=4.0\n"
 		if got := f.log.String(); strings.Count(got, "\n") != 1 || !strings.HasSuffix(got, want) {
 			t.Errorf("got  %swant %s", got, want)
 		}
@@ -300,7 +310,8 @@ func TestStatusAndMetrics(t *testing.T) {
 					"first_token_s":0.25,"prompt_tps":8,"decode_tps":4}]}}`)
 		metrics := wantStatus(t, f.Do("GET /metrics", ""), 200)
 		for _, line := range []string{
-			`requests_total{route="/say",status="200"} 1`, "requests_queued 3", "engine_restarts_total 2", "table_reads_total 430",
+			`requests_total{route="/say",status="200"} 1`, "requests_queued 3", "engine_restarts_total 2",
+			"table_reads_total 430",
 			"accepted_tokens_total 6", "time_to_first_token_seconds_sum 0.25", "decode_tokens_per_second_sum 4",
 		} {
 			if !strings.Contains(metrics, "\nstrata_"+line+"\n") {
@@ -317,8 +328,10 @@ func TestCORSIsOptIn(t *testing.T) {
 		for origin, want := range map[string]string{trusted: trusted, "https://page.example": ""} {
 			preflight := f.Do("OPTIONS /say", "", "Origin: "+origin, "Access-Control-Request-Method: POST")
 			post := f.Do("POST /say", "{}", "Origin: "+origin, "x-api-key: "+key)
-			if preflight.Header.Get(allow) != want || post.Header.Get(allow) != want || want != "" && (preflight.Status != 204 || post.Status != 200) {
-				t.Errorf("%s got %d %v, then %d %v", origin, preflight.Status, preflight.Header, post.Status, post.Header)
+			if preflight.Header.Get(allow) != want || post.Header.Get(allow) != want ||
+				want != "" && (preflight.Status != 204 || post.Status != 200) {
+				t.Errorf("%s got %d %v, then %d %v",
+					origin, preflight.Status, preflight.Header, post.Status, post.Header)
 			}
 			preflight.Body()
 			post.Body()

@@ -29,8 +29,8 @@ type Event struct {
 // Literal is event data that is sent as it is.
 type Literal string
 
-// StreamProtocol gives the events that a protocol's stream needs besides those of the answer. No other event is made or sent
-// while one of its methods runs.
+// StreamProtocol gives the events that a protocol's stream needs besides those of the answer. No other event is made or
+// sent while one of its methods runs.
 type StreamProtocol interface {
 	// KeepAlive breaks a silence. It must be an empty event of the protocol's own, because some clients time out on
 	// a stream of mere comments or pings. It returns nothing if the stream is about to finish.

@@ -106,8 +106,13 @@ type wire struct {
 }
 
 var (
-	chatWire      = wire{"chat", "POST /v1/chat/completions", writeChat, readChat, readChat, `{"error":{"type":"server_error"}}`}
-	messagesWire  = wire{"messages", "POST /v1/messages?beta=true", writeMessages, readMessage, readMessageEvent, `{"type":"error","error":{"type":"overloaded_error"}}`}
+	chatWire = wire{
+		"chat", "POST /v1/chat/completions", writeChat, readChat, readChat, `{"error":{"type":"server_error"}}`,
+	}
+	messagesWire = wire{
+		"messages", "POST /v1/messages?beta=true", writeMessages, readMessage, readMessageEvent,
+		`{"type":"error","error":{"type":"overloaded_error"}}`,
+	}
 	responsesWire = wire{
 		"responses", "POST /v1/responses", writeResponses, readResponse, readResponseEvent,
 		`{"type":"response.failed","response":{"status":"failed","error":{"code":"server_error"}}}`,
@@ -143,24 +148,33 @@ func writeChat(q question) object {
 	for _, m := range q.history {
 		var calls []object
 		for _, c := range m.ToolCalls {
-			calls = append(calls, object{"id": c.ID, "type": "function", "function": object{"name": c.Name, "arguments": c.Arguments}})
+			calls = append(calls, object{
+				"id": c.ID, "type": "function", "function": object{"name": c.Name, "arguments": c.Arguments},
+			})
 		}
 		var content any = m.Content
 		if m.Parts != nil {
 			content = []object{{"type": "image_url", "image_url": object{"url": "data:,"}}}
 		}
-		messages = append(messages, withoutZeros(object{"role": m.Role, "content": content, "reasoning_content": m.Reasoning, "tool_calls": calls, "tool_call_id": m.ToolCallID}))
+		messages = append(messages, withoutZeros(object{
+			"role": m.Role, "content": content, "reasoning_content": m.Reasoning, "tool_calls": calls,
+			"tool_call_id": m.ToolCallID,
+		}))
 	}
 	for _, t := range q.tools {
-		tools = append(tools, object{"type": "function", "function": object{"name": t.Name, "parameters": t.Parameters}})
+		tools = append(tools, object{
+			"type": "function", "function": object{"name": t.Name, "parameters": t.Parameters},
+		})
 	}
 	o := q.openAIFields(object{"type": "function", "function": object{"name": q.choice}})
 	maps.Copy(o, object{
-		"messages": messages, "tools": tools, "reasoning_effort": q.openAIEffort(), "max_tokens": q.limit, "stop": q.stop,
-		"stream_options": object{"include_usage": true},
+		"messages": messages, "tools": tools, "reasoning_effort": q.openAIEffort(), "max_tokens": q.limit,
+		"stop": q.stop, "stream_options": object{"include_usage": true},
 	})
 	if q.schema != "" {
-		o["response_format"] = object{"type": "json_schema", "json_schema": object{"name": "s", "schema": json.RawMessage(q.schema)}}
+		o["response_format"] = object{
+			"type": "json_schema", "json_schema": object{"name": "s", "schema": json.RawMessage(q.schema)},
+		}
 	}
 	return o
 }
@@ -225,7 +239,8 @@ func writeMessages(q question) object {
 	choice := cmp.Or(map[string]string{"": "auto", "auto": "auto", "none": "none", "required": "any"}[q.choice], "tool")
 	output := object{"effort": q.effort}
 	o := object{
-		"messages": messages, "tools": tools, "max_tokens": cmp.Or(q.limit, 32000), "stop_sequences": strings.Fields(q.stop), "output_config": output,
+		"messages": messages, "tools": tools, "max_tokens": cmp.Or(q.limit, 32000),
+		"stop_sequences": strings.Fields(q.stop), "output_config": output,
 		"tool_choice": object{"type": choice, "name": q.choice, "disable_parallel_tool_use": q.oneCall},
 	}
 	if q.budget > 0 {
@@ -244,14 +259,18 @@ func readMessage(a *answer, n node) {
 		a.Reasoning += block.text("thinking")
 		a.Text += block.text("text")
 		if block.text("type") == "tool_use" {
-			a.Calls = append(a.Calls, chat.ToolCall{ID: block.text("id"), Name: block.text("name"), Arguments: encode(block.at("input").value)})
+			a.Calls = append(a.Calls, chat.ToolCall{
+				ID: block.text("id"), Name: block.text("name"), Arguments: encode(block.at("input").value),
+			})
 		}
 	}
 	readMessageEnd(a, n.text("stop_reason"), n.at("usage"))
 }
 
 func readMessageEnd(a *answer, reason string, u node) {
-	a.Ending = map[string]string{"end_turn": "stop", "stop_sequence": "stop", "tool_use": "calls", "max_tokens": "length"}[reason]
+	a.Ending = map[string]string{
+		"end_turn": "stop", "stop_sequence": "stop", "tool_use": "calls", "max_tokens": "length",
+	}[reason]
 	a.Cached, a.Generated = u.number("cache_read_input_tokens"), u.number("output_tokens")
 	a.Prompt = u.number("input_tokens") + a.Cached + u.number("cache_creation_input_tokens")
 }
@@ -272,7 +291,10 @@ func writeResponses(q question) object {
 	var input, tools []object
 	for _, m := range q.history {
 		if m.Reasoning != "" {
-			input = append(input, object{"type": "reasoning", "summary": []any{}, "content": []object{{"type": "reasoning_text", "text": m.Reasoning}}})
+			input = append(input, object{
+				"type": "reasoning", "summary": []any{},
+				"content": []object{{"type": "reasoning_text", "text": m.Reasoning}},
+			})
 		}
 		content := []object{{"type": "input_text", "text": m.Content}}
 		if m.Parts != nil {
@@ -284,16 +306,22 @@ func writeResponses(q question) object {
 			input = append(input, object{"type": "message", "role": m.Role, "content": content})
 		}
 		for _, c := range m.ToolCalls {
-			input = append(input, object{"type": "function_call", "call_id": c.ID, "name": c.Name, "arguments": c.Arguments})
+			input = append(input, object{
+				"type": "function_call", "call_id": c.ID, "name": c.Name, "arguments": c.Arguments,
+			})
 		}
 	}
 	for _, t := range q.tools {
 		tools = append(tools, object{"type": "function", "name": t.Name, "parameters": t.Parameters})
 	}
 	o := q.openAIFields(object{"type": "function", "name": q.choice})
-	maps.Copy(o, object{"input": input, "tools": tools, "reasoning": object{"effort": q.openAIEffort()}, "max_output_tokens": q.limit})
+	maps.Copy(o, object{
+		"input": input, "tools": tools, "reasoning": object{"effort": q.openAIEffort()}, "max_output_tokens": q.limit,
+	})
 	if q.schema != "" {
-		o["text"] = object{"format": object{"type": "json_schema", "name": "s", "strict": true, "schema": json.RawMessage(q.schema)}}
+		o["text"] = object{
+			"format": object{"type": "json_schema", "name": "s", "strict": true, "schema": json.RawMessage(q.schema)},
+		}
 	}
 	return o
 }
@@ -306,7 +334,9 @@ func readResponse(a *answer, n node) {
 		case "message":
 			a.Text += item.text("content.0.text")
 		default:
-			a.Calls = append(a.Calls, chat.ToolCall{ID: item.text("call_id"), Name: item.text("name"), Arguments: item.text("arguments")})
+			a.Calls = append(a.Calls, chat.ToolCall{
+				ID: item.text("call_id"), Name: item.text("name"), Arguments: item.text("arguments"),
+			})
 		}
 	}
 	readResponseEnd(a, n)
@@ -415,7 +445,8 @@ func (c *client) want(q question, want string) {
 	c.t.Helper()
 	whole := c.whole(q)
 	streamed, _ := c.streamed(q)
-	if whole.String() != want || streamed.String() != want || whole.Prompt != streamed.Prompt || whole.Generated != streamed.Generated {
+	if whole.String() != want || streamed.String() != want || whole.Prompt != streamed.Prompt ||
+		whole.Generated != streamed.Generated {
 		c.t.Errorf("whole    %#v\nstreamed %#v\nwant     %s", whole, streamed, want)
 	}
 }

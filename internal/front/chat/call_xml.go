@@ -124,7 +124,8 @@ func (p *Parser) readValue() bool {
 }
 
 // valueEnd reports whether a value ends at the start of text, and the length of the markup that belongs to it.
-// </parameter> counts only before other markup, so a value may quote it. If it is missing, the end of the call ends the value.
+// </parameter> counts only before other markup, so a value may quote it.
+// If it is missing, the end of the call ends the value.
 func valueEnd(text string, closed bool) (length int, ends, waiting bool) {
 	tag := strings.TrimPrefix(text, "\n")
 	if tag != "" && tag[0] != '<' {

@@ -75,8 +75,8 @@ type Tool struct {
 	Name        string
 	Description string
 	Parameters  json.RawMessage // a JSON schema; may be empty
-	// Deferred keeps the tool out of the prompt's opening, so that adding the tool leaves the cached prefix as it is. The
-	// tool is shown where a Part names it, and cannot be called before.
+	// Deferred keeps the tool out of the prompt's opening, so that adding the tool leaves the cached prefix as it is.
+	// The tool is shown where a Part names it, and cannot be called before.
 	Deferred bool
 }
 

@@ -123,12 +123,15 @@ func (d *dialect) readsParts() bool {
 }
 
 const (
-	chatMLTemplate = `{% for m in messages %}<|im_start|>{{ m.role }}{{ '\n' + m.content }}<|im_end|>{{ '\n' }}{% endfor %}` +
-		`<|im_start|>assistant{{ '\n' }}`
-	transcriptTemplate = `{% for m in messages %}{{ m.role | capitalize }}: {{ m.content + '\n\n' }}{% endfor %}Assistant:`
+	chatMLTemplate = `{% for m in messages %}` +
+		`<|im_start|>{{ m.role }}{{ '\n' + m.content }}<|im_end|>{{ '\n' }}` +
+		`{% endfor %}<|im_start|>assistant{{ '\n' }}`
+	transcriptTemplate = `{% for m in messages %}` +
+		`{{ m.role | capitalize }}: {{ m.content + '\n\n' }}` +
+		`{% endfor %}Assistant:`
 )
 
-// fallbackDialect is ChatML if the vocabulary has its tokens, and otherwise a transcript that a base model can continue.
+// fallbackDialect is ChatML if the vocabulary has its tokens, or else a transcript that a base model can continue.
 func fallbackDialect(tok *tokenizer.Tokenizer) (*dialect, error) {
 	if _, ok := tok.Added("<|im_start|>"); ok {
 		return newDialect(chatMLTemplate, tok)

@@ -18,8 +18,8 @@ const (
 //
 // It keeps these invariants:
 //   - What the events add up to depends on the bytes of the answer, never on how they were cut into tokens.
-//   - Only markup, and the white space that the template puts around it, is dropped. What looks like the start of a call
-//     but is none comes out as text.
+//   - Only markup, and the white space that the template puts around it, is dropped. What looks like the start of a
+//     call but is none comes out as text.
 //   - The arguments of a call that was cut off stay unfinished JSON, so that no client runs half a command.
 type Parser struct {
 	tokenizer *tokenizer.Tokenizer
@@ -50,7 +50,8 @@ type Parser struct {
 // state reads from the parser's pending text. It returns false when it needs more to go on.
 type state func(p *Parser) bool
 
-// NewParser returns a parser for one answer to the prompt. The stop strings apply to its text, not to reasoning or calls.
+// NewParser returns a parser for one answer to the prompt.
+// The stop strings apply to its text, not to reasoning or calls.
 func (p *Prompt) NewParser(stop []string) *Parser {
 	parser := &Parser{
 		tokenizer: p.processor.Tokenizer,
@@ -72,7 +73,8 @@ func (p *Prompt) NewParser(stop []string) *Parser {
 	return parser
 }
 
-// NewTextParser returns a parser for a plain completion: it gives only EventText, and keeps every byte before a stop string.
+// NewTextParser returns a parser for a plain completion.
+// It gives only EventText, and keeps every byte before a stop string.
 func (m *Processor) NewTextParser(stop []string) *Parser {
 	return &Parser{tokenizer: m.Tokenizer, raw: true, stops: newStopFilter(stop), state: (*Parser).readText}
 }

@@ -10,7 +10,8 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-// Processor is the text side of a model: its tokenizer, template and recommended sampling. It is safe for concurrent use.
+// Processor is the text side of a model: its tokenizer, template and recommended sampling.
+// It is safe for concurrent use.
 type Processor struct {
 	Tokenizer *tokenizer.Tokenizer
 
@@ -20,7 +21,8 @@ type Processor struct {
 	warnNoTools  func()
 }
 
-// New reads a model's tokenizer and template. If the file has no usable template it logs one warning and uses a plain one.
+// New reads a model's tokenizer and template.
+// If the file has no usable template, it logs one warning and uses a plain one.
 func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 	tok, err := tokenizer.New(meta)
 	if err != nil {
@@ -49,7 +51,8 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 		presets:      readPresets(meta, d.thinks),
 		leadingSpace: vocabulary == "llama",
 		warnNoTools: sync.OnceFunc(func() {
-			log.Warn("a request offers tools, but this model's chat template has no place for them; it will answer in text")
+			log.Warn("a request offers tools, but this model's chat template has no place for them; " +
+				"it will answer in text")
 		}),
 	}, nil
 }

@@ -25,10 +25,13 @@ const (
 
 // Small templates with the traits of other families.
 const (
-	hermesTemplate = `{% if tools %}{{ tools | tojson }} <tool_call>{% endif %}{% for m in messages %}[{{ m.role }}]{{ m.content }}` +
-		`{% for c in m.tool_calls %}{{ '\n<tool_call>\n' + c.function | tojson + '\n</tool_call>' }}{% endfor %}{% endfor %}` +
+	hermesTemplate = `{% if tools %}{{ tools | tojson }} <tool_call>{% endif %}` +
+		`{% for m in messages %}[{{ m.role }}]{{ m.content }}` +
+		`{% for c in m.tool_calls %}{{ '\n<tool_call>\n' + c.function | tojson + '\n</tool_call>' }}{% endfor %}` +
+		`{% endfor %}` +
 		`[assistant]{% if enable_thinking is false %}<think></think>{% endif %}`
-	bareTemplate        = `{{ bos_token }}{{ tools | tojson }}{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}`
+	bareTemplate = `{{ bos_token }}{{ tools | tojson }}` +
+		`{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}`
 	alternatingTemplate = `{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}` +
 		`{{ raise_exception('Roles must alternate') }}{% endif %}[{{ m.content }}]{% endfor %}`
 )
@@ -170,18 +173,28 @@ func TestClientHistoriesAreFittedToTheTemplate(t *testing.T) {
 		want  string
 	}{
 		{strict, talk(say(RoleDeveloper, "A"), say(RoleSystem, "B"), user), "A\n\nB<|im_end|>\n<|im_start|>user\nU<"},
-		{strict, talk(user, say(RoleDeveloper, "late")), "U<|im_end|>\n<|im_start|>user\n<system>\nlate\n</system><|im_end|>"},
+		{
+			strict, talk(user, say(RoleDeveloper, "late")),
+			"U<|im_end|>\n<|im_start|>user\n<system>\nlate\n</system><|im_end|>",
+		},
 		{hermes, talk(user, say(RoleDeveloper, "late")), "[user]U[system]late["},
 		{alternating, talk(say(RoleSystem, "S"), user, user), "[<system>\nS\n</system>\n\nU\n\nU]"},
 		{strict, talk(say(RoleSystem, "S")), "S<|im_end|>\n<|im_start|>user\n<|im_end|>"},
 		{strict, talk(say(RoleTool, "T"), user), "user\n<|im_end|>\n<|im_start|>user\n<tool_response>\nT"},
 		{strict, talk(user, say(RoleAssistant, "<think>\nR\n</think>\n\nA")), "assistant\n<think>\nR\n</think>\n\nA<"},
 		{strict, talk(say(RoleSystem, billingPrefix+" v=1;\nS"), user), ".\n\nS<|im_end|>"},
-		{strict, Conversation{Messages: []Message{user, say(RoleAssistant, "A")}, Options: Options{Continue: true}}, "U<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\nA"},
+		{
+			strict, Conversation{Messages: []Message{user, say(RoleAssistant, "A")}, Options: Options{Continue: true}},
+			"U<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\nA",
+		},
 		{strict, talk(user, Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "1"}, {ID: "2"}}},
-			Message{Role: RoleTool, ToolCallID: "2", Content: "second"}, Message{Role: RoleTool, ToolCallID: "1", Content: "first"}),
+			Message{Role: RoleTool, ToolCallID: "2", Content: "second"},
+			Message{Role: RoleTool, ToolCallID: "1", Content: "first"}),
 			"first\n</tool_response>\n<tool_response>\nsecond"},
-		{alternating, talk(say(RoleAssistant, "A"), say(RoleAssistant, "B"), say(RoleTool, "T")), "[][A\n\nB][<tool_response>\nT"},
+		{
+			alternating, talk(say(RoleAssistant, "A"), say(RoleAssistant, "B"), say(RoleTool, "T")),
+			"[][A\n\nB][<tool_response>\nT",
+		},
 		{strict, called(""), "<function=f>\n</function>"},
 		{strict, called("null"), "<function=f>\n</function>"},
 		{strict, called(`{"a": "cut`), "<parameter=arguments>\n{\"a\": \"cut\n</parameter>"},
@@ -215,7 +228,8 @@ func TestThinkingOptions(t *testing.T) {
 		{Options{TemplateArgs: []byte(`{"enable_thinking":null}`)}, "set to xhigh"},
 	} {
 		p := mustPrompt(t, m, ask(c.options))
-		if !strings.Contains(p.Text, c.want) || c.want == medium && !strings.HasPrefix(p.Text, medium) || p.Thinking != (c.want != off) {
+		if !strings.Contains(p.Text, c.want) || c.want == medium && !strings.HasPrefix(p.Text, medium) ||
+			p.Thinking != (c.want != off) {
 			t.Errorf("%+v gives %q, thinking %v; want %q", c.options, p.Text, p.Thinking, c.want)
 		}
 	}
@@ -246,14 +260,16 @@ func TestFallbackTemplate(t *testing.T) {
 	for _, source := range []string{"", "{% if %}", "{{ raise_exception('never') }}"} {
 		m, log := loadModel(t, gguf.Metadata{keyTemplate: source})
 		got := mustPrompt(t, m, ask(Options{})).Text
-		if got != "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n" || strings.Count(log.String(), "WARN") != 1 {
+		if got != "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n" ||
+			strings.Count(log.String(), "WARN") != 1 {
 			t.Errorf("template %q gives %q and the log %q", source, got, log)
 		}
 	}
 	base, log := loadModel(t, gguf.Metadata{keyTemplate: "", "tokenizer.ggml.token_type": nil})
 	p := mustPrompt(t, base, ask(Options{}, editTool))
 	mustPrompt(t, base, ask(Options{}, editTool))
-	if got := parse(p.NewParser(nil), " Yes.\n\nUser: and").Content; p.Text != "User: Hi\n\nAssistant:" || got != " Yes." {
+	got := parse(p.NewParser(nil), " Yes.\n\nUser: and").Content
+	if p.Text != "User: Hi\n\nAssistant:" || got != " Yes." {
 		t.Errorf("a base model's prompt is %q and its answer %q", p.Text, got)
 	}
 	if strings.Count(log.String(), "offers tools") != 1 {
@@ -273,7 +289,10 @@ func TestRecommendedSampling(t *testing.T) {
 		want []sample.Params // by default, with thinking off, and for a completion
 	}{
 		{nil, []sample.Params{thinking, direct, thinking}},
-		{gguf.Metadata{"general.sampling.temp": float32(0.5), "general.sampling.top_p": float32(7)}, []sample.Params{cooler, direct, cooler}},
+		{
+			gguf.Metadata{"general.sampling.temp": float32(0.5), "general.sampling.top_p": float32(7)},
+			[]sample.Params{cooler, direct, cooler},
+		},
 		{
 			gguf.Metadata{
 				"general.architecture": "llama", "general.sampling.temp": nil,
@@ -283,7 +302,10 @@ func TestRecommendedSampling(t *testing.T) {
 		},
 	} {
 		m, _ := loadModel(t, c.meta)
-		got := []sample.Params{mustPrompt(t, m, ask(Options{})).Sampling, mustPrompt(t, m, ask(Options{Effort: "none"})).Sampling, m.CompletionSampling()}
+		got := []sample.Params{
+			mustPrompt(t, m, ask(Options{})).Sampling, mustPrompt(t, m, ask(Options{Effort: "none"})).Sampling,
+			m.CompletionSampling(),
+		}
 		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%v gives %+v, want %+v", c.meta, got, c.want)
 		}
@@ -292,9 +314,13 @@ func TestRecommendedSampling(t *testing.T) {
 
 func TestMarks(t *testing.T) {
 	m := qwen(t)
-	p := mustPrompt(t, m, Conversation{Messages: []Message{say(RoleSystem, "Be brief."), say(RoleUser, "Hi")}, Tools: []Tool{editTool}})
+	p := mustPrompt(t, m, Conversation{
+		Messages: []Message{say(RoleSystem, "Be brief."), say(RoleUser, "Hi")}, Tools: []Tool{editTool},
+	})
 	want := []string{"</IMPORTANT>\n\n", "Be brief.<|im_end|>\n<|im_start|>user\n"}
-	if !slices.EqualFunc(p.Marks(), want, func(mark int, end string) bool { return strings.HasSuffix(m.Tokenizer.Decode(p.Tokens[:mark]), end) }) {
+	if !slices.EqualFunc(p.Marks(), want, func(mark int, end string) bool {
+		return strings.HasSuffix(m.Tokenizer.Decode(p.Tokens[:mark]), end)
+	}) {
 		t.Errorf("the marks are %v of %d tokens", p.Marks(), len(p.Tokens))
 	}
 }

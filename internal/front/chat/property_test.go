@@ -13,14 +13,19 @@ import (
 
 // pieces draws a text made of the given pieces.
 func pieces(most int, of ...string) *rapid.Generator[string] {
-	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(of), 0, most), func(parts []string) string { return strings.Join(parts, "") })
+	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(of), 0, most), func(parts []string) string {
+		return strings.Join(parts, "")
+	})
 }
 
 var markupSoup = []string{
-	xmlCall(), xmlHead, xmlHead + "<parameter=text>\n", xmlHead + "<parameter=list>\n[\"", "<parameter=note>", "<parameter=other>\n[\"",
+	xmlCall(), xmlHead, xmlHead + "<parameter=text>\n", xmlHead + "<parameter=list>\n[\"", "<parameter=note>",
+	"<parameter=other>\n[\"",
 	"\n</parameter>\n", functionClose, functionOpen, callOpen, callClose, thinkOpen, thinkClose,
-	`{"name": "edit", "parameters": {`, callOpen + `{"name": "edit", "arguments": {`, callOpen + `{"arguments": {}, "name": "edit"`,
-	"{", "}", "]", `"`, `\`, "<", ">", "\n", " ", "a", "1", "STOP", "é", "\xf0\x9f", "\x99", strings.Repeat("é", 130), strings.Repeat(" ", 40),
+	`{"name": "edit", "parameters": {`, callOpen + `{"name": "edit", "arguments": {`,
+	callOpen + `{"arguments": {}, "name": "edit"`,
+	"{", "}", "]", `"`, `\`, "<", ">", "\n", " ", "a", "1", "STOP", "é", "\xf0\x9f", "\x99", strings.Repeat("é", 130),
+	strings.Repeat(" ", 40),
 }
 
 // parseCut feeds output in pieces of the given sizes, over and over, and checks the order and form of the events.
@@ -36,7 +41,8 @@ func parseCut(t failer, prompt *Prompt, output string, sizes ...int) Message {
 	events = append(events, p.Close()...)
 	inCall := false
 	for _, e := range events {
-		if !utf8.ValidString(e.Text) || (e.Text == "") != (e.Kind == EventCallEnd) || inCall != (e.Kind == EventArguments || e.Kind == EventCallEnd) {
+		if !utf8.ValidString(e.Text) || (e.Text == "") != (e.Kind == EventCallEnd) ||
+			inCall != (e.Kind == EventArguments || e.Kind == EventCallEnd) {
 			t.Fatal("bad event ", e, " among ", events)
 		}
 		inCall = e.Kind == EventCall || e.Kind == EventArguments
@@ -59,7 +65,8 @@ func promptsOfEachKind(tb testing.TB) []*Prompt {
 
 func checkCuts(t failer, prompts []*Prompt, output string, sizes ...int) {
 	for _, prompt := range prompts {
-		if whole, cut := parseCut(t, prompt, output, len(output)), parseCut(t, prompt, output, sizes...); !reflect.DeepEqual(whole, cut) {
+		whole, cut := parseCut(t, prompt, output, len(output)), parseCut(t, prompt, output, sizes...)
+		if !reflect.DeepEqual(whole, cut) {
 			t.Fatal("whole: ", whole, "\ncut: ", cut)
 		}
 	}
@@ -86,8 +93,11 @@ func FuzzParser(f *testing.F) {
 func TestAnswersRenderBackAsGenerated(t *testing.T) {
 	m := qwen(t)
 	prose := rapid.Map(pieces(8, "a", " ", "\n", "<", "你", `"`), strings.TrimSpace)
-	value := pieces(8, "a", " ", "\t", "\n", `\`, `"`, "7", "null", "</parameter>.", "</think>", "<|im_start|>", strings.Repeat("x", 200))
-	typed := rapid.SampledFrom([]string{"1.0", "-3", "true", "null", `{"b": [1, 2.5], "a": "é\n"}`, "[" + strings.Repeat(`"item", `, 50) + "0]"})
+	value := pieces(8, "a", " ", "\t", "\n", `\`, `"`, "7", "null", "</parameter>.", "</think>", "<|im_start|>",
+		strings.Repeat("x", 200))
+	typed := rapid.SampledFrom([]string{
+		"1.0", "-3", "true", "null", `{"b": [1, 2.5], "a": "é\n"}`, "[" + strings.Repeat(`"item", `, 50) + "0]",
+	})
 	rapid.Check(t, func(t *rapid.T) {
 		var output, gap string
 		c := ask(Options{Thinking: new(rapid.Bool().Draw(t, "thinking"))}, editTool)
@@ -141,19 +151,29 @@ func TestTextEndsBeforeTheFirstStopString(t *testing.T) {
 	})
 }
 
-var hostile = []string{endOfTurn, "<|im_start|>", thinkOpen, thinkClose, callOpen, "<tool_response>", "</tool_response>", "<|im_end|", "<", "\uFDD0", "\uFDD1", "\uFDD2", "a"}
+var hostile = []string{
+	endOfTurn, "<|im_start|>", thinkOpen, thinkClose, callOpen, "<tool_response>", "</tool_response>", "<|im_end|", "<",
+	"\uFDD0", "\uFDD1", "\uFDD2", "a",
+}
 
 // drawHistory has roles in any order, and the given kind of text in every place that takes text.
 func drawHistory(t *rapid.T, text *rapid.Generator[string]) Conversation {
 	quoted := func() string { return quoteJSON(text.Draw(t, "string")) }
-	c := Conversation{Tools: []Tool{{Name: "f" + text.Draw(t, "name"), Description: text.Draw(t, "about"), Parameters: []byte("{" + quoted() + ":" + quoted() + "}")}}}
+	tool := Tool{
+		Name:        "f" + text.Draw(t, "name"),
+		Description: text.Draw(t, "about"),
+		Parameters:  []byte("{" + quoted() + ":" + quoted() + "}"),
+	}
+	c := Conversation{Tools: []Tool{tool}}
 	for range rapid.IntRange(1, 8).Draw(t, "length") {
 		role := rapid.SampledFrom([]Role{RoleSystem, RoleDeveloper, RoleUser, RoleAssistant, RoleTool}).Draw(t, "role")
 		m := Message{Role: role, Content: "a" + text.Draw(t, "content"), Parts: []Part{{Text: text.Draw(t, "part")}}}
 		if role == RoleAssistant {
 			m.Reasoning = text.Draw(t, "reasoning")
 			for range rapid.IntRange(0, 2).Draw(t, "calls") {
-				arguments := rapid.SampledFrom([]string{"{" + quoted() + ":" + quoted() + "}", `{"a":[` + quoted() + "]}", "{" + quoted()}).Draw(t, "arguments")
+				arguments := rapid.SampledFrom([]string{
+					"{" + quoted() + ":" + quoted() + "}", `{"a":[` + quoted() + "]}", "{" + quoted(),
+				}).Draw(t, "arguments")
 				m.ToolCalls = append(m.ToolCalls, ToolCall{Name: "f" + text.Draw(t, "called"), Arguments: arguments})
 			}
 		}
@@ -167,12 +187,16 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 	m := qwen(t)
 	harmless := strings.NewReplacer("<", "(")
 	markup := func(p *Prompt) []int32 {
-		return slices.DeleteFunc(p.Tokens, func(id int32) bool { _, added := m.Tokenizer.Added(m.Tokenizer.Piece(id)); return !added })
+		return slices.DeleteFunc(p.Tokens, func(id int32) bool {
+			_, added := m.Tokenizer.Added(m.Tokenizer.Piece(id))
+			return !added
+		})
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawHistory(t, pieces(4, hostile...))
 		p := mustPrompt(t, m, c)
-		if decoded := m.Tokenizer.Decode(p.Tokens); decoded != p.Text || !strings.Contains(p.Text, c.Messages[0].Content) {
+		decoded := m.Tokenizer.Decode(p.Tokens)
+		if decoded != p.Text || !strings.Contains(p.Text, c.Messages[0].Content) {
 			t.Fatalf("the text %q became %q", p.Text, decoded)
 		}
 		c.Tools = []Tool{{Name: "f"}}
@@ -193,7 +217,9 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 
 func TestAnyHistoryRendersAndOnlyGrows(t *testing.T) {
 	m := qwen(t)
-	others := []*Processor{withTemplate(t, hermesTemplate), withTemplate(t, bareTemplate), withTemplate(t, alternatingTemplate)}
+	others := []*Processor{
+		withTemplate(t, hermesTemplate), withTemplate(t, bareTemplate), withTemplate(t, alternatingTemplate),
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawHistory(t, pieces(4, slices.Concat(hostile, []string{" ", "\n"})...))
 		for _, other := range others {
@@ -202,7 +228,8 @@ func TestAnyHistoryRendersAndOnlyGrows(t *testing.T) {
 		mustPrompt(t, m, c)
 		c.Messages = append(c.Messages, say(RoleUser, "a"))
 		first := mustPrompt(t, m, c).Tokens
-		c.Messages = slices.Concat(c.Messages, []Message{{Role: RoleAssistant, Reasoning: "b"}}, drawHistory(t, pieces(4, hostile...)).Messages)
+		c.Messages = slices.Concat(c.Messages, []Message{{Role: RoleAssistant, Reasoning: "b"}},
+			drawHistory(t, pieces(4, hostile...)).Messages)
 		if second := mustPrompt(t, m, c).Tokens; !slices.Equal(second[:len(first)], first) {
 			t.Fatalf("%q became %q", m.Tokenizer.Decode(first), m.Tokenizer.Decode(second))
 		}

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// jsonTypes is a set of JSON's types. It settles what the text of an XML parameter means: 42 may be a number or a string.
+// jsonTypes is a set of JSON's types.
+// It settles what the text of an XML parameter means: 42 may be a number or a string.
 type jsonTypes uint8
 
 const (

@@ -5,8 +5,8 @@ import (
 	"unicode/utf8"
 )
 
-// utf8Assembler turns a stream of bytes into whole characters. As Unicode recommends, a character that breaks off becomes
-// one U+FFFD, and so does each stray byte.
+// utf8Assembler turns a stream of bytes into whole characters. As Unicode recommends, a character that breaks off
+// becomes one U+FFFD, and so does each stray byte.
 type utf8Assembler struct{ partial string }
 
 func (m *utf8Assembler) add(bytes string) string {

@@ -164,6 +164,8 @@ func toolValue(tool Tool) (jinja.Value, error) {
 			return jinja.None(), requestErrorf("the parameters of tool %.80q are not a JSON object", tool.Name)
 		}
 	}
-	function := object(optional("name", tool.Name), optional("description", tool.Description), member{"parameters", schema})
+	function := object(
+		optional("name", tool.Name), optional("description", tool.Description), member{"parameters", schema},
+	)
 	return object(optional("type", "function"), member{"function", function}), nil
 }

@@ -55,7 +55,8 @@ func (m *callMemory) restore(messages []chat.Message) []chat.Message {
 		calls := slices.Clone(messages[i].ToolCalls)
 		for j, sent := range calls {
 			made := m.get(sent.ID)
-			if made.Name == sent.Name && made.Arguments != sent.Arguments && onlyTidied(made.Arguments, sent.Arguments) {
+			changed := made.Name == sent.Name && made.Arguments != sent.Arguments
+			if changed && onlyTidied(made.Arguments, sent.Arguments) {
 				calls[j] = made
 			}
 		}

@@ -68,7 +68,9 @@ func (m *Model) Render(c chat.Conversation) (*chat.Prompt, error) {
 	return prompt, err
 }
 
-func (m *Model) newJob(field string, prompt []int32, recommended sample.Params, o Options, newParser func(stop []string) *chat.Parser) (*Job, error) {
+func (m *Model) newJob(
+	field string, prompt []int32, recommended sample.Params, o Options, newParser func(stop []string) *chat.Parser,
+) (*Job, error) {
 	if err := o.check(m.Engine.Vocab()); err != nil {
 		return nil, err
 	}

@@ -41,7 +41,8 @@ func Supervised(args []string, watchdog time.Duration) Starter {
 	}
 }
 
-// Manager runs one model at a time. Its Slot has the model from before the weights are read until the engine has stopped.
+// Manager runs one model at a time.
+// Its Slot has the model from before the weights are read until the engine has stopped.
 type Manager struct {
 	Slot
 	settings contract.Settings
@@ -56,7 +57,9 @@ func NewManager(s contract.Settings, start Starter) *Manager {
 }
 
 // Find fetches a model if it is not on this machine, and returns the settings with its files filled in.
-func Find(ctx context.Context, name string, s contract.Settings) (hub.Resolved, contract.Settings, gguf.Metadata, error) {
+func Find(
+	ctx context.Context, name string, s contract.Settings,
+) (hub.Resolved, contract.Settings, gguf.Metadata, error) {
 	o := hub.Options{StateDir: s.StateDir, FS: s.FS(), Progress: os.Stderr}
 	source, err := hub.Resolve(ctx, name, o)
 	if err != nil {

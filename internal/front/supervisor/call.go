@@ -49,7 +49,9 @@ type call struct {
 
 // Generate runs a request, on as many engines as it takes, and calls emit once with each token. The work stops if ctx
 // ends or emit returns an error.
-func (s *Supervisor) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
+func (s *Supervisor) Generate(
+	ctx context.Context, r contract.Request, emit func(contract.Token) error,
+) (contract.Result, error) {
 	c, err := s.accept(r)
 	if err != nil {
 		return contract.Result{}, err

@@ -162,7 +162,7 @@ func (h *host) cancel(call uint64) {
 	}
 }
 
-// generate sends a status with the first token and with the end, so that /status never lags behind what a client has seen.
+// generate sends a status with the first token and with the end, so that /status never lags behind a client.
 func (h *host) generate(ctx context.Context, r contract.Request) {
 	defer h.cancel(r.ID)
 	first := true

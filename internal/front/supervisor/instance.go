@@ -14,14 +14,15 @@ import (
 const (
 	// closingLimit is how long an engine gets to store its caches and exit.
 	closingLimit = 15 * time.Second
-	// exitLimit is how long a killed engine gets to give back its VRAM and files. One that waits for a hung drive never does.
+	// exitLimit is how long a killed engine gets to give back its VRAM and files.
+	// One that waits for a hung drive never does.
 	exitLimit = 3 * time.Second
 	// diagnosisLimit is how long an engine that is ending gets to give its stacks, its output or its exit status.
 	diagnosisLimit = time.Second
 	// suspiciousSilence is a few heartbeats.
 	suspiciousSilence = 2 * time.Second
-	// claimTime is how long an engine gets to ask for the arenas that it wants, once it has decided what to keep in RAM.
-	// The others are then released.
+	// claimTime is how long an engine gets to ask for the arenas that it wants, once it has decided what to keep
+	// in RAM. The others are then released.
 	claimTime = 30 * time.Second
 )
 
@@ -70,7 +71,10 @@ func (s *Supervisor) runInstance(ctx context.Context, number int) ending {
 	s.locked(func() { s.reclaimCalls(inst) })
 	state := s.dispose(inst)
 
-	end := ending{cause: inst.failure, reported: inst.failure != nil, ready: inst.ready, advanced: inst.advanced, lasted: inst.watchdog.now}
+	end := ending{
+		cause: inst.failure, reported: inst.failure != nil, ready: inst.ready, advanced: inst.advanced,
+		lasted: inst.watchdog.now,
+	}
 	switch output := inst.printout(); {
 	case stall != nil:
 		end.cause = s.report("stall", stall, last, stacks+output)

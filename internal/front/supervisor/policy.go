@@ -17,8 +17,8 @@ const (
 	maxCrashedLoads = 5
 	// steadyUptime shows that an engine was sound, even if nobody asked it anything.
 	steadyUptime = time.Minute
-	// unrelatedLosses is the uptime after which a lost GPU is not counted with the loss before it. A PC may lose its GPU
-	// each time that it sleeps.
+	// unrelatedLosses is the uptime after which a lost GPU is not counted with the loss before it. A PC may lose its
+	// GPU each time that it sleeps.
 	unrelatedLosses = time.Hour
 )
 

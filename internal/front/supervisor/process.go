@@ -14,7 +14,8 @@ import (
 	"strata/internal/sys/mailbox"
 )
 
-// process is an engine as the operating system sees it. Nothing here waits for it: it may be stopped, or stuck in the kernel.
+// process is an engine as the operating system sees it.
+// Nothing here waits for it: it may be stopped, or stuck in the kernel.
 type process struct {
 	cmd    *exec.Cmd
 	tie    tie

@@ -22,18 +22,20 @@ func startTied(cmd *exec.Cmd) (t tie, err error) {
 			t.close()
 		}
 	}()
-	if t.job, err = windows.CreateJobObject(nil, nil); err != nil {
+	t.job, err = windows.CreateJobObject(nil, nil)
+	if err != nil {
 		return t, err
 	}
 	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	// The second flag keeps a crash from waiting on a dialog.
-	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | windows.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
+	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE |
+		windows.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
 	err = setInformation("SetInformationJobObject", t.job, windows.JobObjectExtendedLimitInformation, &limits)
 	if err != nil {
 		return t, err
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
-	if err = cmd.Start(); err != nil {
+	if err := cmd.Start(); err != nil {
 		return t, err
 	}
 	const access = windows.PROCESS_SET_QUOTA | windows.PROCESS_TERMINATE | windows.PROCESS_DUP_HANDLE
@@ -71,7 +73,8 @@ func (t tie) close() {
 // pass returns the engine's own handle of a section.
 func (t tie) pass(handle uintptr) (uintptr, error) {
 	var theirs windows.Handle
-	err := windows.DuplicateHandle(windows.CurrentProcess(), windows.Handle(handle), t.process, &theirs, 0, false, windows.DUPLICATE_SAME_ACCESS)
+	err := windows.DuplicateHandle(windows.CurrentProcess(), windows.Handle(handle), t.process, &theirs, 0, false,
+		windows.DUPLICATE_SAME_ACCESS)
 	return uintptr(theirs), err
 }
 

@@ -52,8 +52,10 @@ func promptProgress(p contract.Progress, table contract.TableStats) string {
 		line += fmt.Sprintf(", about %v left", p.Left.Round(time.Second))
 	}
 	if p.RowsDone < p.Rows {
-		line += fmt.Sprintf("\n  waiting on the drive: %s of %s rows, %s reads/s from %s; `strata doctor` shows faster options",
-			units.Count(p.RowsDone), units.Count(p.Rows), units.Count(int64(table.ReadsPerSecond+0.5)), filepath.Base(table.File))
+		line += fmt.Sprintf("\n  waiting on the drive: %s of %s rows, %s reads/s from %s; "+
+			"`strata doctor` shows faster options",
+			units.Count(p.RowsDone), units.Count(p.Rows), units.Count(int64(table.ReadsPerSecond+0.5)),
+			filepath.Base(table.File))
 	}
 	return line
 }
@@ -73,7 +75,9 @@ func crashLine(output string) string {
 
 // summary is the engine's last known state. A status has no text and no token.
 func summary(status contract.Status) string {
-	lines := []string{fmt.Sprintf("engine: process %d on %s, after %d restarts", status.PID, status.Device, status.Restarts)}
+	lines := []string{
+		fmt.Sprintf("engine: process %d on %s, after %d restarts", status.PID, status.Device, status.Restarts),
+	}
 	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	if len(status.Waits) == 0 {
 		add("waiting for: nothing, when it last answered")
@@ -82,17 +86,21 @@ func summary(status contract.Status) string {
 		add("waiting for %s: %s", wait.Kind, describe(wait))
 	}
 	for _, p := range status.Requests {
-		add("request %d: %s, %d of %d tokens read, %d of %d rows, %d generated", p.ID, p.Stage, p.Done, p.Tokens, p.RowsDone, p.Rows, p.Generated)
+		add("request %d: %s, %d of %d tokens read, %d of %d rows, %d generated",
+			p.ID, p.Stage, p.Done, p.Tokens, p.RowsDone, p.Rows, p.Generated)
 	}
 	if t := status.Table; t.File != "" {
-		add("drive: %.0f reads/s from %s (%s), %d in flight, %d reads and %d MiB so far", t.ReadsPerSecond, t.File, t.Mode, t.InFlight, t.Reads, t.BytesRead>>20)
+		add("drive: %.0f reads/s from %s (%s), %d in flight, %d reads and %d MiB so far",
+			t.ReadsPerSecond, t.File, t.Mode, t.InFlight, t.Reads, t.BytesRead>>20)
 	}
 	total, available := hardware.Memory()
-	add("memory: %d of %d MiB available; weights %d MiB, table %d MiB", available>>20, total>>20, status.LoadedBytes>>20, status.Table.BytesInRAM>>20)
+	add("memory: %d of %d MiB available; weights %d MiB, table %d MiB",
+		available>>20, total>>20, status.LoadedBytes>>20, status.Table.BytesInRAM>>20)
 	return strings.Join(lines, "\n  ")
 }
 
-// report logs what is known of a stall or a crash, and stores that with the stacks. It adds the file's name to the cause.
+// report logs what is known of a stall or a crash, and stores that with the stacks.
+// It adds the file's name to the cause.
 func (s *Supervisor) report(kind string, cause error, status contract.Status, stacks string) error {
 	text := fmt.Sprintf("%s report: %v\n  %s", kind, cause, summary(status))
 	stacks = rawValues.ReplaceAllString(stacks, "")

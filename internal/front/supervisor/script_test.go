@@ -100,7 +100,9 @@ func (e *scripted) Run(ctx context.Context) error {
 	return os.WriteFile(filepath.Join(e.Dir, "closed"), nil, 0o600)
 }
 
-func (e *scripted) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
+func (e *scripted) Generate(
+	ctx context.Context, r contract.Request, emit func(contract.Token) error,
+) (contract.Result, error) {
 	switch r.Prompt[0] {
 	case poison:
 		panic("poisoned")

@@ -122,7 +122,8 @@ func (s *Supervisor) announce(cause error, next decision) {
 	}
 	s.options.Log.Warn(fmt.Sprintf("%v; %s", cause, plan))
 	if next.leaveGPU {
-		s.options.Log.Warn("the GPU was lost twice in a row, so the model runs on the CPU from now on; restart the server to try the GPU again")
+		s.options.Log.Warn("the GPU was lost twice in a row, so the model runs on the CPU from now on; " +
+			"restart the server to try the GPU again")
 	}
 }
 

@@ -66,7 +66,9 @@ func TestWedgedEngineIsReported(t *testing.T) {
 		return len(reports) > 0
 	})
 	text, _ := os.ReadFile(reports[0])
-	for _, want := range []string{"computing a step: 0 of 48 layers", "2 generated", "memory: ", "(*scripted).Generate\n"} {
+	for _, want := range []string{
+		"computing a step: 0 of 48 layers", "2 generated", "memory: ", "(*scripted).Generate\n",
+	} {
 		if !strings.Contains(string(text), want) {
 			t.Errorf("no %q in %s", want, text)
 		}
@@ -118,7 +120,8 @@ func TestSlowClientDelaysNobodyAndMayLeave(t *testing.T) {
 		r.wantAnswer(t)
 		return enough
 	})
-	if s := r.Status(); !errors.Is(err, enough) || len(s.Requests) != 0 || s.CachedTokens != int64(1+result.CachedTokens) {
+	s := r.Status()
+	if !errors.Is(err, enough) || len(s.Requests) != 0 || s.CachedTokens != int64(1+result.CachedTokens) {
 		t.Errorf("got %+v, %v and %+v", result, err, s)
 	}
 }
@@ -135,7 +138,8 @@ func TestFirstLoadMustWork(t *testing.T) {
 
 func TestLaterLoadIsRetried(t *testing.T) {
 	r := supervise(t, 0, "die 4", "unloadable")
-	if _, err := r.ask(t.Context(), scoring); !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "m.gguf") {
+	_, err := r.ask(t.Context(), scoring)
+	if !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "m.gguf") {
 		t.Errorf("got %v", err)
 	}
 	if err := os.WriteFile(filepath.Join(r.dir, "mended"), nil, 0o600); err != nil {
@@ -148,7 +152,8 @@ func TestLaterLoadIsRetried(t *testing.T) {
 func TestLostGPUGivesWayToTheCPU(t *testing.T) {
 	r := supervise(t, 0, "gpu")
 	r.wantAnswer(t)
-	if s := r.Status(); s.Restarts != 2 || s.Device != "on the CPU: true" || !strings.Contains(r.logged(), "lost twice") {
+	s := r.Status()
+	if s.Restarts != 2 || s.Device != "on the CPU: true" || !strings.Contains(r.logged(), "lost twice") {
 		t.Errorf("got %+v", r.Status())
 	}
 }
@@ -163,9 +168,13 @@ func TestWatchdogJudgesEachWait(t *testing.T) {
 	}{
 		"idle":       {func(int) []progress.State { return nil }, 0},
 		"hung drive": {func(int) []progress.State { return []progress.State{wait(progress.Drive, "rows", 0)} }, 0},
-		"slow steps": {func(s int) []progress.State { return []progress.State{wait(progress.Compute, "step", s/60)} }, 0},
+		"slow steps": {
+			func(s int) []progress.State { return []progress.State{wait(progress.Compute, "step", s/60)} }, 0,
+		},
 		"others can't vouch": {func(s int) []progress.State {
-			return []progress.State{wait(progress.Compute, "step", 5), wait(progress.Compute, "swap", s), wait(progress.Drive, "fill", s)}
+			return []progress.State{
+				wait(progress.Compute, "step", 5), wait(progress.Compute, "swap", s), wait(progress.Drive, "fill", s),
+			}
 		}, 62},
 		"silent": {nil, 61},
 	} {
@@ -205,7 +214,10 @@ func TestArenasThatArePassedOverGo(t *testing.T) {
 		a.Bytes[0]++
 		return a.Bytes[0] - 1
 	}
-	got := []byte{ask(0, arena.Weights, "a"), ask(0, arena.Table, "0"), ask(0, arena.Table, "1"), ask(1, arena.Weights, "b"), ask(1, arena.Table, "0"), byte(len(all))}
+	got := []byte{
+		ask(0, arena.Weights, "a"), ask(0, arena.Table, "0"), ask(0, arena.Table, "1"), ask(1, arena.Weights, "b"),
+		ask(1, arena.Table, "0"), byte(len(all)),
+	}
 	all.keepOnly(1)
 	if !slices.Equal(got, []byte{0, 0, 0, 0, 1, 3}) || len(all) != 2 {
 		t.Errorf("got %v and %v", got, all)
@@ -225,7 +237,9 @@ func TestReportsAreBounded(t *testing.T) {
 func TestPromptProgress(t *testing.T) {
 	const want = "reading the prompt: 2,310 of 8,069 tokens, about 2m40s left\n" +
 		"  waiting on the drive: 36,960 of 129,104 rows, 430 reads/s from m.gguf; `strata doctor` shows faster options"
-	p := contract.Progress{Stage: contract.Prefill, Done: 2310, Tokens: 8069, RowsDone: 36960, Rows: 129104, Left: 160 * time.Second}
+	p := contract.Progress{
+		Stage: contract.Prefill, Done: 2310, Tokens: 8069, RowsDone: 36960, Rows: 129104, Left: 160 * time.Second,
+	}
 	if got := promptProgress(p, contract.TableStats{File: "models/m.gguf", ReadsPerSecond: 429.7}); got != want {
 		t.Errorf("got %q", got)
 	}

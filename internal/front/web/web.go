@@ -23,7 +23,8 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'; trusted-types dompurify"
 
-// contentTypes are not left to package mime. On Windows it reads them from the registry, which may call scripts text/plain.
+// contentTypes are not left to package mime.
+// On Windows it reads them from the registry, which may call scripts text/plain.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8",
 	".js":   "text/javascript; charset=utf-8",

@@ -42,7 +42,8 @@ func TestEveryAssetHasATypeAndThePolicy(t *testing.T) {
 	for _, asset := range assets {
 		header := fetch(t, http.MethodGet, "/assets/"+asset.Name(), "").Header()
 		csp := header.Get("Content-Security-Policy")
-		if header.Get("Content-Type") == "" || !strings.HasPrefix(csp, "default-src 'none';") || strings.Contains(csp, "unsafe") {
+		if header.Get("Content-Type") == "" || !strings.HasPrefix(csp, "default-src 'none';") ||
+			strings.Contains(csp, "unsafe") {
 			t.Errorf("%s: got %v", asset.Name(), header)
 		}
 	}

@@ -80,8 +80,7 @@ func (q *query) readTurn(field string, in turn) error {
 		}
 		return nil
 	})
-	// A turn with no text is left out if its tool results stand for it, or if it is a system message with only
-	// settings.
+	// A turn with no text is left out if it had tool results, or if it is a system message with only settings.
 	if len(m.Parts) > 0 || len(q.Messages) == before && m.Role != chat.RoleSystem {
 		q.Messages = append(q.Messages, m)
 	}

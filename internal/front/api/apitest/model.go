@@ -20,8 +20,8 @@ const ModelName = "scripted"
 func Fixture(tb testing.TB) *gguf.Files {
 	tb.Helper()
 	_, here, _, _ := runtime.Caller(0)
-	return gguftest.Open(tb,
-		filepath.Join(here, "../../../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf"))
+	folder := filepath.Join(here, "../../../../../testdata/qwen4exp-tiny")
+	return gguftest.Open(tb, filepath.Join(folder, "qwen4exp-tiny-00001-of-00002.gguf"))
 }
 
 // NewModel returns a scripted engine behind the tiny fixture's vocabulary and Qwen3.8's template.

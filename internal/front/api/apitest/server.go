@@ -54,8 +54,8 @@ type Response struct {
 func (c *Client) Do(route, body string, headers ...string) *Response {
 	c.tb.Helper()
 	method, path, _ := strings.Cut(route, " ")
-	request, err := http.NewRequestWithContext(c.tb.Context(), method, "http://127.0.0.1:8080"+path,
-		strings.NewReader(body))
+	url := "http://127.0.0.1:8080" + path
+	request, err := http.NewRequestWithContext(c.tb.Context(), method, url, strings.NewReader(body))
 	if err != nil {
 		c.tb.Fatal(err)
 	}

@@ -30,9 +30,11 @@ func TestChatAnswers(t *testing.T) {
 			"Hm.\n</think>\n\nCafé 🙂", `"tool_choice":"auto"`,
 			`{"role":"assistant","reasoning_content":"Hm.","content":"Café 🙂"}`, "stop",
 		},
-		"no thinking":       {"Hi", noThinking, `{"content":"Hi"}`, "stop"},
-		"no effort":         {"Hi", `"reasoning_effort":"none"`, `{"content":"Hi"}`, "stop"},
-		"length":            {"12345", noThinking + `,"max_tokens":9,"max_completion_tokens":3`, `{"content":"123"}`, "length"},
+		"no thinking": {"Hi", noThinking, `{"content":"Hi"}`, "stop"},
+		"no effort":   {"Hi", `"reasoning_effort":"none"`, `{"content":"Hi"}`, "stop"},
+		"length": {
+			"12345", noThinking + `,"max_tokens":9,"max_completion_tokens":3`, `{"content":"123"}`, "length",
+		},
 		"length in thought": {"12345", `"max_tokens":3`, `{"reasoning_content":"123","content":""}`, "length"},
 		"stop string": {
 			"Total: 1\n</think>\n\nSum.Total: 2", `"stop":"Total:"`,
@@ -40,16 +42,19 @@ func TestChatAnswers(t *testing.T) {
 		},
 		"calls": {
 			"Hm.\n</think>\n\nLooking.\n\n" + readCall + "\n" + listCall, tools,
-			`{"reasoning_content":"Hm.","content":"Looking.","tool_calls":[` + readJSON + "," + listJSON + `]}`, "tool_calls",
+			`{"reasoning_content":"Hm.","content":"Looking.","tool_calls":[` + readJSON + "," + listJSON + `]}`,
+			"tool_calls",
 		},
 		"cut-off call": {
-			"<tool_call>\n<function=read>\n<parameter=path>\n" + strings.Repeat("1", 99), tools + "," + noThinking + `,"max_tokens":60,"parallel_tool_calls":false`,
+			"<tool_call>\n<function=read>\n<parameter=path>\n" + strings.Repeat("1", 99),
+			tools + "," + noThinking + `,"max_tokens":60,"parallel_tool_calls":false`,
 			`{"tool_calls":[{"function":{"name":"read"}}]}`, "length",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t, apitest.Script{Text: c.script})
-			f.wantChoices(fmt.Sprintf(`[{"index":0,"message":%s,"logprobs":null,"finish_reason":%q}]`, c.message, c.finish), chatRoute, hello, c.fields)
+			want := fmt.Sprintf(`[{"index":0,"message":%s,"logprobs":null,"finish_reason":%q}]`, c.message, c.finish)
+			f.wantChoices(want, chatRoute, hello, c.fields)
 		})
 	}
 }
@@ -60,7 +65,8 @@ func TestChatEnvelopes(t *testing.T) {
 	apitest.MatchJSON(t, body, `{"object":"chat.completion","choices":[{"message":{"content":null}}],
 		"usage":{"completion_tokens_details":{"reasoning_tokens":3}}}`)
 	chunks := f.streamed(chatRoute, hello, tools)
-	apitest.MatchJSON(t, chunks[0], `{"object":"chat.completion.chunk","choices":[{"delta":{"role":"assistant"},"finish_reason":null}]}`)
+	apitest.MatchJSON(t, chunks[0],
+		`{"object":"chat.completion.chunk","choices":[{"delta":{"role":"assistant"},"finish_reason":null}]}`)
 
 	for _, text := range []string{body, strings.Join(chunks, "")} {
 		if ids := regexp.MustCompile(`"id":"call_\w+"`).FindAllString(text, -1); len(ids) != 2 || ids[0] == ids[1] {
@@ -71,7 +77,8 @@ func TestChatEnvelopes(t *testing.T) {
 
 func TestChatStopsTheEngineAtAStopString(t *testing.T) {
 	f := start(t, apitest.Script{Text: "123456789"})
-	apitest.MatchJSON(t, f.whole(chatRoute, hello, noThinking, `"stop":["","34"]`), `{"choices":[{"message":{"content":"12"}}],"usage":{"completion_tokens":4}}`)
+	apitest.MatchJSON(t, f.whole(chatRoute, hello, noThinking, `"stop":["","34"]`),
+		`{"choices":[{"message":{"content":"12"}}],"usage":{"completion_tokens":4}}`)
 	if n := f.engine.Status().GeneratedTokens; n != 4 {
 		t.Errorf("the engine generated %d tokens, want 4", n)
 	}

@@ -92,7 +92,9 @@ type requestMessage struct {
 }
 
 func readMessage(field string, in requestMessage) (chat.Message, error) {
-	m := chat.Message{Role: in.Role, Name: in.Name, Reasoning: cmp.Or(in.ReasoningContent, in.Reasoning), ToolCallID: in.ToolCallID}
+	m := chat.Message{
+		Role: in.Role, Name: in.Name, Reasoning: cmp.Or(in.ReasoningContent, in.Reasoning), ToolCallID: in.ToolCallID,
+	}
 	switch in.Role {
 	case chat.RoleSystem, chat.RoleDeveloper, chat.RoleUser, chat.RoleAssistant, chat.RoleTool:
 	case "function": // the older name

@@ -49,7 +49,9 @@ func completions(x *api.Exchange) error {
 	}
 	answers := make([]*textAnswer, len(jobs))
 	used, err := x.Run(jobs, func(i int) api.Listener {
-		answers[i] = &textAnswer{request: &request, tokenizer: m.Text.Tokenizer, out: out, choice: request.emptyChoice(i)}
+		answers[i] = &textAnswer{
+			request: &request, tokenizer: m.Text.Tokenizer, out: out, choice: request.emptyChoice(i),
+		}
 		answers[i].begin(prompts[i/request.answers()])
 		return answers[i]
 	})
@@ -69,7 +71,9 @@ func completions(x *api.Exchange) error {
 func (r *completionRequest) emptyChoice(index int) textChoice {
 	choice := textChoice{Index: index, TokenIDs: r.tokenIDs()}
 	if r.Logprobs != nil {
-		choice.Logprobs = &textLogprobs{Tokens: []string{}, Logprobs: []*float32{}, Top: []map[string]float32{}, Offsets: []int{}}
+		choice.Logprobs = &textLogprobs{
+			Tokens: []string{}, Logprobs: []*float32{}, Top: []map[string]float32{}, Offsets: []int{},
+		}
 	}
 	return choice
 }

@@ -10,11 +10,20 @@ import (
 // In the fixture's vocabulary, id 0 is "!", the digits from 0 are the ids from 15, and "ñ" is 127 and 109.
 func TestCompletions(t *testing.T) {
 	for name, c := range map[string]struct{ script, fields, want string }{
-		"text":          {" a <think>\n", `"prompt":"x"`, `[{"index":0,"text":" a <think>\n","logprobs":null,"finish_reason":"stop"}]`},
-		"default limit": {strings.Repeat("1", 20), `"prompt":"x"`, `[{"text":"1111111111111111","finish_reason":"length"}]`},
-		"stop string":   {"12345", `"prompt":"x","stop":["34"]`, `[{"text":"12","finish_reason":"stop"}]`},
-		"almost a stop": {"123", `"prompt":"x","stop":["34"],"max_tokens":3`, `[{"text":"123","finish_reason":"length"}]`},
-		"ignore_eos":    {"12", `"prompt":"x","ignore_eos":true,"max_tokens":5`, `[{"text":"12","finish_reason":"length"}]`},
+		"text": {
+			" a <think>\n", `"prompt":"x"`,
+			`[{"index":0,"text":" a <think>\n","logprobs":null,"finish_reason":"stop"}]`,
+		},
+		"default limit": {
+			strings.Repeat("1", 20), `"prompt":"x"`, `[{"text":"1111111111111111","finish_reason":"length"}]`,
+		},
+		"stop string": {"12345", `"prompt":"x","stop":["34"]`, `[{"text":"12","finish_reason":"stop"}]`},
+		"almost a stop": {
+			"123", `"prompt":"x","stop":["34"],"max_tokens":3`, `[{"text":"123","finish_reason":"length"}]`,
+		},
+		"ignore_eos": {
+			"12", `"prompt":"x","ignore_eos":true,"max_tokens":5`, `[{"text":"12","finish_reason":"length"}]`,
+		},
 		"token ids": {
 			"1ñ", `"prompt":[17,18],"max_tokens":3,"return_token_ids":true`,
 			`[{"text":"1ñ","token_ids":[16,127,109],"prompt_token_ids":[17,18]}]`,
@@ -48,7 +57,8 @@ func TestCompletions(t *testing.T) {
 func TestCompletionsHaveNoPenaltyUnasked(t *testing.T) {
 	f := startWith(t, apitest.Script{}, map[string]any{"general.sampling.penalty_repeat": float32(1.25)})
 	apitest.MatchJSON(t, f.whole(textRoute, `"prompt":"x"`), `{"object":"text_completion"}`)
-	if p := f.lastRequest().Sampling; p.PresencePenalty != 0 || p.FrequencyPenalty != 0 || p.RepetitionPenalty != 0 && p.RepetitionPenalty != 1 {
+	p := f.lastRequest().Sampling
+	if p.PresencePenalty != 0 || p.FrequencyPenalty != 0 || p.RepetitionPenalty != 0 && p.RepetitionPenalty != 1 {
 		t.Errorf("the engine got %+v", p)
 	}
 }

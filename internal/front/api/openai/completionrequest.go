@@ -50,7 +50,8 @@ func (r *completionRequest) jobs(m *generate.Model) ([]prompt, []*generate.Job, 
 		return nil, nil, err
 	}
 	if answers := len(items) * r.answers(); answers > maxAnswers {
-		return nil, nil, api.Invalid("prompt", "asks for %d answers, but a request may have at most %d", answers, maxAnswers)
+		return nil, nil, api.Invalid("prompt", "asks for %d answers, but a request may have at most %d",
+			answers, maxAnswers)
 	}
 	prompts := make([]prompt, len(items))
 	var jobs []*generate.Job

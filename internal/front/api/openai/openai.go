@@ -30,7 +30,9 @@ type errorDetail struct {
 
 // ErrorBody implements api.Protocol.
 func (Protocol) ErrorBody(e *api.Error) any {
-	detail := errorDetail{Message: e.Message, Type: "invalid_request_error", Param: orNull(e.Field), Code: orNull(e.Code)}
+	detail := errorDetail{
+		Message: e.Message, Type: "invalid_request_error", Param: orNull(e.Field), Code: orNull(e.Code),
+	}
 	if e.Status >= http.StatusInternalServerError {
 		detail.Type = "server_error" // the one type that clients retry in mid-stream
 	}

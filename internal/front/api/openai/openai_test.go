@@ -178,10 +178,12 @@ func TestSamplingFields(t *testing.T) {
 
 		f.whole(route, prompt, `"temperature":0,"top_k":-1,"max_tokens":9007199254740991`)
 		first := f.lastRequest()
-		if p := first.Sampling; p.Temperature != 0 || p.TopK != 0 || first.MaxTokens+len(first.Prompt) != apitest.Context {
+		p := first.Sampling
+		if p.Temperature != 0 || p.TopK != 0 || first.MaxTokens+len(first.Prompt) != apitest.Context {
 			t.Errorf("%s: the engine got %+v and %d tokens", route, p, first.MaxTokens)
 		}
-		f.whole(route, prompt, `"top_p":0,"temperature":null,"stop":null,"n":null,"logprobs":null,"stream_options":null`)
+		f.whole(route, prompt,
+			`"top_p":0,"temperature":null,"stop":null,"n":null,"logprobs":null,"stream_options":null`)
 		if p := f.lastRequest().Sampling; p.TopK != 1 || p.Temperature == 0 || p.Seed == first.Sampling.Seed {
 			t.Errorf("%s: got %+v, want the likeliest token, the model's temperature and a fresh seed", route, p)
 		}
@@ -259,7 +261,8 @@ func TestPromptTooLong(t *testing.T) {
 		ids(4096):                    "prompt is too long: 4096 tokens > 4095 maximum",
 	} {
 		r := f.Do(textRoute, "{"+fields+"}")
-		apitest.MatchJSON(t, r.Body(), `{"error":{"type":"invalid_request_error","code":"context_length_exceeded","message":"`+message+`"}}`)
+		apitest.MatchJSON(t, r.Body(),
+			`{"error":{"type":"invalid_request_error","code":"context_length_exceeded","message":"`+message+`"}}`)
 		if r.Status != http.StatusBadRequest {
 			t.Errorf("got status %d", r.Status)
 		}
@@ -288,16 +291,19 @@ func TestRefusals(t *testing.T) {
 			{"messages[0].role", `[{"content":"a"}]`}, {"messages[0].role", `[{"role":"robot","content":"a"}]`},
 			{"messages[0].content", `[{"role":"user"}]`}, {"messages[0].content", `[{"role":"user","content":5}]`},
 			{"messages[0].content[0].text", `[{"role":"user","content":[{"type":"text"}]}]`},
-			{"tools", `{}`}, {"tools[0].type", `[{"type":"custom"}]`}, {"tools[0].function.name", `[{"type":"function"}]`},
+			{"tools", `{}`}, {"tools[0].type", `[{"type":"custom"}]`},
+			{"tools[0].function.name", `[{"type":"function"}]`},
 			{"tools[0].function.parameters", `[{"function":{"name":"f","parameters":5}}]`},
 			{"tool_choice", `"always"`}, {"tool_choice", `5`}, {"tool_choice", `"required"`},
 			{"tool_choice", `{"type":"function","function":{"name":"absent"}},` + tools},
-			{"max_tokens", `0`}, {"max_completion_tokens", `-5`}, {"top_logprobs", `2`}, {"top_logprobs", `21,"logprobs":true`},
-			{"chat_template_kwargs", `[]`}, {"functions", `[{"name":"f"}]`}, {"modalities", `["audio"]`}, {"web_search_options", `{}`},
+			{"max_tokens", `0`}, {"max_completion_tokens", `-5`},
+			{"top_logprobs", `2`}, {"top_logprobs", `21,"logprobs":true`}, {"chat_template_kwargs", `[]`},
+			{"functions", `[{"name":"f"}]`}, {"modalities", `["audio"]`}, {"web_search_options", `{}`},
 		}, shared...),
 		textRoute: append([][2]string{
-			{"prompt", `null`}, {"prompt", `""`}, {"prompt", `[]`}, {"prompt", `[[]]`}, {"prompt", `5`}, {"prompt", `{}`},
-			{"prompt", `[512]`}, {"prompt", `[-1]`}, {"prompt", `[4294967297]`}, {"prompt", `[1.5]`}, {"prompt", `[1,null]`},
+			{"prompt", `null`}, {"prompt", `""`}, {"prompt", `[]`}, {"prompt", `[[]]`}, {"prompt", `5`},
+			{"prompt", `{}`}, {"prompt", `[512]`}, {"prompt", `[-1]`}, {"prompt", `[4294967297]`},
+			{"prompt", `[1.5]`}, {"prompt", `[1,null]`},
 			{"prompt", `[1,"a"]`}, {"prompt", `["a",1]`}, {"prompt", `[[1],[512]]`}, {"prompt", `["a","b"],"n":512`},
 			{"logprobs", `21`}, {"logprobs", `-1`}, {"suffix", `"end"`}, {"best_of", `2`},
 		}, shared...),
@@ -311,7 +317,8 @@ func TestRefusals(t *testing.T) {
 			got := apitest.Decode[struct {
 				Error struct{ Message, Type, Param string }
 			}](t, body).Error
-			if r.Status != http.StatusBadRequest || got.Type != "invalid_request_error" || got.Param != field || !strings.HasPrefix(got.Message, field+" ") {
+			if r.Status != http.StatusBadRequest || got.Type != "invalid_request_error" || got.Param != field ||
+				!strings.HasPrefix(got.Message, field+" ") {
 				t.Errorf("%s with %s = %.80s: got %d %s", route, name, c[1], r.Status, body)
 			}
 		}

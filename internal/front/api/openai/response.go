@@ -25,7 +25,9 @@ type envelope[C any] struct {
 }
 
 func newEnvelope[C any](idPrefix, object string, m *generate.Model) envelope[C] {
-	return envelope[C]{ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: m.Name, Choices: []C{}}
+	return envelope[C]{
+		ID: idPrefix + rand.Text(), Object: object, Created: time.Now().Unix(), Model: m.Name, Choices: []C{},
+	}
 }
 
 type usage struct {
@@ -41,7 +43,10 @@ type usage struct {
 }
 
 func newUsage(u generate.Usage) *usage {
-	out := &usage{PromptTokens: u.PromptTokens, CompletionTokens: u.GeneratedTokens, TotalTokens: u.PromptTokens + u.GeneratedTokens}
+	out := &usage{
+		PromptTokens: u.PromptTokens, CompletionTokens: u.GeneratedTokens,
+		TotalTokens: u.PromptTokens + u.GeneratedTokens,
+	}
 	out.PromptDetails.CachedTokens = u.CachedTokens
 	out.CompletionDetails.ReasoningTokens = u.ReasoningTokens
 	return out

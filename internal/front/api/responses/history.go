@@ -67,7 +67,9 @@ func (h *history) add(field string, in item) (err error) {
 		h.dropLoneReasoning()
 		m.Reasoning = cmp.Or(partsText(in.Content, ""), unseal(in.Sealed), partsText(in.Summary, "\n\n"))
 	case "function_call", "custom_tool_call":
-		call := chat.ToolCall{ID: in.CallID, Name: fullName(in.Namespace, in.Name), Arguments: api.ReadArguments(in.Arguments)}
+		call := chat.ToolCall{
+			ID: in.CallID, Name: fullName(in.Namespace, in.Name), Arguments: api.ReadArguments(in.Arguments),
+		}
 		if in.Type == "custom_tool_call" {
 			call.Arguments = `{"input":` + cmp.Or(string(in.Input), `""`) + "}"
 		}

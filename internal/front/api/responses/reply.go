@@ -115,8 +115,8 @@ func (r *reply) Add(e chat.Event) []api.Event {
 	return nil
 }
 
-// KeepAlive is response.in_progress until an item is open, and then an empty delta. That event leaves out the open item,
-// and a client may replace what it has gathered with it.
+// KeepAlive is an empty delta once an item is open. A response.in_progress event would leave that item out, and a
+// client may take the event for the whole output so far.
 func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 	var e api.Event
 	if r.open == nil {

@@ -100,7 +100,9 @@ func (s *service) respond(x *api.Exchange) error {
 
 // newJob puts a conversation's last tools back in its prompt if the request has none, though they can't be called. To
 // compact a history, Codex sends it without its tools. They open the prompt, so the prefix cache would miss all of it.
-func (s *service) newJob(m *generate.Model, cacheKey string, c chat.Conversation, use generate.ToolUse, settings generate.Options) (*generate.Job, error) {
+func (s *service) newJob(
+	m *generate.Model, cacheKey string, c chat.Conversation, use generate.ToolUse, settings generate.Options,
+) (*generate.Job, error) {
 	key := sha256.Sum256([]byte(cacheKey))
 	answered := slices.ContainsFunc(c.Messages, func(m chat.Message) bool { return m.Role == chat.RoleAssistant })
 	if last, ok := s.lastTools.Get(key); ok && answered && len(c.Tools) == 0 && use.Choice == grammar.ChoiceAuto {

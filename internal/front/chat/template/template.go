@@ -1,7 +1,7 @@
 // Package template renders chat templates as transformers does.
 //
-// Jinja itself comes from a library. Where that prints values or trims white space differently from Python, the source is
-// rewritten to use the filters of this package: a model is sensitive to every byte of its prompt.
+// Jinja itself comes from a library. Where that prints values or trims white space differently from Python, the source
+// is rewritten to use the filters of this package: a model is sensitive to every byte of its prompt.
 package template
 
 import (
