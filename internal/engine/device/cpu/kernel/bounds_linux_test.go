@@ -36,7 +36,7 @@ func fenced(t *testing.T, data []byte, after bool) []byte {
 func TestKernelsStayWithinTheirMatrices(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
 		t.Helper()
-		for _, rows := range []int{8, 16, 21, 48} {
+		for _, rows := range []int{8, 16, 21, 32} {
 			for _, after := range []bool{false, true} {
 				const cols = 256
 				stored := fenced(t, quanttest.Weights(rng, typ, rows*cols, 1), after)

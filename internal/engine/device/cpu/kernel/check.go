@@ -18,10 +18,12 @@ func (v Variant) trusted() bool {
 		stored := quanttest.Weights(rng, t, rows*cols, 1)
 		for tokens := 1; tokens <= 2; tokens++ {
 			x := quanttest.Floats(rng, tokens*cols)
-			got, want := multiply(tested, packed(tested, t, rows, cols, stored), x), multiply(reference, packed(reference, t, rows, cols, stored), x)
+			got := multiply(tested, packed(tested, t, rows, cols, stored), x)
+			want := multiply(reference, packed(reference, t, rows, cols, stored), x)
 			for i := range want {
 				if !(math.Abs(float64(got[i]-want[i])) < 1e-3) {
-					slog.Warn(fmt.Sprintf("the %s kernel for %v gives %v in place of %v, so slower kernels are used", v.Name, t, got[i], want[i]))
+					slog.Warn(fmt.Sprintf("the %s kernel for %v gives %v in place of %v, so slower kernels are used",
+						v.Name, t, got[i], want[i]))
 					return false
 				}
 			}
@@ -44,13 +46,18 @@ func rounded(k Set, group Group, x []float32, tokens int) Rounded {
 	return r
 }
 
-func multiply(k Set, m Matrix, x []float32) []float32 {
+// prepareProduct rounds x if m needs that, and returns a function that multiplies them into out.
+func prepareProduct(k Set, out []float32, m Matrix, x []float32) func() {
 	tokens := len(x) / m.Cols
-	out := make([]float32, tokens*m.Rows)
 	if m.Type.IsFloat() {
-		k.MulFloat(out, m.Rows, m, x, tokens)
-	} else {
-		k.MulQuantised(out, m.Rows, m, rounded(k, GroupFor(m.Type), x, tokens))
+		return func() { k.MulFloat(out, m.Rows, m, x, tokens) }
 	}
+	codes := rounded(k, GroupFor(m.Type), x, tokens)
+	return func() { k.MulQuantised(out, m.Rows, m, codes) }
+}
+
+func multiply(k Set, m Matrix, x []float32) []float32 {
+	out := make([]float32, len(x)/m.Cols*m.Rows)
+	prepareProduct(k, out, m, x)()
 	return out
 }

@@ -121,3 +121,6 @@ func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, count i
 
 //go:noescape
 func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
+
+//go:noescape
+func spinIntegersAVX2(rounds int)

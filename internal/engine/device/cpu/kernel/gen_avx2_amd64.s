@@ -11284,7 +11284,7 @@ label9:
 	VMOVDQU      48(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
 	VPMULLW      constant30<>+0(SB), Y7, Y8
@@ -11473,7 +11473,7 @@ label9:
 	VMOVDQU      112(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -11664,7 +11664,7 @@ label9:
 	VMOVDQU      176(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -11854,7 +11854,7 @@ label9:
 	VMOVDQU      240(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -12045,7 +12045,7 @@ label9:
 	VMOVDQU      304(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -12235,7 +12235,7 @@ label9:
 	VMOVDQU      368(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -12426,7 +12426,7 @@ label9:
 	VMOVDQU      432(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -12617,7 +12617,7 @@ label9:
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
@@ -13070,7 +13070,7 @@ label3:
 	VMOVDQU      48(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -13268,7 +13268,7 @@ label4:
 	VMOVDQU      112(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -13468,7 +13468,7 @@ label5:
 	VMOVDQU      176(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -13667,7 +13667,7 @@ label6:
 	VMOVDQU      240(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -13867,7 +13867,7 @@ label7:
 	VMOVDQU      304(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -14066,7 +14066,7 @@ label8:
 	VMOVDQU      368(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -14266,7 +14266,7 @@ label9:
 	VMOVDQU      432(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -14466,7 +14466,7 @@ label10:
 	VMOVDQU      496(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y2
@@ -14687,7 +14687,7 @@ label9:
 	VMOVDQU      528(AX), Y8
 	VPSLLD       $0x0d, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
@@ -14879,7 +14879,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -15072,7 +15072,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -15266,7 +15266,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -15459,7 +15459,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSLLD       $0x01, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -15652,7 +15652,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -15845,7 +15845,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -16039,7 +16039,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
@@ -16547,7 +16547,7 @@ label3:
 	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -16747,7 +16747,7 @@ label4:
 	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -16948,7 +16948,7 @@ label5:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -17150,7 +17150,7 @@ label6:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -17351,7 +17351,7 @@ label7:
 	VMOVDQU      560(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -17552,7 +17552,7 @@ label8:
 	VMOVDQU      560(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -17753,7 +17753,7 @@ label9:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -17955,7 +17955,7 @@ label10:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -18175,7 +18175,7 @@ label9:
 	VMOVDQU      592(AX), Y8
 	VPSLLD       $0x0d, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSHUFB      Y3, Y8, Y9
@@ -18359,7 +18359,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -18545,7 +18545,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -18730,7 +18730,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -18915,7 +18915,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSLLD       $0x01, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -19101,7 +19101,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -19286,7 +19286,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -19472,7 +19472,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSHUFB      Y3, Y9, Y10
@@ -19942,7 +19942,7 @@ label3:
 	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -20134,7 +20134,7 @@ label4:
 	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -20328,7 +20328,7 @@ label5:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -20521,7 +20521,7 @@ label6:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -20714,7 +20714,7 @@ label7:
 	VMOVDQU      624(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -20908,7 +20908,7 @@ label8:
 	VMOVDQU      624(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -21101,7 +21101,7 @@ label9:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -21295,7 +21295,7 @@ label10:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSHUFB      constant4<>+0(SB), Y1, Y2
@@ -21460,7 +21460,7 @@ label9:
 	VMOVDQU      528(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
 	VPMULLW      constant34<>+0(SB), Y7, Y8
@@ -21766,7 +21766,7 @@ label9:
 	VMOVDQU      560(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -22073,7 +22073,7 @@ label9:
 	VMOVDQU      592(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -22380,7 +22380,7 @@ label9:
 	VMOVDQU      624(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -22688,7 +22688,7 @@ label9:
 	VMOVDQU      656(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -22994,7 +22994,7 @@ label9:
 	VMOVDQU      688(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -23302,7 +23302,7 @@ label9:
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -23609,7 +23609,7 @@ label9:
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant34<>+0(SB), Y8, Y9
@@ -24264,7 +24264,7 @@ label3:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -24579,7 +24579,7 @@ label4:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -24895,7 +24895,7 @@ label5:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -25211,7 +25211,7 @@ label6:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -25528,7 +25528,7 @@ label7:
 	VMOVDQU      656(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -25843,7 +25843,7 @@ label8:
 	VMOVDQU      688(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -26160,7 +26160,7 @@ label9:
 	VMOVDQU      720(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -26476,7 +26476,7 @@ label10:
 	VMOVDQU      752(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant34<>+0(SB), Y1, Y2
@@ -26743,7 +26743,7 @@ label9:
 	VMOVDQU      848(AX), Y8
 	VPSLLD       $0x11, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
 	VPMULLW      constant35<>+0(SB), Y8, Y9
@@ -27036,7 +27036,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSRLD       $0x03, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -27331,7 +27331,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x09, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -27625,7 +27625,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x0b, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -27919,7 +27919,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x01, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -28213,7 +28213,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x13, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -28508,7 +28508,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x07, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -28802,7 +28802,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x1b, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPMULLW      constant35<>+0(SB), Y9, Y10
@@ -29559,7 +29559,7 @@ label3:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x11, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -29860,7 +29860,7 @@ label4:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSRLD       $0x03, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -30163,7 +30163,7 @@ label5:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x09, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -30465,7 +30465,7 @@ label6:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x0b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -30767,7 +30767,7 @@ label7:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x01, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -31069,7 +31069,7 @@ label8:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x13, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -31372,7 +31372,7 @@ label9:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x07, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -31674,7 +31674,7 @@ label10:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant35<>+0(SB), Y1, Y2
@@ -31966,7 +31966,7 @@ label9:
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y7
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         Y2, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -32121,7 +32121,7 @@ label9:
 	VMOVDQU      272(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32278,7 +32278,7 @@ label9:
 	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32434,7 +32434,7 @@ label9:
 	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32591,7 +32591,7 @@ label9:
 	VMOVDQU      336(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32747,7 +32747,7 @@ label9:
 	VMOVDQU      336(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32904,7 +32904,7 @@ label9:
 	VMOVDQU      368(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -33060,7 +33060,7 @@ label9:
 	VMOVDQU      368(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant41<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -33638,7 +33638,7 @@ label3:
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -33801,7 +33801,7 @@ label4:
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -33966,7 +33966,7 @@ label5:
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34130,7 +34130,7 @@ label6:
 	VMOVDQU      304(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34295,7 +34295,7 @@ label7:
 	VMOVDQU      336(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34459,7 +34459,7 @@ label8:
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34624,7 +34624,7 @@ label9:
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34788,7 +34788,7 @@ label10:
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -34996,7 +34996,7 @@ label9:
 	VMOVDQU      384(AX), Y5
 	VPSLLD       $0x0e, Y5, Y6
 	VPSLLD       $0x01, Y5, Y5
-	VPBLENDW     $0xaa, Y6, Y5, Y5
+	VPBLENDW     $0x55, Y5, Y6, Y5
 	VPAND        Y2, Y5, Y5
 	VPOR         Y1, Y5, Y5
 	VPADDW       Y5, Y5, Y6
@@ -35153,7 +35153,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -35311,7 +35311,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -35469,7 +35469,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -35627,7 +35627,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y7
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -35785,7 +35785,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -35943,7 +35943,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -36101,7 +36101,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -36570,7 +36570,7 @@ label3:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x0e, Y6, Y9
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -36736,7 +36736,7 @@ label4:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y9
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -36903,7 +36903,7 @@ label5:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y9
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37070,7 +37070,7 @@ label6:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y9
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37237,7 +37237,7 @@ label7:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y9
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37404,7 +37404,7 @@ label8:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y9
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37571,7 +37571,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y9
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37738,7 +37738,7 @@ label10:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y9
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant41<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -37845,3 +37845,73 @@ label13:
 	JNZ     label1
 	VZEROUPPER
 	RET
+
+// func spinIntegersAVX2(rounds int)
+// Requires: AVX, AVX2
+TEXT ·spinIntegersAVX2(SB), $0-8
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VMOVDQU constant46<>+0(SB), Y12
+	MOVQ    rounds+0(FP), AX
+
+label1:
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y0, Y0
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y1, Y1
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y2, Y2
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y3, Y3
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y4, Y4
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y5, Y5
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y6, Y6
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y7, Y7
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y8, Y8
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y9, Y9
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y10, Y10
+	VPMADDUBSW Y12, Y12, Y13
+	VPMADDWD   Y12, Y13, Y13
+	VPADDD     Y13, Y11, Y11
+	DECQ       AX
+	JNZ        label1
+	VZEROUPPER
+	RET
+
+DATA constant46<>+0(SB)/4, $0x3f000000
+DATA constant46<>+4(SB)/4, $0x3f000000
+DATA constant46<>+8(SB)/4, $0x3f000000
+DATA constant46<>+12(SB)/4, $0x3f000000
+DATA constant46<>+16(SB)/4, $0x3f000000
+DATA constant46<>+20(SB)/4, $0x3f000000
+DATA constant46<>+24(SB)/4, $0x3f000000
+DATA constant46<>+28(SB)/4, $0x3f000000
+GLOBL constant46<>(SB), RODATA|NOPTR, $32

@@ -121,3 +121,6 @@ func mulIQ1_MOneAVX512VNNI(weights *byte, panels int, blocks int, input *byte, c
 
 //go:noescape
 func mulIQ1_MManyAVX512VNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
+
+//go:noescape
+func spinIntegersAVX512VNNI(rounds int)

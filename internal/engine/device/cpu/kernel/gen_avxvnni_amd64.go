@@ -121,3 +121,6 @@ func mulIQ1_MOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, coun
 
 //go:noescape
 func mulIQ1_MManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
+
+//go:noescape
+func spinIntegersAVXVNNI(rounds int)

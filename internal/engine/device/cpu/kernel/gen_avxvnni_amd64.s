@@ -10503,7 +10503,7 @@ label9:
 	VMOVDQU      48(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
@@ -10680,7 +10680,7 @@ label9:
 	VMOVDQU      112(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -10859,7 +10859,7 @@ label9:
 	VMOVDQU      176(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -11037,7 +11037,7 @@ label9:
 	VMOVDQU      240(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -11216,7 +11216,7 @@ label9:
 	VMOVDQU      304(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -11394,7 +11394,7 @@ label9:
 	VMOVDQU      368(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -11573,7 +11573,7 @@ label9:
 	VMOVDQU      432(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -11752,7 +11752,7 @@ label9:
 	VMOVDQU      496(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -12193,7 +12193,7 @@ label3:
 	VMOVDQU      48(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -12379,7 +12379,7 @@ label4:
 	VMOVDQU      112(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -12567,7 +12567,7 @@ label5:
 	VMOVDQU      176(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -12754,7 +12754,7 @@ label6:
 	VMOVDQU      240(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -12942,7 +12942,7 @@ label7:
 	VMOVDQU      304(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -13129,7 +13129,7 @@ label8:
 	VMOVDQU      368(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -13317,7 +13317,7 @@ label9:
 	VMOVDQU      432(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -13505,7 +13505,7 @@ label10:
 	VMOVDQU      496(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -13714,7 +13714,7 @@ label9:
 	VMOVDQU      528(AX), Y8
 	VPSLLD       $0x0d, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -13897,7 +13897,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -14081,7 +14081,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -14266,7 +14266,7 @@ label9:
 	VMOVDQU      528(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -14450,7 +14450,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSLLD       $0x01, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -14634,7 +14634,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -14818,7 +14818,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -15003,7 +15003,7 @@ label9:
 	VMOVDQU      560(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -15502,7 +15502,7 @@ label3:
 	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -15693,7 +15693,7 @@ label4:
 	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -15885,7 +15885,7 @@ label5:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -16078,7 +16078,7 @@ label6:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -16270,7 +16270,7 @@ label7:
 	VMOVDQU      560(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -16462,7 +16462,7 @@ label8:
 	VMOVDQU      560(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -16654,7 +16654,7 @@ label9:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -16847,7 +16847,7 @@ label10:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -17058,7 +17058,7 @@ label9:
 	VMOVDQU      592(AX), Y8
 	VPSLLD       $0x0d, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -17233,7 +17233,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -17410,7 +17410,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -17586,7 +17586,7 @@ label9:
 	VMOVDQU      592(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -17762,7 +17762,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSLLD       $0x01, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -17939,7 +17939,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -18115,7 +18115,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -18292,7 +18292,7 @@ label9:
 	VMOVDQU      624(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y2, Y9, Y9
 	VPOR         Y1, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -18753,7 +18753,7 @@ label3:
 	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -18936,7 +18936,7 @@ label4:
 	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -19121,7 +19121,7 @@ label5:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -19305,7 +19305,7 @@ label6:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -19489,7 +19489,7 @@ label7:
 	VMOVDQU      624(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -19674,7 +19674,7 @@ label8:
 	VMOVDQU      624(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -19858,7 +19858,7 @@ label9:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -20043,7 +20043,7 @@ label10:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -20199,7 +20199,7 @@ label9:
 	VMOVDQU      528(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
@@ -20493,7 +20493,7 @@ label9:
 	VMOVDQU      560(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -20788,7 +20788,7 @@ label9:
 	VMOVDQU      592(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -21083,7 +21083,7 @@ label9:
 	VMOVDQU      624(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -21379,7 +21379,7 @@ label9:
 	VMOVDQU      656(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -21673,7 +21673,7 @@ label9:
 	VMOVDQU      688(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -21969,7 +21969,7 @@ label9:
 	VMOVDQU      720(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -22264,7 +22264,7 @@ label9:
 	VMOVDQU      752(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -22907,7 +22907,7 @@ label3:
 	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -23210,7 +23210,7 @@ label4:
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -23514,7 +23514,7 @@ label5:
 	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -23818,7 +23818,7 @@ label6:
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -24123,7 +24123,7 @@ label7:
 	VMOVDQU      656(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -24426,7 +24426,7 @@ label8:
 	VMOVDQU      688(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -24731,7 +24731,7 @@ label9:
 	VMOVDQU      720(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -25035,7 +25035,7 @@ label10:
 	VMOVDQU      752(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -25290,7 +25290,7 @@ label9:
 	VMOVDQU      848(AX), Y8
 	VPSLLD       $0x11, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0xaa, Y9, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
@@ -25577,7 +25577,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x0d, Y9, Y10
 	VPSRLD       $0x03, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -25866,7 +25866,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x09, Y9, Y10
 	VPSRLD       $0x07, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -26154,7 +26154,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x05, Y9, Y10
 	VPSRLD       $0x0b, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -26442,7 +26442,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSLLD       $0x01, Y9, Y10
 	VPSRLD       $0x0f, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -26730,7 +26730,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x03, Y9, Y10
 	VPSRLD       $0x13, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -27019,7 +27019,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x07, Y9, Y10
 	VPSRLD       $0x17, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -27307,7 +27307,7 @@ label9:
 	VMOVDQU      848(AX), Y9
 	VPSRLD       $0x0b, Y9, Y10
 	VPSRLD       $0x1b, Y9, Y9
-	VPBLENDW     $0xaa, Y10, Y9, Y9
+	VPBLENDW     $0x55, Y9, Y10, Y9
 	VPAND        Y3, Y9, Y9
 	VPOR         Y2, Y9, Y9
 	VPSRAD       $0x10, Y9, Y10
@@ -28058,7 +28058,7 @@ label3:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x11, Y1, Y2
 	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -28353,7 +28353,7 @@ label4:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x0d, Y1, Y2
 	VPSRLD       $0x03, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -28650,7 +28650,7 @@ label5:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x09, Y1, Y2
 	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -28946,7 +28946,7 @@ label6:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x05, Y1, Y2
 	VPSRLD       $0x0b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -29242,7 +29242,7 @@ label7:
 	VMOVDQU      848(AX), Y1
 	VPSLLD       $0x01, Y1, Y2
 	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -29538,7 +29538,7 @@ label8:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x03, Y1, Y2
 	VPSRLD       $0x13, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -29835,7 +29835,7 @@ label9:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x07, Y1, Y2
 	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -30131,7 +30131,7 @@ label10:
 	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x0b, Y1, Y2
 	VPSRLD       $0x1b, Y1, Y1
-	VPBLENDW     $0xaa, Y2, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y2, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y2
@@ -30417,7 +30417,7 @@ label9:
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y7
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         Y2, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -30567,7 +30567,7 @@ label9:
 	VMOVDQU      272(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -30719,7 +30719,7 @@ label9:
 	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -30870,7 +30870,7 @@ label9:
 	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -31022,7 +31022,7 @@ label9:
 	VMOVDQU      336(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -31173,7 +31173,7 @@ label9:
 	VMOVDQU      336(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -31325,7 +31325,7 @@ label9:
 	VMOVDQU      368(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -31476,7 +31476,7 @@ label9:
 	VMOVDQU      368(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0xaa, Y8, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        constant44<>+0(SB), Y7, Y7
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
@@ -32049,7 +32049,7 @@ label3:
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -32207,7 +32207,7 @@ label4:
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -32367,7 +32367,7 @@ label5:
 	VMOVDQU      304(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -32526,7 +32526,7 @@ label6:
 	VMOVDQU      304(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -32686,7 +32686,7 @@ label7:
 	VMOVDQU      336(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -32845,7 +32845,7 @@ label8:
 	VMOVDQU      336(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -33005,7 +33005,7 @@ label9:
 	VMOVDQU      368(AX), Y6
 	VPSLLD       $0x05, Y6, Y9
 	VPSRLD       $0x0b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -33164,7 +33164,7 @@ label10:
 	VMOVDQU      368(AX), Y6
 	VPSRLD       $0x0b, Y6, Y9
 	VPSRLD       $0x1b, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -33367,7 +33367,7 @@ label9:
 	VMOVDQU      384(AX), Y5
 	VPSLLD       $0x0e, Y5, Y6
 	VPSLLD       $0x01, Y5, Y5
-	VPBLENDW     $0xaa, Y6, Y5, Y5
+	VPBLENDW     $0x55, Y5, Y6, Y5
 	VPAND        Y2, Y5, Y5
 	VPOR         Y1, Y5, Y5
 	VPADDW       Y5, Y5, Y6
@@ -33521,7 +33521,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -33676,7 +33676,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -33831,7 +33831,7 @@ label9:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -33986,7 +33986,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y7
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -34141,7 +34141,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y7
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -34296,7 +34296,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -34451,7 +34451,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y7, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
 	VPAND        Y2, Y6, Y6
 	VPOR         Y1, Y6, Y6
 	VPADDW       Y6, Y6, Y7
@@ -34917,7 +34917,7 @@ label3:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x0e, Y6, Y9
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35080,7 +35080,7 @@ label4:
 	VMOVDQU      384(AX), Y6
 	VPSLLD       $0x08, Y6, Y9
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35244,7 +35244,7 @@ label5:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y9
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35408,7 +35408,7 @@ label6:
 	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y9
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35572,7 +35572,7 @@ label7:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x0e, Y6, Y9
 	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35736,7 +35736,7 @@ label8:
 	VMOVDQU      416(AX), Y6
 	VPSLLD       $0x08, Y6, Y9
 	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -35900,7 +35900,7 @@ label9:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x02, Y6, Y9
 	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -36064,7 +36064,7 @@ label10:
 	VMOVDQU      416(AX), Y6
 	VPSRLD       $0x08, Y6, Y9
 	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0xaa, Y9, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y9, Y6
 	VPAND        constant44<>+0(SB), Y6, Y6
 	VPOR         constant1<>+0(SB), Y6, Y6
 	VPADDW       Y6, Y6, Y9
@@ -36168,3 +36168,49 @@ label13:
 	JNZ     label1
 	VZEROUPPER
 	RET
+
+// func spinIntegersAVXVNNI(rounds int)
+// Requires: AVX, AVXVNNI
+TEXT ·spinIntegersAVXVNNI(SB), $0-8
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	VMOVDQU constant49<>+0(SB), Y12
+	MOVQ    rounds+0(FP), AX
+
+label1:
+	LONG $0x501dc2c4; BYTE $0xc4 // VPDPBUSD Y12, Y12, Y0
+	LONG $0x501dc2c4; BYTE $0xcc // VPDPBUSD Y12, Y12, Y1
+	LONG $0x501dc2c4; BYTE $0xd4 // VPDPBUSD Y12, Y12, Y2
+	LONG $0x501dc2c4; BYTE $0xdc // VPDPBUSD Y12, Y12, Y3
+	LONG $0x501dc2c4; BYTE $0xe4 // VPDPBUSD Y12, Y12, Y4
+	LONG $0x501dc2c4; BYTE $0xec // VPDPBUSD Y12, Y12, Y5
+	LONG $0x501dc2c4; BYTE $0xf4 // VPDPBUSD Y12, Y12, Y6
+	LONG $0x501dc2c4; BYTE $0xfc // VPDPBUSD Y12, Y12, Y7
+	LONG $0x501d42c4; BYTE $0xc4 // VPDPBUSD Y12, Y12, Y8
+	LONG $0x501d42c4; BYTE $0xcc // VPDPBUSD Y12, Y12, Y9
+	LONG $0x501d42c4; BYTE $0xd4 // VPDPBUSD Y12, Y12, Y10
+	LONG $0x501d42c4; BYTE $0xdc // VPDPBUSD Y12, Y12, Y11
+	DECQ     AX
+	JNZ      label1
+	VZEROUPPER
+	RET
+
+DATA constant49<>+0(SB)/4, $0x3f000000
+DATA constant49<>+4(SB)/4, $0x3f000000
+DATA constant49<>+8(SB)/4, $0x3f000000
+DATA constant49<>+12(SB)/4, $0x3f000000
+DATA constant49<>+16(SB)/4, $0x3f000000
+DATA constant49<>+20(SB)/4, $0x3f000000
+DATA constant49<>+24(SB)/4, $0x3f000000
+DATA constant49<>+28(SB)/4, $0x3f000000
+GLOBL constant49<>(SB), RODATA|NOPTR, $32

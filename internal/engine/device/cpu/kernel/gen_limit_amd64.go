@@ -7,6 +7,3 @@ func streamFour(data *byte, stride int, lines int)
 
 //go:noescape
 func spinFloats(rounds int)
-
-//go:noescape
-func spinIntegers(rounds int)

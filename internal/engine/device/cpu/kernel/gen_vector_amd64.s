@@ -807,7 +807,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -836,7 +836,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -865,7 +865,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -894,7 +894,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -923,7 +923,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -952,7 +952,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -981,7 +981,7 @@ label1:
 	VPADDD     Y4, Y3, Y3
 	VPSLLD     $0x10, Y3, Y3
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y3, Y1, Y1
+	VPBLENDW   $0x55, Y1, Y3, Y1
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VPADDW     Y2, Y1, Y1
 	VPSHUFD    $0x4e, Y1, Y2
@@ -1010,7 +1010,7 @@ label1:
 	VPADDD     Y0, Y3, Y0
 	VPSLLD     $0x10, Y0, Y0
 	VPADDD     Y2, Y1, Y1
-	VPBLENDW   $0xaa, Y0, Y1, Y0
+	VPBLENDW   $0x55, Y1, Y0, Y0
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VPADDW     Y1, Y0, Y0
 	VPSHUFD    $0x4e, Y0, Y1

@@ -117,12 +117,31 @@ type Limits interface {
 
 // Variant is a set of kernels for one kind of processor.
 type Variant struct {
+	// Name is part of the identity of stored prefixes, so it must not depend on Width, which changes no result.
 	Name string
-	New  func() Set
+	// Width says which products use 512-bit registers. It is chosen by timing, and may differ from run to run.
+	Width Width
+	New   func() Set
+}
+
+// Width is set for the products of several tokens that use 512-bit registers.
+type Width struct{ Float, Quantised bool }
+
+// String describes the variant to a user.
+func (v Variant) String() string {
+	switch v.Width {
+	case Width{Float: true, Quantised: true}:
+		return v.Name + " with 512-bit products"
+	case Width{Float: true}:
+		return v.Name + " with 512-bit float products"
+	case Width{Quantised: true}:
+		return v.Name + " with 512-bit quantised products"
+	}
+	return v.Name
 }
 
 // Plain runs anywhere.
-var Plain = Variant{"plain", func() Set { return &plain{} }}
+var Plain = Variant{Name: "plain", New: func() Set { return &plain{} }}
 
 // Variants lists those that this processor can run, the fastest first.
 func Variants() []Variant { return slices.Concat(simdVariants(), []Variant{Plain}) }

@@ -8,10 +8,15 @@ func (*avx2) Stream(data []byte) {
 	streamFour(&data[0], len(data)/streams, len(data)/streams/line)
 }
 
-func (*avx2) Spin(float bool, madds int) {
-	if float {
+func (k *avx2) Spin(float bool, madds int) {
+	switch {
+	case float && k.zmmFloats:
+		spinFloatsZMM(madds / (limitSums * 2 * lanes))
+	case float:
 		spinFloats(madds / (limitSums * lanes))
-	} else {
-		spinIntegers(madds / (limitSums * vectorBytes))
+	case k.zmmProducts != nil:
+		k.zmmProducts.spin(madds / (limitSums * 2 * vectorBytes))
+	default:
+		k.products.spin(madds / (limitSums * vectorBytes))
 	}
 }

@@ -16,8 +16,8 @@ import (
 
 func eachVariant(t *testing.T, test func(t *testing.T, k Set, rng *rand.Rand)) {
 	t.Helper()
-	for _, v := range Variants() {
-		t.Run(v.Name, func(t *testing.T) { test(t, v.New(), rand.New(rand.NewPCG(1, 2))) })
+	for _, v := range append(allWidths(), Plain) {
+		t.Run(v.String(), func(t *testing.T) { test(t, v.New(), rand.New(rand.NewPCG(1, 2))) })
 	}
 }
 
@@ -172,21 +172,17 @@ func reportBest(b *testing.B, work int, unit string, call func()) {
 // BenchmarkProduct times one core on weights that fit its caches.
 func BenchmarkProduct(b *testing.B) {
 	const rows, cols = 128, 2560
-	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
+	rng := rand.New(rand.NewPCG(1, 2))
 	for _, typ := range quant.Types() {
-		m := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
-		for _, tokens := range []int{1, 10, MaxTokens} {
-			b.Run(fmt.Sprint(typ, "/", tokens), func(b *testing.B) {
-				x, out := quanttest.Floats(rng, tokens*cols), make([]float32, tokens*rows)
-				blocks := rounded(k, GroupFor(typ), x, tokens)
-				reportBest(b, rows*cols*tokens, "Gmadd/s", func() {
-					if typ.IsFloat() {
-						k.MulFloat(out, rows, m, x, tokens)
-					} else {
-						k.MulQuantised(out, rows, m, blocks)
-					}
+		stored := quanttest.Weights(rng, typ, rows*cols, 1)
+		for _, tokens := range []int{1, 2, 4, 10, MaxTokens} {
+			for _, v := range append(allWidths(), Plain) {
+				b.Run(fmt.Sprint(typ, "/", tokens, "/", v), func(b *testing.B) {
+					k, out, x := v.New(), make([]float32, tokens*rows), quanttest.Floats(rng, tokens*cols)
+					product := prepareProduct(k, out, packed(k, typ, rows, cols, stored), x)
+					reportBest(b, rows*cols*tokens, "Gmadd/s", product)
 				})
-			})
+			}
 		}
 	}
 }
@@ -201,7 +197,7 @@ func (w wrongSet) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 }
 
 func TestOnlyAWrongVariantIsDistrusted(t *testing.T) {
-	if (Variant{"wrong", func() Set { return wrongSet{Plain.New()} }}).trusted() {
+	if (Variant{Name: "wrong", New: func() Set { return wrongSet{Plain.New()} }}).trusted() {
 		t.Error("a wrong variant was trusted")
 	}
 	for _, v := range Variants() {

@@ -2,7 +2,7 @@ package main
 
 // Unpackers for the types of quant/indexed.go.
 //
-// Their table (kernel/tables.go) is 16 levels, then a dword for each entry. An entry has a nibble for each value,
+// Their table (kernel/tables_amd64.go) is 16 levels, then a dword for each entry. An entry has a nibble for each value,
 // so one look-up fetches 8 values, and the top bit of each nibble is free for the sign. Look-ups are plain loads:
 // gather instructions are slower on AMD's processors, and on Intel's that have the Downfall microcode.
 
@@ -35,7 +35,7 @@ func (b *block) byteIndices(n, step int) []indices {
 	for i := range all {
 		all[i] = func(row, k int) [2]gp {
 			first, both := asm.GP64(), asm.GP64()
-			asm.MOVWLZX(b.dword(i*step).Offset(4*row+k), both.As32())
+			asm.MOVWLZX(b.inPanel(row/lanes, b.dwordAt(i*step)).Offset(row%lanes*4+k), both.As32())
 			asm.MOVBLZX(both.As8(), first.As32())
 			asm.SHRL(imm(8), both.As32())
 			return [2]gp{first, both}
@@ -63,13 +63,27 @@ func (b *block) wideIndices(n int, bytes func(i int) (low, high op)) []indices {
 }
 
 // entries fetches each row's k-th and next entries.
-func (b *block) entries(load indices, k int) (all [2]vec) {
+func (b *block) entries(load indices, k int) [2]vec {
+	first := b.panelEntries(load, k, 0)
+	if !zmm {
+		return first
+	}
+	second := b.panelEntries(load, k, 1)
+	return [2]vec{joined(first[0], second[0].AsY()), joined(first[1], second[1].AsY())}
+}
+
+// panelEntries fills the first 8 lanes from one panel.
+func (b *block) panelEntries(load indices, k, panel int) (all [2]vec) {
 	for row := range lanes {
-		for i, index := range load(row, k) {
-			if entry := broadcast(mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes}); row == 0 {
-				all[i] = entry
-			} else {
-				asm.VPBLENDD(imm(1<<row), entry, all[i], all[i])
+		for i, index := range load(panel*lanes+row, k) {
+			entry := mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes}
+			switch {
+			case row == 0:
+				all[i] = broadcast(entry)
+			case zmm:
+				asm.VBROADCASTSS(entry, b.rowMasks[row], all[i])
+			default:
+				asm.VPBLENDD(imm(1<<row), broadcast(entry), all[i], all[i])
 			}
 		}
 	}
@@ -109,7 +123,7 @@ func nibbles(fetch func(group int) vec, finish func(vec) vec) tile {
 
 // signedLevels makes a tile of the levels that the nibbles and their signs name.
 func (b *block) signedLevels(fetch func(index, group int) vec, index int, signs op) tile {
-	signs, table := inRegister(signs), inRegister(at(b.table, 0))
+	signs, table := inRegister(signs), repeated(at(b.table, 0))
 	return nibbles(
 		func(group int) vec { return or(fetch(index, group), and(shift(signs, 3-group), eachByte(0x88))) },
 		func(nibble vec) vec { return lookUp(table, nibble) })
@@ -128,8 +142,9 @@ func withParity(signs op) vec {
 // oddPair is 2·field + 1 for two fields of the same width, as 16-bit numbers.
 func oddPair(x op, first, second, width int) func() vec {
 	return func() vec {
-		x, pair := inRegister(x), asm.YMM()
-		asm.VPBLENDW(imm(0xaa), shift(x, 17-second), shift(x, 1-first), pair)
+		x := inRegister(x)
+		high := shift(x, 17-second)
+		pair := blendWords(shift(x, 1-first), high)
 		return or(and(pair, eachWord((1<<width-1)<<1)), eachWord(1))
 	}
 }
@@ -149,18 +164,22 @@ func (b *block) nibbleScales(first, index int) func() vec {
 }
 
 func openIQ2_XS(b *block) func(int) tile {
-	b.unit, b.byHalves = b.takeUnit(0, 1.0/8), true
+	b.unit = b.takeUnit(0, 1.0/8)
+	b.byHalves = true
 	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		// The product moves bit k to bit 8k.
-		return b.dword(2 * i), and(applyAny(asm.VPMULLD, bitsOf(b.dword(2*i+1), 28, 4), eachDword(0x00204081)), eachByte(1))
+		ninthBits := applyAny(asm.VPMULLD, bitsOf(b.dword(2*i+1), 28, 4), eachDword(0x00204081))
+		return b.dword(2 * i), and(ninthBits, eachByte(1))
 	}))
 	return func(index int) tile {
-		return b.signedLevels(fetch, index, withParity(b.dword(2*index+1))).centred(b.nibbleScales(16, index), largestIQ2)
+		t := b.signedLevels(fetch, index, withParity(b.dword(2*index+1)))
+		return t.centred(b.nibbleScales(16, index), largestIQ2)
 	}
 }
 
 func openIQ2_S(b *block) func(int) tile {
-	b.unit, b.byHalves = b.takeUnit(0, 1.0/8), true
+	b.unit = b.takeUnit(0, 1.0/8)
+	b.byHalves = true
 	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), byteField(b.dword(16+i/4), i%4*2, 2, 0)
 	}))
@@ -184,7 +203,8 @@ func openIQ3_S(b *block) func(int) tile {
 		return b.dword(i), spreadBit(b.dword(16+i/8), i%8, 0)
 	}))
 	return func(index int) tile {
-		return b.signedLevels(fetch, index, b.dword(18+index)).centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S)
+		t := b.signedLevels(fetch, index, b.dword(18+index))
+		return t.centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S)
 	}
 }
 
@@ -220,8 +240,8 @@ func openIQ1_M(b *block) func(int) tile {
 	for k := range 4 {
 		scattered = accumulate(or, scattered, and(shift(b.dword(12+k/2), 4*k-12-k%2*16), eachDword(15<<(4*k))))
 	}
-	packed := applyAny(asm.VPERMQ, applyAny(asm.VPACKUSDW, scattered, scattered), imm(0b10_00))
-	b.unit, b.byHalves = b.spill(mul(convert(asm.VCVTPH2PS, packed.AsX()), eachFloat(1.0/8))), true
+	b.unit = b.spill(mul(fromHalves(lowWords(scattered)), eachFloat(1.0/8)))
+	b.byHalves = true
 	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), byteField(b.dword(8+i/2), i%2*4, 4, 0)
 	}))

@@ -20,8 +20,19 @@ func limitKernels() {
 			}
 		})
 	})
-	spin("spinFloats", func(sum, x vec) { mulAdd(sum, x, x) })
-	spin("spinIntegers", func(sum, x vec) { asm.VPADDD(dotWords(applyAny(asm.VPMADDUBSW, x, x), x), sum, sum) })
+	spinFloats("spinFloats")
+}
+
+func spinFloats(name string) { spin(name, func(sum, x vec) { mulAdd(sum, x, x) }) }
+
+func spinIntegers(set isa) {
+	spin("spinIntegers"+set.name, func(sum, x vec) {
+		if set.dotBytes != nil {
+			set.dotBytes(sum, x, x)
+		} else {
+			asm.VPADDD(dotWords(applyAny(asm.VPMADDUBSW, x, x), x), sum, sum)
+		}
+	})
 }
 
 func spin(name string, step func(sum, x vec)) {

@@ -1,7 +1,7 @@
 package main
 
 // Unpackers for the types of quant/linear.go. Fields are numbered in dwords, after the 16-bit ones are taken out;
-// kernel/panel.go says which of them have had their bits rearranged.
+// kernel/panel_amd64.go says which of them have had their bits rearranged.
 
 func linearFormats() []blockFormat {
 	return []blockFormat{
@@ -43,7 +43,8 @@ func plainCodes(index int, codes func(i int) vec) tile {
 
 // scaledBy gives a small block's tile the scale in its first field.
 func (b *block) scaledBy(t tile, centre int) tile {
-	t.scale, t.centre = func() op { return fromHalves(b.half(0)) }, centre
+	t.scale = func() op { return fromHalves(b.half(0)) }
+	t.centre = centre
 	return t
 }
 
@@ -99,7 +100,7 @@ func openQ8_0(b *block) func(int) tile {
 
 // levels unpacks 4-bit codes that name entries of the table of signed levels.
 func (b *block) levels(first, index int) tile {
-	table := inRegister(at(b.table, 0))
+	table := repeated(at(b.table, 0))
 	b.signed = true
 	return tile{codes: func(j int) op { return lookUp(table, b.lane(first, tileValues*index+4*j, 16, 4, 0)) }}
 }
@@ -122,7 +123,9 @@ func openIQ4_XS(b *block) func(int) tile {
 }
 
 func openQ2_K(b *block) func(int) tile {
-	b.unit, b.offsetUnit, b.byHalves = b.takeUnit(0, 1), b.takeUnit(1, -1), true
+	b.unit = b.takeUnit(0, 1)
+	b.offsetUnit = b.takeUnit(1, -1)
+	b.byHalves = true
 	return func(index int) tile {
 		t := plainCodes(index, func(i int) vec { return b.lane(4, i, 32, 2, 0) })
 		nibbles := func(from int) func() op {
@@ -136,7 +139,8 @@ func openQ2_K(b *block) func(int) tile {
 }
 
 func openQ3_K(b *block) func(int) tile {
-	b.unit, b.byHalves = b.takeUnit(0, 1), true
+	b.unit = b.takeUnit(0, 1)
+	b.byHalves = true
 	var scales [4]mem
 	for i := range scales {
 		scales[i] = b.spill(applyAny(asm.VPSUBB, or(b.lane(24, 4*i, 8, 4, 0), b.lane(26, 4*i, 4, 2, 4)), eachByte(32)))
@@ -150,7 +154,8 @@ func openQ3_K(b *block) func(int) tile {
 // openSixBitScales unpacks Q4_K and Q5_K.
 func openSixBitScales(width int) func(*block) func(int) tile {
 	return func(b *block) func(int) tile {
-		b.unit, b.offsetUnit = b.takeUnit(0, 1), b.takeUnit(1, -1)
+		b.unit = b.takeUnit(0, 1)
+		b.offsetUnit = b.takeUnit(1, -1)
 		// sixBits gives the eight scales or the eight minima, four to a dword.
 		sixBits := func(field int) [2]mem {
 			return [2]mem{
@@ -174,7 +179,8 @@ func openSixBitScales(width int) func(*block) func(int) tile {
 }
 
 func openQ6_K(b *block) func(int) tile {
-	b.unit, b.byHalves = b.takeUnit(0, 1), true
+	b.unit = b.takeUnit(0, 1)
+	b.byHalves = true
 	return func(index int) tile {
 		t := plainCodes(index, func(i int) vec { return or(b.lane(0, i, 64, 4, 0), b.lane(32, i, 32, 2, 4)) })
 		return t.centred(func() vec { return signedPair(b.dword(48+index/2), index%2*2, index%2*2+1) }, 32)

@@ -13,7 +13,7 @@ func mixerKernels() {
 			"(next, state, query, key *float32, n int, value, out *float32, decay, rate, overlap float32)",
 			func() { deltaStrip(vectors) })
 	}
-	for _, f := range []rowFormat{{"F16", 2, fromHalves}, {"F32", 4, func(m mem) vec { return inRegister(m) }}} {
+	for _, f := range []rowFormat{{"F16", 2, fromHalves}, {"F32", 4, inRegister}} {
 		for heads := 1; heads <= maxHeads; heads++ {
 			function(fmt.Sprintf("score%sBy%d", f.name, heads),
 				"(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)",
@@ -31,7 +31,7 @@ func mixerKernels() {
 type rowFormat struct {
 	name       string
 	valueBytes int
-	load       func(mem) vec
+	load       func(op) vec
 }
 
 // widenRows decodes rows of Q8_0.

@@ -186,13 +186,13 @@ func copyWord(from, to mem) {
 
 func (p *packer) packHalf(i int) {
 	for row := range lanes {
-		copyWord(p.storedHalf(row, i), p.half(i).Offset(2*row))
+		copyWord(p.storedHalf(row, i), p.halfAt(i).Offset(2*row))
 	}
 }
 
 func (p *packer) unpackHalf(i int) {
 	for row := range lanes {
-		copyWord(p.half(i).Offset(2*row), p.storedHalf(row, i))
+		copyWord(p.halfAt(i).Offset(2*row), p.storedHalf(row, i))
 	}
 }
 
@@ -222,7 +222,7 @@ func (p *packer) packQuad(first int) {
 		v[i] = r.permutation.apply(v[i])
 	}
 	for i := range v {
-		asm.VMOVDQU(v[i], p.dword(first+i))
+		asm.VMOVDQU(v[i], p.dwordAt(first+i))
 	}
 }
 
@@ -230,7 +230,7 @@ func (p *packer) unpackQuad(first int) {
 	var v [quad]vec
 	for i := range v {
 		r := p.rearrangementOf(first + i)
-		v[i] = r.permutation.undo(inRegister(p.dword(first + i)))
+		v[i] = r.permutation.undo(inRegister(p.dwordAt(first + i)))
 		if r.paired {
 			v[i-1], v[i] = joinBytes(v[i-1], v[i])
 		}

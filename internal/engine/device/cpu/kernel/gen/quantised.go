@@ -8,6 +8,9 @@ import "math/bits"
 // unpacked into registers once and then meets every token. Sums stay integers for as long as the activations share
 // a scale, since a float step costs two thirds of a tile's integer work. A token's float steps are the same whether
 // it is alone or not, so its result does not depend on the batch.
+//
+// A 512-bit kernel has two panels in each vector: one from each half of the rows, so that both are read as long runs.
+// Its integer sums are the same numbers and its float steps are the same steps, so it gives the same bits.
 
 // The layout of activations, which kernel/rounded.go describes.
 const (
@@ -59,8 +62,11 @@ type block struct {
 	blockFormat
 	isa                   isa
 	weights, table, stack gp
-	ahead                 int // the distance of prefetches
-	spills                int
+	// second is how far a 512-bit kernel's second panel is from its first, and rowMasks select one row of a panel.
+	second   gp
+	rowMasks [lanes]op
+	ahead    int // the distance of prefetches
+	spills   int
 
 	// What open says: whether the codes are signed, and of a block of 256 the rest.
 	signed           bool
@@ -68,35 +74,73 @@ type block struct {
 	byHalves         bool
 }
 
-func (b *block) bytes() int      { return lanes * (2*b.halves + 4*b.dwords) }
-func (b *block) half(i int) mem  { return at(b.weights, 2*lanes*i) }
-func (b *block) dword(i int) mem { return b.half(b.halves).Offset(vectorBytes * i) }
+func (b *block) bytes() int        { return lanes * (2*b.halves + 4*b.dwords) }
+func (b *block) halfAt(i int) mem  { return at(b.weights, 2*lanes*i) }
+func (b *block) dwordAt(i int) mem { return b.halfAt(b.halves).Offset(vectorBytes * i) }
+
+// inPanel is the same place as m in the first or second panel.
+func (b *block) inPanel(panel int, m mem) mem {
+	if panel == 0 {
+		return m
+	}
+	return m.Idx(b.second, 1)
+}
+
+// half is a 16-bit field of every row, which fills half a vector.
+func (b *block) half(i int) op {
+	if !zmm {
+		return b.halfAt(i)
+	}
+	both := asm.YMM()
+	asm.VBROADCASTI32X4(b.halfAt(i), both)
+	asm.VINSERTI32X4(imm(1), b.inPanel(1, b.halfAt(i)), both, both)
+	return both
+}
+
+// dword is a 32-bit field of every row.
+func (b *block) dword(i int) op {
+	if !zmm {
+		return b.dwordAt(i)
+	}
+	return joined(repeated(b.dwordAt(i)), b.inPanel(1, b.dwordAt(i)))
+}
 
 // spill puts x on the stack until the end of the block.
 func (b *block) spill(x op) mem {
-	if b.spills++; b.spills > maxSpills {
+	if b.spills == maxSpills {
 		panic(b.name + " needs more stack")
 	}
-	slot := at(b.stack, vectorBytes*(2*maxTokens+b.spills-1))
-	asm.VMOVDQU(inRegister(x), slot)
+	slot := at(b.stack, registerBytes()*(2*maxTokens+b.spills))
+	b.spills++
+	move(inRegister(x), slot)
 	return slot
 }
 
 func quantisedFormats() []blockFormat { return append(linearFormats(), codebookFormats()...) }
 
 func quantisedProducts(set isa) {
+	const signature = "(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, " +
+		"table *byte, streamBytes int)"
 	for _, f := range quantisedFormats() {
-		const signature = "(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)"
-		function("mul"+f.name+"One"+set.name, signature, func() {
-			holdConstants(set.spareRegisters, func() { panelProduct(set, f, &oneToken{}, streamPrefetchDistance) })
-		})
-		function("mul"+f.name+"Many"+set.name, signature, func() { panelProduct(set, f, &manyTokens{}, prefetchDistance) })
+		one := func() { panelProduct(set, f, &oneToken{}, streamPrefetchDistance) }
+		many := func() { panelProduct(set, f, &manyTokens{}, prefetchDistance) }
+		if !zmm {
+			function("mul"+f.name+"One"+set.name, signature, func() { holdConstants(set.spareRegisters, one) })
+		}
+		function("mul"+f.name+"Many"+set.name, signature, many)
 	}
+	spinIntegers(set)
 }
 
 func panelProduct(set isa, f blockFormat, tokens tokenLoop, ahead int) {
 	b := &block{ahead: ahead, blockFormat: f, isa: set, weights: argument("weights"), table: argument("table")}
-	b.stack = alignedStack(vectorBytes * (2*maxTokens + maxSpills))
+	b.stack = alignedStack(registerBytes() * (2*maxTokens + maxSpills))
+	if zmm {
+		b.second = argument("streamBytes")
+		for row := 1; row < lanes; row++ {
+			b.rowMasks[row] = laneMask(1 << row)
+		}
+	}
 	out := argument("out")
 	repeat(argument("panels"), func() {
 		tokens.begin(b.stack)
@@ -125,7 +169,9 @@ func (b *block) multiply(tokens tokenLoop) {
 // prefetch asks for one share of a later block. The distance counts from this block's end, since a block's first tile
 // may need its last bytes.
 func (b *block) prefetch(share, shares int) {
-	prefetchShare(at(b.weights, b.bytes()+b.ahead), b.bytes(), share, shares)
+	for panel := range registerBytes() / vectorBytes {
+		prefetchShare(b.inPanel(panel, at(b.weights, b.bytes()+b.ahead)), b.bytes(), share, shares)
+	}
 }
 
 // prefetchShare asks for one of several equal shares of the bytes from start on.
@@ -149,6 +195,9 @@ func (b *block) unsigned(t tile) (tile, operands) {
 	case b.isa.dotBytes == nil:
 		return t, func(j int) (op, op) {
 			code := codes(j)
+			if zmm {
+				return convert(asm.VPABSB, code), negativeBytes(code)
+			}
 			return convert(asm.VPABSB, code), code
 		}
 	case b.values == wideValues:
@@ -173,15 +222,38 @@ func (b *block) run() int {
 	return min(run, 1<<(bits.Len(uint(32767/(2*127*b.largest)))-1))
 }
 
+// activations gives the j-th four of a token's codes in every lane, with signs put on them if there are any. AVX-512
+// has no instruction that negates bytes by others' signs, so there they are inverted, which gives −x − 1.
+func (t token) activations(j int, signs op) op {
+	if t.allZero {
+		return signs
+	}
+	x := broadcast(t.codes.Offset(4 * j))
+	switch {
+	case signs == nil:
+		return x
+	case zmm:
+		return xor(x, signs)
+	}
+	return apply(asm.VPSIGNB, x, signs)
+}
+
+// withoutBias corrects a tile's sum for inverted activations. The error is the same for every token, so it is the sum
+// for a token of zeros. Signed types have runs of one vector, in whose 16 bits 2 × 128 × −128 still fits.
+func (b *block) withoutBias(sum func(token) vec) func(token) vec {
+	if !zmm || !b.signed || b.isa.dotBytes != nil {
+		return sum
+	}
+	bias := sum(token{allZero: true})
+	return func(t token) vec { return applyAny(asm.VPSUBD, sum(t), bias) }
+}
+
 // runSums hands take the sums of each run of a tile's products: of 16 bits in AVX2, and of 32 with VNNI.
-func (b *block) runSums(tile operands, input mem, take func(j int, sum vec)) {
+func (b *block) runSums(tile operands, token token, take func(j int, sum vec)) {
 	var sum vec
 	for j := range lanes {
 		code, signs := tile(j)
-		x := broadcast(input.Offset(4 * j))
-		if signs != nil {
-			x = apply(asm.VPSIGNB, x, signs)
-		}
+		x := token.activations(j, signs)
 		if b.isa.dotBytes == nil {
 			sum = accumulate(addWords, sum, applyAny(asm.VPMADDUBSW, code, x))
 		} else {
@@ -230,12 +302,15 @@ func (b *block) addSmallTile(tokens tokenLoop, t tile) {
 	if t.minimum != nil {
 		minimum = t.minimum()
 	}
+	tileSum := b.withoutBias(func(token token) (whole vec) {
+		b.runSums(codes, token, func(_ int, sum vec) {
+			whole = accumulate(addInt, whole, b.centredSum(sum, t.centre, token.trailer.Offset(laneSumsField), ones))
+		})
+		return whole
+	})
 	tokens.each(narrowTrailer, func(token token) {
 		factor, laneSums := broadcast(token.trailer.Offset(scaleField)), token.trailer.Offset(laneSumsField)
-		var whole vec
-		b.runSums(codes, token.codes, func(_ int, sum vec) {
-			whole = accumulate(addInt, whole, b.centredSum(sum, t.centre, laneSums, ones))
-		})
+		whole := tileSum(token)
 		if minimum == nil {
 			token.addProduct(toFloat(whole), mul(factor, scale))
 			return
@@ -250,7 +325,8 @@ func (b *block) addSmallTile(tokens tokenLoop, t tile) {
 func (b *block) halfFactors(pair vec) (factors [2]op, scale func(sum, factor op) vec) {
 	if b.isa.dotBytes != nil {
 		high := applyAny(asm.VPSRAD, pair, imm(16))
-		if factors = [2]op{high, high}; b.byHalves {
+		factors = [2]op{high, high}
+		if b.byHalves {
 			factors[0] = applyAny(asm.VPSRAD, shift(pair, 16), imm(16))
 		}
 		return factors, func(sum, factor op) vec { return applyAny(asm.VPMULLD, sum, factor) }
@@ -271,15 +347,13 @@ func (b *block) addWideTile(tokens tokenLoop, t tile, index int, offsets []op) [
 	case b.byHalves || index%2 == 0:
 		offsets = append(offsets, b.spill(t.offsets()))
 	default:
-		both := asm.YMM()
-		asm.VPBLENDW(imm(0x55), offsets[index/2], inRegister(t.offsets()), both)
-		asm.VMOVDQU(both, offsets[index/2])
+		move(blendWords(offsets[index/2], t.offsets()), offsets[index/2])
 	}
-	tokens.each(0, func(token token) {
-		var whole vec
-		b.runSums(codes, token.codes, func(j int, sum vec) { whole = accumulate(addInt, whole, scale(sum, factors[j/4])) })
-		token.addWhole(whole, index == 0)
+	tileSum := b.withoutBias(func(token token) (whole vec) {
+		b.runSums(codes, token, func(j int, sum vec) { whole = accumulate(addInt, whole, scale(sum, factors[j/4])) })
+		return whole
 	})
+	tokens.each(0, func(token token) { token.addWhole(tileSum(token), index == 0) })
 	return offsets
 }
 

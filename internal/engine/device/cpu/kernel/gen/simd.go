@@ -28,8 +28,36 @@ const (
 	cacheLine   = 64
 )
 
+// zmm is set while a file of 512-bit kernels is being written. Vectors then have twice the lanes, and there are twice
+// as many registers.
+var zmm bool
+
+// registerBytes is the size of a vector in the current file.
+func registerBytes() int {
+	if zmm {
+		return 2 * vectorBytes
+	}
+	return vectorBytes
+}
+
+func newVector() vec {
+	if zmm {
+		return asm.ZMM()
+	}
+	return asm.YMM()
+}
+
+// move loads or stores a vector of integers.
+func move(from, to op) {
+	if zmm {
+		asm.VMOVDQU32(from, to)
+	} else {
+		asm.VMOVDQU(from, to)
+	}
+}
+
 // constants holds the vectors that the current file has defined.
-var constants map[[8]uint32]mem
+var constants map[[2][8]uint32]mem
 
 // held are the constants that the current function keeps in registers, and uses counts its uses of the others.
 var (
@@ -57,7 +85,7 @@ func holdConstants(n int, body func()) {
 	held = nil
 }
 
-// constant may be a shared register, which must not be written to.
+// constant repeats 8 dwords to fill a vector. It may be a shared register, which must not be written to.
 func constant(words [8]uint32) op {
 	if register, ok := held[words]; ok {
 		return register
@@ -65,14 +93,20 @@ func constant(words [8]uint32) op {
 	if uses != nil {
 		uses[words]++
 	}
-	if _, ok := constants[words]; !ok {
-		constants[words] = asm.StaticGlobal(fmt.Sprintf("constant%d", len(constants)))
+	return constantHalves(words, words)
+}
+
+// constantHalves defines a vector in memory. Only a 512-bit one has the high half.
+func constantHalves(low, high [8]uint32) mem {
+	key := [2][8]uint32{low, high}
+	if _, ok := constants[key]; !ok {
+		constants[key] = asm.StaticGlobal(fmt.Sprintf("constant%d", len(constants)))
 		asm.DataAttributes(attr.RODATA | attr.NOPTR)
-		for i, word := range words {
-			asm.AddDatum(4*i, operand.U32(word))
+		for i := range registerBytes() / 4 {
+			asm.AddDatum(4*i, operand.U32(key[i/lanes][i%lanes]))
 		}
 	}
-	return constants[words]
+	return constants[key]
 }
 
 func eachDword(x uint32) op  { return constant([8]uint32{x, x, x, x, x, x, x, x}) }
@@ -89,14 +123,29 @@ func inRegister(x op) vec {
 	if v, ok := x.(vec); ok {
 		return v
 	}
-	v := asm.YMM()
-	asm.VMOVDQU(x, v)
+	v := newVector()
+	move(x, v)
 	return v
+}
+
+// repeated loads 32 bytes, into both halves of a 512-bit vector.
+func repeated(m mem) vec {
+	if zmm {
+		return convert(asm.VBROADCASTI64X4, m)
+	}
+	return inRegister(m)
+}
+
+// joined makes a 512-bit vector of the low half of one, and 32 more bytes.
+func joined(low vec, high op) vec {
+	dst := asm.ZMM()
+	asm.VINSERTI64X4(imm(1), high, low, dst)
+	return dst
 }
 
 // apply emits a two-operand instruction. Only b may stay in memory.
 func apply(instruction func(b, a, dst op), a, b op) vec {
-	dst := asm.YMM()
+	dst := newVector()
 	instruction(b, inRegister(a), dst)
 	return dst
 }
@@ -107,14 +156,22 @@ func applyAny(instruction func(...op), a, b op) vec {
 }
 
 func convert(instruction func(...op), x op) vec {
-	dst := asm.YMM()
+	dst := newVector()
 	instruction(x, dst)
 	return dst
 }
 
-func and(a, b op) vec      { return apply(asm.VPAND, a, b) }
-func or(a, b op) vec       { return apply(asm.VPOR, a, b) }
-func xor(a, b op) vec      { return apply(asm.VPXOR, a, b) }
+// bitwise emits an operation that AVX2 and AVX-512 have different instructions for.
+func bitwise(avx2 func(b, a, dst op), avx512 func(...op), a, b op) vec {
+	if zmm {
+		return applyAny(avx512, a, b)
+	}
+	return apply(avx2, a, b)
+}
+
+func and(a, b op) vec      { return bitwise(asm.VPAND, asm.VPANDD, a, b) }
+func or(a, b op) vec       { return bitwise(asm.VPOR, asm.VPORD, a, b) }
+func xor(a, b op) vec      { return bitwise(asm.VPXOR, asm.VPXORD, a, b) }
 func addInt(a, b op) vec   { return applyAny(asm.VPADDD, a, b) }
 func addWords(a, b op) vec { return applyAny(asm.VPADDW, a, b) }
 func add(a, b op) vec      { return applyAny(asm.VADDPS, a, b) }
@@ -122,11 +179,48 @@ func sub(a, b op) vec      { return applyAny(asm.VSUBPS, a, b) }
 func mul(a, b op) vec      { return applyAny(asm.VMULPS, a, b) }
 func div(a, b op) vec      { return applyAny(asm.VDIVPS, a, b) }
 func toFloat(x op) vec     { return convert(asm.VCVTDQ2PS, x) }
-func fromHalves(m mem) vec { return convert(asm.VCVTPH2PS, m) }
+func fromHalves(x op) vec  { return convert(asm.VCVTPH2PS, x) }
 func broadcast(x op) vec   { return convert(asm.VBROADCASTSS, x) }
 
 // dotWords multiplies 16-bit numbers and adds each pair of products.
 func dotWords(a, b op) vec { return applyAny(asm.VPMADDWD, a, b) }
+
+// blendWords takes the low 16 bits of each lane from low, and the rest from high.
+func blendWords(low, high op) vec {
+	if !zmm {
+		dst := asm.YMM()
+		asm.VPBLENDW(imm(0x55), low, inRegister(high), dst)
+		return dst
+	}
+	const secondIfFirstElseThird = 0xca
+	dst := inRegister(eachDword(0xffff0000))
+	asm.VPTERNLOGD(imm(secondIfFirstElseThird), low, inRegister(high), dst)
+	return dst
+}
+
+// lowWords narrows lanes that hold 16 bits, so that they fill half a vector.
+func lowWords(x vec) op {
+	if !zmm {
+		return applyAny(asm.VPERMQ, applyAny(asm.VPACKUSDW, x, x), imm(0b10_00)).AsX()
+	}
+	dst := asm.YMM()
+	asm.VPMOVDW(x, dst)
+	return dst
+}
+
+// negativeBytes is all ones in each byte that is negative. It needs AVX-512.
+func negativeBytes(x op) vec {
+	top := and(shift(x, -7), eachByte(1))
+	return applyAny(asm.VPSUBB, zero(), top)
+}
+
+// laneMask returns one of AVX-512's mask registers.
+func laneMask(bits uint32) op {
+	number, mask := asm.GP32(), asm.K()
+	asm.MOVL(operand.U32(bits), number)
+	asm.KMOVW(number, mask)
+	return mask
+}
 
 // lookUp replaces each byte of index with that entry of a 16-byte table.
 func lookUp(table, index op) vec { return applyAny(asm.VPSHUFB, table, index) }
@@ -135,7 +229,7 @@ func lookUp(table, index op) vec { return applyAny(asm.VPSHUFB, table, index) }
 func mulAdd(sum vec, a, b op) { asm.VFMADD231PS(b, inRegister(a), sum) }
 
 func zero() vec {
-	v := asm.YMM()
+	v := newVector()
 	asm.VXORPS(v, v, v)
 	return v
 }
@@ -171,8 +265,10 @@ func bitsOf(x op, from, width int) op {
 const noByte = -1
 
 // pickBytes rearranges the four bytes of each lane.
-func pickBytes(x op, from ...int) vec {
-	var index [8]uint32
+func pickBytes(x op, from ...int) vec { return lookUp(x, constant(byteOrder(from...))) }
+
+// byteOrder is the shuffle for pickBytes.
+func byteOrder(from ...int) (index [8]uint32) {
 	for lane := range index {
 		for i, source := range from {
 			choice := uint32(0x80)
@@ -182,7 +278,7 @@ func pickBytes(x op, from ...int) vec {
 			index[lane] |= choice << (8 * i)
 		}
 	}
-	return lookUp(x, constant(index))
+	return index
 }
 
 // fold combines all lanes of x, and leaves the result in each.

@@ -1,5 +1,7 @@
 package main
 
+import "math/bits"
+
 // tokenLoop is how a panel meets the tokens.
 type tokenLoop interface {
 	// begin zeroes the results and goes to the first activations.
@@ -21,6 +23,8 @@ type token struct {
 	addProduct     func(a, b vec)
 	addWhole       func(x vec, first bool)
 	whole          func() op
+	// allZero stands for a token of zeros, which is not in memory.
+	allZero bool
 }
 
 // stackSums are the results for each token, or for each stream of one token.
@@ -34,14 +38,16 @@ func (m *stackSums) eachSum(body func(sum mem)) {
 	sum := copyOf(m.stack)
 	top := here()
 	body(at(sum, 0))
-	advance(sum, vectorBytes)
+	advance(sum, registerBytes())
 	asm.CMPQ(sum, m.end)
 	asm.JNE(top)
 }
 
 func (m *stackSums) begin(stack gp) {
-	m.input, m.stack, m.end = argument("input"), stack, argument("count")
-	asm.SHLQ(imm(5), m.end)
+	m.input = argument("input")
+	m.stack = stack
+	m.end = argument("count")
+	asm.SHLQ(imm(bits.TrailingZeros(uint(registerBytes()))), m.end)
 	asm.ADDQ(stack, m.end)
 	nothing := zero()
 	m.eachSum(func(sum mem) { asm.VMOVUPS(nothing, sum) })
@@ -49,8 +55,19 @@ func (m *stackSums) begin(stack gp) {
 
 func (m *stackSums) store(out gp) {
 	row, stride := copyOf(out), strideArgument("stride")
+	if !zmm {
+		m.eachSum(func(sum mem) {
+			asm.VMOVUPS(inRegister(sum), at(row, 0))
+			asm.ADDQ(stride, row)
+		})
+		return
+	}
+	// The second panel's results come after those of all the first panels.
+	second := strideArgument("panels")
 	m.eachSum(func(sum mem) {
-		asm.VMOVUPS(inRegister(sum), at(row, 0))
+		both := inRegister(sum)
+		asm.VMOVUPS(both.AsY(), at(row, 0))
+		asm.VEXTRACTF64X4(imm(1), both, at(row, 0).Idx(second, lanes))
 		asm.ADDQ(stride, row)
 	})
 }
@@ -68,7 +85,8 @@ func (*oneToken) keep(x op) op { return x }
 func (o *oneToken) eachStream(b *block, body func()) {
 	first := copyOf(b.weights)
 	o.eachSum(func(sum mem) {
-		o.sum, o.read = inRegister(sum), 0
+		o.sum = inRegister(sum)
+		o.read = 0
 		body()
 		asm.VMOVUPS(o.sum, sum)
 		asm.ADDQ(slot(asm.Param("streamBytes")), b.weights)
@@ -115,7 +133,7 @@ func (*manyTokens) hold(b *block, unpack operands) operands {
 	var codes, signs [lanes]op
 	for j := range lanes {
 		codes[j], signs[j] = unpack(j)
-		if v, ok := signs[j].(vec); ok {
+		if v, ok := signs[j].(vec); ok && !zmm {
 			signs[j] = b.spill(v)
 		}
 	}
@@ -125,12 +143,16 @@ func (*manyTokens) hold(b *block, unpack operands) operands {
 func (m *manyTokens) each(trailerBytes int, body func(token)) {
 	codes, trailer := m.input, m.input
 	if trailerBytes == narrowTrailer {
+		// The trailers follow 32 codes for each token, and the sums take a vector for each.
 		trailer = copyOf(m.end)
 		asm.SUBQ(m.stack, trailer)
+		if zmm {
+			asm.SHRQ(imm(1), trailer)
+		}
 		asm.ADDQ(codes, trailer)
 	}
 	m.eachSum(func(sum mem) {
-		whole := sum.Offset(maxTokens * vectorBytes)
+		whole := sum.Offset(maxTokens * registerBytes())
 		body(token{
 			codes: at(codes, 0), trailer: at(trailer, 0),
 			addProduct: func(a, b vec) {
@@ -142,7 +164,7 @@ func (m *manyTokens) each(trailerBytes int, body func(token)) {
 				if !first {
 					x = addInt(x, whole)
 				}
-				asm.VMOVDQU(x, whole)
+				move(x, whole)
 			},
 		})
 		if trailerBytes != wideTrailer {

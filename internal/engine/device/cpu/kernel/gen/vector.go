@@ -177,10 +177,11 @@ func round(tiles, trailerBytes int) {
 			bytes = applyAny(asm.VPERMD, constant([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), bytes)
 			asm.VMOVDQU(bytes, at(codes, 0))
 			if tiles == 1 {
-				asm.VMOVSS(fold(applyAny(asm.VPMADDUBSW, eachByte(1), bytes), addWords).AsX(), at(trailer, laneSumsField))
+				sums := fold(applyAny(asm.VPMADDUBSW, eachByte(1), bytes), addWords)
+				asm.VMOVSS(sums.AsX(), at(trailer, laneSumsField))
 			} else {
-				halves := asm.YMM()
-				asm.VPBLENDW(imm(0xaa), shift(addInt(values[2], values[3]), 16), addInt(values[0], values[1]), halves)
+				high := shift(addInt(values[2], values[3]), 16)
+				halves := blendWords(addInt(values[0], values[1]), high)
 				halves = fold(halves, addWords)
 				asm.VMOVSS(halves.AsX(), at(trailer, halfSumsField+4*tile))
 				asm.VPEXTRW(imm(0), dotWords(halves, eachWord(1)).AsX(), at(trailer, tileSumsField+2*tile))

@@ -10,6 +10,8 @@ import (
 // isa is an instruction set that the quantised products are written for. All give the same bits.
 type isa struct {
 	name string
+	// zmm is set for 512-bit registers. Such a set has no kernels for one token, which is bound by memory.
+	zmm bool
 	// spareRegisters are those that no unpacker needs when there is one token.
 	spareRegisters int
 	// dotBytes adds the products of each four unsigned and signed bytes to a sum. AVX2 has no such instruction.
@@ -22,14 +24,20 @@ func instructionSets(standIn bool) []isa {
 	dot := func(sum vec, unsigned, signed op) { asm.VPDPBUSD(signed, inRegister(unsigned), sum) }
 	spare := 4
 	if standIn {
-		dot, spare = dotBytesInAVX2, 2
+		dot, spare = dotBytesWithoutVNNI, 2
 	}
-	return []isa{{"AVX2", spare, nil, nil}, {"AVXVNNI", spare, dot, encodeAsVEX}, {"AVX512VNNI", spare, dot, nil}}
+	return []isa{
+		{name: "AVX2", spareRegisters: spare},
+		{name: "AVXVNNI", spareRegisters: spare, dotBytes: dot, finish: encodeAsVEX},
+		{name: "AVX512VNNI", spareRegisters: spare, dotBytes: dot},
+		{name: "ZMM", zmm: true},
+		{name: "ZMMVNNI", zmm: true, dotBytes: dot},
+	}
 }
 
-// dotBytesInAVX2 equals VPDPBUSD, so that the kernels around it can be tested on any processor. Each half of the
-// unsigned bytes' bits is too small to saturate.
-func dotBytesInAVX2(sum vec, unsigned, signed op) {
+// dotBytesWithoutVNNI equals VPDPBUSD, so that the kernels around it can be tested on other processors. It takes the
+// unsigned bytes' top bits apart from the rest, since neither part can saturate.
+func dotBytesWithoutVNNI(sum vec, unsigned, signed op) {
 	for _, bits := range []int{0x7f, 0x80} {
 		part := and(unsigned, eachByte(bits))
 		asm.VPMADDUBSW(signed, part, part)

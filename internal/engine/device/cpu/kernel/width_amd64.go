@@ -1,0 +1,59 @@
+package kernel
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"strata/internal/files/quant"
+	"strata/internal/files/quant/quanttest"
+	"strata/internal/sys/clock"
+)
+
+// agreesWith checks on this processor that a 512-bit variant's products have the very bits of the 256-bit one's.
+func (v Variant) agreesWith(narrow Variant) bool {
+	const rows, cols, tokens = 32, 256, 3
+	rng, tested, reference := rand.New(rand.NewPCG(1, 2)), v.New(), narrow.New()
+	x := quanttest.Floats(rng, tokens*cols)
+	for _, t := range quant.Types() {
+		m := packed(reference, t, rows, cols, quanttest.Weights(rng, t, rows*cols, 1))
+		if !slices.Equal(multiply(tested, m, x), multiply(reference, m, x)) {
+			slog.Warn(fmt.Sprintf("the 512-bit %s kernel for %v gives wrong results, so 256-bit kernels are used",
+				v.Name, t))
+			return false
+		}
+	}
+	return true
+}
+
+// fasterWidth times a float and a quantised product at each width, in a few milliseconds. Some processors run 512-bit
+// instructions at half the rate, and then gain little or lose.
+func fasterWidth(narrow, wide Variant) Width {
+	// A smaller gain could be lost to the lower clock that some processors keep for a while after such instructions.
+	const worthwhile = 0.95
+	// The 256-bit kernels go first for the same reason.
+	narrowFloat, narrowQuantised := productTime(narrow, quant.BF16), productTime(narrow, quant.Q4_K)
+	wideFloat, wideQuantised := productTime(wide, quant.BF16), productTime(wide, quant.Q4_K)
+	return Width{
+		Float:     wideFloat.Seconds() < worthwhile*narrowFloat.Seconds(),
+		Quantised: wideQuantised.Seconds() < worthwhile*narrowQuantised.Seconds(),
+	}
+}
+
+// productTime is the best time of a small product. The trials outlast the half millisecond that a processor may take to
+// bring its 512-bit units up to speed.
+func productTime(v Variant, t quant.Type) time.Duration {
+	const rows, cols, tokens, trials = 32, 512, 24, 150
+	rng, k := rand.New(rand.NewPCG(1, 2)), v.New()
+	m := packed(k, t, rows, cols, quanttest.Weights(rng, t, rows*cols, 1))
+	product := prepareProduct(k, make([]float32, tokens*rows), m, quanttest.Floats(rng, tokens*cols))
+	best := time.Hour
+	for range trials {
+		began := clock.Now()
+		product()
+		best = min(best, clock.Since(began))
+	}
+	return best
+}
