@@ -22,7 +22,11 @@ import (
 	"github.com/openai/openai-go/v3/packages/ssestream"
 )
 
-var fullSize = flag.Bool("full-size", false, "run the slow-drive tests with an agent's prompts and a 28.8 GB sparse table, and take times")
+var (
+	fullSize = flag.Bool("full-size", false,
+		"run the slow-drive tests with an agent's prompts and a 28.8 GB sparse table, and take times")
+	otherBuild = flag.String("other-build", "", "also time this `program` on the slow drive's overlapping prompts")
+)
 
 // smallHeadRows makes a table of 72 MB.
 const smallHeadRows = 50_001
@@ -41,19 +45,23 @@ func (a answer) equals(b answer) bool {
 
 func (s *server) tryAnswer(ctx context.Context, prompt []int32, tokens int64) (a answer, err error) {
 	began := time.Now()
-	stream := s.client.Completions.NewStreaming(ctx,
-		openai.CompletionNewParams{MaxTokens: openai.Int(tokens), Temperature: openai.Float(0), Logprobs: openai.Int(1)},
-		option.WithJSONSet("prompt", prompt), option.WithJSONSet("ignore_eos", true), option.WithJSONSet("return_token_ids", true))
+	params := openai.CompletionNewParams{
+		MaxTokens: openai.Int(tokens), Temperature: openai.Float(0), Logprobs: openai.Int(1),
+	}
+	stream := s.client.Completions.NewStreaming(ctx, params, option.WithJSONSet("prompt", prompt),
+		option.WithJSONSet("ignore_eos", true), option.WithJSONSet("return_token_ids", true))
 	defer stream.Close()
 	for stream.Next() {
 		for _, choice := range stream.Current().Choices {
 			ids := tokenIDsOf(choice)
 			if len(ids) > 0 {
-				if a.last = time.Since(began); a.tokens == nil {
+				a.last = time.Since(began)
+				if a.tokens == nil {
 					a.first = a.last
 				}
 			}
-			a.tokens, a.logprobs = append(a.tokens, ids...), append(a.logprobs, choice.Logprobs.TokenLogprobs...)
+			a.tokens = append(a.tokens, ids...)
+			a.logprobs = append(a.logprobs, choice.Logprobs.TokenLogprobs...)
 		}
 	}
 	return a, stream.Err()
@@ -76,9 +84,15 @@ func (s *server) mustAnswer(t *testing.T, prompt []int32, tokens int64) answer {
 // servePatiently is serve for as long as the test lasts, with more variables.
 func servePatiently(t *testing.T, env []string, flags ...string) *server {
 	t.Helper()
+	return serveProgram(t, strata(t).Path, env, flags...)
+}
+
+func serveProgram(t *testing.T, program string, env []string, flags ...string) *server {
+	t.Helper()
 	usual := strata(t)
-	cmd := exec.CommandContext(t.Context(), usual.Path, append([]string{"serve"}, flags...)...)
-	cmd.Env, cmd.WaitDelay = slices.Concat(usual.Env, env), usual.WaitDelay
+	cmd := exec.CommandContext(t.Context(), program, append([]string{"serve"}, flags...)...)
+	cmd.Env = slices.Concat(usual.Env, env)
+	cmd.WaitDelay = usual.WaitDelay
 	s, ok := tryServe(t, cmd)
 	if !ok {
 		t.Fatal("the server did not start")
@@ -104,10 +118,12 @@ func (s *server) awaitLog(t *testing.T, text string) {
 // OpenCode's title request and its prompt overlap, and the drive needs several watchdog periods for their rows.
 func TestSlowDriveServesTheReportsRequests(t *testing.T) {
 	const answerTokens = 8
-	prompts, watchdog := [][]int32{freshPrompt(1, 30), freshPrompt(2, 400)}, "STRATA_WATCHDOG_S=6"
+	prompts := [][]int32{freshPrompt(1, 30), freshPrompt(2, 400)}
+	watchdog := "STRATA_WATCHDOG_S=6"
 	var model *tableModel
 	if *fullSize {
-		prompts, watchdog = [][]int32{freshPrompt(1, 588), freshPrompt(2, 8069)}, "STRATA_WATCHDOG_S=60"
+		prompts = [][]int32{freshPrompt(1, 588), freshPrompt(2, 8069)}
+		watchdog = "STRATA_WATCHDOG_S=60"
 		model = writeTableModel(t, realHeadRows, prompts...)
 	} else {
 		model = writeTableModel(t, smallHeadRows)
@@ -122,29 +138,47 @@ func TestSlowDriveServesTheReportsRequests(t *testing.T) {
 		return answers
 	}
 	want := both(t, serve(t, "--model", model.path(), "--ple-io", "mmap"))
-	distinct := len(model.distinctRows(slices.Concat(prompts[0], want[0].tokens), slices.Concat(prompts[1], want[1].tokens)))
-	t.Logf("a fast drive: first tokens after %v and %v; %d distinct rows", want[0].first, want[1].first, distinct)
+	short, long := slices.Concat(prompts[0], want[0].tokens), slices.Concat(prompts[1], want[1].tokens)
+	distinct := len(model.distinctRows(short, long))
+	t.Logf("a fast drive: first tokens after %v and %v; %d distinct rows, or %.1fs of the slow drive's single reads",
+		want[0].first, want[1].first, distinct, float64(distinct)/slowRate)
 
-	for name, flags := range map[string][]string{"default": nil, "direct": {"--ple-io", "direct"}} {
-		t.Run(name, func(t *testing.T) {
+	settings := map[string][]string{"default": nil, "little RAM": {"--ram-mib", "500"}, "direct": {"--ple-io", "direct"}}
+	// timeBoth returns what the drive did meanwhile.
+	timeBoth := func(t *testing.T, program, setting string) driveCounts {
+		t.Helper()
+		drive := mountSlow(t, model.dir, tableShard)
+		flags := slices.Concat(settings[setting], []string{"--model", drive.model(), "--state-dir", t.TempDir()})
+		s := serveProgram(t, program, []string{watchdog}, flags...)
+		before := drive.send("count")
+		got := both(t, s)
+		counts := drive.send("count")
+		counts.reads -= before.reads
+		counts.bytes -= before.bytes
+		t.Logf("first tokens after %v and %v, last after %v; %d reads, %d MB, at most %d in flight\n%s",
+			got[0].first, got[1].first, max(got[0].last, got[1].last), counts.reads, counts.bytes/1e6, counts.peak,
+			&s.stderr)
+		s.wantNoRestart(t)
+		if !got[0].equals(want[0]) || !got[1].equals(want[1]) {
+			t.Errorf("the answers are %v, not %v", got, want)
+		}
+		return counts
+	}
+	for setting := range settings {
+		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
-			drive := mountSlow(t, model.dir, tableShard)
-			flags = append(flags, "--model", drive.model(), "--state-dir", t.TempDir())
-			s := servePatiently(t, []string{watchdog}, flags...)
-			before := drive.send("count")
-			got := both(t, s)
-			after := drive.send("count")
-			reads := after.reads - before.reads
-			t.Logf("first tokens after %v and %v; %d reads, %d MB, at most %d in flight; the drive needs %.1fs for the rows one by one\n%s",
-				got[0].first, got[1].first, reads, (after.bytes-before.bytes)/1e6, after.peak, float64(distinct)/slowRate, &s.stderr)
-			s.wantNoRestart(t)
-			if !got[0].equals(want[0]) || !got[1].equals(want[1]) {
-				t.Errorf("the answers are %v, not %v", got, want)
-			}
-			if name == "direct" && (reads > distinct*105/100 || reads < distinct/2 || after.peak < 16) {
-				t.Errorf("%d reads for %d distinct rows, and %d in flight", reads, distinct, after.peak)
+			c := timeBoth(t, strata(t).Path, setting)
+			singly := c.reads <= distinct*105/100 && c.reads >= distinct/2 && c.peak >= 16
+			if setting == "direct" && !singly || setting != "direct" && c.reads >= distinct/2 {
+				t.Errorf("%d reads for %d distinct rows, and %d in flight", c.reads, distinct, c.peak)
 			}
 		})
+		if *otherBuild != "" {
+			t.Run(setting+", other build", func(t *testing.T) {
+				t.Parallel()
+				timeBoth(t, *otherBuild, setting)
+			})
+		}
 	}
 }
 
@@ -164,7 +198,8 @@ func TestSlowDriveIsLeftAloneOnceTheTableIsInRAM(t *testing.T) {
 		var answers [2]answer
 		for i, s := range []*server{slow, fast} {
 			a := s.mustAnswer(t, freshPrompt(round, promptTokens), answerTokens)
-			answers[i], best[i] = a, [2]time.Duration{min(best[i][0], a.first), min(best[i][1], a.last-a.first)}
+			answers[i] = a
+			best[i] = [2]time.Duration{min(best[i][0], a.first), min(best[i][1], a.last-a.first)}
 		}
 		if !answers[0].equals(answers[1]) {
 			t.Errorf("the answer is %v, not %v", answers[0], answers[1])
@@ -223,7 +258,8 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 	t.Parallel()
 	model := writeTableModel(t, smallHeadRows)
 	drive := mountSlow(t, model.dir, tableShard)
-	s := servePatiently(t, []string{"STRATA_WATCHDOG_S=6", "STRATA_WATCHDOG_IO_S=8"}, "--model", drive.model(), "--ple-io", "direct")
+	limits := []string{"STRATA_WATCHDOG_S=6", "STRATA_WATCHDOG_IO_S=8"}
+	s := servePatiently(t, limits, "--model", drive.model(), "--ple-io", "direct")
 	known, fresh := freshPrompt(4, 20), freshPrompt(5, 40)
 	before := s.mustAnswer(t, known, 4)
 
@@ -235,7 +271,8 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 		failures <- errorText(err)
 	}()
 	go func() {
-		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{}, option.WithJSONSet("prompt", freshPrompt(6, 40)))
+		prompt := option.WithJSONSet("prompt", freshPrompt(6, 40))
+		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{}, prompt)
 		if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode < http.StatusInternalServerError {
 			t.Errorf("clients do not retry %v", err)
 		}
@@ -255,7 +292,8 @@ func TestSlowDriveThatHangsFailsOnlyThoseWhoNeedIt(t *testing.T) {
 	}
 
 	drive.send("resume")
-	if got, want := s.mustAnswer(t, fresh, 4), serve(t, "--model", model.path()).mustAnswer(t, fresh, 4); !got.equals(want) {
+	want := serve(t, "--model", model.path()).mustAnswer(t, fresh, 4)
+	if got := s.mustAnswer(t, fresh, 4); !got.equals(want) {
 		t.Errorf("once the drive is back, the answer is %v, not %v", got, want)
 	}
 	s.wantNoRestart(t)
@@ -269,7 +307,8 @@ func TestSlowDriveGivesWayToACopy(t *testing.T) {
 	s.awaitLog(t, "from its copy")
 	drive.send("hang")
 	defer drive.send("resume")
-	if got, want := s.mustAnswer(t, prompt, 4), serve(t, "--model", model.path()).mustAnswer(t, prompt, 4); !got.equals(want) {
+	want := serve(t, "--model", model.path()).mustAnswer(t, prompt, 4)
+	if got := s.mustAnswer(t, prompt, 4); !got.equals(want) {
 		t.Errorf("the answer is %v, not %v", got, want)
 	}
 }
@@ -286,7 +325,8 @@ func TestStateFolderTroubleChangesNoAnswer(t *testing.T) {
 			t.Errorf("the answer is %v, not %v", got, want)
 		}
 		must(0, s.cmd.Process.Signal(os.Interrupt))
-		if s.wait(); strings.Count(s.stderr.String(), complaint) != times {
+		s.wait()
+		if strings.Count(s.stderr.String(), complaint) != times {
 			t.Errorf("%q should be in the log %d times:\n%s", complaint, times, &s.stderr)
 		}
 	}

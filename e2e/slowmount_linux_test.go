@@ -16,9 +16,9 @@ import (
 	"sync"
 	"testing"
 
+	"strata/internal/engine/ple"
 	"strata/internal/files/gguf"
 	"strata/internal/files/gguf/gguftest"
-	"strata/internal/engine/ple"
 	"strata/internal/files/quant"
 )
 
@@ -36,7 +36,8 @@ type slowMount struct {
 type driveCounts struct{ reads, bytes, inFlight, peak int }
 
 var buildSlowfs = sync.OnceValues(func() ([]byte, error) {
-	return exec.CommandContext(context.Background(), "go", "build", "-o", filepath.Join(workDir, "slowfs"), "./slowfs").CombinedOutput()
+	program := filepath.Join(workDir, "slowfs")
+	return exec.CommandContext(context.Background(), "go", "build", "-o", program, "./slowfs").CombinedOutput()
 })
 
 // mountSlow mirrors a folder, and slows the files whose names contain match.
@@ -51,7 +52,9 @@ func mountSlow(t *testing.T, source, match string) *slowMount {
 		"-src", source, "-mnt", m.dir, "-match", match, "-iops", fmt.Sprint(slowRate), "-mbps", "200")
 	var complaints output
 	input := must(cmd.StdinPipe())
-	m.input, m.replies, cmd.Stderr = input, bufio.NewReader(must(cmd.StdoutPipe())), &complaints
+	m.input = input
+	m.replies = bufio.NewReader(must(cmd.StdoutPipe()))
+	cmd.Stderr = &complaints
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -73,7 +76,8 @@ func (m *slowMount) send(command string) (c driveCounts) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	must(fmt.Fprintln(m.input, command))
-	must(fmt.Sscanf(must(m.replies.ReadString('\n')), "reads=%d bytes=%d in_flight=%d peak_in_flight=%d", &c.reads, &c.bytes, &c.inFlight, &c.peak))
+	reply := must(m.replies.ReadString('\n'))
+	must(fmt.Sscanf(reply, "reads=%d bytes=%d in_flight=%d peak_in_flight=%d", &c.reads, &c.bytes, &c.inFlight, &c.peak))
 	return c
 }
 
@@ -86,14 +90,14 @@ const (
 	tableName                             = "per_layer_token_embd.weight"
 )
 
-// tableModel is the fixture, which is cheap to compute, with a table that has the real one's rows: 16 of 90 bytes a token.
+// tableModel is the fixture, which is cheap to compute, with the real table's rows: 16 of 90 bytes a token.
 type tableModel struct {
 	dir  string
 	hash ple.Hash
 	size int64
 }
 
-// writeTableModel fills the rows of the given prompts and leaves the rest as holes, or with no prompts fills them all.
+// writeTableModel fills the rows of the given prompts and leaves the rest as holes. With no prompts it fills all.
 func writeTableModel(t *testing.T, headRows int, prompts ...[]int32) *tableModel {
 	t.Helper()
 	const keys = "qwen4exp.ple."
@@ -104,21 +108,27 @@ func writeTableModel(t *testing.T, headRows int, prompts ...[]int32) *tableModel
 	m.hash.Boundary = int32(boundary)
 	rows := 0
 	for head := range tableHeads {
-		m.hash.Offsets, m.hash.Sizes = append(m.hash.Offsets, uint64(rows)), append(m.hash.Sizes, uint64(headRows+2*head))
+		m.hash.Offsets = append(m.hash.Offsets, uint64(rows))
+		m.hash.Sizes = append(m.hash.Sizes, uint64(headRows+2*head))
 		rows += headRows + 2*head
 	}
 	m.size = int64(rows) * tableRowBytes
-	fixed.Meta[keys+"head_offsets"], fixed.Meta[keys+"head_vocab_sizes"] = m.hash.Offsets, m.hash.Sizes
-	fixed.Meta[keys+"heads_per_ngram"], fixed.Meta["qwen4exp.embedding_length_per_layer_input"] = uint32(tableHeads/2), uint32(tableWidth)
+	fixed.Meta[keys+"head_offsets"] = m.hash.Offsets
+	fixed.Meta[keys+"head_vocab_sizes"] = m.hash.Sizes
+	fixed.Meta[keys+"heads_per_ngram"] = uint32(tableHeads / 2)
+	fixed.Meta["qwen4exp.embedding_length_per_layer_input"] = uint32(tableWidth)
 	for _, name := range []string{"blk.1.ple_key.weight", "blk.1.ple_value.weight"} {
 		w := fixed.Tensor(name)
-		w.Shape[0], w.Data = tableHeads*tableWidth, nil
+		w.Shape[0] = tableHeads * tableWidth
+		w.Data = nil
 		for range w.Shape[0] * w.Shape[1] {
 			w.Data = binary.LittleEndian.AppendUint32(w.Data, math.Float32bits(float32(random.NormFloat64()/50)))
 		}
 	}
 	split := func(meta gguf.Metadata, shard uint16) gguf.Metadata {
-		meta["split.no"], meta["split.count"], meta["split.tensors.count"] = shard, uint16(2), int32(len(fixed.Tensors)+1)
+		meta["split.no"] = shard
+		meta["split.count"] = uint16(2)
+		meta["split.tensors.count"] = int32(len(fixed.Tensors) + 1)
 		return meta
 	}
 	fixed.Remove(tableName)
@@ -127,15 +137,17 @@ func writeTableModel(t *testing.T, headRows int, prompts ...[]int32) *tableModel
 
 	file := must(os.Create(filepath.Join(m.dir, tableShard)))
 	defer file.Close()
-	table := gguf.Source{Name: tableName, Type: quant.IQ4_NL, Shape: []int{tableWidth, rows}, Write: func(w io.Writer) error {
+	table := gguf.Source{Name: tableName, Type: quant.IQ4_NL, Shape: []int{tableWidth, rows}}
+	table.Write = func(w io.Writer) error {
 		for left := m.size; left > 0; {
 			n, err := w.Write(zeros[:min(left, int64(len(zeros)))])
-			if left -= int64(n); err != nil {
+			if err != nil {
 				return err
 			}
+			left -= int64(n)
 		}
 		return nil
-	}}
+	}
 	must(0, gguf.Write(holeWriter{file}, split(gguf.Metadata{}, 1), []gguf.Source{table}))
 	must(0, file.Truncate(must(file.Seek(0, io.SeekCurrent))))
 	start := gguftest.Open(t, m.path()).Tensor(tableName).Offset
@@ -162,7 +174,8 @@ func (m *tableModel) distinctRows(prompts ...[]int32) (rows []int64) {
 func randomRows(random *rand.Rand, rows int) (stored []byte) {
 	for range rows * tableWidth / 32 {
 		stored = binary.LittleEndian.AppendUint16(stored, quant.ToHalf(1.0/64))
-		stored = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(stored, random.Uint64()), random.Uint64())
+		stored = binary.LittleEndian.AppendUint64(stored, random.Uint64())
+		stored = binary.LittleEndian.AppendUint64(stored, random.Uint64())
 	}
 	return stored
 }

@@ -9,9 +9,6 @@ import (
 	"time"
 )
 
-// ioSize is the largest read that costs exactly one I/O.
-const ioSize = 128 << 10
-
 // drive is the timing model. It books each read on a timetable, so a late
 // wake-up delays that one reader and does not lower the drive's rate.
 type drive struct {
@@ -64,11 +61,9 @@ func (d *drive) book(now time.Time, n int) time.Time {
 			slot = i
 		}
 	}
-	done := later(now, d.slotFree[slot]).Add(d.latency)
-	if n > ioSize {
-		done = later(done, d.linkFree).Add(seconds(float64(n-ioSize) / d.bytesPerSec))
-		d.linkFree = done
-	}
+	begins := later(now, d.slotFree[slot])
+	d.linkFree = later(begins, d.linkFree).Add(seconds(float64(n) / d.bytesPerSec))
+	done := later(begins.Add(d.latency), d.linkFree)
 	d.slotFree[slot] = done
 	return done
 }

@@ -4,12 +4,15 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 )
 
 // policy says which files lie on the slow drive.
@@ -42,6 +45,7 @@ func (n *node) Open(context.Context, uint32) (fs.FileHandle, uint32, syscall.Err
 	if err != nil {
 		return nil, 0, fs.ToErrno(err)
 	}
+	_ = unix.Fadvise(fd, 0, 0, unix.FADV_RANDOM) // reading ahead would read holes too
 	f := &file{fd: fd}
 	if strings.Contains(rel, n.policy.match) {
 		f.drive = n.policy.drive
@@ -60,7 +64,7 @@ type file struct {
 }
 
 func (f *file) Read(_ context.Context, dest []byte, off int64) (fuse.ReadResult, syscall.Errno) {
-	n, err := syscall.Pread(f.fd, dest, off)
+	n, err := readSparse(f.fd, dest, off)
 	if err != nil {
 		return nil, fs.ToErrno(err)
 	}
@@ -68,6 +72,34 @@ func (f *file) Read(_ context.Context, dest []byte, off int64) (fuse.ReadResult,
 		f.drive.read(n)
 	}
 	return fuse.ReadResultData(dest[:n]), 0
+}
+
+// readSparse is pread, but does not read holes. Sweeping a sparse table would
+// otherwise fill the page cache with its gigabytes of zeros.
+func readSparse(fd int, dest []byte, off int64) (int, error) {
+	size, err := unix.Seek(fd, 0, io.SeekEnd)
+	if err != nil {
+		return 0, err
+	}
+	dest = dest[:min(int64(len(dest)), max(size-off, 0))]
+	clear(dest)
+	for at, end := off, off+int64(len(dest)); at < end; {
+		data, err := unix.Seek(fd, at, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) || data >= end {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		hole, err := unix.Seek(fd, data, unix.SEEK_HOLE)
+		if err != nil {
+			return 0, err
+		}
+		at = min(hole, end)
+		if _, err := unix.Pread(fd, dest[data-off:at-off], data); err != nil {
+			return 0, err
+		}
+	}
+	return len(dest), nil
 }
 
 func (f *file) Release(context.Context) syscall.Errno {

@@ -6,10 +6,11 @@
 //	slowfs -src DIR -mnt DIR -match SUBSTRING -iops N -depth D [-mbps M]
 //
 // The drive serves D reads at once and takes D/N seconds for each, so it gives
-// N reads/s to a reader that keeps D in flight and N/D to a serial one. A read
-// of up to 128 KiB costs one I/O. Bytes beyond that also pass through one link
-// of M MB/s that all reads share. Files whose path below -src does not contain
-// SUBSTRING are not slowed, hung or counted.
+// N reads/s to a reader that keeps D in flight and N/D to a serial one. The
+// bytes also pass through one link of M MB/s that all reads share, and a read
+// takes the longer of the two times. So small reads get N a second, and large
+// ones M MB/s. Files whose path below -src does not contain SUBSTRING are not
+// slowed, hung or counted.
 //
 // Standard output gets "ready" once mounted. Each line of standard input is
 // answered with the counts of reads; "hang" and "resume" also do what they say.
@@ -46,7 +47,7 @@ func run() error {
 	match := flag.String("match", "", "slow the files whose path contains this `substring` (default all)")
 	iops := flag.Float64("iops", 430, "reads per second with a full queue")
 	depth := flag.Int("depth", 1, "reads served at once; each takes depth/iops seconds")
-	mbps := flag.Float64("mbps", 500, "MB/s for the part of a read beyond 128 KiB")
+	mbps := flag.Float64("mbps", 500, "MB/s that large reads get")
 	flag.Parse()
 	if *src == "" || *mnt == "" || flag.NArg() > 0 {
 		return errors.New("usage: slowfs -src DIR -mnt DIR [-match SUBSTRING] [-iops N] [-depth D] [-mbps M]")

@@ -7,7 +7,7 @@ import (
 )
 
 // rowCache is a fixed number of rows, outside the Go heap. Slots are used in order, so it takes RAM only as it fills.
-// When it is full a clock hand evicts the next row that has not been used again since it came or the hand last passed.
+// When it is full it evicts by the clock algorithm: the next row that has not been used since the hand last passed.
 type rowCache struct {
 	memory   []byte
 	rowBytes int

@@ -25,7 +25,8 @@ func (h *Hash) AppendRows(rows []int64, tokens []int32, first int) []int64 {
 			if !cut && back <= position {
 				token = tokens[position-back]
 			}
-			hash, cut = hash^uint64(token)*h.Multipliers[back], token == h.Boundary
+			hash ^= uint64(token) * h.Multipliers[back]
+			cut = token == h.Boundary
 			for head := (back - 1) * headsEach; head < back*headsEach; head++ {
 				rows = append(rows, int64(h.Offsets[head]+hash%h.Sizes[head]))
 			}

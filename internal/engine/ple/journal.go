@@ -30,7 +30,7 @@ const (
 	// failurePause keeps a full drive from being written to again and again.
 	failurePause = time.Minute
 	// maxUnwritten bounds the records that wait for a slow state folder. It is above a stream's look-ahead.
-	maxUnwritten = 48 << 20
+	maxUnwritten = 96 << 20
 	ioBytes      = 1 << 20
 )
 
@@ -45,10 +45,11 @@ type journal struct {
 	dir         *statedir.Dir
 	name        string
 	header      []byte
-	seal        seal
+	checksum    checksum
 	recordBytes int
 	// The file is compacted when it has this size: twice that of a full cache.
 	maxSize int64
+	// damaged is set while the file must be written anew.
 	damaged bool
 
 	added     chan struct{}
@@ -56,22 +57,36 @@ type journal struct {
 	spare     []byte
 }
 
-// openJournal loads the table's row cache.
-func openJournal(t *Table) *journal {
+func newJournal(t *Table) *journal {
 	j := &journal{
 		table: t, dir: t.options.State, name: fmt.Sprintf("%s/%x", journalFolder, t.identity[:8]),
-		header: statedir.Header(journalKind, t.identity), seal: sealOf(t.identity),
+		header: statedir.Header(journalKind, t.identity), checksum: checksumOf(t.identity),
 		recordBytes: numberBytes + t.rowBytes + sumBytes, added: make(chan struct{}, 1),
 	}
 	j.maxSize = int64(statedir.HeaderSize + 2*len(t.cache.slots)*j.recordBytes)
-	if err := j.load(); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-		j.dir.ReportIgnored(j.name, err)
-		j.damaged = true
-	}
 	return j
 }
 
-func (j *journal) load() error {
+// load fills the row cache. Streams may be running meanwhile.
+func (j *journal) load() {
+	if err := j.readRecords(); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		j.dir.ReportIgnored(j.name, err)
+		j.damaged = true
+	}
+}
+
+// restore puts a row of the journal in the row cache, and gives it to those who wait for it.
+func (t *Table) restore(row int64, data []byte) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.cache.put(row, data)
+	if f := t.pending[row]; f != nil && !f.started {
+		t.stats.RowsFromCache++
+		t.deliver(f, data)
+	}
+}
+
+func (j *journal) readRecords() error {
 	t := j.table
 	wait := t.options.Board.Add(progress.Drive, "loading the row cache", "rows")
 	file, err := j.dir.OpenStream(j.name, os.O_RDONLY)
@@ -96,27 +111,25 @@ func (j *journal) load() error {
 			return err
 		}
 		row, step := int64(le.Uint64(record))-1, j.recordBytes
-		if 0 <= row && row < t.rows && j.seal.verify(row, record[numberBytes:]) {
-			t.cache.put(row, record[numberBytes:][:t.rowBytes])
+		if 0 <= row && row < t.rows && j.checksum.verify(row, record[numberBytes:]) {
+			t.restore(row, record[numberBytes:][:t.rowBytes])
 			wait.Advance(1)
 		} else {
-			damage, step = errPartlyDamaged, 1 // the next record may begin anywhere
+			damage = errPartlyDamaged
+			step = 1 // the next record may begin anywhere
 		}
 		_, _ = r.Discard(step) // the bytes are in the buffer
 	}
 }
 
 func (j *journal) appendRecord(dst []byte, row int64, data []byte) []byte {
-	return j.seal.append(le.AppendUint64(dst, uint64(row+1)), row, data)
+	return j.checksum.append(le.AppendUint64(dst, uint64(row+1)), row, data)
 }
 
 // add queues a row for writing. The table's mutex is held.
 func (j *journal) add(row int64, data []byte) {
 	if len(j.unwritten) == 0 {
-		select {
-		case j.added <- struct{}{}:
-		default:
-		}
+		notify(j.added)
 	}
 	if len(j.unwritten) < maxUnwritten {
 		j.unwritten = j.appendRecord(j.unwritten, row, data)
@@ -127,10 +140,16 @@ func (j *journal) add(row int64, data []byte) {
 func (j *journal) run(ctx context.Context) {
 	j.dir.Touch(j.name)
 	j.forgetOtherTables()
-	for more := true; more; {
-		more = ctx.Err() == nil
-		if j.flush() != nil {
-			more = sleep(ctx, failurePause)
+	for {
+		closing := ctx.Err() != nil
+		err := j.flush()
+		if closing {
+			return
+		}
+		if err != nil {
+			if !sleep(ctx, failurePause) {
+				return
+			}
 			continue
 		}
 		sleep(ctx, flushPause)
@@ -152,12 +171,18 @@ func (j *journal) forgetOtherTables() {
 // flush appends the waiting records or, if the file is absent, unsound or overgrown, writes it anew.
 func (j *journal) flush() error {
 	var records []byte
-	j.table.locked(func() { records, j.unwritten = j.unwritten, j.spare[:0] })
-	if j.spare = records; cap(records) > ioBytes {
+	j.table.locked(func() {
+		records = j.unwritten
+		j.unwritten = j.spare[:0]
+	})
+	j.spare = records
+	if cap(records) > ioBytes {
 		j.spare = nil
 	}
-	if !j.damaged && (len(records) == 0 || j.append(records) == nil) {
-		return nil
+	if !j.damaged {
+		if err := j.append(records); err == nil {
+			return nil
+		}
 	}
 	err := j.dir.Replace(j.name, j.writeCache)
 	j.damaged = err != nil
@@ -166,6 +191,9 @@ func (j *journal) flush() error {
 
 // append opens the file each time, since another server may have replaced it, or the user deleted it.
 func (j *journal) append(records []byte) error {
+	if len(records) == 0 {
+		return nil
+	}
 	file, err := j.dir.OpenStream(j.name, os.O_RDWR|os.O_APPEND)
 	if err != nil {
 		return err
@@ -204,14 +232,4 @@ func (j *journal) writeCache(w io.Writer) error {
 		batch = batch[:0]
 	}
 	return nil
-}
-
-// sleep reports whether the whole time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/files/statedir"
+	"strata/internal/files/storage/storagetest"
 )
 
 const recordBytes = numberBytes + rowBytes + sumBytes
@@ -17,8 +18,8 @@ func (r *rig) journalPath() string {
 	return must(filepath.Glob(filepath.Join(r.stateDir, journalFolder, "*")))[0]
 }
 
-// session reads the rows with a table of its own, and returns how many came from the drive.
-func (r *rig) session(rows []int64) int {
+// readAfterRestart reads the rows with a table of its own, and returns how many came from the drive.
+func (r *rig) readAfterRestart(rows []int64) int {
 	r.Helper()
 	table, closeTable := r.open(Options{Mode: contract.TableDirect})
 	defer closeTable()
@@ -35,7 +36,7 @@ func TestRowsSurviveWithoutAClose(t *testing.T) {
 			rows = append(rows, r.fresh(500)...)
 			r.read(killed, rows)
 			time.Sleep(2 * flushPause)
-			if read := r.session(rows); read != 0 {
+			if read := r.readAfterRestart(rows); read != 0 {
 				r.Errorf("after %s, %d rows were read again", mode, read)
 			}
 		}
@@ -60,9 +61,10 @@ func TestADamagedJournalLosesOnlyWhatIsDamaged(t *testing.T) {
 			simulate(t, func(r *rig) {
 				r.stateDir = r.TempDir()
 				rows := r.fresh(1000)
-				r.session(rows)
+				r.readAfterRestart(rows)
 				must(0, os.WriteFile(r.journalPath(), c.damage(must(os.ReadFile(r.journalPath()))), 0o600))
-				if got := []int{r.session(rows), r.session(rows), r.session(rows)}; !slices.Equal(got, []int{c.lost, 0, 0}) {
+				got := []int{r.readAfterRestart(rows), r.readAfterRestart(rows), r.readAfterRestart(rows)}
+				if !slices.Equal(got, []int{c.lost, 0, 0}) {
 					r.Errorf("the next runs read %v rows", got)
 				}
 				r.wantLogged(c.logged, "ignoring")
@@ -73,7 +75,8 @@ func TestADamagedJournalLosesOnlyWhatIsDamaged(t *testing.T) {
 
 func TestAChangedTableForgetsItsRows(t *testing.T) {
 	simulate(t, func(r *rig) {
-		r.stateDir, r.path = r.TempDir(), filepath.Join(r.TempDir(), "table.gguf")
+		r.stateDir = r.TempDir()
+		r.path = filepath.Join(r.TempDir(), "table.gguf")
 		rows := r.fresh(100)
 		for version := range journalsKept + 3 {
 			must(0, os.WriteFile(r.path, nil, 0o600))
@@ -94,7 +97,8 @@ func TestAChangedTableForgetsItsRows(t *testing.T) {
 func TestTheCacheIsBoundedAndKeepsWhatRecurs(t *testing.T) {
 	simulate(t, func(r *rig) {
 		const slots = 1000
-		r.stateDir, r.tuning.cacheBytes = r.TempDir(), slots*(rowBytes+cacheSlotBytes+bucketBytes)
+		r.stateDir = r.TempDir()
+		r.tuning.cacheBytes = slots * (rowBytes + cacheSlotBytes + bucketBytes)
 		table, closeTable := r.open(Options{Mode: contract.TableDirect})
 		all := r.fresh(10_100)
 		hot, cold := all[:100], all[100:]
@@ -113,7 +117,7 @@ func TestTheCacheIsBoundedAndKeepsWhatRecurs(t *testing.T) {
 			r.Errorf("%d rows are cached", cached)
 		}
 		closeTable()
-		if read := r.session(cold[len(cold)-400:]); read != 0 {
+		if read := r.readAfterRestart(cold[len(cold)-400:]); read != 0 {
 			r.Errorf("compaction lost %d of the latest rows", read)
 		}
 	})
@@ -123,7 +127,7 @@ func TestTwoServersShareTheJournal(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.stateDir = r.TempDir()
 		rows := r.fresh(2001)
-		r.session(rows[2000:])
+		r.readAfterRestart(rows[2000:])
 		r.drive.Set(slowDisk)
 		first, closeFirst := r.open(Options{Mode: contract.TableDirect})
 		second, closeSecond := r.open(Options{Mode: contract.TableDirect})
@@ -132,7 +136,7 @@ func TestTwoServersShareTheJournal(t *testing.T) {
 		b.finish()
 		closeFirst()
 		closeSecond()
-		if read := r.session(rows); read != 0 {
+		if read := r.readAfterRestart(rows); read != 0 {
 			r.Errorf("%d rows were lost", read)
 		}
 		r.wantLogged(0, "level=")
@@ -153,8 +157,39 @@ func TestAnUnusableFolderIsReportedOnceAndMayComeBack(t *testing.T) {
 		time.Sleep(2 * failurePause)
 		closeTable()
 		r.wantLogged(1, "level=")
-		if read := r.session(rows); read != 0 {
+		if read := r.readAfterRestart(rows); read != 0 {
 			r.Errorf("%d rows were not saved", read)
 		}
+	})
+}
+
+func TestAHungStateFolderHoldsNoPromptUp(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.stateDir = r.TempDir()
+		stateDrive := r.mount(r.stateDir)
+		r.drive.Set(slowDisk)
+		known := r.fresh(3000)
+		first, closeFirst := r.open(Options{}) // it stores the drive's rate too
+		r.read(first, known)
+		closeFirst()
+
+		stateDrive.Set(storagetest.Hung)
+		began := time.Now()
+		table, _ := r.open(Options{})
+		r.read(table, r.fresh(3000))
+		if took := time.Since(began); took > openWait+2*time.Second {
+			r.Errorf("the rows took %v", took)
+		}
+
+		// Rows that wait for the table's drive are served by the journal, once that has loaded.
+		r.drive.Set(storagetest.Hung)
+		c := r.ask(table, known)
+		stateDrive.Set(storagetest.Faults{})
+		time.Sleep(time.Second)
+		if done, _ := c.Progress(); done < 2000 {
+			r.Errorf("the journal gave %d rows", done)
+		}
+		r.drive.Set(slowDisk)
+		c.finish()
 	})
 }

@@ -21,20 +21,22 @@ const (
 // pacer decides how many reads prompts keep in flight. A read that the drive already has can't be overtaken, so for a
 // decode step to jump the queue, the queue must be kept here and not there.
 type pacer struct {
-	// latency is from when the idle drive is given reads until the first of them ends, whichever that is.
+	// latency is the time from when an idle drive is given reads until the first of them ends.
 	latency time.Duration
-	// roused is when that time began, or zero once it has ended.
-	roused   time.Time
+	// busySince is when the idle drive was given reads, or zero once one of them has ended.
+	busySince time.Time
+	// urgentAt is when an urgent read last began.
 	urgentAt time.Time
 }
 
-// observe notes the end of a read. A fall in latency counts for more than a rise, which is often only a wait for a core.
+// observe notes the end of a read. A fall in latency counts for more than a rise, which may be only a wait for a core.
 func (p *pacer) observe(succeeded bool) {
-	if p.roused.IsZero() {
+	if p.busySince.IsZero() {
 		return
 	}
-	latency := time.Since(p.roused)
-	switch p.roused = (time.Time{}); {
+	latency := time.Since(p.busySince)
+	p.busySince = time.Time{}
+	switch {
 	case !succeeded:
 	case p.latency == 0:
 		p.latency = latency
@@ -51,5 +53,6 @@ func (p *pacer) depth(readsPerSecond float64) int {
 	if time.Since(p.urgentAt) < decodeMemory {
 		least = sharedDepth
 	}
-	return int(min(max(readsPerSecond*(headroom*p.latency.Seconds()+backlog.Seconds()), float64(least)), maxDepth))
+	depth := readsPerSecond * (headroom*p.latency.Seconds() + backlog.Seconds())
+	return int(min(max(depth, float64(least)), maxDepth))
 }

@@ -1,8 +1,9 @@
 package ple
 
 // Each missing row has one fetch, however many streams wait for it. Each of those streams also has the row in its own
-// queue, and whichever reaches it first starts the read. So a row is as urgent as the most urgent stream that needs it,
-// and a stream that ends takes nothing away from another.
+// queue, and whichever reaches it first starts a single read. So a row is as urgent as the most urgent stream that
+// needs it, and a stream that ends takes nothing away from another. A fetch that has not started may be served by the
+// sweep, by RAM or by the journal instead.
 
 import (
 	"slices"
@@ -16,25 +17,28 @@ const (
 	// Rows share a read if at most mergeGap bytes lie between them, up to mergedBytes: a seek costs far more.
 	mergeGap    = 2 * storage.Sector
 	mergedBytes = 64 << 10
-	// turnReads is how many reads a prompt starts before the next has its turn. Longer turns keep a disk's sweeps whole.
+	// turnReads is how many reads a prompt starts before the next has its turn. A prompt's rows are sorted, so longer
+	// turns keep a disk's seeks short.
 	turnReads = 64
-	// spareFetches is how many are kept for reuse: enough that decoding never allocates.
+	// spareFetches is how many are kept for reuse: enough that decode never allocates.
 	spareFetches = 4096
 )
 
-// reader is the part of a Table that reads rows on demand.
+// reader is the part of a Table that keeps the missing rows, and makes single reads for them.
 type reader struct {
+	// pending has the fetches by row. byPiece has a linked list of them for each piece of the table.
 	pending map[int64]*fetch
-	wait    *progress.Wait
-	meter   storage.Meter
-	pacer   pacer
+	byPiece []*fetch
+
+	wait  *progress.Wait
+	meter storage.Meter
+	pacer pacer
 	// Reads in flight, for urgent streams and for the others.
 	urgentReads, bulkReads int
-	turn, turnLeft         int
-	// demanded is when a read last ended that a pass over the table should yield to.
-	demanded time.Time
-	// passing is set while the pass that fills RAM has the drive. Streams that ride it then start no reads.
-	passing bool
+	// turn picks the stream whose turn it is, and turnLeft is the reads that it may still start.
+	turn, turnLeft int
+	// lastReadAt is when a single read last ended.
+	lastReadAt time.Time
 
 	freeFetches []*fetch
 	freeReads   []*read
@@ -45,6 +49,8 @@ type fetch struct {
 	row     int64
 	started bool
 	waiters []waiter
+	// The neighbours in its piece's list.
+	previous, next *fetch
 }
 
 type waiter struct {
@@ -66,22 +72,32 @@ type read struct {
 func (t *Table) await(row int64, s *Stream, position int64) (previous int64) {
 	f := t.pending[row]
 	if f == nil {
-		f = reuse(&t.freeFetches)
-		f.row, f.started = row, false
-		if len(t.pending) == 0 {
-			t.wait.Begin(0)
-		}
-		t.wait.Expect(1)
-		t.pending[row] = f
+		f = t.addFetch(row)
 	}
 	for i := range f.waiters {
 		if w := &f.waiters[i]; w.stream == s {
-			previous, w.latest = w.latest, position
+			previous = w.latest
+			w.latest = position
 			return previous
 		}
 	}
 	f.waiters = append(f.waiters, waiter{s, position})
 	return endOfChain
+}
+
+func (t *Table) addFetch(row int64) *fetch {
+	if len(t.pending) == 0 {
+		t.wait.Begin(0)
+	}
+	t.wait.Expect(1)
+	f, head := reuse(&t.freeFetches), &t.byPiece[t.pieceOf(row)]
+	*f = fetch{row: row, waiters: f.waiters, next: *head}
+	if f.next != nil {
+		f.next.previous = f
+	}
+	*head = f
+	t.pending[row] = f
+	return f
 }
 
 // abandon ends a stream's wait for a row.
@@ -90,23 +106,46 @@ func (t *Table) abandon(row int64, s *Stream) {
 	f.waiters = slices.DeleteFunc(f.waiters, func(w waiter) bool { return w.stream == s })
 	if len(f.waiters) == 0 && !f.started {
 		t.wait.Expect(-1)
-		t.retire(f)
+		t.removeFetch(f)
 	}
 }
 
 func (t *Table) deliver(f *fetch, data []byte) {
 	t.remember(f.row, data)
 	for _, w := range f.waiters {
-		w.stream.deliver(w.latest, data)
+		w.stream.deliver(w.latest, f.row, data)
 	}
 	t.wait.Advance(1)
-	t.retire(f)
+	t.removeFetch(f)
 }
 
-func (t *Table) retire(f *fetch) {
-	if delete(t.pending, f.row); len(t.pending) == 0 {
+// deliverPiece serves a piece's fetches that have not started, with the rows that find has. It returns how many.
+func (t *Table) deliverPiece(index int, find func(row int64) []byte) (count int64) {
+	for f := t.byPiece[index]; f != nil; {
+		next := f.next // delivering unlinks f
+		if data := find(f.row); data != nil && !f.started {
+			t.deliver(f, data)
+			count++
+		}
+		f = next
+	}
+	return count
+}
+
+func (t *Table) removeFetch(f *fetch) {
+	delete(t.pending, f.row)
+	if len(t.pending) == 0 {
 		t.wait.End()
 	}
+	if f.previous != nil {
+		f.previous.next = f.next
+	} else {
+		t.byPiece[t.pieceOf(f.row)] = f.next
+	}
+	if f.next != nil {
+		f.next.previous = f.previous
+	}
+	f.previous, f.next = nil, nil
 	if len(t.freeFetches) < spareFetches {
 		clear(f.waiters)
 		f.waiters = f.waiters[:0]
@@ -124,74 +163,87 @@ func reuse[T any](free *[]*T) *T {
 	return value
 }
 
-// dispatch starts as many reads as should be in flight.
+// dispatch starts as many single reads as should be in flight.
 func (t *Table) dispatch() {
 	for _, s := range t.streams {
 		// Every stream may have one read, so that none waits out another's time limits on a hung drive.
-		for t.wantsRead(s) && (s.inFlight == 0 || s.urgent && t.urgentReads < maxDepth) {
-			t.startRead(s)
+		for s.inFlight == 0 || s.urgent && t.urgentReads < maxDepth {
+			if !t.startRead(s) {
+				break
+			}
 		}
+	}
+	if len(t.streams) == 0 {
+		return
 	}
 	depth := t.pacer.depth(t.meter.Stats().ReadsPerSecond)
-	for passed := 0; t.bulkReads < depth && passed <= len(t.streams) && len(t.streams) > 0; {
-		if s := t.streams[t.turn%len(t.streams)]; t.turnLeft > 0 && !s.urgent && t.wantsRead(s) {
-			t.startRead(s)
-			t.turnLeft, passed = t.turnLeft-1, 0
+	for skipped := 0; t.bulkReads < depth && skipped <= len(t.streams); {
+		s := t.streams[t.turn%len(t.streams)]
+		started := false
+		if t.turnLeft > 0 && !s.urgent {
+			started = t.startRead(s)
+		}
+		if started {
+			t.turnLeft--
+			skipped = 0
 		} else {
-			t.turn, t.turnLeft, passed = t.turn+1, turnReads, passed+1
+			t.turn++
+			t.turnLeft = turnReads
+			skipped++
 		}
 	}
 }
 
-// wantsRead reports whether the head of a stream's queue is a row to read now. It first clears away those that are not.
-func (t *Table) wantsRead(s *Stream) bool {
-	if s.riding && t.passing && !s.urgent {
+// nextUnread returns the fetch at the head of a stream's queue, or nil. It first drops the rows that need no read.
+func (t *Table) nextUnread(s *Stream) *fetch {
+	for s.unread.len() > 0 {
+		if f := t.pending[s.unread.rest()[0]]; f != nil && !f.started {
+			return f
+		}
+		s.unread.pop()
+	}
+	return nil
+}
+
+// startRead reads the row at the head of a stream's queue, and those that closely follow it. It returns false if the
+// stream has none to read.
+func (t *Table) startRead(s *Stream) bool {
+	if s.inSweep && !s.urgent {
 		return false
 	}
-	for ; s.unread.len() > 0; s.unread.pop() {
-		if f := t.pending[s.unread.rest()[0]]; f != nil && !f.started && !t.deliverFromRAM(f) {
-			return true
-		}
+	f := t.nextUnread(s)
+	if f == nil {
+		return false
 	}
-	return false
-}
-
-// deliverFromRAM serves a fetch that has not started, if its row has come into RAM since it was asked for.
-func (t *Table) deliverFromRAM(f *fetch) bool {
-	data := t.resident.get(f.row)
-	if data != nil {
-		t.stats.RowsFromRAM++
-		t.deliver(f, data)
-	}
-	return data != nil
-}
-
-// startRead reads the row at the head of a stream's queue, and those that closely follow it.
-func (t *Table) startRead(s *Stream) {
 	r := reuse(&t.freeReads)
 	*r = read{table: t, source: t.source, owner: s, urgent: s.urgent, fetches: r.fetches[:0]}
-	first, stride := s.unread.rest()[0], int64(t.source.stride)
-	last := first
-	for t.wantsRead(s) {
-		row := s.unread.rest()[0]
-		if row < last || (row-last-1)*stride > mergeGap || len(r.fetches) > 0 && (row+1-first)*stride > mergedBytes {
+	first, last, stride := f.row, f.row, int64(t.source.stride)
+	follows := func(row int64) bool {
+		return row > last && (row-last-1)*stride <= mergeGap && (row+1-first)*stride <= mergedBytes
+	}
+	for {
+		f.started = true
+		r.fetches = append(r.fetches, f)
+		last = f.row
+		f = t.nextUnread(s)
+		if f == nil || !follows(f.row) {
 			break
 		}
-		f := t.pending[s.unread.pop()]
-		f.started, r.fetches, last = true, append(r.fetches, f), row
 	}
 	if t.urgentReads+t.bulkReads == 0 {
-		t.pacer.roused = time.Now()
+		t.pacer.busySince = time.Now()
 	}
 	if r.urgent {
 		t.pacer.urgentAt = time.Now()
 	}
-	if err := t.source.file.Start(r, t.source.offsetOf(first), int((last+1-first)*stride), t.access()); err != nil {
+	size := int((last + 1 - first) * stride)
+	if err := t.source.file.Start(r, t.source.offsetOf(first), size, t.access()); err != nil {
 		t.settle(r, nil, err)
-		return
+		return true
 	}
 	t.meter.Begin()
 	r.count(1)
+	return true
 }
 
 func (r *read) count(change int) {
@@ -213,9 +265,7 @@ func (r *read) Receive(stored []byte, err error) {
 	}
 	t.meter.End(len(stored))
 	r.count(-1)
-	if !r.owner.riding {
-		t.demanded = time.Now()
-	}
+	t.lastReadAt = time.Now()
 	t.pacer.observe(err == nil)
 	t.noteRefusal(r.source.file)
 	t.settle(r, stored, err)
@@ -234,7 +284,7 @@ func (t *Table) settle(r *read, stored []byte, err error) {
 		case err == nil:
 			t.stats.RowsRead++
 			t.deliver(f, data)
-		case r.source != t.original && len(f.waiters) > 0:
+		case r.source != t.original && len(f.waiters) > 0: // the copy has failed, so the original is asked
 			f.started = false
 			for _, w := range f.waiters {
 				w.stream.unread.push(f.row)
@@ -244,7 +294,7 @@ func (t *Table) settle(r *read, stored []byte, err error) {
 		}
 	}
 	if err != nil {
-		t.distrust(r.source, err)
+		t.dropCopy(r.source, err)
 	}
 	r.owner = nil
 	t.freeReads = append(t.freeReads, r)
@@ -257,5 +307,5 @@ func (t *Table) failWaiters(f *fetch, err error) {
 		s.wake()
 	}
 	t.wait.Expect(-1)
-	t.retire(f)
+	t.removeFetch(f)
 }

@@ -30,7 +30,8 @@ func TestEachDistinctRowIsReadOnce(t *testing.T) {
 		a.finish()
 		b.finish()
 		s, reads := table.Stats(), r.drive.TakeReads()
-		if s.RowsAsked != 2500 || s.RowsRead != 1500 || int(s.Reads) != len(reads) || len(reads) > 1500 || !isAll(reads, storage.Uncached) {
+		if s.RowsAsked != 2500 || s.RowsRead != 1500 || int(s.Reads) != len(reads) || len(reads) > 1500 ||
+			!isAll(reads, storage.Uncached) {
 			r.Errorf("%d reads, and %+v", len(reads), s)
 		}
 		if s.ReadsPerSecond < 400 || s.ReadsPerSecond > 440 || s.File != tablePath {
@@ -130,7 +131,7 @@ func TestPromptsTakeTurns(t *testing.T) {
 
 func TestLookAheadIsBounded(t *testing.T) {
 	simulate(t, func(r *rig) {
-		r.tuning.lookAheadBytes = 1000 * rowBytes
+		r.tuning.lookAhead = 1000
 		table, _ := r.open(Options{Mode: contract.TableMmap})
 		c := r.ask(table, r.fresh(5000))
 		synctest.Wait()
@@ -169,11 +170,13 @@ func TestAHungDriveFailsOnlyThoseWhoNeedIt(t *testing.T) {
 		r.drive.Set(storagetest.Hung)
 		began := time.Now()
 		needy := []*client{r.ask(table, r.fresh(3000)), r.ask(table, r.fresh(3000)), r.ask(table, r.fresh(16))}
-		if r.read(table, known); time.Since(began) != 0 {
+		r.read(table, known)
+		if time.Since(began) != 0 {
 			r.Error("cached rows waited for the drive")
 		}
 		for _, c := range needy {
-			if err := c.take(len(c.due)); !errors.Is(err, storage.ErrHung) || !strings.HasPrefix(err.Error(), tablePath) {
+			err := c.take(len(c.due))
+			if !errors.Is(err, storage.ErrHung) || !strings.HasPrefix(err.Error(), tablePath) {
 				r.Errorf("the error is %v", err)
 			}
 		}
@@ -181,7 +184,7 @@ func TestAHungDriveFailsOnlyThoseWhoNeedIt(t *testing.T) {
 			r.Errorf("they failed after %v", took)
 		}
 		for range 50 {
-			if c := r.ask(table, r.fresh(1000)); c.take(1000) == nil {
+			if err := r.ask(table, r.fresh(1000)).take(1000); err == nil {
 				r.Error("rows came from a hung drive")
 			}
 		}
@@ -230,27 +233,26 @@ func TestRefusedUncachedReadsFallBack(t *testing.T) {
 
 // Whatever the mode, the sizes and the faults, a row that arrives is right, and nothing is left waiting.
 func TestRowsAreRightUnderRandomUse(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(8) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			simulate(t, func(r *rig) {
 				random := rand.New(rand.NewPCG(seed, 0))
-				r.tuning.cacheBytes, r.tuning.lookAheadBytes = 1+random.IntN(200_000), 1+random.IntN(100_000)
+				r.tuning.cacheBytes = 1 + random.IntN(200_000)
+				r.tuning.lookAhead = 1 + random.IntN(1100)
 				r.stateDir = r.TempDir()
-				r.drive.Set(storagetest.Faults{ReadsPerSecond: 3000, Depth: 4, BytesPerSecond: 50e6, Jitter: 5 * time.Millisecond, FailureRate: 0.002})
+				r.drive.Set(storagetest.Faults{
+					ReadsPerSecond: []float64{3000, 300}[seed/4], Depth: 4, BytesPerSecond: 50e6,
+					Jitter: 5 * time.Millisecond, FailureRate: 0.002,
+				})
 				for range 2 {
-					table, closeTable := r.open(Options{Mode: []contract.TableMode{contract.TableAuto, contract.TableDirect, contract.TableMmap, contract.TableRAM}[seed%4], RAM: random.Int64N(tableBytes / 2)})
+					table, closeTable := r.open(Options{Mode: modes[seed%4], RAM: random.Int64N(tableBytes / 2)})
 					var users sync.WaitGroup
 					for user := range uint64(3) {
-						c := r.ask(table, nil)
-						users.Go(func() { useAtRandom(c, rand.New(rand.NewPCG(seed, user))) })
+						users.Go(func() { r.useAtRandom(table, rand.New(rand.NewPCG(seed, user))) })
 					}
 					users.Wait()
 					time.Sleep(time.Second)
-					table.locked(func() {
-						if len(table.pending) != 0 || table.bulkReads != 0 || table.urgentReads != 0 {
-							r.Errorf("%d fetches are left, and %d+%d reads", len(table.pending), table.bulkReads, table.urgentReads)
-						}
-					})
+					r.wantNothingLeft(table)
 					closeTable()
 				}
 			})
@@ -258,20 +260,32 @@ func TestRowsAreRightUnderRandomUse(t *testing.T) {
 	}
 }
 
-func useAtRandom(c *client, random *rand.Rand) {
-	defer c.Close()
+func (r *rig) wantNothingLeft(t *Table) {
+	r.Helper()
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	listed := slices.ContainsFunc(t.byPiece, func(f *fetch) bool { return f != nil })
+	if len(t.pending) != 0 || listed || t.bulkReads != 0 || t.urgentReads != 0 {
+		r.Errorf("%d fetches are left, and %d+%d reads", len(t.pending), t.bulkReads, t.urgentReads)
+	}
+}
+
+func (r *rig) useAtRandom(table *Table, random *rand.Rand) {
+	c := r.ask(table, nil)
 	for range 12 {
 		rows, span := make([]int64, 1<<random.IntN(11)), min(int64(1)<<(6+random.IntN(16)), tableRows)
 		for i := range rows {
 			rows[i] = random.Int64N(span)
 		}
 		c.ask(rows)
-		if c.take(random.IntN(len(c.due)+1)) != nil || random.IntN(4) == 0 {
-			c.Drop()
-			c.due = nil
+		err := c.take(random.IntN(len(c.due) + 1))
+		if err != nil || random.IntN(4) == 0 {
+			c.Close()
+			c = r.ask(table, nil)
 		}
 		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond)
 	}
+	c.Close()
 }
 
 // tier is where a decode step finds its rows. They come from span rows in turn, and the cache holds 9,000.
@@ -280,7 +294,12 @@ type tier struct {
 	span int64
 }
 
-var tiers = map[string]tier{"cache": {contract.TableDirect, 1000}, "ram": {contract.TableRAM, tableRows}, "mmap": {contract.TableMmap, tableRows}, "direct": {contract.TableDirect, tableRows}}
+var tiers = map[string]tier{
+	"cache":  {contract.TableDirect, 1000},
+	"ram":    {contract.TableRAM, tableRows},
+	"mmap":   {contract.TableMmap, tableRows},
+	"direct": {contract.TableDirect, tableRows},
+}
 
 // decodeStep returns what gets 16 rows as the engine does.
 func decodeStep(r *rig, from tier) func() {

@@ -1,8 +1,8 @@
 package ple
 
-// The table's first rows are held in slabs, each an arena that outlives the process. Rows are hashed evenly, so any part
-// of the table is as good as another. A slab begins with the count of its rows that are good. The count rises only
-// after they are written and falls before their memory is given back, so it is true whenever the process is killed.
+// The table's first rows are held in slabs, each an arena that outlives the process. Rows are hashed evenly, so any
+// part of the table is as good as another. A slab begins with the count of its valid rows. The count rises only after
+// they are written and falls before their memory is given back, so it is true whenever the process is killed.
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 // slabHeader has room for the count, and is a whole number of pages on any system.
 const slabHeader = 64 << 10
 
-// resident is the part of the table that is in RAM. Only the goroutine that tends the table changes it.
+// resident is the part of the table that is in RAM. Only the sweeper's goroutine changes it.
 type resident struct {
 	rowBytes int
 	slabRows int64
@@ -49,7 +49,8 @@ func (r *resident) close() {
 	for _, slab := range r.slabs {
 		slab.Close()
 	}
-	r.slabs, r.rows = nil, 0
+	r.slabs = nil
+	r.rows = 0
 }
 
 // addSlabs makes room for the next row, and takes over what an earlier engine left there.
@@ -58,16 +59,26 @@ func (t *Table) addSlabs() error {
 	for r.rows < t.rows && r.rows == int64(len(r.slabs))*r.slabRows {
 		rows := min(r.slabRows, t.rows-r.rows)
 		name := fmt.Sprintf("%x-%d", t.identity[:8], len(r.slabs))
-		slab, err := t.options.Shared.Get(arena.Key{Kind: arena.Table, Name: name, Size: slabHeader + rows*int64(r.rowBytes)})
+		key := arena.Key{Kind: arena.Table, Name: name, Size: slabHeader + rows*int64(r.rowBytes)}
+		slab, err := t.options.Shared.Get(key)
 		if err != nil {
 			return err
 		}
 		t.locked(func() {
+			first := r.rows
 			r.slabs = append(r.slabs, slab)
 			r.rows += slabCount(slab).Load()
+			t.deliverFromRAM(first)
 		})
 	}
 	return nil
+}
+
+// deliverFromRAM serves the fetches whose rows have come into RAM, from the row first on.
+func (t *Table) deliverFromRAM(first int64) {
+	for index := t.pieceOf(first); int64(index)*t.pieceRows < t.resident.rows; index++ {
+		t.stats.RowsFromRAM += t.deliverPiece(index, t.resident.get)
+	}
 }
 
 // shrink gives the memory of all but the first rows back to the system.

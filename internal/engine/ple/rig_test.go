@@ -4,6 +4,7 @@ package ple
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -24,6 +25,7 @@ import (
 	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/sys/arena"
+	"strata/internal/sys/hardware"
 )
 
 // The test table has the real one's rows, and starts off a sector's edge.
@@ -62,6 +64,7 @@ func must[T any](value T, err error) T {
 type rig struct {
 	testing.TB
 	path      string
+	rows      int64
 	drive     *storagetest.Drive
 	tuning    tuning
 	random    *rand.Rand
@@ -75,9 +78,14 @@ type rig struct {
 
 func newRig(tb testing.TB) *rig {
 	tb.Helper()
-	r := &rig{TB: tb, path: tablePath, drive: storagetest.Mount(tb, tablePath, 1), tuning: defaultTuning, random: rand.New(rand.NewPCG(1, 2))}
+	r := &rig{
+		TB: tb, path: tablePath, rows: tableRows, drive: storagetest.Mount(tb, tablePath, 1), tuning: defaultTuning,
+		random: rand.New(rand.NewPCG(1, 2)),
+	}
 	r.available.Store(32 << 30)
-	r.tuning.slabBytes, r.tuning.handyBytes = 10<<20, tableBytes/2 // it stands for a large table
+	r.tuning.slabBytes = 10 << 20
+	r.tuning.smallBytes = tableBytes / 2 // the test table stands for a large one
+	r.tuning.drives = func() hardware.Drives { return nil }
 	r.tuning.memory = func() (int64, int64) { return 64 << 30, r.available.Load() }
 	return r
 }
@@ -85,6 +93,37 @@ func newRig(tb testing.TB) *rig {
 func simulate(t *testing.T, test func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(newRig(t)) })
+}
+
+// enlarge makes the table a number of times as long, by repeating its rows.
+func (r *rig) enlarge(times int64) {
+	r.rows = times * tableRows
+	r.drive.FS.Generated = map[string]storage.Contents{tablePath: repeated{r.drive, tableOffset + times*tableBytes}}
+}
+
+type repeated struct {
+	drive *storagetest.Drive
+	size  int64
+}
+
+func (f repeated) Size() int64 { return f.size }
+
+func (f repeated) ReadAt(p []byte, offset int64) (n int, err error) {
+	call := storage.Call{Path: tablePath, Offset: offset, Size: len(p), Access: storage.Uncached}
+	if err := f.drive.FS.Intercept(call); err != nil {
+		return 0, err
+	}
+	for n < len(p) {
+		n += copy(p[n:], fileBytes[tableOffset+(offset+int64(n)-tableOffset)%tableBytes:])
+	}
+	return n, nil
+}
+
+// mount puts a folder on a drive of its own.
+func (r *rig) mount(folder string) *storagetest.Drive {
+	other, first := storagetest.Mount(r, folder, 2), r.drive.FS.Intercept
+	r.drive.FS.Intercept = func(c storage.Call) error { return errors.Join(first(c), other.FS.Intercept(c)) }
+	return other
 }
 
 func (r *rig) Write(p []byte) (int, error) {
@@ -108,8 +147,9 @@ func (r *rig) open(o Options) (*Table, func()) {
 	file := must(r.drive.FS.Open(r.path))
 	o.FS = r.drive.FS
 	o.Log = slog.New(slog.NewTextHandler(r, nil))
-	o.State = statedir.Open(storage.FS{}, r.stateDir, o.Log)
-	t := must(open(&gguf.Tensor{Type: quant.IQ4_NL, Shape: []int{width, tableRows}, File: file, Offset: tableOffset}, o, r.tuning))
+	o.State = statedir.Open(r.drive.FS, r.stateDir, o.Log)
+	tensor := &gguf.Tensor{Type: quant.IQ4_NL, Shape: []int{width, int(r.rows)}, File: file, Offset: tableOffset}
+	t := must(open(tensor, o, r.tuning))
 	closeAll := sync.OnceFunc(func() {
 		t.Close()
 		_ = file.Close()
@@ -122,8 +162,10 @@ func (r *rig) open(o Options) (*Table, func()) {
 func (r *rig) fresh(n int) []int64 {
 	rows, seen := make([]int64, 0, n), map[int64]bool{}
 	for len(rows) < n {
-		if row := r.random.Int64N(tableRows); !seen[row] {
-			rows, seen[row] = append(rows, row), true
+		row := r.random.Int64N(r.rows)
+		if !seen[row] {
+			seen[row] = true
+			rows = append(rows, row)
 		}
 	}
 	return rows
@@ -153,12 +195,7 @@ type client struct {
 
 func (r *rig) ask(t *Table, rows []int64) *client {
 	c := &client{tb: r, woken: make(chan struct{}, 1)}
-	c.Stream = t.NewStream(func() {
-		select {
-		case c.woken <- struct{}{}:
-		default:
-		}
-	})
+	c.Stream = t.NewStream(func() { notify(c.woken) })
 	r.Cleanup(c.Close)
 	c.ask(rows)
 	return c
@@ -172,7 +209,8 @@ func (c *client) ask(rows []int64) {
 // waitFor returns once n rows are ready.
 func (c *client) waitFor(n int) (ready int, err error) {
 	for {
-		if ready, err = c.Ready(); ready >= n {
+		ready, err = c.Ready()
+		if ready >= n {
 			return ready, nil
 		} else if err != nil {
 			return ready, err
@@ -187,16 +225,17 @@ func (c *client) take(n int) error {
 		if err != nil {
 			return err
 		}
-		count := min(ready, n)
+		count := min(ready, n, 1024)
 		got, want := make([]float32, count*width), make([]float32, count*width)
 		c.Take(got, count)
 		for i, row := range c.due[:count] {
-			quant.IQ4_NL.Decode(want[i*width:][:width], fileBytes[tableOffset+row*rowBytes:][:rowBytes])
+			quant.IQ4_NL.Decode(want[i*width:][:width], fileBytes[tableOffset+row%tableRows*rowBytes:][:rowBytes])
 		}
 		if !bytes.Equal(bitsOf(got), bitsOf(want)) {
 			c.tb.Errorf("wrong values among rows %v", c.due[:min(count, 8)])
 		}
-		c.due, n = c.due[count:], n-count
+		c.due = c.due[count:]
+		n -= count
 	}
 	return nil
 }
@@ -222,8 +261,8 @@ func (r *rig) read(t *Table, rows []int64) int {
 	return int(t.Stats().RowsRead - before)
 }
 
-// keeper is an arena.Source that outlives tables.
-func (r *rig) keeper() arena.Source {
+// lastingArenas is an arena.Source that outlives tables.
+func (r *rig) lastingArenas() arena.Source {
 	kept := map[string]*arena.Arena{}
 	r.Cleanup(func() {
 		for _, a := range kept {

@@ -19,25 +19,25 @@ var (
 	errWrongSum = errors.New("a row does not match its checksum")
 )
 
-// seal ties stored rows to their table.
-type seal uint32
+// checksum sums stored rows. It is seeded with the table's identity, so that another table's rows fail.
+type checksum uint32
 
-func sealOf(identity [32]byte) seal { return seal(le.Uint32(identity[:])) }
+func checksumOf(identity [32]byte) checksum { return checksum(le.Uint32(identity[:])) }
 
 // sum also depends on the row's number, so that a row in the wrong place fails like a damaged one.
-func (s seal) sum(row int64, data []byte) uint32 {
-	return crc32.Update(uint32(s)^uint32(row)^uint32(row>>32), castagnoli, data)
+func (c checksum) sum(row int64, data []byte) uint32 {
+	return crc32.Update(uint32(c)^uint32(row)^uint32(row>>32), castagnoli, data)
 }
 
 // append appends a row and its sum.
-func (s seal) append(dst []byte, row int64, data []byte) []byte {
-	return le.AppendUint32(append(dst, data...), s.sum(row, data))
+func (c checksum) append(dst []byte, row int64, data []byte) []byte {
+	return le.AppendUint32(append(dst, data...), c.sum(row, data))
 }
 
 // verify checks what append appended.
-func (s seal) verify(row int64, stored []byte) bool {
+func (c checksum) verify(row int64, stored []byte) bool {
 	end := len(stored) - sumBytes
-	return s.sum(row, stored[:end]) == le.Uint32(stored[end:])
+	return c.sum(row, stored[:end]) == le.Uint32(stored[end:])
 }
 
 // source is a file that has every row, in order: the model's own, or a copy in which each row is followed by its sum.
@@ -45,7 +45,7 @@ type source struct {
 	file             *storage.File
 	offset           int64
 	rowBytes, stride int
-	seal             seal
+	checksum         checksum
 }
 
 func (s *source) offsetOf(row int64) int64 { return s.offset + row*int64(s.stride) }
@@ -53,7 +53,7 @@ func (s *source) offsetOf(row int64) int64 { return s.offset + row*int64(s.strid
 // row picks a row out of stored, which begins with the row first.
 func (s *source) row(stored []byte, first, row int64) ([]byte, error) {
 	stored = stored[int(row-first)*s.stride:][:s.stride]
-	if s.stride > s.rowBytes && !s.seal.verify(row, stored) {
+	if s.stride > s.rowBytes && !s.checksum.verify(row, stored) {
 		return nil, fmt.Errorf("%s: %w", s.file.Name(), errWrongSum)
 	}
 	return stored[:s.rowBytes], nil

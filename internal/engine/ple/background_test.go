@@ -2,9 +2,9 @@ package ple
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +12,8 @@ import (
 	"strata/internal/contract"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/sys/arena"
+	"strata/internal/sys/hardware"
+	"strata/internal/text/shell"
 )
 
 var fastDrive = storagetest.Faults{ReadsPerSecond: 100_000, Depth: 32}
@@ -41,7 +43,7 @@ func TestAutoChooses(t *testing.T) {
 					if s.Mode != c.want || s.BytesInRAM != int64(c.held) {
 						r.Errorf("%+v", s)
 					}
-					probes := len(slices.DeleteFunc(r.drive.TakeReads(), func(read storagetest.Read) bool { return read.Size > 8192 }))
+					probes := len(slices.DeleteFunc(r.drive.TakeReads(), isPiece))
 					if probes > probeReads || (probes > 0) != (run == 0) {
 						r.Errorf("run %d probed with %d reads", run, probes)
 					}
@@ -53,10 +55,28 @@ func TestAutoChooses(t *testing.T) {
 	}
 }
 
-func TestAutoHoldsAHandyTableEvenOnAFastDrive(t *testing.T) {
+func TestTheLogNamesAFolderOnAFasterDrive(t *testing.T) {
+	root := filepath.Join(t.TempDir(), "my ssd")
+	for free, want := range map[int64]string{
+		100e9: "add to the command: --ple-copy " + shell.Quote(filepath.Join(root, "strata-table")),
+		1e6:   "--ple-copy keeps a copy of its table on a faster one",
+	} {
+		simulate(t, func(r *rig) {
+			r.drive.Set(slowDisk)
+			r.tuning.drives = func() hardware.Drives {
+				return hardware.Drives{{Root: root, Disk: "ssd", SolidState: true, Free: free, Writable: root}}
+			}
+			r.open(Options{})
+			time.Sleep(time.Second)
+			r.wantLogged(1, strings.Trim(strconv.Quote(want), `"`))
+		})
+	}
+}
+
+func TestAutoHoldsASmallTableEvenOnAFastDrive(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(fastDrive)
-		r.tuning.handyBytes = tableBytes
+		r.tuning.smallBytes = tableBytes
 		table, _ := r.open(Options{RAM: -1})
 		r.await(table, isFull)
 		r.wantLogged(0, "slow drive")
@@ -90,7 +110,7 @@ func TestReadsFallInProportionToRAM(t *testing.T) {
 	}
 }
 
-func TestThePassYieldsToRequests(t *testing.T) {
+func TestFillingYieldsToRequests(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
 		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
@@ -101,31 +121,10 @@ func TestThePassYieldsToRequests(t *testing.T) {
 			c.finish()
 			time.Sleep(20 * time.Millisecond)
 		}
-		if reads := table.Stats().BackgroundReads - before; reads > batchReads {
-			r.Errorf("the pass made %d reads beside a request", reads)
+		if reads := table.Stats().BackgroundReads - before; reads > sweepDepth {
+			r.Errorf("the sweep made %d reads beside a request", reads)
 		}
 		r.await(table, isFull)
-	})
-}
-
-func TestALongPromptRidesThePass(t *testing.T) {
-	simulate(t, func(r *rig) {
-		r.drive.Set(slowDisk)
-		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
-		if read := r.read(table, r.fresh(10_000)); read > 2000 {
-			r.Errorf("%d rows were read one by one", read)
-		}
-	})
-}
-
-func TestAPromptLeavesAPassThatProvesSlower(t *testing.T) {
-	simulate(t, func(r *rig) {
-		r.tuning.slabBytes = tableBytes
-		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 4e6})
-		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1})
-		if r.read(table, r.fresh(1500)); table.Stats().BytesInRAM > tableBytes/2 {
-			r.Errorf("the prompt waited for the pass: %+v", table.Stats())
-		}
 	})
 }
 
@@ -142,7 +141,11 @@ func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 		table, _ := r.open(Options{Mode: contract.TableRAM, RAM: -1, Reserve: 1 << 20})
 		tables <- table
 		for _, step := range []struct{ available, held int64 }{
-			{minMargin + tableBytes/2 + 1<<20, tableBytes / 2}, {1 << 30, tableBytes}, {minMargin + tableBytes/20, tableBytes / 20}, {0, 0}, {1 << 30, tableBytes},
+			{minMargin + tableBytes/2 + 1<<20, tableBytes / 2},
+			{1 << 30, tableBytes},
+			{minMargin + tableBytes/20, tableBytes / 20},
+			{0, 0},
+			{1 << 30, tableBytes},
 		} {
 			r.available.Store(step.available)
 			time.Sleep(3 * time.Second)
@@ -158,7 +161,7 @@ func TestRAMIsGivenBackUnderPressure(t *testing.T) {
 func TestANewEngineKeepsTheRAM(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.Set(slowDisk)
-		o := Options{Mode: contract.TableRAM, RAM: -1, Shared: r.keeper()}
+		o := Options{Mode: contract.TableRAM, RAM: -1, Shared: r.lastingArenas()}
 		first, closeFirst := r.open(o)
 		r.await(first, func(s contract.TableStats) bool { return s.BytesInRAM > tableBytes/2 })
 		closeFirst()
@@ -181,13 +184,14 @@ func TestANewEngineKeepsTheRAM(t *testing.T) {
 	})
 }
 
-func TestThePassOutlastsFailures(t *testing.T) {
+func TestFillingOutlastsFailures(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.drive.FS.Limit = time.Second
 		r.drive.Set(storagetest.Hung)
 		arenas := 0
 		table, _ := r.open(Options{RAM: -1, Shared: arena.SourceFunc(func(key arena.Key) (*arena.Arena, error) {
-			if arenas++; arenas > 2 {
+			arenas++
+			if arenas > 2 {
 				return nil, errors.New("no room")
 			}
 			return arena.New(key.Size)
@@ -202,67 +206,5 @@ func TestThePassOutlastsFailures(t *testing.T) {
 			r.Errorf("%d rows were read, with %+v", read, table.Stats())
 		}
 		r.wantLogged(1, "no room")
-	})
-}
-
-func usesCopy(s contract.TableStats) bool { return strings.HasSuffix(s.File, ".table") }
-
-func TestTheCopy(t *testing.T) {
-	simulate(t, func(r *rig) {
-		r.drive.Set(slowDisk)
-		o := Options{Mode: contract.TableDirect, CopyDir: filepath.Join(r.TempDir(), "fast")}
-		table, closeTable := r.open(o)
-		r.read(table, r.fresh(100))
-		r.await(table, func(s contract.TableStats) bool { return s.BytesCopied > tableBytes/2 })
-		if closeTable(); usesCopy(table.Stats()) {
-			r.Fatal("a partial copy is in use")
-		}
-		time.Sleep(time.Second)
-		r.drive.TakeReads()
-
-		// Two servers go on with it, and only one does the work.
-		table, closeTable = r.open(o)
-		other, closeOther := r.open(o)
-		r.await(table, usesCopy)
-		r.await(other, usesCopy)
-		bytes := 0
-		for _, read := range r.drive.TakeReads() {
-			bytes += read.Size
-		}
-		if bytes > tableBytes*2/3 {
-			r.Errorf("%d bytes were read to finish the copy", bytes)
-		}
-		closeOther()
-		closeTable()
-
-		r.drive.Set(storagetest.Hung)
-		for _, mode := range []contract.TableMode{contract.TableDirect, contract.TableRAM} {
-			table, closeTable = r.open(Options{Mode: mode, RAM: -1, CopyDir: o.CopyDir})
-			r.await(table, func(s contract.TableStats) bool { return mode == contract.TableDirect || isFull(s) })
-			r.read(table, append(r.fresh(2000), 0, tableRows-1))
-			closeTable()
-		}
-
-		r.drive.Set(slowDisk)
-		path := table.Stats().File
-		file := must(os.OpenFile(path, os.O_WRONLY, 0))
-		must(file.WriteAt([]byte("damage"), copyHeaderBytes+1000*(rowBytes+sumBytes)+9))
-		must(0, file.Close())
-		table, closeTable = r.open(o)
-		r.read(table, append(r.fresh(200), 999, 1000, 1001))
-		closeTable()
-		if _, err := os.Stat(path); err == nil || usesCopy(table.Stats()) {
-			r.Error("the damaged copy was kept")
-		}
-		r.wantLogged(1, "does not match its checksum")
-	})
-}
-
-func TestAnUnusableCopyFolderIsReportedOnce(t *testing.T) {
-	simulate(t, func(r *rig) {
-		table, _ := r.open(Options{Mode: contract.TableDirect, CopyDir: filepath.Join(tablePath, "folder")})
-		time.Sleep(time.Minute)
-		r.read(table, r.fresh(100))
-		r.wantLogged(1, "can't be copied")
 	})
 }
