@@ -8,7 +8,10 @@ require (
 	golang.org/x/sys v0.51.0
 )
 
-require golang.org/x/text v0.45.0 // indirect
+require (
+	github.com/dustin/go-humanize v1.1.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
+)
 
 require (
 	github.com/gofrs/flock v0.13.2 // indirect
