@@ -25,7 +25,14 @@ const maxRepoDepth = 8
 
 func (env environment) cache(repo string) repoCache {
 	name := "models--" + strings.ReplaceAll(repo, "/", "--")
-	return repoCache{repo, name, filepath.Join(env.cacheDir, name), filepath.Join(env.cacheDir, ".locks", name), os.Symlink, os.Link}
+	return repoCache{
+		repo:     repo,
+		name:     name,
+		dir:      filepath.Join(env.cacheDir, name),
+		lockDir:  filepath.Join(env.cacheDir, ".locks", name),
+		symlink:  os.Symlink,
+		hardLink: os.Link,
+	}
 }
 
 func (c repoCache) snapshot(commit string) string { return filepath.Join(c.dir, "snapshots", commit) }
@@ -41,7 +48,7 @@ func (c repoCache) files(commit string) []file {
 	return files
 }
 
-// commit returns the commit that ref is, or stood for when it was last fetched; otherwise nothing.
+// commit returns the commit that ref names, or named when it was last fetched. It is empty if that is not known.
 func (c repoCache) commit(ref string) string {
 	if isCommit(ref) {
 		return ref
@@ -68,14 +75,15 @@ func (c repoCache) commits(ref string) []string {
 	entries, _ := os.ReadDir(filepath.Join(c.dir, "snapshots"))
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && isCommit(entry.Name()) && !slices.Contains(commits, entry.Name()) {
-			others, changed[entry.Name()] = append(others, entry.Name()), info.ModTime()
+			others = append(others, entry.Name())
+			changed[entry.Name()] = info.ModTime()
 		}
 	}
 	slices.SortStableFunc(others, func(a, b string) int { return changed[b].Compare(changed[a]) })
 	return append(commits, others...)
 }
 
-// setRef records the commit of a branch. A cache that cannot be written is still fit to use.
+// setRef records the commit of a branch. It ignores errors, since a read-only cache is still usable.
 func (c repoCache) setRef(ref, commit string) {
 	if c.commit(ref) == commit {
 		return
@@ -83,7 +91,7 @@ func (c repoCache) setRef(ref, commit string) {
 	path := filepath.Join(c.dir, "refs", ref)
 	_ = os.MkdirAll(filepath.Dir(path), sharedFolder)
 	_ = writeFile(path, sharedFile, func(w io.Writer) error {
-		_, err := io.WriteString(w, commit) // huggingface_hub would take a newline for part of it
+		_, err := io.WriteString(w, commit) // no newline: huggingface_hub would read it as part of the commit
 		return err
 	})
 }
@@ -94,7 +102,7 @@ func (c repoCache) has(commit string, f file) bool { return sizeOf(c.path(commit
 // missingBytes is how much of the files is still to be downloaded.
 func (c repoCache) missingBytes(commit string, files []file) (missing int64) {
 	for _, f := range files {
-		if c.has(commit, f) || sizeOf(c.blob(f)) == f.size || c.twin(f) != "" {
+		if c.has(commit, f) || sizeOf(c.blob(f)) == f.size || c.duplicate(f) != "" {
 			continue
 		}
 		missing += f.size
@@ -121,7 +129,8 @@ func (c repoCache) link(commit string, f file, fresh bool) error {
 	if c.symlink(target, path) == nil && c.has(commit, f) {
 		return nil
 	}
-	if _ = os.Remove(path); c.hardLink(c.blob(f), path) == nil {
+	_ = os.Remove(path)
+	if c.hardLink(c.blob(f), path) == nil {
 		return nil
 	}
 	if fresh {

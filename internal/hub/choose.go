@@ -43,7 +43,8 @@ type variant struct {
 func (v variant) complete() bool { return len(v.files) == v.shards }
 
 var (
-	quantPattern = regexp.MustCompile(`(?i)(?:^|[-_./ ])((?:UD-)?(?:[IT]?Q\d|(?:MX|NV)FP4|BF16|FP?16|FP?32)(?:_[A-Z0-9]+)*)\b`)
+	quantPattern = regexp.MustCompile(
+		`(?i)(?:^|[-_./ ])((?:UD-)?(?:[IT]?Q\d|(?:MX|NV)FP4|BF16|FP?16|FP?32)(?:_[A-Z0-9]+)*)\b`)
 	// companionPattern matches GGUF files that go with a model and are not one.
 	companionPattern = regexp.MustCompile(`(?i)(^|/)mtp[-/]|mmproj[^/]*$|(^|/)imatrix[^/]*$|[-_.]imatrix\.gguf$`)
 	// unreadablePattern matches quantisations whose tensor types are not supported.
@@ -85,10 +86,11 @@ func variants(files []file) []variant {
 		}
 		sets[key] = append(sets[key], f)
 	}
-	var found []variant
-	for _, key := range slices.SortedFunc(maps.Keys(sets), func(a, b set) int {
+	keys := slices.SortedFunc(maps.Keys(sets), func(a, b set) int {
 		return cmp.Or(cmp.Compare(a.stem, b.stem), cmp.Compare(a.shards, b.shards))
-	}) {
+	})
+	var found []variant
+	for _, key := range keys {
 		v := variant{stem: key.stem, shards: key.shards, files: sets[key]}
 		slices.SortFunc(v.files, func(a, b file) int { return cmp.Compare(a.path, b.path) })
 		if quants := quantPattern.FindAllStringSubmatch(v.stem, -1); quants != nil {
@@ -101,6 +103,11 @@ func variants(files []file) []variant {
 			found[last] = v
 		}
 	}
+	setLabels(found)
+	return found
+}
+
+func setLabels(found []variant) {
 	uses := map[string]int{}
 	for _, v := range found {
 		uses[v.quant]++
@@ -111,7 +118,6 @@ func variants(files []file) []variant {
 			found[i].label = v.quant
 		}
 	}
-	return found
 }
 
 // choose picks the variant that want names, by quantisation, file or folder, or the default if want is empty.
@@ -126,12 +132,15 @@ func choose(among []variant, want string) (variant, error) {
 		func(v variant) string { return path.Base(v.stem) },
 		func(v variant) string { return path.Dir(v.stem) },
 	} {
-		matches := slices.DeleteFunc(slices.Clone(among), func(v variant) bool { return !strings.EqualFold(key(v), stem(want)) })
+		matches := slices.DeleteFunc(slices.Clone(among), func(v variant) bool {
+			return !strings.EqualFold(key(v), stem(want))
+		})
 		if len(matches) == 1 {
 			return matches[0], nil
 		}
 		if len(matches) > 1 {
-			return variant{}, fmt.Errorf("%s fits several models; after the colon name one of %s", want, labels(matches))
+			return variant{}, fmt.Errorf("%s fits several models; after the colon name one of %s",
+				want, labels(matches))
 		}
 	}
 	return variant{}, fmt.Errorf("there is no quantisation %s, only %s", want, labels(among))

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// Attempts in a row that bring nothing. Listing gives up sooner: it is how we learn that there is no network.
+	// How many attempts in a row may fail without progress. Listing gives up sooner, because it is the first request,
+	// and so the one that fails when there is no network.
 	listAttempts     = 3
 	downloadAttempts = 7
 
@@ -29,14 +30,18 @@ type client struct {
 	report *reporter
 	// pause is the wait after a first failure. It doubles with each further one.
 	pause time.Duration
-	// unavailable, once set, answers all further listings.
+	// unavailable, once set, is returned for every listing without asking the hub.
 	unavailable error
 }
 
 func newClient(env environment, report *reporter) *client {
 	c := &client{env: env, report: report, pause: time.Second}
-	// Without HTTP/2 each request has a connection of its own, and a stalled one takes only that with it.
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: connections, Protocols: new(http.Protocols)}
+	// Without HTTP/2 each request has a connection of its own, so a stalled one holds up no other.
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		MaxIdleConnsPerHost: connections,
+		Protocols:           new(http.Protocols),
+	}
 	transport.Protocols.SetHTTP1(true)
 	endpoint, err := url.Parse(env.endpoint)
 	switch {
@@ -73,7 +78,7 @@ func (c *client) host() string {
 	return "the hub"
 }
 
-// transientError is a failure that another attempt may not meet.
+// transientError is a failure that is worth another attempt.
 type transientError struct {
 	error
 	// wait is the pause that the server asked for.
@@ -107,7 +112,7 @@ func (c *client) retry(ctx context.Context, attempts int, try func() (advanced b
 	}
 }
 
-// byteRange ends before to, or with the file if that is 0.
+// byteRange is the bytes from one offset up to another, which is excluded. A to of 0 means the end of the file.
 type byteRange struct{ from, to int64 }
 
 // get requests a range of address, and hands a good response to read.
@@ -130,7 +135,7 @@ func (c *client) get(ctx context.Context, address string, want byteRange, read f
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		// The wrapper would print a signed address hundreds of characters long.
+		// url.Error is unwrapped because it would print a signed address hundreds of characters long.
 		err = fmt.Errorf("cannot reach %s: %w", c.host(), cmp.Or(context.Cause(ctx), errors.Unwrap(err), err))
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			return err
@@ -141,11 +146,15 @@ func (c *client) get(ctx context.Context, address string, want byteRange, read f
 	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
 		return c.refusal(resp)
 	}
-	resp.Body = &watchedBody{resp.Body, func() { stall.Reset(c.env.stall) }, func() error { return context.Cause(ctx) }}
+	resp.Body = &watchedBody{
+		ReadCloser: resp.Body,
+		alive:      func() { stall.Reset(c.env.stall) },
+		cause:      func() error { return context.Cause(ctx) },
+	}
 	return read(resp)
 }
 
-// watchedBody reports each read, and marks a failed one as transient.
+// watchedBody calls alive before each read, and marks a failed read as transient.
 type watchedBody struct {
 	io.ReadCloser
 	alive func()
@@ -165,7 +174,8 @@ func dropped(cause error) error {
 	return transientError{error: fmt.Errorf("the connection was lost: %w", cause)}
 }
 
-var errGated = errors.New("the repository is gated: accept its terms on its Hugging Face page, and set HF_TOKEN to that account's token")
+var errGated = errors.New("the repository is gated: accept its terms on its Hugging Face page, " +
+	"and set HF_TOKEN to that account's token")
 
 // refusal explains a response that is not a success.
 func (c *client) refusal(resp *http.Response) error {
@@ -177,7 +187,8 @@ func (c *client) refusal(resp *http.Response) error {
 			detail = strings.TrimSpace(string(body))
 		}
 	}
-	answer := join(fmt.Sprintf("%s answered %d %s", resp.Request.URL.Host, status, http.StatusText(status)), ": ", printable(detail))
+	answer := fmt.Sprintf("%s answered %d %s", resp.Request.URL.Host, status, http.StatusText(status))
+	answer = join(answer, ": ", printable(detail))
 	switch {
 	case code == "GatedRepo":
 		return errGated

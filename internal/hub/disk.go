@@ -33,7 +33,7 @@ func sizeOf(path string) int64 {
 	return info.Size()
 }
 
-func exists(path string) bool { return sizeOf(path) >= 0 }
+func isFile(path string) bool { return sizeOf(path) >= 0 }
 
 func isTemporary(name string) bool { return strings.HasSuffix(name, ".tmp") }
 
@@ -79,17 +79,20 @@ func lock(ctx context.Context, path string, waiting func()) (unlock func(), err 
 // checkRoom refuses to start writing need bytes under dir if they cannot fit.
 // setting is what moves dir to another drive.
 func checkRoom(dir string, need int64, setting string) error {
-	// If the system will not say, writing will.
+	// If the free space is unknown, a full disk shows up as a failed write instead.
 	if free, known := freeSpace(dir); known && free < need {
-		return fmt.Errorf("not enough disk space in %s: %s is needed and %s is free; make room, or choose another drive with %s",
-			dir, units.File(need), units.File(free), setting)
+		return fmt.Errorf("not enough disk space in %s: %s is needed and %s is free; "+
+			"make room, or choose another drive with %s", dir, units.File(need), units.File(free), setting)
 	}
 	return nil
 }
 
 // freeSpace returns the room under dir, which need not exist yet.
 func freeSpace(dir string) (free int64, known bool) {
-	for _, err := os.Stat(dir); err != nil && dir != filepath.Dir(dir); _, err = os.Stat(dir) {
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(dir); err == nil {
+			break
+		}
 		dir = filepath.Dir(dir)
 	}
 	return hardware.FreeSpace(dir)
@@ -99,7 +102,8 @@ func freeSpace(dir string) (free int64, known bool) {
 func explainFullDisk(err error, dir, setting string) error {
 	for _, full := range fullDiskErrors {
 		if errors.Is(err, full) {
-			return fmt.Errorf("the disk that holds %s is full; make room and try again, or choose another drive with %s", dir, setting)
+			return fmt.Errorf("the disk that holds %s is full; "+
+				"make room and try again, or choose another drive with %s", dir, setting)
 		}
 	}
 	return err

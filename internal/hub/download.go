@@ -32,9 +32,15 @@ func (r *resolver) download(ctx context.Context, cache repoCache, label, commit 
 	defer func() { task.end(err) }()
 
 	for i, f := range files {
+		// What is already here of all the other files.
 		others := total - f.size - cache.missingBytes(commit, files[i+1:])
-		address := r.env.endpoint + (&url.URL{Path: "/" + cache.repo + "/resolve/" + commit + "/" + f.path}).EscapedPath()
-		t := &transfer{client: r.client, address: address, file: f, progress: func(held int64) { task.set(others + held) }}
+		path := &url.URL{Path: "/" + cache.repo + "/resolve/" + commit + "/" + f.path}
+		t := &transfer{
+			client:   r.client,
+			address:  r.env.endpoint + path.EscapedPath(),
+			file:     f,
+			progress: func(held int64) { task.set(others + held) },
+		}
 		if err := t.into(ctx, cache, commit); err != nil {
 			return fmt.Errorf("%s: %w", f.path, explainFullDisk(err, cache.dir, "HF_HUB_CACHE"))
 		}
@@ -42,7 +48,7 @@ func (r *resolver) download(ctx context.Context, cache repoCache, label, commit 
 	return nil
 }
 
-// transfer is the download of one file. The first held bytes of out are what hash has seen.
+// transfer is the download of one file.
 type transfer struct {
 	client   *client
 	address  string
@@ -50,11 +56,11 @@ type transfer struct {
 	progress func(held int64)
 
 	out  *os.File
-	hash hash.Hash
-	held int64
+	hash hash.Hash // of the bytes that out holds
+	held int64     // how many those are
 
 	mu sync.Mutex
-	// received also counts what waits to be written.
+	// received is held plus the bytes of pieces that wait in memory.
 	received int64
 }
 
@@ -66,7 +72,9 @@ func (t *transfer) into(ctx context.Context, cache repoCache, commit string) err
 			return err
 		}
 	}
-	unlock, err := lock(ctx, cache.lockFile(f), func() { t.client.report.note("waiting for another process that is downloading %s", f.path) })
+	unlock, err := lock(ctx, cache.lockFile(f), func() {
+		t.client.report.note("waiting for another process that is downloading %s", f.path)
+	})
 	if err != nil {
 		return err
 	}
@@ -74,13 +82,13 @@ func (t *transfer) into(ctx context.Context, cache repoCache, commit string) err
 	if cache.has(commit, f) {
 		return nil
 	}
-	fresh := sizeOf(cache.blob(f)) != f.size && !cache.borrow(f)
+	fresh := sizeOf(cache.blob(f)) != f.size && !cache.linkDuplicate(f)
 	if fresh {
-		_ = os.WriteFile(cache.label(f), []byte(f.path), sharedFile) // only listing and removing need it
+		_ = os.WriteFile(cache.pathNote(f), []byte(f.path), sharedFile) // only `strata models` and `rm` need it
 		if err := t.complete(ctx, cache.partial(f)); err != nil {
 			return err
 		}
-		_ = os.Remove(cache.label(f))
+		_ = os.Remove(cache.pathNote(f))
 		if err := os.Rename(cache.partial(f), cache.blob(f)); err != nil {
 			return err
 		}
@@ -93,7 +101,8 @@ var errChecksum = errors.New("the download does not match the hub's checksum, an
 // complete extends the file at path until it is whole and matches its hash.
 // After a failure it keeps what has arrived, unless that is known to be wrong.
 func (t *transfer) complete(ctx context.Context, path string) (err error) {
-	if t.out, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, sharedFile); err != nil {
+	t.out, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, sharedFile)
+	if err != nil {
 		return err
 	}
 	defer func() {
@@ -122,8 +131,10 @@ func (t *transfer) complete(ctx context.Context, path string) (err error) {
 	return t.out.Sync()
 }
 
+// resetHash starts the hash that the file's id is made with: git's for a small file, otherwise SHA-256.
 func (t *transfer) resetHash() {
-	t.held, t.hash = 0, sha256.New()
+	t.held = 0
+	t.hash = sha256.New()
 	if len(t.file.id) == 2*sha1.Size {
 		t.hash = sha1.New()
 		fmt.Fprintf(t.hash, "blob %d\x00", t.file.size)
@@ -143,8 +154,9 @@ func (t *transfer) resume(ctx context.Context, size int64) error {
 	if size >= noticeableBytes {
 		t.client.report.note("resuming %s after checking the %s already here", t.file.path, units.File(size))
 	}
-	const step = 16 << 20 // between looks at ctx
-	for t.resetHash(); t.held < size && ctx.Err() == nil; {
+	const step = 16 << 20 // bytes between checks for cancellation
+	t.resetHash()
+	for t.held < size && ctx.Err() == nil {
 		n, err := io.CopyN(t.hash, t.out, min(step, size-t.held))
 		if err != nil {
 			return err
@@ -171,7 +183,8 @@ func (t *transfer) finish(ctx context.Context) error {
 }
 
 func (t *transfer) inOneStream(ctx context.Context) error {
-	// Only new ground counts as advancing, or a server that ignores Range could keep us for ever.
+	// Only bytes beyond any earlier attempt count as progress. Otherwise a server that ignores Range, and drops each
+	// connection part of the way through, would be retried for ever.
 	furthest := t.held
 	return t.client.retry(ctx, downloadAttempts, func() (bool, error) {
 		if t.held == t.file.size {
@@ -194,7 +207,8 @@ func checkRange(resp *http.Response, from int64) error {
 func (t *transfer) receive(resp *http.Response) error {
 	if resp.StatusCode == http.StatusOK {
 		if resp.ContentLength >= 0 && resp.ContentLength != t.file.size {
-			return fmt.Errorf("%s sends %d bytes for a file of %d; check any proxy", resp.Request.URL.Host, resp.ContentLength, t.file.size)
+			return fmt.Errorf("%s sends %d bytes for a file of %d; check any proxy",
+				resp.Request.URL.Host, resp.ContentLength, t.file.size)
 		}
 		if err := t.restart(); err != nil { // the server ignores Range
 			return err

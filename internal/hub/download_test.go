@@ -76,14 +76,16 @@ func TestCacheLayout(t *testing.T) {
 		})
 		m := h.wantModel("org/repo:iq2_xs", "abc")
 		h.wantDownloads("IQ2_XS/m #1-IQ2_XS-00001-of-00002.gguf")
-		if want := h.cachePath("snapshots", commit, "IQ2_XS/m #1-IQ2_XS-00001-of-00002.gguf"); m.Path != want || m.Name != "org/repo:IQ2_XS" {
+		want := h.cachePath("snapshots", commit, "IQ2_XS/m #1-IQ2_XS-00001-of-00002.gguf")
+		if m.Path != want || m.Name != "org/repo:IQ2_XS" {
 			t.Errorf("got %+v, want %s", m, want)
 		}
 		if ref := read(t, h.cachePath("refs/main")); ref != commit {
 			t.Errorf("refs/main holds %q", ref)
 		}
 		wantFiles(t, h.cachePath("snapshots"), 2)
-		const abc = "../../../blobs/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" // FIPS 180's example
+		// The SHA-256 of "abc", from FIPS 180.
+		const abc = "../../../blobs/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
 		if target, err := os.Readlink(m.Path); target != abc && runtime.GOOS != "windows" {
 			t.Errorf("the link leads to %q, %v", target, err)
 		}
@@ -92,7 +94,8 @@ func TestCacheLayout(t *testing.T) {
 
 func TestWithoutSymbolicLinks(t *testing.T) {
 	for fresh, blobsLeft := range map[bool]int{true: 0, false: 1} {
-		cache, f := environment{cacheDir: t.TempDir()}.cache(testRepo), file{"a/m.gguf", 4, "id"}
+		cache := environment{cacheDir: t.TempDir()}.cache(testRepo)
+		f := file{"a/m.gguf", 4, "id"}
 		cache.symlink = func(string, string) error { return os.ErrPermission }
 		cache.hardLink = cache.symlink
 		writeFiles(t, cache.dir, map[string]string{"blobs/id": "data"})
@@ -108,16 +111,21 @@ func TestRecoversWithinOneRun(t *testing.T) {
 	var byteByByte []http.HandlerFunc
 	everyOffset := []string{""}
 	for i := range 2 * downloadAttempts {
-		byteByByte, everyOffset = append(byteByByte, sendPart(i, i+1, nil)), append(everyOffset, fmt.Sprintf(" bytes=%d-", i+1))
+		byteByByte = append(byteByByte, sendPart(i, i+1, nil))
+		everyOffset = append(everyOffset, fmt.Sprintf(" bytes=%d-", i+1))
 	}
 	for name, c := range map[string]struct {
 		answers []http.HandlerFunc
 		ranges  []string
 	}{
-		"dropped":                 {[]http.HandlerFunc{sendPart(0, 5, nil), sendPart(5, 12, nil)}, []string{"", " bytes=5-", " bytes=12-"}},
-		"dropped often, yet gain": {byteByByte, everyOffset},
-		"Range ignored":           {[]http.HandlerFunc{sendPart(0, 5, nil), send(200, weights)}, []string{"", " bytes=5-"}},
-		"busy":                    {[]http.HandlerFunc{send(503, ""), send(429, "")}, []string{"", "", ""}},
+		"dropped": {
+			[]http.HandlerFunc{sendPart(0, 5, nil), sendPart(5, 12, nil)},
+			[]string{"", " bytes=5-", " bytes=12-"},
+		},
+		"dropped after every byte": {byteByByte, everyOffset},
+
+		"Range ignored": {[]http.HandlerFunc{sendPart(0, 5, nil), send(200, weights)}, []string{"", " bytes=5-"}},
+		"busy":          {[]http.HandlerFunc{send(503, ""), send(429, "")}, []string{"", "", ""}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := hubWithModel(t)
@@ -133,7 +141,8 @@ func TestRecoversWithinOneRun(t *testing.T) {
 }
 
 func TestRecoversFromSilence(t *testing.T) {
-	for _, silent := range []http.HandlerFunc{sendPart(0, 5, hang), func(_ http.ResponseWriter, r *http.Request) { hang(r) }} {
+	noHeader := func(_ http.ResponseWriter, r *http.Request) { hang(r) }
+	for _, silent := range []http.HandlerFunc{sendPart(0, 5, hang), noHeader} {
 		h := hubWithModel(t)
 		h.tune = func(r *resolver) { r.client.env.stall = 500 * time.Millisecond }
 		h.interceptDownloads(silent)

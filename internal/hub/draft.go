@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/hub/convert"
 )
 
@@ -23,14 +24,16 @@ func ResolveDraft(ctx context.Context, path string, model *gguf.Files, o Options
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("%s: no such file or folder; a draft layer is a GGUF file or upstream Strata's mtp/rt folder", path)
+		return "", fmt.Errorf("%s: no such file or folder; "+
+			"a draft layer is a GGUF file or upstream Strata's mtp/rt folder", path)
 	case err != nil:
-		return "", fmt.Errorf("%s: %w", path, errors.Unwrap(err))
+		return "", fmt.Errorf("%s: %w", path, storage.Cause(err))
 	case !info.IsDir():
 		return path, nil
 	}
 	for _, dir := range []string{path, filepath.Join(path, "rt")} {
-		if slices.ContainsFunc(convert.UpstreamDraftFiles, func(name string) bool { return exists(filepath.Join(dir, name)) }) {
+		inDir := func(name string) bool { return isFile(filepath.Join(dir, name)) }
+		if slices.ContainsFunc(convert.UpstreamDraftFiles, inDir) {
 			converted, err := importDraft(ctx, dir, model.Meta, o)
 			return converted, cmp.Or(ctx.Err(), err)
 		}
@@ -39,7 +42,8 @@ func ResolveDraft(ctx context.Context, path string, model *gguf.Files, o Options
 	if err != nil {
 		return "", err
 	}
-	if files = slices.DeleteFunc(files, func(f file) bool { return !isGGUF(f.path) }); len(files) != 1 {
+	files = slices.DeleteFunc(files, func(f file) bool { return !isGGUF(f.path) })
+	if len(files) != 1 {
 		return "", fmt.Errorf("%s: holds %d GGUF files, and none of upstream Strata's %s; name the draft layer's file",
 			path, len(files), strings.Join(convert.UpstreamDraftFiles, ", "))
 	}
@@ -56,7 +60,7 @@ func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options
 	}
 	var source []file
 	for _, name := range convert.UpstreamDraftFiles {
-		if !exists(filepath.Join(dir, name)) {
+		if !isFile(filepath.Join(dir, name)) {
 			return "", fmt.Errorf("%s: %s is missing", dir, name)
 		}
 		source = append(source, file{path: name})
@@ -65,7 +69,8 @@ func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options
 	if err != nil {
 		return "", err
 	}
-	// The file repeats the model's dimensions, so releases that have the same share one conversion.
+	// The converted file repeats the model's dimensions, so they are part of its name. Releases with the same
+	// dimensions share one conversion.
 	arch, _ := model.String("general.architecture")
 	dimensions := []string{abs}
 	for _, key := range slices.Sorted(maps.Keys(model)) {
@@ -75,8 +80,8 @@ func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options
 	}
 	store := importStore{dir: filepath.Join(o.StateDir, "imports", "draft--"+digest(dimensions...))}
 	target := store.path(revision, source)
-	err = store.make(ctx, target, dir, newReporter(o.Progress), func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
+	write := func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
 		return convert.ImportUpstreamDraft(ctx, o.FS, dir, model, w, progress)
-	})
-	return target, err
+	}
+	return target, store.ensure(ctx, target, dir, newReporter(o.Progress), write)
 }

@@ -29,7 +29,8 @@ func (r *resolver) folder(ctx context.Context, dir, quant string) (Resolved, err
 		return m, nil
 	}
 	if len(found) > 1 && quant == "" {
-		return Resolved{}, fmt.Errorf("%s: holds several models; name a file, or after a colon one of %s", dir, labels(found))
+		return Resolved{}, fmt.Errorf("%s: holds several models; name a file, or after a colon one of %s",
+			dir, labels(found))
 	}
 	v, err := choose(found, quant)
 	if err != nil {

@@ -35,17 +35,18 @@ func (r *resolver) held(release Release) Holding {
 		m, ok := r.cached(r.env.cache(name.repo), name)
 		return Holding{release.Name, max(sizeOf(m.Path), 0), ok}
 	}
-	var own int64
+	var weightBytes int64
 	for _, p := range release.parts() {
 		cache := r.env.cache(p.repo)
 		files, all := p.pick(cache.files(p.commit))
 		h.Bytes += totalSize(files) + totalSize(cache.unfinished(p.owns))
-		if h.Complete = h.Complete && all; p == release.weights {
-			own = h.Bytes
+		h.Complete = h.Complete && all
+		if p == release.weights {
+			weightBytes = h.Bytes
 		}
 	}
-	if own == 0 {
-		h.Bytes = 0 // another release's draft layer is no beginning
+	if weightBytes == 0 {
+		h.Bytes = 0 // a draft layer alone came with another release, so this one has not been begun
 	}
 	return h
 }
@@ -62,7 +63,9 @@ func (r *resolver) others() (found []Holding) {
 		cache := r.env.cache(repo)
 		for _, commit := range cache.commits(mainBranch) {
 			for _, v := range variants(cache.files(commit)) {
-				listed := slices.ContainsFunc(catalogue, func(c Release) bool { return c.weights.commit == commit && c.weights.owns(v.files[0]) })
+				listed := slices.ContainsFunc(catalogue, func(c Release) bool {
+					return c.weights.commit == commit && c.weights.owns(v.files[0])
+				})
 				if v.complete() && !listed {
 					add(repoName{repo: repo, quant: v.label}, totalSize(v.files))
 				}
@@ -72,7 +75,8 @@ func (r *resolver) others() (found []Holding) {
 	for _, repo := range reposIn(filepath.Join(r.stateDir, "imports")) {
 		for _, quant := range []string{"", importQuant} {
 			name := repoName{repo: repo, quant: quant}
-			if imports, err := r.imports(r.env.cache(repo).name, quant); err == nil && !slices.Contains(starters, name) {
+			imports, err := r.imports(r.env.cache(repo).name, quant)
+			if err == nil && !slices.Contains(starters, name) {
 				if path, _ := imports.current(); path != "" {
 					add(name, sizeOf(path))
 				}

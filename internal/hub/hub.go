@@ -49,7 +49,7 @@ type Resolved struct {
 	Path string
 	// Name is a short name to show to users and clients.
 	Name string
-	// Draft is the file with the draft layer of a catalogue model that has one apart, and otherwise empty.
+	// Draft is the separate file with a catalogue model's draft layer. It is empty if there is none.
 	Draft string
 
 	// source is a name that resolves to the same model from any working directory.
@@ -67,8 +67,8 @@ func Resolve(ctx context.Context, name string, o Options) (Resolved, error) {
 	return m, nil
 }
 
-// Pull is Resolve for someone who wants the download itself: it takes an update of any size, and fails rather than
-// make do with an older revision or without a draft layer.
+// Pull is Resolve for `strata pull`, where the download is the point. It takes an update of any size, and fails
+// where Resolve would fall back on an older revision or go without a draft layer.
 func Pull(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
 	r.pulling = true
@@ -79,7 +79,8 @@ func Pull(ctx context.Context, name string, o Options) (Resolved, error) {
 // Local is Resolve without the hub, and without a starter. The model must be on this machine already.
 func Local(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
-	r.env.offline, r.client.unavailable = true, errors.New("it has not been downloaded")
+	r.env.offline = true
+	r.client.unavailable = errors.New("it has not been downloaded")
 	return r.named(ctx, name)
 }
 
@@ -91,11 +92,13 @@ type resolver struct {
 	report   *reporter
 	// unnamed is set when the user did not say which model to use.
 	unnamed bool
+	// pulling is set by Pull.
 	pulling bool
 }
 
 func newResolver(o Options, getenv func(string) string) *resolver {
-	env, report := readEnvironment(getenv), newReporter(o.Progress)
+	env := readEnvironment(getenv)
+	report := newReporter(o.Progress)
 	return &resolver{stateDir: o.StateDir, fsys: o.FS, env: env, client: newClient(env, report), report: report}
 }
 
@@ -114,7 +117,7 @@ func (r *resolver) resolve(ctx context.Context, name string) (Resolved, error) {
 	}
 	m, err := r.named(ctx, last)
 	if err != nil && ctx.Err() == nil {
-		// A starter would be a poor surprise for someone whose drive is merely not mounted.
+		// No starter is tried: the model's drive may merely not be mounted, and a small model would be a surprise.
 		return Resolved{}, fmt.Errorf("the last model used is not available, so name one with --model: %w", err)
 	}
 	return m, err
@@ -152,9 +155,10 @@ func (r *resolver) named(ctx context.Context, name string) (Resolved, error) {
 		return Resolved{}, fmt.Errorf("%s: no such file or model%s", name, suggestion)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return Resolved{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder, a name from `strata models` or a Hugging Face org/repo[:quant]", name)
+		return Resolved{}, fmt.Errorf("%s: no such file or folder; a model is a GGUF file, a folder, "+
+			"a name from `strata models` or a Hugging Face org/repo[:quant]", name)
 	}
-	return Resolved{}, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
+	return Resolved{}, fmt.Errorf("%s: %w", name, storage.Cause(err))
 }
 
 // suggestName returns a clause that proposes a release with a similar name, or nothing.

@@ -34,7 +34,8 @@ var checkpointFiles = []string{
 // weights are last, so a download that has the weights has everything.
 func findCheckpoint(files []file) ([]file, bool) {
 	var config, rest, weights []file
-	for _, f := range slices.SortedFunc(slices.Values(files), func(a, b file) int { return strings.Compare(a.path, b.path) }) {
+	byPath := func(a, b file) int { return strings.Compare(a.path, b.path) }
+	for _, f := range slices.SortedFunc(slices.Values(files), byPath) {
 		switch {
 		case f.path == "config.json":
 			config = append(config, f)
@@ -60,9 +61,11 @@ func (r *resolver) imports(source, quant string) (importStore, error) {
 	case r.stateDir == "":
 		return importStore{}, errors.New("importing a checkpoint needs a state folder; name one with --state-dir")
 	case strings.EqualFold(quant, importQuant):
-		precision, quant = importQuant, importQuant
+		precision = importQuant
+		quant = importQuant
 	case quant != "":
-		return importStore{}, fmt.Errorf("there is no quantisation %s: a safetensors checkpoint is imported as it is, or as :%s", quant, importQuant)
+		return importStore{}, fmt.Errorf("there is no quantisation %s: "+
+			"a safetensors checkpoint is imported as it is, or as :%s", quant, importQuant)
 	}
 	return importStore{dir: filepath.Join(r.stateDir, "imports", source, precision), quant: quant}, nil
 }
@@ -93,32 +96,37 @@ func (s importStore) current() (path, revision string) {
 
 // build imports the checkpoint in dir to target, unless that has been done.
 func (s importStore) build(ctx context.Context, fsys storage.FS, target, dir, name string, report *reporter) error {
-	return s.make(ctx, target, name, report, func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
-		return convert.Import(ctx, dir, w, convert.Options{FS: fsys, Q8_0: s.quant == importQuant, Name: path.Base(name), Progress: progress})
-	})
+	write := func(ctx context.Context, w io.Writer, progress func(done, total int64)) error {
+		o := convert.Options{FS: fsys, Q8_0: s.quant == importQuant, Name: path.Base(name), Progress: progress}
+		return convert.Import(ctx, dir, w, o)
+	}
+	return s.ensure(ctx, target, name, report, write)
 }
 
 // converter writes a GGUF file, and tells progress how many of its bytes are done.
 type converter func(ctx context.Context, w io.Writer, progress func(done, total int64)) error
 
-// make has write make target, unless that has been done.
-func (s importStore) make(ctx context.Context, target, name string, report *reporter, write converter) error {
-	if exists(target) {
+// ensure creates target with write, unless it exists, and then deletes the store's older imports.
+func (s importStore) ensure(ctx context.Context, target, name string, report *reporter, write converter) error {
+	if isFile(target) {
 		return nil
 	}
 	if err := os.MkdirAll(s.dir, privateFolder); err != nil {
 		return err
 	}
-	unlock, err := lock(ctx, s.dir+".lock", func() { report.note("waiting for another process that is importing %s", name) })
+	unlock, err := lock(ctx, s.dir+".lock", func() {
+		report.note("waiting for another process that is importing %s", name)
+	})
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if exists(target) {
+	if isFile(target) {
 		return nil
 	}
 	s.remove(isTemporary) // left by a process that was killed
-	if err := writeFile(target, privateFile, func(w io.Writer) error { return s.convert(ctx, w, name, report, write) }); err != nil {
+	err = writeFile(target, privateFile, func(w io.Writer) error { return s.convert(ctx, w, name, report, write) })
+	if err != nil {
 		return explainFullDisk(err, s.dir, "--state-dir")
 	}
 	s.remove(func(name string) bool { return name != filepath.Base(target) })
@@ -151,7 +159,8 @@ func (s importStore) remove(unwanted func(name string) bool) {
 	entries, _ := os.ReadDir(s.dir)
 	for _, entry := range entries {
 		if unwanted(entry.Name()) {
-			_ = os.Remove(filepath.Join(s.dir, entry.Name())) // one in use on Windows goes next time
+			// Windows can't delete a file that is in use; the next import tries again.
+			_ = os.Remove(filepath.Join(s.dir, entry.Name()))
 		}
 	}
 }
@@ -171,7 +180,11 @@ func (r *resolver) importFolder(ctx context.Context, dir string, files []file, q
 	if err != nil {
 		return Resolved{}, err
 	}
-	m := Resolved{Path: imports.path(revision, source), Name: withQuant(name, imports.quant), source: withQuant(dir, imports.quant)}
+	m := Resolved{
+		Path:   imports.path(revision, source),
+		Name:   withQuant(name, imports.quant),
+		source: withQuant(dir, imports.quant),
+	}
 	return m, imports.build(ctx, r.fsys, m.Path, dir, name, r.report)
 }
 

@@ -15,7 +15,9 @@ import (
 	"strata/internal/files/storage"
 )
 
-var checkpointNames = []string{"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"}
+var checkpointNames = []string{
+	"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors",
+}
 
 func tinyCheckpoint(t *testing.T) map[string]string {
 	t.Helper()

@@ -36,8 +36,10 @@ type listing struct {
 
 // check refuses a file that cannot be stored safely or verified. Its name and id become paths.
 func (l listing) check(f file) error {
+	safeName := fs.ValidPath(f.path) && filepath.IsLocal(f.path) &&
+		!strings.Contains(f.path, `\`) && printable(f.path) == f.path
 	switch {
-	case !fs.ValidPath(f.path) || !filepath.IsLocal(f.path) || strings.Contains(f.path, `\`) || printable(f.path) != f.path:
+	case !safeName:
 		return fmt.Errorf("refusing the file name %q, which could lead out of the cache", f.path)
 	case !isBlobID(f.id) && l.gated: // the hub masks hashes from those without access
 		return errGated
@@ -86,7 +88,8 @@ func (c *client) listOnce(ctx context.Context, name repoName) (listing, error) {
 		if s.LFS != nil {
 			f.id = s.LFS.SHA256
 		}
-		list.files, described = append(list.files, f), described && f.id != ""
+		list.files = append(list.files, f)
+		described = described && f.id != ""
 	}
 	if described {
 		return list, nil
@@ -104,7 +107,8 @@ func (c *client) tree(ctx context.Context, address string) (files []file, err er
 			Size            int64
 			LFS             *struct{ OID string }
 		}
-		if address, err = c.page(ctx, address, &entries); err != nil {
+		address, err = c.page(ctx, address, &entries)
+		if err != nil {
 			return nil, err
 		}
 		for _, e := range entries {

@@ -80,7 +80,8 @@ func (h *mockHub) change(f func()) {
 func (h *mockHub) publish(repo string, files map[string]string) (commit string) {
 	h.change(func() {
 		commit = fmt.Sprintf("%040x", len(h.commits)+1)
-		h.repos[repo], h.commits[commit] = commit, files
+		h.repos[repo] = commit
+		h.commits[commit] = files
 	})
 	return commit
 }
@@ -159,10 +160,12 @@ func (h *mockHub) revision(w http.ResponseWriter, r *http.Request) {
 
 // tree gives one entry a page.
 func (h *mockHub) tree(w http.ResponseWriter, r *http.Request) {
-	entries := append(h.describe(r.PathValue("commit"), "path", "oid", "oid"), map[string]any{"type": "directory", "path": "folder.gguf"})
+	entries := h.describe(r.PathValue("commit"), "path", "oid", "oid")
+	entries = append(entries, map[string]any{"type": "directory", "path": "folder.gguf"})
 	cursor, _ := strconv.Atoi(r.FormValue("cursor"))
 	if cursor+1 < len(entries) {
-		w.Header().Set("Link", fmt.Sprintf(`<%s%s?recursive=true&cursor=%d>; rel="next"`, h.hub.URL, r.URL.Path, cursor+1))
+		next := fmt.Sprintf(`<%s%s?recursive=true&cursor=%d>; rel="next"`, h.hub.URL, r.URL.Path, cursor+1)
+		w.Header().Set("Link", next)
 	}
 	_ = json.NewEncoder(w).Encode(entries[cursor : cursor+1])
 }
@@ -246,7 +249,8 @@ func (h *mockHub) wantModel(name, contents string) Resolved {
 func (h *mockHub) wantError(name, want string) {
 	h.t.Helper()
 	_, err := h.resolver().resolve(h.t.Context(), name)
-	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") || strings.Contains(err.Error(), "secret") {
+	text := fmt.Sprint(err)
+	if err == nil || !strings.Contains(text, want) || strings.Contains(text, "\n") || strings.Contains(text, "secret") {
 		h.t.Errorf("%q: got %v, want one line with %q", name, err, want)
 	}
 }

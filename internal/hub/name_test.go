@@ -52,7 +52,8 @@ func TestChoose(t *testing.T) {
 		{unsloth, "F16", "there is no quantisation F16"},
 		{unsloth, "Q4_K", "there is no quantisation Q4_K"},
 		{twice, "Q4_K_M", "Q4_K_M: m-q4_k_m.gguf of 1"},
-		{"m.Q8_0.gguf v2/m.Q8_0.gguf", "Q8_0", "Q8_0 fits several models; after the colon name one of m.Q8_0 (1 B), v2/m.Q8_0 (2 B)"},
+		{"m.Q8_0.gguf v2/m.Q8_0.gguf", "Q8_0",
+			"Q8_0 fits several models; after the colon name one of m.Q8_0 (1 B), v2/m.Q8_0 (2 B)"},
 		{"m.Q8_0.gguf v2/m.Q8_0.gguf", "m.Q8_0", "m.Q8_0: m.Q8_0.gguf of 1"},
 		{"m.Q8_0.gguf v2/m.Q8_0.gguf", "v2", "v2/m.Q8_0: v2/m.Q8_0.gguf of 1"},
 		{"m.imatrix.gguf m-TQ1_0.gguf m-Q4_K_M-00001-of-00002.gguf m-F16.gguf m-F32.gguf", "", "F16: m-F16.gguf of 1"},
@@ -116,7 +117,8 @@ func TestCacheFolder(t *testing.T) {
 		{"HF_HUB_CACHE", "$DATA/hub", "data/hub"},
 	} {
 		env[c[0]] = c[1]
-		if got := readEnvironment(func(name string) string { return env[name] }).cacheDir; filepath.Clean(got) != filepath.Clean(c[2]) {
+		got := readEnvironment(func(name string) string { return env[name] }).cacheDir
+		if filepath.Clean(got) != filepath.Clean(c[2]) {
 			t.Errorf("with %s: got %s, want %s", c[0], got, c[2])
 		}
 	}

@@ -9,12 +9,14 @@ import (
 )
 
 // A large file comes in pieces, over several connections. They wait in memory and are written in order, so the partial
-// file is always a prefix of the whole: huggingface_hub can resume it, it is hashed as it grows, and a hard disk never seeks.
+// file is always a prefix of the whole: huggingface_hub can resume it, it is hashed as it grows, and a hard disk never
+// seeks.
 const (
 	connections = 6
-	// A file has about piecesPerFile pieces, within these bounds. The upper one keeps requests under the hub's rate limit.
-	piecesPerFile               = 64
-	leastPiece, mostPiece int64 = 1 << 20, 48 << 20
+	// A file has about piecesPerFile pieces, with sizes within these bounds. The upper bound is large enough to keep
+	// the requests under the hub's rate limit.
+	piecesPerFile            = 64
+	minPiece, maxPiece int64 = 1 << 20, 48 << 20
 )
 
 var errNoRanges = errors.New("the server ignores Range")
@@ -28,7 +30,7 @@ type piece struct {
 
 // inPieces fetches the rest of the file, unless that is small or the server sends only whole files.
 func (t *transfer) inPieces(ctx context.Context) error {
-	size := min(max(t.file.size/piecesPerFile, leastPiece), mostPiece)
+	size := min(max(t.file.size/piecesPerFile, minPiece), maxPiece)
 	if t.file.size-t.held <= 2*size {
 		return nil
 	}
@@ -41,25 +43,29 @@ func (t *transfer) inPieces(ctx context.Context) error {
 	next := t.held
 	start := func(buffer []byte) {
 		p := &piece{offset: next, size: min(size, t.file.size-next), data: buffer[:0], done: make(chan error, 1)}
-		queue, next = append(queue, p), next+p.size
+		queue = append(queue, p)
+		next += p.size
 		fetchers.Go(func() { p.done <- t.fetchPiece(ctx, p) })
 	}
 	for next < t.file.size && len(queue) < connections {
 		start(make([]byte, size))
 	}
-	for ; len(queue) > 0; queue = queue[1:] {
-		err := <-queue[0].done
-		if errors.Is(err, errNoRanges) {
+	for len(queue) > 0 {
+		p := queue[0]
+		queue = queue[1:]
+		fetchErr := <-p.done
+		if errors.Is(fetchErr, errNoRanges) {
 			return nil
 		}
-		if _, err := t.append(queue[0].data); err != nil { // whatever arrived
+		// What arrived before a failure is kept too, for a later download to resume from.
+		if _, err := t.append(p.data); err != nil {
 			return err
 		}
-		if err != nil {
-			return err
+		if fetchErr != nil {
+			return fetchErr
 		}
 		if next < t.file.size {
-			start(queue[0].data)
+			start(p.data)
 		}
 	}
 	return nil

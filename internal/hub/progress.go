@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// noticeableBytes is the least work that is worth a word.
+	// noticeableBytes is the smallest download that the user is told about.
 	noticeableBytes = 1 << 20
 	// lineInterval spaces the lines that stand in for a bar in a log.
 	lineInterval = 10 * time.Second
@@ -31,7 +31,7 @@ type reporter struct {
 	terminal bool
 	// bars is set while a bar is on the screen.
 	bars *mpb.Progress
-	mu   sync.Mutex // several connections may have something to say
+	mu   sync.Mutex // several connections may print at once
 }
 
 func newReporter(out io.Writer) *reporter {

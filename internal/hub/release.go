@@ -7,8 +7,8 @@ import (
 	"strata/internal/text/units"
 )
 
-// order is the files that a pinned model still needs.
-type order struct {
+// pendingPart is a part of a release that is not wholly in the cache, with its files as the hub lists them.
+type pendingPart struct {
 	pinned
 	files []file
 }
@@ -22,11 +22,13 @@ func (r *resolver) release(ctx context.Context, release Release) (Resolved, erro
 		return m, err
 	}
 	err := r.complete(ctx, release)
-	if m.Path = r.env.pathOf(release.weights); release.draft != nil {
+	m.Path = r.env.pathOf(release.weights)
+	if release.draft != nil {
 		m.Draft = r.env.pathOf(*release.draft)
 	}
 	if err != nil && m.Path != "" && ctx.Err() == nil && !r.pulling {
-		r.report.note("%s runs slower without its draft layer, which `strata pull %[1]s` fetches: %v", release.Name, err)
+		r.report.note("%s runs slower without its draft layer, which `strata pull %[1]s` fetches: %v",
+			release.Name, err)
 		return m, nil
 	}
 	return m, err
@@ -43,9 +45,9 @@ func (env environment) pathOf(p pinned) string {
 
 // complete downloads what a release lacks, having made sure that there is room for all of it.
 func (r *resolver) complete(ctx context.Context, release Release) error {
-	var orders []order
+	var pending []pendingPart
 	var need int64
-	var draftFault error // which is no reason to go without the weights
+	var draftErr error // returned last: the weights are downloaded even if the draft layer can't be listed
 	for i, p := range release.parts() {
 		if r.env.pathOf(p) != "" {
 			continue
@@ -54,8 +56,10 @@ func (r *resolver) complete(ctx context.Context, release Release) error {
 		if err != nil && i == 0 {
 			return err
 		}
-		if draftFault = err; err == nil {
-			orders, need = append(orders, order{p, files}), need+r.env.cache(p.repo).missingBytes(p.commit, files)
+		draftErr = err
+		if err == nil {
+			pending = append(pending, pendingPart{p, files})
+			need += r.env.cache(p.repo).missingBytes(p.commit, files)
 		}
 	}
 	if r.unnamed && need > unaskedLimit {
@@ -64,16 +68,16 @@ func (r *resolver) complete(ctx context.Context, release Release) error {
 	if err := checkRoom(r.env.cacheDir, need, "HF_HUB_CACHE"); err != nil {
 		return err
 	}
-	for _, o := range orders {
+	for _, part := range pending {
 		label := release.Name
-		if o.pinned != release.weights {
+		if part.pinned != release.weights {
 			label = "its draft layer"
 		}
-		if err := r.download(ctx, r.env.cache(o.repo), label, o.commit, o.files); err != nil {
+		if err := r.download(ctx, r.env.cache(part.repo), label, part.commit, part.files); err != nil {
 			return err
 		}
 	}
-	return draftFault
+	return draftErr
 }
 
 func (r *resolver) listPinned(ctx context.Context, p pinned) ([]file, error) {
@@ -82,11 +86,13 @@ func (r *resolver) listPinned(ctx context.Context, p pinned) ([]file, error) {
 		return nil, fmt.Errorf("%s: %w", p.repo, err)
 	}
 	if list.commit != p.commit {
-		return nil, fmt.Errorf("%s gives the commit %.8s of %s when asked for %.8s", r.client.host(), list.commit, p.repo, p.commit)
+		return nil, fmt.Errorf("%s gives the commit %.8s of %s when asked for %.8s",
+			r.client.host(), list.commit, p.repo, p.commit)
 	}
 	files, all := p.pick(list.files)
 	if !all {
-		return nil, fmt.Errorf("%s has only %d of the %d files of %s", p.repo, len(files), len(p.names()), stem(p.first))
+		return nil, fmt.Errorf("%s has only %d of the %d files of %s",
+			p.repo, len(files), len(p.names()), stem(p.first))
 	}
 	for _, f := range files {
 		if err := list.check(f); err != nil {

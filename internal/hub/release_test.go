@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -33,7 +32,8 @@ func hubWithReleases(t *testing.T) *mockHub {
 		h.publish(repo, map[string]string{istaShard("Q2_0", 1): "replaced"})
 	}
 	h.commits[istaCommit] = map[string]string{
-		istaShard("Q2_0", 1): "small", istaShard("Q2_0", 2): tableContents, istaShard("IQ3_S", 1): "larger", istaShard("IQ3_S", 2): tableContents,
+		istaShard("Q2_0", 1): "small", istaShard("Q2_0", 2): tableContents,
+		istaShard("IQ3_S", 1): "larger", istaShard("IQ3_S", 2): tableContents,
 	}
 	h.commits[coderCommit] = map[string]string{istaShard("IQ1_M", 1): "coder", istaShard("IQ1_M", 2): tableContents}
 	h.commits[unslothCommit] = map[string]string{draftPath: draftContents}
@@ -137,12 +137,17 @@ func TestRemovingOtherModels(t *testing.T) {
 	h.publish(testRepo, map[string]string{"m-Q8_0.gguf": "eight", "m-Q4_0.gguf": "four"})
 	own := h.resolve("org/repo:q8_0").Path
 	h.resolve("org/repo:q4_0")
-	if got, want := h.resolver().others(), []Holding{{"org/repo:Q4_0", 4, true}, {"org/repo:Q8_0", 5, true}}; !slices.Equal(got, want) {
+	want := []Holding{{"org/repo:Q4_0", 4, true}, {"org/repo:Q8_0", 5, true}}
+	if got := h.resolver().others(); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	for name, want := range map[string]string{
-		testRepo: "several of its models", "org/repo:q6_k": "no quantisation", "org/other": "not on this PC", small: "not on this PC",
-		own: "never files of your own", "smolm2-135m": "did you mean smollm2-135m",
+		testRepo:        "several of its models",
+		"org/repo:q6_k": "no quantisation",
+		"org/other":     "not on this PC",
+		small:           "not on this PC",
+		own:             "never files of your own",
+		"smolm2-135m":   "did you mean smollm2-135m",
 	} {
 		if _, err := h.resolver().remove(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)
@@ -158,7 +163,7 @@ func TestRemovingOtherModels(t *testing.T) {
 // hubWithLargeModel has a file of about ten pieces.
 func hubWithLargeModel(t *testing.T) (*mockHub, string) {
 	t.Helper()
-	data := make([]byte, 10*leastPiece+12345)
+	data := make([]byte, 10*minPiece+12345)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	h := newMockHub(t)
 	h.publish(testRepo, map[string]string{weightsName: string(data)})
@@ -173,7 +178,8 @@ type cutWriter struct {
 
 func (w *cutWriter) Write(p []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
-	if w.left -= n; n < len(p) {
+	w.left -= n
+	if n < len(p) {
 		return n, http.ErrAbortHandler
 	}
 	return n, err
@@ -210,14 +216,14 @@ func TestPiecesFromAServerWithoutRanges(t *testing.T) {
 func TestAFailedPieceLeavesAPrefix(t *testing.T) {
 	h, data := hubWithLargeModel(t)
 	h.intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		refused := strings.HasPrefix(r.Header.Get("Range"), fmt.Sprintf("bytes=%d-", 3*leastPiece))
+		refused := strings.HasPrefix(r.Header.Get("Range"), fmt.Sprintf("bytes=%d-", 3*minPiece))
 		if refused {
 			w.WriteHeader(http.StatusForbidden)
 		}
 		return refused
 	})
 	h.wantError(testRepo, "403")
-	if kept := read(t, h.cachePath("blobs", sha256Of(data)+".incomplete")); !bytes.Equal([]byte(kept), []byte(data[:3*leastPiece])) {
+	if kept := read(t, h.cachePath("blobs", sha256Of(data)+".incomplete")); kept != data[:3*minPiece] {
 		t.Errorf("kept %d bytes, want the first three pieces", len(kept))
 	}
 	h.intercept(nil)

@@ -11,11 +11,11 @@ import (
 	"strata/internal/text/units"
 )
 
-// updateWait is how long a model that is already here waits for word of a newer revision.
+// updateWait is how long the hub gets to say whether a cached model has a newer revision.
 const updateWait = 5 * time.Second
 
-// held is a complete model in the cache.
-type held struct {
+// cachedModel is a complete model in the cache.
+type cachedModel struct {
 	Resolved
 	commit, quant string
 }
@@ -42,27 +42,28 @@ func (r *resolver) remote(ctx context.Context, name repoName) (Resolved, error) 
 }
 
 // cached looks for a model that can be used at once.
-func (r *resolver) cached(cache repoCache, name repoName) (held, bool) {
+func (r *resolver) cached(cache repoCache, name repoName) (cachedModel, bool) {
 	for _, commit := range cache.commits(name.ref()) {
 		found := slices.DeleteFunc(variants(cache.files(commit)), func(v variant) bool { return !v.complete() })
 		if len(found) == 0 {
 			continue
 		}
 		if v, err := choose(found, name.quant); err == nil {
-			// A label is only unique among the files here; the user's choice was made among all.
+			// The user's quant is kept if there is one: a label is only unique among the cached files.
 			if name.quant == "" {
 				name.quant = v.label
 			}
-			return held{name.model(cache.path(commit, v.files[0])), commit, name.quant}, true
+			return cachedModel{name.model(cache.path(commit, v.files[0])), commit, name.quant}, true
 		}
 	}
 	imports, err := r.imports(cache.name, name.quant)
 	if err != nil {
-		return held{}, false
+		return cachedModel{}, false
 	}
 	path, commit := imports.current()
 	name.quant = imports.quant
-	return held{name.model(path), commit, name.quant}, path != "" && (name.ref() == mainBranch || commit == cache.commit(name.ref()))
+	usable := path != "" && (name.ref() == mainBranch || commit == cache.commit(name.ref()))
+	return cachedModel{name.model(path), commit, name.quant}, usable
 }
 
 // firstFetch gets a model of which there is no usable copy.
@@ -87,20 +88,24 @@ func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoNam
 	return Resolved{}, err
 }
 
-// update gets the hub's revision of a model of which the given commit is here.
+// update fetches the hub's current revision of a model that is cached at the given commit.
 func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, commit string) (Resolved, error) {
-	brief, cancel := context.WithTimeoutCause(ctx, updateWait, fmt.Errorf("%s gave no answer in %v", r.client.host(), updateWait))
+	timeout := fmt.Errorf("%s gave no answer in %v", r.client.host(), updateWait)
+	brief, cancel := context.WithTimeoutCause(ctx, updateWait, timeout)
 	defer cancel()
 	list, err := r.client.list(brief, name, 1)
 	if err != nil {
 		return Resolved{}, err
 	}
-	// Publishers do replace files, and someone who is starting a server does not expect 40 GB of them.
-	return r.fetch(ctx, cache, name, list, list.commit != commit && name.revision == "" && !r.pulling)
+	// Publishers do replace files, and someone who is starting a server does not expect a download of 40 GB.
+	unasked := list.commit != commit && name.revision == "" && !r.pulling
+	return r.fetch(ctx, cache, name, list, unasked)
 }
 
-// fetch completes the model that name selects from a listing.
-func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Resolved, error) {
+// fetch completes the model that name selects from a listing. If unasked, it refuses to pass unaskedLimit.
+func (r *resolver) fetch(
+	ctx context.Context, cache repoCache, name repoName, list listing, unasked bool,
+) (Resolved, error) {
 	found := variants(list.files)
 	if len(found) == 0 {
 		return r.fetchCheckpoint(ctx, cache, name, list, unasked)
@@ -110,7 +115,8 @@ func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, li
 		return Resolved{}, err
 	}
 	if !v.complete() {
-		return Resolved{}, fmt.Errorf("the repository has only %d of the %d shards of %s", len(v.files), v.shards, printable(v.stem))
+		return Resolved{}, fmt.Errorf("the repository has only %d of the %d shards of %s",
+			len(v.files), v.shards, printable(v.stem))
 	}
 	name.quant = v.label
 	if err := r.admit(cache, name, list, v.files, unasked); err != nil {
@@ -123,7 +129,9 @@ func (r *resolver) fetch(ctx context.Context, cache repoCache, name repoName, li
 	return name.model(cache.path(list.commit, v.files[0])), nil
 }
 
-func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name repoName, list listing, unasked bool) (Resolved, error) {
+func (r *resolver) fetchCheckpoint(
+	ctx context.Context, cache repoCache, name repoName, list listing, unasked bool,
+) (Resolved, error) {
 	source, ok := findCheckpoint(list.files)
 	if !ok {
 		return Resolved{}, errNoModel
@@ -133,13 +141,13 @@ func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name re
 		return Resolved{}, err
 	}
 	name.quant = imports.quant
-	if path := imports.path(list.commit, source); exists(path) {
+	if path := imports.path(list.commit, source); isFile(path) {
 		return name.model(path), nil
 	}
 	if err := r.admit(cache, name, list, source, unasked); err != nil {
 		return Resolved{}, err
 	}
-	// The configuration alone says whether the weights are worth having.
+	// config.json comes first, so that the weights of a model that can't be imported are never downloaded.
 	if err := r.download(ctx, cache, name.String(), list.commit, source[:1]); err != nil {
 		return Resolved{}, err
 	}
@@ -157,7 +165,9 @@ func (r *resolver) fetchCheckpoint(ctx context.Context, cache repoCache, name re
 	return r.importSnapshot(ctx, cache, name, imports, list.commit, source)
 }
 
-func (r *resolver) importSnapshot(ctx context.Context, cache repoCache, name repoName, imports importStore, commit string, source []file) (Resolved, error) {
+func (r *resolver) importSnapshot(
+	ctx context.Context, cache repoCache, name repoName, imports importStore, commit string, source []file,
+) (Resolved, error) {
 	name.quant = imports.quant
 	m := name.model(imports.path(commit, source))
 	return m, imports.build(ctx, r.fsys, m.Path, cache.snapshot(commit), name.repo, r.report)
@@ -175,7 +185,8 @@ func (r *resolver) admit(cache repoCache, name repoName, list listing, files []f
 		if !r.unnamed {
 			name.revision = mainBranch
 		}
-		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s", units.File(need), name)
+		return fmt.Errorf("the hub's revision takes a download of %s; ask for it with --model %s",
+			units.File(need), name)
 	}
 	return checkRoom(cache.dir, need, "HF_HUB_CACHE")
 }

@@ -29,7 +29,8 @@ func TestRepositoryErrors(t *testing.T) {
 func TestBadListingsWriteNothing(t *testing.T) {
 	commit := strings.Repeat("a", 40)
 	answer := func(commit, gated, name, id string) string {
-		return fmt.Sprintf(`{"sha":%q,"gated":%s,"siblings":[{"rfilename":%q,"size":1,"lfs":{"sha256":%q}}]}`, commit, gated, name, id)
+		return fmt.Sprintf(`{"sha":%q,"gated":%s,"siblings":[{"rfilename":%q,"size":1,"lfs":{"sha256":%q}}]}`,
+			commit, gated, name, id)
 	}
 	cases := map[string]string{
 		"<html>Sign in</html>":                                      "does not answer like a Hugging Face hub",

@@ -17,7 +17,7 @@ func Remove(name string, o Options) (freed int64, err error) {
 	return newResolver(o, os.Getenv).remove(name)
 }
 
-// removal is a deletion in progress. It goes on after a failure, and keeps the first.
+// removal is a deletion in progress. It goes on after a failure, and keeps the first error.
 type removal struct {
 	*resolver
 	files int
@@ -27,15 +27,17 @@ type removal struct {
 
 func (r *resolver) remove(name string) (int64, error) {
 	last, _ := lastUsed(r.stateDir)
-	wasHere, d := r.isHere(last), &removal{resolver: r}
+	wasHere := r.isHere(last)
+	d := &removal{resolver: r}
 	release, listed := Find(name)
 	repo, remote := parseRepoName(name)
-	switch _, err := os.Stat(name); {
+	_, statErr := os.Stat(name)
+	switch {
 	case listed:
 		d.release(release)
 	case remote:
 		d.repo(repo)
-	case err == nil:
+	case statErr == nil:
 		d.err = errors.New("only downloaded models are removed, never files of your own")
 	default:
 		d.err = errors.New("there is no such model" + suggestName(name))
@@ -88,7 +90,8 @@ func (d *removal) pinned(p pinned) {
 
 func (d *removal) repo(name repoName) {
 	cache := d.env.cache(name.repo)
-	commits, unfinished := cache.commits(name.ref()), cache.unfinished(func(file) bool { return true })
+	commits := cache.commits(name.ref())
+	unfinished := cache.unfinished(func(file) bool { return true })
 	all := slices.Clone(unfinished)
 	for _, commit := range commits {
 		all = append(all, cache.files(commit)...)
@@ -103,7 +106,8 @@ func (d *removal) repo(name repoName) {
 		return
 	}
 	v, err := choose(found, name.quant)
-	if d.err = err; err != nil {
+	if err != nil {
+		d.err = err
 		return
 	}
 	foreign := func(f file) bool { return stem(f.path) != v.stem }
@@ -113,15 +117,17 @@ func (d *removal) repo(name repoName) {
 	d.discard(cache, slices.DeleteFunc(unfinished, foreign))
 }
 
-// checkpoint removes an import and, with the last of them, what it was made from.
+// checkpoint removes an import. If no other import of the repository is left, it removes the checkpoint too.
 func (d *removal) checkpoint(cache repoCache, name repoName, commits []string, unfinished []file) {
-	root, stores := filepath.Join(d.stateDir, "imports", cache.name), []string{name.quant}
+	root := filepath.Join(d.stateDir, "imports", cache.name)
+	stores := []string{name.quant}
 	if name.quant == "" {
 		stores = append(stores, importQuant)
 	}
 	for _, quant := range stores {
 		imports, err := d.imports(cache.name, quant)
-		if d.err = err; err != nil {
+		if err != nil {
+			d.err = err
 			return
 		}
 		files, _ := listFolder(imports.dir, 0)
@@ -144,7 +150,8 @@ func (d *removal) delete(path string, bytes int64) bool {
 		d.err = cmp.Or(d.err, fmt.Errorf("%w; if a server is using the model, stop it first", err))
 		return false
 	}
-	d.files, d.freed = d.files+1, d.freed+bytes
+	d.files++
+	d.freed += bytes
 	return true
 }
 
@@ -152,19 +159,34 @@ func (d *removal) delete(path string, bytes int64) bool {
 func (d *removal) unlink(cache repoCache, commit string, files []file) {
 	for _, f := range files {
 		path := cache.path(commit, f)
-		blob, stored := cache.blobOf(path)
-		if !stored {
+		blob, linked := cache.blobOf(path)
+		if !linked {
 			d.delete(path, f.size)
-		} else if d.delete(path, 0) && !cache.uses(blob) && d.delete(cache.blob(blob), 0) && cache.twin(blob) == "" {
-			d.freed += f.size
+		} else if d.delete(path, 0) {
+			d.deleteIfUnused(cache, blob)
 		}
-		for dir := filepath.Dir(path); dir != cache.dir && os.Remove(dir) == nil; { // as far as they are empty
-			dir = filepath.Dir(dir)
+		// Remove the folders above it for as long as they are empty.
+		for dir := filepath.Dir(path); dir != cache.dir; dir = filepath.Dir(dir) {
+			if os.Remove(dir) != nil {
+				break
+			}
 		}
 	}
 	if len(cache.commits(mainBranch)) <= 1 && d.err == nil {
 		cache.removeIfEmpty()
 	}
+}
+
+// deleteIfUnused deletes a blob to which no snapshot links.
+func (d *removal) deleteIfUnused(cache repoCache, blob file) {
+	if cache.uses(blob) {
+		return
+	}
+	freed := blob.size
+	if cache.duplicate(blob) != "" {
+		freed = 0 // the other repository's hard link keeps the bytes
+	}
+	d.delete(cache.blob(blob), freed)
 }
 
 // discard deletes unfinished downloads, unless they are still running.
@@ -174,7 +196,7 @@ func (d *removal) discard(cache repoCache, files []file) {
 		if locked, err := l.TryLock(); err == nil && !locked {
 			d.err = cmp.Or(d.err, fmt.Errorf("another process is downloading %s", f.path))
 		} else if d.delete(cache.partial(f), f.size) {
-			_ = os.Remove(cache.label(f))
+			_ = os.Remove(cache.pathNote(f))
 		}
 		_ = l.Close()
 	}

@@ -7,19 +7,22 @@ import (
 	"strings"
 )
 
-// labelSuffix ends the name of a note that says which file an unfinished blob will be. It includes the note's version.
-const labelSuffix = ".strata-path-1"
+// pathNoteSuffix ends the name of a path note, and includes the version of its format.
+const pathNoteSuffix = ".strata-path-1"
 
-func (c repoCache) label(f file) string { return filepath.Join(c.lockDir, f.id+labelSuffix) }
+// pathNote names the file that holds an unfinished blob's path in the repository, which its hash doesn't tell.
+func (c repoCache) pathNote(f file) string { return filepath.Join(c.lockDir, f.id+pathNoteSuffix) }
 
 // unfinished lists the downloads that were begun here and are wanted, each with the size that it has reached.
 func (c repoCache) unfinished(wanted func(file) bool) (files []file) {
 	entries, _ := os.ReadDir(c.lockDir)
 	for _, entry := range entries {
-		if id, ok := strings.CutSuffix(entry.Name(), labelSuffix); ok {
+		if id, ok := strings.CutSuffix(entry.Name(), pathNoteSuffix); ok {
 			f := file{id: id}
-			path, _ := os.ReadFile(c.label(f))
-			if f.path, f.size = string(path), sizeOf(c.partial(f)); f.size >= 0 && wanted(f) {
+			path, _ := os.ReadFile(c.pathNote(f))
+			f.path = string(path)
+			f.size = sizeOf(c.partial(f))
+			if f.size >= 0 && wanted(f) {
 				files = append(files, f)
 			}
 		}
@@ -27,8 +30,8 @@ func (c repoCache) unfinished(wanted func(file) bool) (files []file) {
 	return files
 }
 
-// twin returns the path of the same blob in another repository's cache, if there is one.
-func (c repoCache) twin(f file) string {
+// duplicate returns the path of the same blob in another repository's cache, if there is one.
+func (c repoCache) duplicate(f file) string {
 	root := environment{cacheDir: filepath.Dir(c.dir)}
 	for _, repo := range reposIn(root.cacheDir) {
 		if other := root.cache(repo); other.dir != c.dir && sizeOf(other.blob(f)) == f.size {
@@ -38,10 +41,10 @@ func (c repoCache) twin(f file) string {
 	return ""
 }
 
-// borrow gives this repository a blob that another has, as a hard link: either may then be deleted alone.
-func (c repoCache) borrow(f file) bool {
-	twin := c.twin(f)
-	return twin != "" && c.hardLink(twin, c.blob(f)) == nil
+// linkDuplicate gives this repository a blob that another has, as a hard link: either may then be deleted alone.
+func (c repoCache) linkDuplicate(f file) bool {
+	duplicate := c.duplicate(f)
+	return duplicate != "" && c.hardLink(duplicate, c.blob(f)) == nil
 }
 
 func sameFile(a, b string) bool {
@@ -54,7 +57,8 @@ func sameFile(a, b string) bool {
 func (c repoCache) blobOf(path string) (file, bool) {
 	blobs, _ := listFolder(filepath.Join(c.dir, "blobs"), 0)
 	for _, blob := range blobs {
-		if blob.id = blob.path; sameFile(c.blob(blob), path) {
+		blob.id = blob.path
+		if sameFile(c.blob(blob), path) {
 			return blob, true
 		}
 	}
@@ -63,7 +67,9 @@ func (c repoCache) blobOf(path string) (file, bool) {
 
 func (c repoCache) uses(blob file) bool {
 	return slices.ContainsFunc(c.commits(mainBranch), func(commit string) bool {
-		return slices.ContainsFunc(c.files(commit), func(f file) bool { return sameFile(c.path(commit, f), c.blob(blob)) })
+		return slices.ContainsFunc(c.files(commit), func(f file) bool {
+			return sameFile(c.path(commit, f), c.blob(blob))
+		})
 	})
 }
 

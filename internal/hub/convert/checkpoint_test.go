@@ -76,7 +76,8 @@ func (c *checkpoint) patch(name, patch string) {
 
 func patched(base, patch json.RawMessage) json.RawMessage {
 	var fields, changes map[string]json.RawMessage
-	if json.Unmarshal(base, &fields) != nil || json.Unmarshal(patch, &changes) != nil || fields == nil || changes == nil {
+	if json.Unmarshal(base, &fields) != nil || json.Unmarshal(patch, &changes) != nil ||
+		fields == nil || changes == nil {
 		return patch
 	}
 	for key, change := range changes {
@@ -92,11 +93,13 @@ func (c *checkpoint) convert(o Options) ([]byte, error) {
 	entries := map[string]any{}
 	for _, name := range slices.Sorted(maps.Keys(c.weights)) {
 		w := c.weights[name]
-		entries[name] = map[string]any{"dtype": w.dtype, "shape": w.shape, "data_offsets": []int{len(data), len(data) + len(w.data)}}
+		offsets := []int{len(data), len(data) + len(w.data)}
+		entries[name] = map[string]any{"dtype": w.dtype, "shape": w.shape, "data_offsets": offsets}
 		data = append(data, w.data...)
 	}
 	header := must(json.Marshal(entries))
-	c.write("model.safetensors", slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data))
+	length := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
+	c.write("model.safetensors", slices.Concat(length, header, data))
 	var out bytes.Buffer
 	err := Import(c.t.Context(), c.dir, &out, o)
 	return out.Bytes(), err

@@ -23,7 +23,7 @@ const (
 type config struct {
 	// arch is the GGUF architecture.
 	arch string
-	// draftLayers counts those that the checkpoint has.
+	// draftLayers is the number of draft layers that the checkpoint holds.
 	draftLayers int
 
 	ModelType     string    `json:"model_type"`
@@ -68,21 +68,32 @@ type config struct {
 
 // defaults returns what transformers assumes for a model type where config.json is silent.
 func defaults(modelType string) (*config, error) {
-	c := &config{Activation: "silu", Epsilon: 1e-6, Context: 32768}
-	c.Theta, c.Rotary = 10000, 1
+	c := &config{Activation: "silu", Epsilon: 1e-6, Context: 32768, ropeConfig: ropeConfig{Theta: 10000, Rotary: 1}}
 	switch strings.TrimSuffix(modelType, "_text") {
 	case "llama":
-		c.arch, c.Context = "llama", 2048
+		c.arch = "llama"
+		c.Context = 2048
 	case "mistral":
-		c.arch, c.Context, c.KVHeads, c.UseWindow, c.Window = "llama", 131072, 8, true, new(4096)
+		c.arch = "llama"
+		c.Context = 131072
+		c.KVHeads = 8
+		c.UseWindow = true
+		c.Window = new(4096)
 	case "qwen3":
-		c.arch, c.HeadSize, c.Window = "qwen3", 128, new(4096)
-	case "qwen3_5":
-		c.arch, c.HeadSize, c.Rotary, c.Interval = "qwen35", 256, 0.25, 4
-	case "qwen3_5_moe":
-		c.arch, c.HeadSize, c.Rotary, c.Interval = "qwen35moe", 256, 0.25, 4
+		c.arch = "qwen3"
+		c.HeadSize = 128
+		c.Window = new(4096)
+	case "qwen3_5", "qwen3_5_moe":
+		c.arch = "qwen35"
+		if strings.HasPrefix(modelType, "qwen3_5_moe") {
+			c.arch = "qwen35moe"
+		}
+		c.HeadSize = 256
+		c.Rotary = 0.25
+		c.Interval = 4
 	default:
-		return nil, fmt.Errorf("model type %.40q cannot be imported, only llama, mistral, qwen3, qwen3_5 and qwen3_5_moe; look for a GGUF of this model", modelType)
+		return nil, fmt.Errorf("model type %.40q cannot be imported, "+
+			"only llama, mistral, qwen3, qwen3_5 and qwen3_5_moe; look for a GGUF of this model", modelType)
 	}
 	return c, nil
 }
@@ -139,7 +150,8 @@ func (c *config) checkFeatures() error {
 	case len(c.Architectures) > 0 && !slices.ContainsFunc(c.Architectures, generates):
 		return fmt.Errorf("architecture %.60q does not generate text", c.Architectures[0])
 	case c.Quantization != nil:
-		return errors.New("a quantised checkpoint (quantization_config) cannot be imported; use the original weights or a GGUF")
+		return errors.New("a quantised checkpoint (quantization_config) cannot be imported; " +
+			"use the original weights or a GGUF")
 	case c.AttentionBias:
 		return errors.New("attention_bias is not supported")
 	case c.MLPBias:
@@ -210,9 +222,11 @@ func (c *config) checkDimensions() error {
 	case c.Heads%c.KVHeads != 0:
 		return fmt.Errorf("num_attention_heads, %d, is not a multiple of num_key_value_heads, %d", c.Heads, c.KVHeads)
 	case c.isHybrid() && c.ValueHeads%c.KeyHeads != 0:
-		return fmt.Errorf("linear_num_value_heads, %d, is not a multiple of linear_num_key_heads, %d", c.ValueHeads, c.KeyHeads)
+		return fmt.Errorf("linear_num_value_heads, %d, is not a multiple of linear_num_key_heads, %d",
+			c.ValueHeads, c.KeyHeads)
 	case c.isHybrid() && c.ValueSize != c.KeySize:
-		return fmt.Errorf("a linear_value_head_dim of %d with a linear_key_head_dim of %d is not supported", c.ValueSize, c.KeySize)
+		return fmt.Errorf("a linear_value_head_dim of %d with a linear_key_head_dim of %d is not supported",
+			c.ValueSize, c.KeySize)
 	case c.hasExperts() && c.ExpertsUsed > c.Experts:
 		return fmt.Errorf("num_experts_per_tok, %d, is more than num_experts, %d", c.ExpertsUsed, c.Experts)
 	}
@@ -234,7 +248,8 @@ func (c *config) metadata() gguf.Metadata {
 		own["attention.recurrent_layers"] = recurrent
 	}
 	if c.draftLayers > 0 {
-		own["block_count"], own["nextn_predict_layers"] = uint32(c.Layers+c.draftLayers), uint32(c.draftLayers)
+		own["block_count"] = uint32(c.Layers + c.draftLayers)
+		own["nextn_predict_layers"] = uint32(c.draftLayers)
 	}
 	meta := gguf.Metadata{"general.architecture": c.arch}
 	for key, value := range own {

@@ -49,12 +49,16 @@ func TestConfigKeys(t *testing.T) {
 		want        map[string]any
 	}{
 		{"llama", `{"head_dim": null, "num_key_value_heads": null, "rope_theta": null}`, map[string]any{
-			"llama.attention.key_length": uint32(24), "llama.attention.head_count_kv": uint32(4), "llama.rope.freq_base": float32(1e4),
+			"llama.attention.key_length": uint32(24), "llama.attention.head_count_kv": uint32(4),
+			"llama.rope.freq_base": float32(1e4),
 		}},
 		{"qwen3", `{"rope_scaling": {"type": "linear", "factor": 2}}`, map[string]any{
-			"qwen3.rope.scaling.type": "linear", "qwen3.rope.scaling.factor": float32(2), "qwen3.rope.freq_base": float32(1e6),
+			"qwen3.rope.scaling.type": "linear", "qwen3.rope.scaling.factor": float32(2),
+			"qwen3.rope.freq_base": float32(1e6),
 		}},
-		{"qwen3", `{"rope_parameters": {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024, "rope_theta": 50}}`, map[string]any{
+		{"qwen3", `{"rope_parameters": {
+			"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024, "rope_theta": 50
+		}}`, map[string]any{
 			"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": float32(4),
 			"qwen3.rope.scaling.original_context_length": uint32(1024), "qwen3.rope.freq_base": float32(50),
 		}},

@@ -25,7 +25,7 @@ type Options struct {
 	Name string
 	// FS reads the checkpoint.
 	FS storage.FS
-	// Progress is told the bytes of tensor data written so far, and in all.
+	// Progress gets the bytes of tensor data written so far, and their total.
 	Progress func(done, total int64)
 }
 
@@ -64,7 +64,8 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 		return err
 	}
 	draft, draftLayers := layOutDraft(c, weights.Tensors)
-	tensors, c.draftLayers = append(tensors, draft...), draftLayers
+	tensors = append(tensors, draft...)
+	c.draftLayers = draftLayers
 	maps.Copy(meta, c.metadata())
 
 	s := &streamer{report: o.Progress}

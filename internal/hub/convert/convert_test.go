@@ -130,7 +130,8 @@ func TestQ8_0LeavesOddRowsAlone(t *testing.T) {
 	}
 	got := c.imported(Options{Q8_0: true})
 	up, down := got.Tensor("blk.0.ffn_up.weight"), got.Tensor("blk.0.ffn_down.weight")
-	if up.Type != quant.Q8_0 || down.Type != quant.BF16 || !bytes.Equal(down.Data, c.weights["model.layers.0.mlp.down_proj.weight"].data) {
+	original := c.weights["model.layers.0.mlp.down_proj.weight"].data
+	if up.Type != quant.Q8_0 || down.Type != quant.BF16 || !bytes.Equal(down.Data, original) {
 		t.Errorf("ffn_up is %v and ffn_down %v, want Q8_0 and the checkpoint's own BF16", up.Type, down.Type)
 	}
 }
@@ -173,7 +174,9 @@ func TestEquivalentCheckpoints(t *testing.T) {
 		change func(*checkpoint)
 	}{
 		"a tensor for each expert": {"qwen35moe", splitExperts},
-		"a tied head stored twice": {"qwen3", func(c *checkpoint) { c.weights["lm_head.weight"] = c.weights["model.embed_tokens.weight"] }},
+		"a tied head stored twice": {"qwen3", func(c *checkpoint) {
+			c.weights["lm_head.weight"] = c.weights["model.embed_tokens.weight"]
+		}},
 		"a head of its own, though said to be tied": {"llama", func(c *checkpoint) {
 			c.patch("config.json", `{"tie_word_embeddings": true}`)
 		}},
@@ -181,9 +184,12 @@ func TestEquivalentCheckpoints(t *testing.T) {
 			c.weights["model.layers.0.self_attn.rotary_emb.inv_freq"] = weight{"F32", []int{1}, make([]byte, 4)}
 		}},
 		"Mistral without a window": {"llama", func(c *checkpoint) {
-			c.patch("config.json", `{"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": null}`)
+			c.patch("config.json",
+				`{"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": null}`)
 		}},
-		"layer types by interval": {"qwen35", func(c *checkpoint) { c.patch("config.json", `{"text_config": {"layer_types": null}}`) }},
+		"layer types by interval": {"qwen35", func(c *checkpoint) {
+			c.patch("config.json", `{"text_config": {"layer_types": null}}`)
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := copyCheckpoint(t, test.arch)
@@ -292,27 +298,35 @@ func TestBadCheckpointsAreRefusedBeforeWriting(t *testing.T) {
 		`"model.norm.weight" is missing`:   func(c *checkpoint) { delete(c.weights, norm) },
 		`"lm_head.weight" is missing`:      func(c *checkpoint) { delete(c.weights, "lm_head.weight") },
 		`"model.norm.bias" is not part of`: func(c *checkpoint) { c.weights["model.norm.bias"] = c.weights[norm] },
-		`"model.norm.weight" has type I16`: func(c *checkpoint) { c.weights[norm] = weight{"I16", []int{64}, c.weights[norm].data} },
 		"has shape [371 64], but config":   patch("config.json", `{"vocab_size": 16000000}`),
 		"implies [16000000 64]":            patch("config.json", `{"num_experts": 16000000}`),
-		`"model.layers.3.input_layernorm`:  patch("config.json", `{"num_hidden_layers": 16000000, "layer_types": null}`),
-		"config.json: attention_bias":      patch("config.json", `{"attention_bias": true}`),
+		`"model.norm.weight" has type I16`: func(c *checkpoint) {
+			c.weights[norm] = weight{"I16", []int{64}, c.weights[norm].data}
+		},
+		`"model.layers.3.input_layernorm`: patch("config.json",
+			`{"num_hidden_layers": 16000000, "layer_types": null}`),
+		"config.json: attention_bias": patch("config.json", `{"attention_bias": true}`),
 
-		"tokenizer.json: ":                     func(c *checkpoint) { c.remove("tokenizer.json") },
-		"tokenizer.json: is a Git LFS pointer": func(c *checkpoint) { c.write("tokenizer.json", []byte("version https://git-lfs")) },
-		"generation_config.json: unexpected":   func(c *checkpoint) { c.write("generation_config.json", []byte("{")) },
-		`model "Unigram"`:                      tokenizer(`{"model": {"type": "Unigram", "vocab": [["a", 0]]}}`),
-		"end_of_word_suffix":                   tokenizer(`{"model": {"end_of_word_suffix": "</w>"}}`),
-		`"far" has id 371`:                     tokenizer(`{"model": {"vocab": {"far": 371}}}`),
-		`"twin" both have id 0`:                tokenizer(`{"model": {"vocab": {"twin": 0}}}`),
-		"qwen35 is not supported with ignore":  tokenizer(`{"model": {"ignore_merges": true}}`),
-		"for a SentencePiece vocabulary":       tokenizer(`{"model": {"byte_fallback": true}}`),
-		`normalizer "NFKC"`:                    tokenizer(`{"normalizer": {"type": "NFKC"}}`),
-		"pre-tokenizer `Whitespace`":           tokenizer(`{"pre_tokenizer": {"type": "Whitespace"}}`),
-		"add_prefix_space":                     tokenizer(`{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true}}`),
-		`post-processor "BertProcessing"`:      tokenizer(`{"post_processor": {"type": "BertProcessing"}}`),
-		`inserts "<think>"`:                    tokenizer(`{"post_processor": {"type": "TemplateProcessing", "single": [{}, {"SpecialToken": {"id": "<think>"}}]}}`),
-		`"<x>": lstrip`:                        tokenizer(`{"added_tokens": [{"id": 370, "content": "<x>", "rstrip": true}]}`),
+		"tokenizer.json: ": func(c *checkpoint) { c.remove("tokenizer.json") },
+		"tokenizer.json: is a Git LFS pointer": func(c *checkpoint) {
+			c.write("tokenizer.json", []byte("version https://git-lfs"))
+		},
+		"generation_config.json: unexpected":  func(c *checkpoint) { c.write("generation_config.json", []byte("{")) },
+		`model "Unigram"`:                     tokenizer(`{"model": {"type": "Unigram", "vocab": [["a", 0]]}}`),
+		"end_of_word_suffix":                  tokenizer(`{"model": {"end_of_word_suffix": "</w>"}}`),
+		`"far" has id 371`:                    tokenizer(`{"model": {"vocab": {"far": 371}}}`),
+		`"twin" both have id 0`:               tokenizer(`{"model": {"vocab": {"twin": 0}}}`),
+		"qwen35 is not supported with ignore": tokenizer(`{"model": {"ignore_merges": true}}`),
+		"for a SentencePiece vocabulary":      tokenizer(`{"model": {"byte_fallback": true}}`),
+		`normalizer "NFKC"`:                   tokenizer(`{"normalizer": {"type": "NFKC"}}`),
+		"pre-tokenizer `Whitespace`":          tokenizer(`{"pre_tokenizer": {"type": "Whitespace"}}`),
+		`post-processor "BertProcessing"`:     tokenizer(`{"post_processor": {"type": "BertProcessing"}}`),
+
+		"add_prefix_space": tokenizer(`{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true}}`),
+		`"<x>": lstrip`:    tokenizer(`{"added_tokens": [{"id": 370, "content": "<x>", "rstrip": true}]}`),
+		`inserts "<think>"`: tokenizer(
+			`{"post_processor": {"type": "TemplateProcessing", "single": [{}, {"SpecialToken": {"id": "<think>"}}]}}`,
+		),
 	} {
 		t.Run(want, func(t *testing.T) {
 			c := copyCheckpoint(t, "qwen35moe")
@@ -337,7 +351,9 @@ func TestADamagedDraftLayerIsLeftOut(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c, want := copyCheckpoint(t, "qwen35"), reference(t, "qwen35")
 			damage(c)
-			want.Tensors = slices.DeleteFunc(want.Tensors, func(w *gguftest.Tensor) bool { return strings.HasPrefix(w.Name, "blk.4.") })
+			want.Tensors = slices.DeleteFunc(want.Tensors, func(w *gguftest.Tensor) bool {
+				return strings.HasPrefix(w.Name, "blk.4.")
+			})
 			got := c.imported(Options{})
 			checkTensors(t, got, want)
 			checkKeys(t, got.Meta, map[string]any{"qwen35.block_count": uint32(4), "qwen35.nextn_predict_layers": nil})

@@ -14,14 +14,15 @@ func layOut(c *config, stored map[string]*safetensors.Tensor) ([]*tensor, error)
 	l := &layout{config: c, planner: newPlanner(stored)}
 	embedding := l.take(embeddingName, "model.embed_tokens.weight", c.Vocab, c.Width)
 	for layer := 0; layer < c.Layers && l.err == nil; layer++ {
-		l.to, l.from = fmt.Sprintf("blk.%d.", layer), fmt.Sprintf("model.layers.%d.", layer)
+		l.to = fmt.Sprintf("blk.%d.", layer)
+		l.from = fmt.Sprintf("model.layers.%d.", layer)
 		l.layer(c.isRecurrent(layer))
 	}
 	l.to, l.from = "", ""
 	l.norm("output_norm.weight", "model.norm.weight", c.Width)
 	if !c.Tied || l.has("lm_head.weight") {
-		// Some tied checkpoints store the matrix twice.
-		if head := l.take("output.weight", "lm_head.weight", c.Vocab, c.Width); c.Tied {
+		head := l.take("output.weight", "lm_head.weight", c.Vocab, c.Width)
+		if c.Tied { // some tied checkpoints store the matrix twice
 			l.dropIfCopy(head, embedding)
 		}
 	}
@@ -32,7 +33,8 @@ func layOut(c *config, stored map[string]*safetensors.Tensor) ([]*tensor, error)
 }
 
 // layOutDraft returns the GGUF tensors of the draft layers that follow a model's own, and their number. Fine-tuning
-// often loses or damages them, whatever the config says. No answer depends on them, so then there are none.
+// often loses or damages them, whatever the config says. No answer depends on them, so a fault drops them all and is
+// not an error.
 func layOutDraft(c *config, stored map[string]*safetensors.Tensor) (tensors []*tensor, layers int) {
 	if !c.isHybrid() {
 		return nil, 0
@@ -44,7 +46,8 @@ func layOutDraft(c *config, stored map[string]*safetensors.Tensor) (tensors []*t
 	l.norm("hnorm.weight", "pre_fc_norm_hidden.weight", c.Width)
 	l.norm("shared_head_norm.weight", "norm.weight", c.Width)
 	for ; l.err == nil && (layers == 0 || len(l.unclaimed) > 0); layers++ {
-		l.to, l.from = fmt.Sprintf("blk.%d.", c.Layers+layers), fmt.Sprintf("layers.%d.", layers)
+		l.to = fmt.Sprintf("blk.%d.", c.Layers+layers)
+		l.from = fmt.Sprintf("layers.%d.", layers)
 		l.layer(false)
 	}
 	if l.err != nil {
@@ -78,7 +81,7 @@ func (l *layout) layer(recurrent bool) {
 	}
 }
 
-// norm takes an RMS norm's scale. Qwen3.5's checkpoints store it less one.
+// norm takes an RMS norm's scale. Qwen3.5's checkpoints store the scale minus one.
 func (l *layout) norm(to, from string, size int) {
 	t := l.take(to, from, size)
 	if l.isHybrid() {
@@ -128,7 +131,8 @@ func (l *layout) deltaNet() {
 	l.take("ssm_alpha.weight", from+"in_proj_a.weight", l.ValueHeads, l.Width).permuteRows(head)
 
 	conv := l.take("ssm_conv1d.weight", from+"conv1d.weight", queriesAndKeys+values, 1, l.ConvKernel)
-	conv.shape, conv.precise = []int{l.ConvKernel, queriesAndKeys + values}, true
+	conv.shape = []int{l.ConvKernel, queriesAndKeys + values}
+	conv.precise = true
 	conv.permuteRows(channel)
 
 	decay := l.take("ssm_a", from+"A_log", l.ValueHeads)

@@ -107,8 +107,8 @@ func splitBy(alternatives ...string) string {
 	return "Split(" + strings.Join(alternatives, "|") + ")" + stepSeparator + "ByteLevel"
 }
 
-// preTokenizers gives the value of tokenizer.ggml.pre for a definition: the first without ignore_merges,
-// the second with it. GGUF has no name for the combinations that are left empty.
+// preTokenizers maps a pre-tokenizer, as step.String spells it, to two values of tokenizer.ggml.pre: the first without
+// ignore_merges, the second with it. GGUF has no name for the combinations that are left empty.
 var preTokenizers = map[string][2]string{
 	"ByteLevel(use_regex)": {"gpt-2"},
 	"Digits(individual_digits)" + stepSeparator + "ByteLevel(use_regex)": {"smollm"},
@@ -120,7 +120,8 @@ var preTokenizers = map[string][2]string{
 
 	splitBy(lowerWord, upperWord, `\p{N}`, symbols+`[\r\n/]*`, spaces): {"", "tekken"},
 
-	splitBy(lowerWord+contractions+`?`, upperWord+contractions+`?`, `\p{N}{1,3}`, symbols+`[\r\n/]*`, spaces): {"gpt-4o"},
+	splitBy(lowerWord+contractions+`?`, upperWord+contractions+`?`,
+		`\p{N}{1,3}`, symbols+`[\r\n/]*`, spaces): {"gpt-4o"},
 }
 
 func preTokenizerName(s *step, ignoreMerges bool) (string, error) {
@@ -133,7 +134,8 @@ func preTokenizerName(s *step, ignoreMerges bool) (string, error) {
 		name = names[1]
 	}
 	if name == "" {
-		return "", fmt.Errorf("pre-tokenizer %s is not supported with ignore_merges set to %t", names[0]+names[1], ignoreMerges)
+		return "", fmt.Errorf("pre-tokenizer %s is not supported with ignore_merges set to %t",
+			names[0]+names[1], ignoreMerges)
 	}
 	return name, nil
 }

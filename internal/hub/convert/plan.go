@@ -15,7 +15,7 @@ import (
 var floatTypes = map[string]quant.Type{"F32": quant.F32, "F16": quant.F16, "BF16": quant.BF16}
 
 // planner hands out each of a checkpoint's tensors once, and collects the GGUF tensors made of them.
-// It keeps its first error; after that it hands out empty runs, so no size that the files do not bear out is used.
+// It keeps its first error. After that it hands out empty runs, so a size from a wrong config is never acted on.
 type planner struct {
 	// to and from are put before the names of GGUF and checkpoint tensors.
 	to, from  string
@@ -30,7 +30,7 @@ func newPlanner(stored map[string]*safetensors.Tensor) *planner {
 		if rest, ok := strings.CutPrefix(name, "model.language_model."); ok && stored["model."+rest] == nil {
 			name = "model." + rest
 		}
-		if !playsNoPart(name) {
+		if !isSkipped(name) {
 			p.unclaimed[name] = t
 		}
 	}
@@ -48,11 +48,12 @@ func newDraftPlanner(stored map[string]*safetensors.Tensor) *planner {
 	return p
 }
 
-// playsNoPart recognises what the model proper does not use: the vision tower, the draft layer, and frequencies
+// isSkipped recognises the tensors that the main layers don't use: the vision tower, the draft layer, and frequencies
 // that follow from the config.
-func playsNoPart(name string) bool {
+func isSkipped(name string) bool {
 	name = strings.TrimPrefix(name, "model.")
-	return strings.HasPrefix(name, "visual.") || strings.HasPrefix(name, "mtp.") || strings.HasSuffix(name, "rotary_emb.inv_freq")
+	return strings.HasPrefix(name, "visual.") || strings.HasPrefix(name, "mtp.") ||
+		strings.HasSuffix(name, "rotary_emb.inv_freq")
 }
 
 func (p *planner) has(from string) bool { return p.unclaimed[p.from+from] != nil }
@@ -104,7 +105,8 @@ func (p *planner) dropIfCopy(t, original *tensor) {
 		n := min(chunkBytes, size-offset)
 		_, errA := t.runs[0].source.ReadAt(a[:n], offset)
 		_, errB := original.runs[0].source.ReadAt(b[:n], offset)
-		if p.err = cmp.Or(errA, errB); p.err != nil || !bytes.Equal(a[:n], b[:n]) {
+		p.err = cmp.Or(errA, errB)
+		if p.err != nil || !bytes.Equal(a[:n], b[:n]) {
 			return
 		}
 	}

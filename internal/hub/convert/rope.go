@@ -55,7 +55,8 @@ func (c *config) resolveRope() error {
 	case r.Rotary <= 0 || r.Rotary > 1 || r.Rotary < 1 && !c.isHybrid():
 		return fmt.Errorf("a partial_rotary_factor of %g is not supported", r.Rotary)
 	case c.rotated() == 0 || c.rotated()%2 != 0:
-		return fmt.Errorf("head_dim and partial_rotary_factor give %d rotated values, which do not make pairs", c.rotated())
+		return fmt.Errorf("head_dim and partial_rotary_factor give %d rotated values, which do not make pairs",
+			c.rotated())
 	}
 	return c.checkScaling()
 }
@@ -70,7 +71,8 @@ func (c *config) checkScaling() error {
 		// The GGUF architectures have YaRN with its standard constants only.
 		if r.AttentionFactor != 0 || r.MScaleAll != 0 || cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 ||
 			r.Truncate != nil && !*r.Truncate {
-			return errors.New("yarn with its own attention_factor, mscale_all_dim, beta_fast, beta_slow or truncate is not supported")
+			return errors.New("yarn with its own attention_factor, mscale_all_dim, beta_fast, beta_slow or truncate " +
+				"is not supported")
 		}
 	case r.Type == "llama3" && c.arch == "llama":
 		if r.LowFactor <= 0 || r.HighFactor <= r.LowFactor {

@@ -105,7 +105,8 @@ func (s *streamer) write(ctx context.Context, w io.Writer, t *tensor, stored qua
 			if _, err := w.Write(data); err != nil {
 				return err
 			}
-			if s.done += int64(len(data)); s.report != nil {
+			s.done += int64(len(data))
+			if s.report != nil {
 				s.report(s.done, s.total)
 			}
 		}

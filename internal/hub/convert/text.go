@@ -100,10 +100,11 @@ func textMetadata(fsys storage.FS, dir string, c *config) (gguf.Metadata, error)
 	return v.meta, setTemplates(fsys, v.meta, dir, settings.Template)
 }
 
-// setSpecialIDs names the special tokens. The tokenizer's word counts for more than the model config's.
+// setSpecialIDs names the special tokens. Where the tokenizer's config and the model's differ, the tokenizer's wins.
 func (v *vocabulary) setSpecialIDs(c *config, settings *tokenizerConfig, moreEOS []int) {
 	candidates := func(text tokenText, others ...[]int) (ids []int) {
-		for _, id := range slices.Concat(append([][]int{{slices.Index(v.tokens, string(text))}}, others...)...) {
+		named := []int{slices.Index(v.tokens, string(text))}
+		for _, id := range append(named, slices.Concat(others...)...) {
 			if id >= 0 && id < len(v.tokens) && !slices.Contains(ids, id) {
 				ids = append(ids, id)
 			}
@@ -121,7 +122,8 @@ func (v *vocabulary) setSpecialIDs(c *config, settings *tokenizerConfig, moreEOS
 	if moreEOS == nil {
 		moreEOS = c.EOS
 	}
-	endings, roles := candidates(settings.EOS, moreEOS), []string{"eos", "eot", "eom"}
+	endings := candidates(settings.EOS, moreEOS)
+	roles := []string{"eos", "eot", "eom"}
 	set(endings, roles...)
 	if len(endings) > len(roles) {
 		all := make([]int32, len(endings))
@@ -134,7 +136,8 @@ func (v *vocabulary) setSpecialIDs(c *config, settings *tokenizerConfig, moreEOS
 
 // setAddedBoundaries records which tokens the post-processor puts around a text. Without one, addBOS decides.
 func (v *vocabulary) setAddedBoundaries(processor *step, addBOS bool) error {
-	addBOS, addEOS := addBOS && processor == nil, false
+	addBOS = addBOS && processor == nil
+	addEOS := false
 	for _, s := range processor.flatten() {
 		if s.Type != "ByteLevel" && s.Type != "TemplateProcessing" {
 			return fmt.Errorf("post-processor %.40q is not supported", s.Type)
@@ -145,7 +148,8 @@ func (v *vocabulary) setAddedBoundaries(processor *step, addBOS bool) error {
 			}
 			switch id := slices.Index(v.tokens, item.Special.Text); {
 			case id >= 0 && i == 0:
-				addBOS, v.meta[tokenizerKey+"bos_token_id"] = true, uint32(id)
+				addBOS = true
+				v.meta[tokenizerKey+"bos_token_id"] = uint32(id)
 			case i == len(s.Single)-1 && v.meta[tokenizerKey+"eos_token_id"] == uint32(id):
 				addEOS = true
 			default:
@@ -153,7 +157,8 @@ func (v *vocabulary) setAddedBoundaries(processor *step, addBOS bool) error {
 			}
 		}
 	}
-	v.meta[tokenizerKey+"add_bos_token"], v.meta[tokenizerKey+"add_eos_token"] = addBOS, addEOS
+	v.meta[tokenizerKey+"add_bos_token"] = addBOS
+	v.meta[tokenizerKey+"add_eos_token"] = addEOS
 	return nil
 }
 
@@ -162,7 +167,9 @@ func (g *generationConfig) setSampling(meta gguf.Metadata) {
 	if g.TopK != nil {
 		meta[prefix+"top_k"] = *g.TopK
 	}
-	floats := map[string]*float32{"temp": g.Temperature, "top_p": g.TopP, "min_p": g.MinP, "penalty_repeat": g.RepetitionPenalty}
+	floats := map[string]*float32{
+		"temp": g.Temperature, "top_p": g.TopP, "min_p": g.MinP, "penalty_repeat": g.RepetitionPenalty,
+	}
 	for key, value := range floats {
 		if value != nil {
 			meta[prefix+key] = *value
@@ -173,7 +180,8 @@ func (g *generationConfig) setSampling(meta gguf.Metadata) {
 // setTemplates stores chat_template.jinja or, failing that, tokenizer_config.json's template or list of named ones.
 func setTemplates(fsys storage.FS, meta gguf.Metadata, dir string, inConfig json.RawMessage) error {
 	const key = "tokenizer.chat_template"
-	switch text, err := safetensors.ReadFile(fsys, filepath.Join(dir, "chat_template.jinja")); {
+	text, err := safetensors.ReadFile(fsys, filepath.Join(dir, "chat_template.jinja"))
+	switch {
 	case err == nil:
 		meta[key] = string(text)
 		return nil
@@ -186,7 +194,8 @@ func setTemplates(fsys storage.FS, meta gguf.Metadata, dir string, inConfig json
 	if json.Unmarshal(inConfig, &named) != nil {
 		var text string
 		if err := json.Unmarshal(inConfig, &text); err != nil {
-			return fmt.Errorf("%s: chat_template is neither text nor a list of templates", filepath.Join(dir, "tokenizer_config.json"))
+			return fmt.Errorf("%s: chat_template is neither text nor a list of templates",
+				filepath.Join(dir, "tokenizer_config.json"))
 		}
 		meta[key] = text
 	}
@@ -197,7 +206,8 @@ func setTemplates(fsys storage.FS, meta gguf.Metadata, dir string, inConfig json
 			continue
 		}
 		others = append(others, t.Name)
-		meta[key+"."+t.Name], meta[key+"s"] = t.Template, others
+		meta[key+"."+t.Name] = t.Template
+		meta[key+"s"] = others
 	}
 	return nil
 }

@@ -57,7 +57,8 @@ func TestTextKeys(t *testing.T) {
 		"many endings": {func(c *checkpoint) {
 			c.patch("generation_config.json", `{"eos_token_id": [7, 362, 8, 9], "min_p": 0}`)
 		}, map[string]any{
-			"tokenizer.ggml.eos_token_id": endOfTurn, "tokenizer.ggml.eot_token_id": uint32(7), "tokenizer.ggml.eom_token_id": uint32(8),
+			"tokenizer.ggml.eos_token_id": endOfTurn, "tokenizer.ggml.eot_token_id": uint32(7),
+			"tokenizer.ggml.eom_token_id":  uint32(8),
 			"tokenizer.ggml.eos_token_ids": []int32{362, 7, 8, 9}, "general.sampling.min_p": float32(0),
 		}},
 		"BOS by tokenizer_config.json": {func(c *checkpoint) {
@@ -65,19 +66,24 @@ func TestTextKeys(t *testing.T) {
 			c.patch("tokenizer_config.json", `{"add_bos_token": true, "bos_token": {"content": "<|im_start|>"}}`)
 		}, map[string]any{"tokenizer.ggml.add_bos_token": true, "tokenizer.ggml.bos_token_id": startOfTurn}},
 		"a token that only tokenizer_config.json adds": {func(c *checkpoint) {
-			c.patch("tokenizer_config.json", `{"added_tokens_decoder": {"370": {"content": "<late>"}}, "pad_token": "<late>"}`)
+			c.patch("tokenizer_config.json",
+				`{"added_tokens_decoder": {"370": {"content": "<late>"}}, "pad_token": "<late>"}`)
 		}, map[string]any{"tokenizer.ggml.padding_token_id": uint32(370)}},
 		"named templates": {func(c *checkpoint) {
 			c.remove("chat_template.jinja")
-			c.patch("tokenizer_config.json", `{"chat_template": [{"name": "tool_use", "template": "B"}, {"name": "default", "template": "A"}]}`)
+			c.patch("tokenizer_config.json",
+				`{"chat_template": [{"name": "tool_use", "template": "B"}, {"name": "default", "template": "A"}]}`)
 		}, map[string]any{
-			"tokenizer.chat_template": "A", "tokenizer.chat_template.tool_use": "B", "tokenizer.chat_templates": []string{"tool_use"},
+			"tokenizer.chat_template": "A", "tokenizer.chat_template.tool_use": "B",
+			"tokenizer.chat_templates": []string{"tool_use"},
 		}},
 		"the template's own file wins": {func(c *checkpoint) {
 			c.write("chat_template.jinja", []byte("new"))
 			c.patch("tokenizer_config.json", `{"chat_template": "old"}`)
 		}, map[string]any{"tokenizer.chat_template": "new"}},
-		"no template": {func(c *checkpoint) { c.remove("chat_template.jinja") }, map[string]any{"tokenizer.chat_template": nil}},
+		"no template": {func(c *checkpoint) {
+			c.remove("chat_template.jinja")
+		}, map[string]any{"tokenizer.chat_template": nil}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := copyCheckpoint(t, "qwen3")

@@ -66,10 +66,14 @@ var renamed = map[string]string{
 }
 
 // ImportUpstreamDraft writes the draft layer in dir, upstream Strata's mtp/rt folder, as a GGUF file for the model
-// that has the given keys. No weight changes its value. progress, if not nil, is told the bytes written and in all.
-func ImportUpstreamDraft(ctx context.Context, fsys storage.FS, dir string, model gguf.Metadata, out io.Writer, progress func(done, total int64)) error {
+// that has the given keys. No weight changes its value. progress, if not nil, gets the bytes written and their total.
+func ImportUpstreamDraft(
+	ctx context.Context, fsys storage.FS, dir string, model gguf.Metadata, out io.Writer,
+	progress func(done, total int64),
+) error {
 	if arch, _ := model.String("general.architecture"); arch != upstreamArch {
-		return fmt.Errorf("%s: this is a draft layer for the architecture %s, and the model is %.40q", dir, upstreamArch, arch)
+		return fmt.Errorf("%s: this is a draft layer for the architecture %s, and the model is %.40q",
+			dir, upstreamArch, arch)
 	}
 	dense, err := readDense(fsys, dir)
 	if err != nil {
@@ -113,8 +117,10 @@ func draftMetadata(model gguf.Metadata, layer, experts int) gguf.Metadata {
 		return !strings.HasPrefix(key, prefix) || strings.HasPrefix(key, prefix+"ple.")
 	})
 	meta["general.architecture"] = upstreamArch
-	meta[prefix+"block_count"], meta[prefix+"nextn_predict_layers"] = uint32(layer+1), uint32(1)
-	meta[prefix+"expert_count"], meta[prefix+"nextn_shared_target_tensors"] = uint32(experts), true
+	meta[prefix+"block_count"] = uint32(layer + 1)
+	meta[prefix+"nextn_predict_layers"] = uint32(1)
+	meta[prefix+"expert_count"] = uint32(experts)
+	meta[prefix+"nextn_shared_target_tensors"] = true
 	if old, _ := model.Ints(prefix + "attention.compress_ratios"); layer > 0 && len(old) >= layer {
 		var ratios []int32
 		for _, n := range old[:layer] {
@@ -166,7 +172,8 @@ func readDense(fsys storage.FS, dir string) (*denseTensors, error) {
 	}
 	d := &denseTensors{matrices: map[string]matrix{}}
 	for i, line := range bytes.Split(index, []byte("\n")) {
-		if line = bytes.TrimSpace(line); len(line) == 0 || line[0] == '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 || line[0] == '#' {
 			continue
 		}
 		var name, kind string
@@ -177,11 +184,15 @@ func readDense(fsys storage.FS, dir string) (*denseTensors, error) {
 		t, known := denseKinds[kind]
 		switch {
 		case !known:
-			return nil, fmt.Errorf("%s: line %d has the kind %.20q; only f32, bf16 and q8_0 can be read", indexPath, i+1, kind)
-		case min(rows, cols) < 1 || max(rows, cols) > maxDimension || cols%t.BlockValues() != 0 || size != rows*t.RowBytes(cols):
-			return nil, fmt.Errorf("%s: line %d gives %d bytes for %d rows of %d %s values", indexPath, i+1, size, rows, cols, kind)
+			return nil, fmt.Errorf("%s: line %d has the kind %.20q; only f32, bf16 and q8_0 can be read",
+				indexPath, i+1, kind)
+		case min(rows, cols) < 1 || max(rows, cols) > maxDimension || cols%t.BlockValues() != 0 ||
+			size != rows*t.RowBytes(cols):
+			return nil, fmt.Errorf("%s: line %d gives %d bytes for %d rows of %d %s values",
+				indexPath, i+1, size, rows, cols, kind)
 		case offset < 0 || offset > len(data)-size:
-			return nil, fmt.Errorf("%s: the file is cut short: its %d bytes don't hold %.80q", dataPath, len(data), name)
+			return nil, fmt.Errorf("%s: the file is cut short: its %d bytes don't hold %.80q",
+				dataPath, len(data), name)
 		}
 		d.matrices[strings.TrimSuffix(name, ".weight")] = matrix{t, rows, cols, data[offset:][:size]}
 	}
@@ -202,14 +213,18 @@ func (d *denseTensors) tensors(indexerKeyRows int) (all []gguf.Source) {
 	for _, name := range slices.Sorted(maps.Keys(renamed)) {
 		all = append(all, d.take(name).source(renamed[name]))
 	}
-	indexer, embedding, hidden := d.take("self_attn.indexer.index_qk_proj"), d.take("fc_embedding"), d.take("fc_hidden")
+	indexer := d.take("self_attn.indexer.index_qk_proj")
+	embedding := d.take("fc_embedding")
+	hidden := d.take("fc_hidden")
 	queryRows := indexer.rows - indexerKeyRows
 	switch {
 	case d.err != nil:
 	case len(d.matrices) > 0:
-		d.err = fmt.Errorf("the tensor %.80q is not part of the draft layer as strata knows it", slices.Min(slices.Collect(maps.Keys(d.matrices))))
+		d.err = fmt.Errorf("the tensor %.80q is not part of the draft layer as strata knows it",
+			slices.Min(slices.Collect(maps.Keys(d.matrices))))
 	case queryRows < 1 || indexerKeyRows < 1:
-		d.err = fmt.Errorf("the indexer has %d rows, which can't include the model's %d for keys", indexer.rows, indexerKeyRows)
+		d.err = fmt.Errorf("the indexer has %d rows, which can't include the model's %d for keys",
+			indexer.rows, indexerKeyRows)
 	case embedding.kind != hidden.kind || embedding.rows != hidden.rows || embedding.cols != hidden.cols:
 		d.err = errors.New("fc_embedding and fc_hidden differ in kind or shape")
 	}
@@ -218,7 +233,8 @@ func (d *denseTensors) tensors(indexerKeyRows int) (all []gguf.Source) {
 	}
 	joined := matrix{kind: hidden.kind, rows: hidden.rows, cols: 2 * hidden.cols}
 	for row := range joined.rows {
-		joined.data = append(append(joined.data, embedding.part(row, 1).data...), hidden.part(row, 1).data...)
+		joined.data = append(joined.data, embedding.part(row, 1).data...)
+		joined.data = append(joined.data, hidden.part(row, 1).data...)
 	}
 	return append(all,
 		indexer.part(0, queryRows).source("indexer.q_proj"),
@@ -239,7 +255,8 @@ func (c *countingWriter) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := c.w.Write(p)
-	if c.done += int64(n); c.progress != nil {
+	c.done += int64(n)
+	if c.progress != nil {
 		c.progress(min(c.done, c.total), c.total)
 	}
 	return n, err

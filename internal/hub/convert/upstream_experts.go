@@ -64,7 +64,8 @@ func (p packedExperts) tensor(name string, cols, rows, firstBlock, firstRow, ste
 			}
 			m.data = m.data[:0]
 			for b := firstBlock; b < firstBlock+step*p.blocks(); b++ {
-				m.data = append(append(m.data, scales[b*scaleBytes:][:scaleBytes]...), packed[b*codeBytes:][:codeBytes]...)
+				m.data = append(m.data, scales[b*scaleBytes:][:scaleBytes]...)
+				m.data = append(m.data, packed[b*codeBytes:][:codeBytes]...)
 			}
 			if kind == quant.F32 {
 				values := make([]float32, m.rows*cols)

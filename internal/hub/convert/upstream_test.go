@@ -55,9 +55,15 @@ func TestUpstreamDraftKeepsEveryValue(t *testing.T) {
 func TestUpstreamExpertsStayQ2_0(t *testing.T) {
 	const width, inner, experts = 192, 128, 5
 	model, want := draftFixture(t)
-	model["qwen4exp.expert_feed_forward_length"], model["qwen4exp.expert_count"] = uint32(inner), uint32(3)
+	model["qwen4exp.expert_feed_forward_length"] = uint32(inner)
+	model["qwen4exp.expert_count"] = uint32(3)
 	rng := rand.New(rand.NewPCG(1, 2))
-	shapes := map[string][]int{"gate_inp": {width, experts}, "gate_exps": {width, inner, experts}, "up_exps": {width, inner, experts}, "down_exps": {inner, width, experts}}
+	shapes := map[string][]int{
+		"gate_inp":  {width, experts},
+		"gate_exps": {width, inner, experts},
+		"up_exps":   {width, inner, experts},
+		"down_exps": {inner, width, experts},
+	}
 	for _, name := range []string{"gate_inp", "gate_exps", "up_exps", "down_exps"} {
 		w := want.Tensor("blk.8.ffn_" + name + ".weight")
 		w.Shape = shapes[name]
@@ -66,8 +72,12 @@ func TestUpstreamExpertsStayQ2_0(t *testing.T) {
 	got := importedDraft(t, converttest.UpstreamDraft(t, want), model)
 	checkKeys(t, got.Meta, map[string]any{"qwen4exp.expert_count": uint32(experts)})
 	for _, g := range got.Tensors {
-		if w := want.Tensor(g.Name); strings.Contains(g.Name, "_exps") &&
-			(g.Type != quant.Q2_0 || !slices.Equal(g.Shape, w.Shape) || !slices.Equal(decode(g.Type, g.Data), decode(w.Type, w.Data))) {
+		w := want.Tensor(g.Name)
+		if !strings.Contains(g.Name, "_exps") {
+			continue
+		}
+		sameValues := slices.Equal(decode(g.Type, g.Data), decode(w.Type, w.Data))
+		if g.Type != quant.Q2_0 || !slices.Equal(g.Shape, w.Shape) || !sameValues {
 			t.Errorf("%s is %v %v, want Q2_0 %v with upstream's values", g.Name, g.Type, g.Shape, w.Shape)
 		}
 	}
@@ -98,5 +108,6 @@ func TestBadUpstreamDraftsAreRefused(t *testing.T) {
 		checkRefusal(t, ImportUpstreamDraft(t.Context(), storage.FS{}, dir, model, io.Discard, nil), want)
 		_ = os.WriteFile(path, good, 0o600)
 	}
-	checkRefusal(t, ImportUpstreamDraft(t.Context(), storage.FS{}, dir, reference(t, "qwen35").Meta, io.Discard, nil), `the model is "qwen35"`)
+	err := ImportUpstreamDraft(t.Context(), storage.FS{}, dir, reference(t, "qwen35").Meta, io.Discard, nil)
+	checkRefusal(t, err, `the model is "qwen35"`)
 }

@@ -91,7 +91,8 @@ func newVocabulary(file *tokenizerFile, settings *tokenizerConfig, size int) (*v
 	}
 	for id, kind := range v.types {
 		if kind == 0 {
-			v.tokens[id], v.types[id] = fmt.Sprintf("[PAD%d]", id), tokenUnused
+			v.tokens[id] = fmt.Sprintf("[PAD%d]", id)
+			v.types[id] = tokenUnused
 		}
 	}
 	if file.Model.ByteFallback {

@@ -73,7 +73,11 @@ func (f *folder) addDense() {
 	f.add("fc_hidden", quant.Q8_0, width, halves[1])
 	f.stack("pre_fc_norm_embedding", quant.F32, "nextn.enorm")
 	f.stack("pre_fc_norm_hidden", quant.F32, "nextn.hnorm")
-	for _, c := range [][2]string{{"hyper_connection_mixer", "nextn.hc_head"}, {"attn_hyper_connection", "hc_attn"}, {"mlp_hyper_connection", "hc_ffn"}} {
+	for _, c := range [][2]string{
+		{"hyper_connection_mixer", "nextn.hc_head"},
+		{"attn_hyper_connection", "hc_attn"},
+		{"mlp_hyper_connection", "hc_ffn"},
+	} {
 		f.stack(c[0]+".hc_norm", quant.F32, c[1]+"_norm")
 		f.stack(c[0]+".input_mix_weight_down", quant.BF16, c[1]+"_down")
 		f.stack(c[0]+".input_mix_weight_up", quant.BF16, c[1]+"_up")
@@ -100,7 +104,7 @@ func (f *folder) addExperts() {
 	gate, up, down := f.tensor("ffn_gate_exps"), f.tensor("ffn_up_exps"), f.tensor("ffn_down_exps")
 	width, inner, count := gate.Shape[0], gate.Shape[1], gate.Shape[2]
 	for e := range count {
-		var places [][]byte // of the expert's values, in upstream's order
+		var places [][]byte // the four bytes of each of the expert's values, in upstream's order
 		for row := e * inner; row < (e+1)*inner; row++ {
 			for _, t := range []*gguftest.Tensor{gate, up} {
 				places = slices.AppendSeq(places, slices.Chunk(t.Data[4*row*width:][:4*width], 4))
@@ -109,14 +113,16 @@ func (f *folder) addExperts() {
 		places = slices.AppendSeq(places, slices.Chunk(down.Data[4*e*inner*width:][:4*inner*width], 4))
 		var scales []byte
 		for block := range slices.Chunk(places, 64) {
-			half, codes := quant.ToHalf(largest(block)/2), make([]byte, 16)
+			half := quant.ToHalf(largest(block) / 2)
+			codes := make([]byte, 16)
 			scale := quant.FromHalf(half)
 			for j, place := range block {
 				level := min(max(int(math.Round(float64(value(place)/scale))), -1), 2)
 				codes[j/4] |= byte(level+1) << (j % 4 * 2)
 				binary.LittleEndian.PutUint32(place, math.Float32bits(float32(level)*scale))
 			}
-			f.experts, scales = append(f.experts, codes...), binary.LittleEndian.AppendUint16(scales, half)
+			f.experts = append(f.experts, codes...)
+			scales = binary.LittleEndian.AppendUint16(scales, half)
 		}
 		f.experts = append(f.experts, scales...)
 	}
