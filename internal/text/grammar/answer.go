@@ -45,7 +45,8 @@ type plan struct {
 
 func newPlan(compiler *Compiler, spec *Spec) *plan {
 	p := &plan{Spec: *spec, compiler: compiler, output: lazySchema{text: spec.Output, form: formOutput}}
-	p.Reasoning.Open, p.Reasoning.Close = cmp.Or(p.Reasoning.Open, thinkOpen), cmp.Or(p.Reasoning.Close, thinkClose)
+	p.Reasoning.Open = cmp.Or(p.Reasoning.Open, thinkOpen)
+	p.Reasoning.Close = cmp.Or(p.Reasoning.Close, thinkClose)
 	p.SingleCall = p.SingleCall || p.Choice == ChoiceNamed
 
 	tools := slices.DeleteFunc(slices.Clone(spec.Tools), func(t Tool) bool {
@@ -59,7 +60,8 @@ func newPlan(compiler *Compiler, spec *Spec) *plan {
 	}
 	names := make([]string, len(tools))
 	for i, tool := range tools {
-		names[i], p.tools = tool.Name, append(p.tools, lazySchema{text: tool.Schema, form: form})
+		names[i] = tool.Name
+		p.tools = append(p.tools, lazySchema{text: tool.Schema, form: form})
 	}
 	if len(names) > 0 {
 		p.names = newWordRule(ample(), names)
@@ -72,7 +74,7 @@ func (p *plan) allowsText() bool { return !p.mustCall() && len(p.Output) == 0 }
 
 // start returns the stacks at the end of the prompt.
 func (p *plan) start(m *machine, leadingSpace bool) []*stack {
-	m.kept, m.committed = nil, false
+	m.beginTransition()
 	if p.Reasoning.Start == ReasoningOpen {
 		m.keep(nil, thought{plan: p})
 		return m.kept
@@ -89,10 +91,10 @@ func (p *plan) start(m *machine, leadingSpace bool) []*stack {
 	return m.kept
 }
 
-// keepAnswer goes on to the answer proper. If it is due, it may not be blank.
-func (p *plan) keepAnswer(m *machine, due bool) {
+// keepAnswer keeps the stacks that read the answer after the reasoning. If mustSpeak, a text answer may not be blank.
+func (p *plan) keepAnswer(m *machine, mustSpeak bool) {
 	switch {
-	case p.allowsText() && due:
+	case p.allowsText() && mustSpeak:
 		m.keep(nil, expect(leadingBlank), firstByte{p})
 	case p.allowsText():
 		m.keep(nil, prose{plan: p})
@@ -120,7 +122,7 @@ func (p *plan) taggedCall(then frame) []frame {
 	return []frame{expect(jsonCallHead), p.name(quotingName), call{plan: p}, then}
 }
 
-// output is before the JSON that is the whole of an answer.
+// output is the frame before the JSON that is the whole of an answer.
 type output struct{ plan *plan }
 
 func (f output) read(m *machine, c byte, below *stack) {
@@ -131,7 +133,7 @@ func (f output) read(m *machine, c byte, below *stack) {
 	v.read(m, c, below)
 }
 
-// call lies below the name of a tool.
+// call is the chooser below a tool's name: once the name is known, it goes on to that tool's arguments.
 type call struct {
 	plan *plan
 	bare bool
@@ -141,7 +143,8 @@ func (call) read(*machine, byte, *stack) {}
 func (call) offers(span) bool            { return true }
 
 func (f call) chosen(m *machine, index int, below *stack) {
-	p, rest := f.plan, arguments{f.plan, index, f.bare}
+	p := f.plan
+	rest := arguments{p, index, f.bare}
 	switch {
 	case f.bare && p.mustCall():
 		m.keep(nil, expect(jsonCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
@@ -164,7 +167,7 @@ func (p *plan) afterCall() frame {
 	return moreCalls{p}
 }
 
-// arguments is before the arguments of a call. Only here is its tool's schema compiled.
+// arguments is the frame before the arguments of a call. The tool's schema is compiled only when it is reached.
 type arguments struct {
 	plan *plan
 	tool int
@@ -187,7 +190,7 @@ func (f arguments) read(m *machine, c byte, below *stack) {
 	}
 }
 
-// moreCalls is after a call, where only another may follow.
+// moreCalls is the frame after a call, where only another call may follow.
 type moreCalls struct{ plan *plan }
 
 func (moreCalls) ends() bool { return true }

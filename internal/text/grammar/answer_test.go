@@ -11,7 +11,8 @@ import (
 )
 
 var twoTools = []grammar.Tool{
-	{Name: "read", Schema: []byte(`{"properties":{"path":{"type":"string"}},"required":["path"],"additionalProperties":false}`)},
+	{Name: "read", Schema: []byte(
+		`{"properties":{"path":{"type":"string"}},"required":["path"],"additionalProperties":false}`)},
 	{Name: "read_all"},
 }
 
@@ -63,7 +64,8 @@ func TestLargeSchemaIsEnforcedToItsEnd(t *testing.T) {
 	schema := `{"additionalProperties":false,"properties":{` + joined(2000, func(i int) string {
 		return fmt.Sprintf(`"property_%04d":{"enum":["on","off",%d]}`, i, i)
 	}) + `}}`
-	xmlRig().expect(t, grammar.Spec{Output: []byte(schema)}, `{"property_1999":1999}`+endOfTurn, `{"property_1999":199¦8`)
+	xmlRig().expect(t, grammar.Spec{Output: []byte(schema)}, `{"property_1999":1999}`+endOfTurn,
+		`{"property_1999":199¦8`)
 }
 
 func TestBareCalls(t *testing.T) {
@@ -82,7 +84,8 @@ func TestRawValues(t *testing.T) {
 		readHead+"a¦"+endOfTurn, readHead+"a¦"+control, readHead+"\xe6\x97¦a", readHead+"\xed¦\xa0", readHead+"¦\xc0",
 		readHead+"a\n</parameter>\n<¦p", readHead+"a</function>\n</tool_call¦>")
 
-	spec := forced([]byte(`{"required":["s","b"],"properties":{"s":{"type":["string","integer"],"maximum":9},"b":{"type":"boolean"}}}`))
+	spec := forced([]byte(
+		`{"required":["s","b"],"properties":{"s":{"type":["string","integer"],"maximum":9},"b":{"type":"boolean"}}}`))
 	const head = "<tool_call>\n<function=edit>\n<parameter="
 	r.expect(t, spec,
 		head+"b>\nTrue\n</parameter>\n<parameter=s>\n10 m"+callTail+endOfTurn,
@@ -95,18 +98,20 @@ func TestRawValues(t *testing.T) {
 
 func TestReasoning(t *testing.T) {
 	r := xmlRig()
-	open, optional := grammar.Reasoning{Start: grammar.ReasoningOpen}, grammar.Reasoning{Start: grammar.ReasoningOptional}
+	open := grammar.Reasoning{Start: grammar.ReasoningOpen}
+	optional := grammar.Reasoning{Start: grammar.ReasoningOptional}
 	r.expect(t, grammar.Spec{Tools: twoTools, Reasoning: open},
 		"<tool_call>? No.\n</think>\n\nb"+endOfTurn, "a</think>\n\n"+readCall+endOfTurn,
 		"a¦"+endOfTurn, "a</think>\n\n¦"+endOfTurn, "a</</think><tool_call>¦a")
 	r.expect(t, grammar.Spec{Tools: twoTools, Reasoning: open}, // calls that end the reasoning may stand for the answer
 		"a"+readCall+"\n"+allCall+"\n</think>\n\n"+endOfTurn, readCall+"</think>b"+endOfTurn, readCall+"¦"+endOfTurn,
-		readCall+" No.</think>¦"+endOfTurn, "<tool_call>?"+readCall+"</think>¦"+endOfTurn, readHead+"</think><tool_call>¦a")
+		readCall+" No.</think>¦"+endOfTurn, "<tool_call>?"+readCall+"</think>¦"+endOfTurn,
+		readHead+"</think><tool_call>¦a")
 	r.expect(t, grammar.Spec{Output: []byte(grammar.AnyObject), Reasoning: optional},
 		"{}"+endOfTurn, "\n<think>a</think>\n\n{}"+endOfTurn, "<think>{}¦"+endOfTurn, "<think></think>¦a")
 	r.expect(t, grammar.Spec{Reasoning: optional}, "<thinker>"+endOfTurn, "a<think>"+endOfTurn, " <think>a¦"+endOfTurn)
-	r.expect(t, grammar.Spec{Reasoning: grammar.Reasoning{Start: grammar.ReasoningOpen, Close: "aab"}, Output: []byte(`{"const":1}`)},
-		"aaab1"+endOfTurn, "aaab¦2")
+	ownTag := grammar.Reasoning{Start: grammar.ReasoningOpen, Close: "aab"}
+	r.expect(t, grammar.Spec{Reasoning: ownTag, Output: []byte(`{"const":1}`)}, "aaab1"+endOfTurn, "aaab¦2")
 }
 
 func TestBudgetClosesTheReasoning(t *testing.T) {
@@ -142,7 +147,8 @@ func TestStopTokensAndSpareLogits(t *testing.T) {
 			t.Fatal(err)
 		}
 		logits := make([]float32, size+100)
-		if m.Mask(logits); (logits[stop] == 0) != want || slices.Contains(logits[size:], 0) {
+		m.Mask(logits)
+		if (logits[stop] == 0) != want || slices.Contains(logits[size:], 0) {
 			t.Errorf("the stop token's logit is %v, and those past the vocabulary are %v", logits[stop], logits[size:])
 		}
 	}
@@ -154,15 +160,18 @@ func TestStopTokensAndSpareLogits(t *testing.T) {
 // A length that is counted makes a new state for every character, so the tables are emptied on the way.
 func TestLongCountedString(t *testing.T) {
 	r := xmlRig()
-	spec, rng := grammar.Spec{Output: []byte(`{"items":{"maxLength":6000}}`)}, rand.New(rand.NewPCG(1, 1))
+	spec := grammar.Spec{Output: []byte(`{"items":{"maxLength":6000}}`)}
+	rng := rand.New(rand.NewPCG(1, 1))
 	m := r.start(t, spec)
-	if !r.takes(t, rng, m, `["`+strings.Repeat("abé", 2000)) || m.Allows(r.ids["a"]) || !r.takes(t, rng, m, `"]`+endOfTurn) {
+	if !r.takes(t, rng, m, `["`+strings.Repeat("abé", 2000)) || m.Allows(r.ids["a"]) ||
+		!r.takes(t, rng, m, `"]`+endOfTurn) {
 		t.Error("the string must end at 6000 characters")
 	}
 }
 
 func TestDeadEndFreesTheAnswer(t *testing.T) {
-	spec := forced([]byte(`{"required":["a"],"additionalProperties":false,"properties":{"a":{"const":"</function></tool_call>"}}}`))
+	spec := forced([]byte(
+		`{"required":["a"],"additionalProperties":false,"properties":{"a":{"const":"</function></tool_call>"}}}`))
 	const stuck = "<tool_call>\n<function=edit>\n<parameter=a>\n</function></tool_call"
 	xmlRig().expect(t, spec, stuck+" anything"+endOfTurn)
 }

@@ -19,7 +19,7 @@ func (b *budget) spend(units int) bool {
 	return *b >= 0
 }
 
-// ample is the budget for what the package itself spells out.
+// ample returns a budget that never runs out, for the package's own patterns and for input of a checked size.
 func ample() *budget { return new(budget(math.MaxInt32)) }
 
 // automaton is a deterministic automaton over characters. It starts in state 0, and every state that an edge leads to
@@ -34,19 +34,23 @@ type edge struct {
 	to     int32
 }
 
+// stateCost is what one state of an automaton takes from a budget. It is also the unit for other small objects.
 const stateCost = 30
 
 // explore builds the automaton of all states that can be reached from start. visit gives a state's edges, in order,
 // and says whether it accepts. States are numbered in the order of their visits.
 func explore[S comparable](b *budget, start S, visit func(s S, link func(lo, hi rune, to S)) bool) *automaton {
-	a, states, ids := &automaton{}, []S{start}, map[S]int32{start: 0}
+	a := &automaton{}
+	states := []S{start}
+	ids := map[S]int32{start: 0}
 	var edges []edge
 	link := func(lo, hi rune, to S) {
 		b.spend(4)
 		id, known := ids[to]
 		if !known {
 			id = int32(len(states))
-			ids[to], states = id, append(states, to)
+			ids[to] = id
+			states = append(states, to)
 		}
 		if last := len(edges) - 1; last >= 0 && edges[last].to == id && edges[last].hi+1 == lo {
 			edges[last].hi = hi
@@ -57,7 +61,8 @@ func explore[S comparable](b *budget, start S, visit func(s S, link func(lo, hi 
 	for len(a.edges) < len(states) {
 		edges = nil
 		a.accepts = append(a.accepts, visit(states[len(a.edges)], link))
-		if a.edges = append(a.edges, edges); !b.spend(stateCost) {
+		a.edges = append(a.edges, edges)
+		if !b.spend(stateCost) {
 			return nil
 		}
 	}
@@ -68,7 +73,8 @@ func explore[S comparable](b *budget, start S, visit func(s S, link func(lo, hi 
 	return a
 }
 
-// distances returns for each state the fewest edges that lead to a goal, of those that follow admits, or of all.
+// distances returns for each state the fewest edges that lead to a goal. If follow is not nil, only the edges that it
+// admits are used.
 func (a *automaton) distances(goal func(state int) bool, follow func(edge) bool) []int32 {
 	sources := make([][]int32, len(a.edges))
 	distance := slices.Repeat([]int32{unlimited}, len(a.edges))
@@ -80,13 +86,15 @@ func (a *automaton) distances(goal func(state int) bool, follow func(edge) bool)
 			}
 		}
 		if goal(s) {
-			distance[s], queue = 0, append(queue, int32(s))
+			distance[s] = 0
+			queue = append(queue, int32(s))
 		}
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, s := range sources[queue[0]] {
 			if distance[s] == unlimited {
-				distance[s], queue = distance[queue[0]]+1, append(queue, s)
+				distance[s] = distance[queue[0]] + 1
+				queue = append(queue, s)
 			}
 		}
 	}
@@ -110,7 +118,8 @@ func (a *automaton) next(state int32, r rune) (int32, bool) {
 
 func (a *automaton) after(state int32, text string) (_ int32, ok bool) {
 	for _, r := range text {
-		if state, ok = a.next(state, r); !ok {
+		state, ok = a.next(state, r)
+		if !ok {
 			return 0, false
 		}
 	}
@@ -122,7 +131,7 @@ func (a *automaton) matches(text string) bool {
 	return ok && a.accepts[state]
 }
 
-// plainRuns returns for each state how many plain characters may follow it, whichever they are.
+// plainRuns returns for each state the greatest n such that any n plain characters may follow it. See isPlain.
 func (a *automaton) plainRuns() []int32 {
 	lacksOne := func(s int) bool {
 		var next rune
@@ -143,7 +152,9 @@ func intersect(b *budget, x, y *automaton) *automaton {
 		return nil
 	}
 	return explore(b, [2]int32{}, func(s [2]int32, link func(lo, hi rune, to [2]int32)) bool {
-		for p, q := x.edges[s[0]], y.edges[s[1]]; len(p) > 0 && len(q) > 0; b.spend(1) {
+		p, q := x.edges[s[0]], y.edges[s[1]]
+		for len(p) > 0 && len(q) > 0 {
+			b.spend(1)
 			if lo, hi := max(p[0].lo, q[0].lo), min(p[0].hi, q[0].hi); lo <= hi {
 				link(lo, hi, [2]int32{p[0].to, q[0].to})
 			}
@@ -202,7 +213,8 @@ func trieOf(b *budget, words []string) (*automaton, []span) {
 		}
 		for i < p.end {
 			r, size := utf8.DecodeRuneInString(words[i][p.length:])
-			first, character := i, words[i][p.length:p.length+size]
+			first := i
+			character := words[i][p.length : p.length+size]
 			for i < p.end && len(words[i]) >= p.length+size && words[i][p.length:p.length+size] == character {
 				i++
 			}

@@ -18,7 +18,8 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-var vocabularyFile = flag.String("vocabulary", "", "a GGUF file whose vocabulary the benchmarks use, in place of a generated one")
+var vocabularyFile = flag.String("vocabulary", "",
+	"a GGUF file whose vocabulary the benchmarks use, in place of a generated one")
 
 const vocabularySize = 248_320
 
@@ -48,7 +49,8 @@ func generatePieces(text string) []string {
 		return letters
 	}
 	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return r|0x20 < 'a' || r|0x20 > 'z' }) {
-		if pieces[" "+word] = true; len(word) > 1 {
+		pieces[" "+word] = true
+		if len(word) > 1 {
 			pieces[word] = true
 		}
 	}
@@ -106,7 +108,8 @@ func longestFirst(tok *tokenizer.Tokenizer, text string) (answer []int32) {
 	for text != "" {
 		for length := min(len(text), 32); ; length-- {
 			if id, ok := ids[text[:length]]; ok {
-				answer, text = append(answer, id), text[length:]
+				answer = append(answer, id)
+				text = text[length:]
 				break
 			}
 		}
@@ -119,8 +122,9 @@ func hundredTools() (tools []grammar.Tool) {
 		tools = append(tools, grammar.Tool{Name: fmt.Sprint("tool_", i), Schema: fmt.Appendf(nil, `{
 			"type": "object", "description": "%d %s", "required": ["path"], "properties": {
 			"path": {"type": "string"}, "content": {"type": "string"}, "summary": {"type": "string", "maxLength": 400},
-			"slug": {"type": "string", "pattern": "^[a-zA-Z0-9_-]+$", "maxLength": 64}, "due": {"type": "string", "format": "date-time"},
-			"limit": {"type": "integer", "exclusiveMinimum": 0, "maximum": 9007199254740991}, "all": {"type": "boolean"},
+			"slug": {"type": "string", "pattern": "^[a-zA-Z0-9_-]+$", "maxLength": 64},
+			"due": {"type": "string", "format": "date-time"}, "all": {"type": "boolean"},
+			"limit": {"type": "integer", "exclusiveMinimum": 0, "maximum": 9007199254740991},
 			"todos": {"type": "array", "maxItems": 9, "items": {"type": "object", "additionalProperties": false,
 				"properties": {"text": {"type": "string"}, "status": {"enum": ["pending", "completed"]}}}}}}`,
 			i, strings.Repeat("What the tool does. ", 100))})
@@ -145,7 +149,8 @@ func timeMasks(b *testing.B, compiler *grammar.Compiler, spec grammar.Spec, answ
 				b.Fatal(err)
 			}
 			took := time.Since(began)
-			total, best[i] = total+took, min(best[i], took)
+			total += took
+			best[i] = min(best[i], took)
 		}
 	}
 	b.ReportMetric(total.Seconds()*1e3/float64(b.N*len(answer)), "ms/token")
@@ -196,7 +201,8 @@ func BenchmarkReady(b *testing.B) {
 		spec.Tools[42].Schema = append(spec.Tools[42].Schema, ' ') // so that it is not in the cache
 		m, _ := compiler.Start(&spec)
 		for _, id := range head {
-			if m.Mask(logits); m.Accept(id) != nil {
+			m.Mask(logits)
+			if m.Accept(id) != nil {
 				b.Fatal("the call is refused")
 			}
 		}
@@ -228,7 +234,8 @@ func BenchmarkHostile(b *testing.B) {
 					b.Fatal(err)
 				}
 				var worst time.Duration
-				for rng, i := rand.New(rand.NewPCG(1, 1)), 0; i < 30; i++ {
+				rng := rand.New(rand.NewPCG(1, 1))
+				for range 30 {
 					for id := range logits {
 						logits[id] = rng.Float32()
 					}

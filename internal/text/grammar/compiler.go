@@ -19,7 +19,7 @@ type Compiler struct {
 	cost    int
 }
 
-// NewCompiler returns a compiler for a vocabulary. It indexes that in the background, and the first Start waits for it.
+// NewCompiler returns a compiler for a vocabulary, which it indexes in the background. The first Start waits for that.
 func NewCompiler(t *tokenizer.Tokenizer) *Compiler {
 	c := &Compiler{
 		vocabulary: sync.OnceValue(func() *vocabulary { return newVocabulary(t) }),
@@ -86,14 +86,15 @@ func (c *Compiler) remember(key schemaKey, schema *compiledSchema) {
 	if c.schemas[key] != nil {
 		return
 	}
-	for other, evicted := range c.schemas { // in random order, which no pattern of use can defeat
+	for other, evicted := range c.schemas { // in random order, so that no cycle of requests misses every time
 		if c.cost+schema.cost <= cacheBudget {
 			break
 		}
 		c.cost -= evicted.cost
 		delete(c.schemas, other)
 	}
-	c.schemas[key], c.cost = schema, c.cost+schema.cost
+	c.schemas[key] = schema
+	c.cost += schema.cost
 }
 
 // compileSchema never fails. A schema that nothing fits admits anything, and arguments are always an object.
@@ -103,7 +104,8 @@ func compileSchema(text []byte, f form) *compiledSchema {
 	if s.node == nil || f != formOutput && len(s.node.objects) == 0 {
 		s.node = anything()
 	}
-	if c.budget = max(c.budget, 0) + xmlBudget; f == formXML {
+	c.budget = max(c.budget, 0) + xmlBudget
+	if f == formXML {
 		s.xml = c.xmlRules(s.node.objects)
 	}
 	s.cost = 1000 + len(text) + schemaBudget + xmlBudget - int(max(c.budget, 0))

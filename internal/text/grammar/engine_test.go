@@ -24,7 +24,8 @@ func startFixture(t *testing.T, s contract.Settings, o engine.Options) (*engine.
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Model, s.Device = files.Path, contract.DeviceCPU
+	s.Model = files.Path
+	s.Device = contract.DeviceCPU
 	e, err := engine.Open(s, o)
 	if err != nil {
 		t.Fatal(err)
@@ -81,21 +82,24 @@ func TestEngineMakesValidCalls(t *testing.T) {
 					spec.Format = []grammar.Format{grammar.FormatXML, grammar.FormatJSON}[seed%2]
 					if answer, stopped := generate(t, e, forcedRequest(model, &spec, seed)); stopped {
 						finished[seed%2].Add(1)
-						checkCall(t, spec.Tools[0], model.Tokenizer.Decode(answer), parse(promptFor(t, model, spec.Tools), answer))
+						parsed := parse(promptFor(t, model, spec.Tools), answer)
+						checkCall(t, spec.Tools[0], model.Tokenizer.Decode(answer), parsed)
 					}
 				}
 			})
 		}
 	})
 	xml, json := finished[0].Load(), finished[1].Load()
-	if t.Logf("%d XML and %d JSON calls ended", xml, json); min(xml, json) < schemaCount/10 {
+	t.Logf("%d XML and %d JSON calls ended", xml, json)
+	if min(xml, json) < schemaCount/10 {
 		t.Error("too few to tell")
 	}
 }
 
 func TestEngineResumesAnAnswer(t *testing.T) {
 	e, model := startFixture(t, contract.Settings{Threads: 1}, engine.Options{})
-	spec := forced([]byte(`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
+	spec := forced([]byte(
+		`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
 	spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 10}
 	request := forcedRequest(model, &spec, 1)
 	whole, stopped := generate(t, e, request)
@@ -132,7 +136,8 @@ func (*guesser) Offer(int32, float32, float32) {}
 func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
 	var want []int32
 	plain, model := startFixture(t, contract.Settings{Threads: 1, Window: 1}, engine.Options{})
-	drafting, _ := startFixture(t, contract.Settings{Threads: 1}, engine.Options{NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
+	drafting, _ := startFixture(t, contract.Settings{Threads: 1},
+		engine.Options{NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
 	for seed := range uint64(8) {
 		spec := forced(marshal(generateArguments(seed).schema))
 		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}

@@ -24,21 +24,23 @@ func (c *schemaCompiler) listedValues(t term) (values []any, listed bool) {
 			continue
 		}
 		if !listed {
-			values, listed = slices.Clone(own), true
+			values = slices.Clone(own)
+			listed = true
 			continue
 		}
 		spellings := map[string]bool{}
 		for _, value := range own {
 			spellings[c.spelling(value)] = true
 		}
-		if common := slices.DeleteFunc(slices.Clone(values), func(v any) bool { return !spellings[c.spelling(v)] }); c.budget >= 0 {
+		common := slices.DeleteFunc(slices.Clone(values), func(v any) bool { return !spellings[c.spelling(v)] })
+		if c.budget >= 0 {
 			values = common
 		}
 	}
 	return values, listed
 }
 
-// spelling is the same for equal values. It is not to be trusted once the budget has run out.
+// spelling returns a text that is the same for equal values. It is not reliable once the budget has run out.
 func (c *schemaCompiler) spelling(value any) string {
 	if number := c.rational(value); number != nil {
 		return number.RatString()
@@ -113,7 +115,7 @@ func (c *schemaCompiler) addWords(n *node, within *stringRule, words []string) {
 	if rule := newWordRule(&c.budget, slices.Compact(words)); rule == nil {
 		n.strings = appendNew(n.strings, anyString())
 	} else if rule.possible() {
-		rule.words = nil // no frame picks among them
+		rule.words = nil // only a list of names needs to know which word was written
 		n.strings = append(n.strings, rule)
 	}
 }
@@ -162,9 +164,11 @@ func (c *schemaCompiler) exactObject(members keywords) keywords {
 	if !c.budget.spend(stateCost * (len(members) + 1)) {
 		return nil
 	}
-	properties, required := keywords{}, []any{}
+	properties := keywords{}
+	required := []any{}
 	for name, value := range members {
-		properties[name], required = keywords{"const": value}, append(required, name)
+		properties[name] = keywords{"const": value}
+		required = append(required, name)
 	}
 	return keywords{"properties": properties, "required": required, "additionalProperties": false}
 }

@@ -16,7 +16,9 @@ var undeclaredKeys = []string{"pat", "path_22", "z z"}
 func shuffledKeys(rng *rand.Rand, o object) []string {
 	keys := slices.Sorted(maps.Keys(o))
 	rng.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
-	slices.SortStableFunc(keys, func(a, b string) int { return slices.Index(undeclaredKeys, a) - slices.Index(undeclaredKeys, b) })
+	slices.SortStableFunc(keys, func(a, b string) int {
+		return slices.Index(undeclaredKeys, a) - slices.Index(undeclaredKeys, b)
+	})
 	return keys
 }
 
@@ -43,7 +45,8 @@ func generateArguments(seed uint64) shape {
 	case 1:
 		s = g.reference(s)
 	}
-	s.schema["$defs"], s.schema["$schema"] = g.definitions, "https://json-schema.org/draft/2020-12/schema"
+	s.schema["$defs"] = g.definitions
+	s.schema["$schema"] = "https://json-schema.org/draft/2020-12/schema"
 	return s
 }
 
@@ -77,7 +80,8 @@ func (g *generator) any(depth int) shape {
 			shape{object{"description": "anything"}, g.oneOf("word", 1.5, nil, []any{object{"k": true}})},
 			shape{object{"type": []any{"string", "null"}, "maxLength": 5}, g.oneOf(nil, "nul", "nulls", "too long")},
 			shape{object{"type": []any{"string", "integer"}, "minimum": 10}, g.oneOf(10, 25, "a1", "10 a", "")},
-			shape{object{"allOf": []any{object{"type": []any{"string", "number"}}, object{"type": "string"}}}, g.oneOf("a", "1a")})
+			shape{object{"allOf": []any{object{"type": []any{"string", "number"}}, object{"type": "string"}}},
+				g.oneOf("a", "1a")})
 	case 6, 7:
 		return g.object(depth - 1)
 	case 8, 9:
@@ -96,20 +100,23 @@ func (g *generator) text() shape {
 	schema := object{"type": "string"}
 	g.maybe(schema, "minLength", g.rng.IntN(4))
 	g.maybe(schema, "maxLength", pick(g.rng, 3, 8, 35, 100))
-	return shape{schema, g.oneOf("", "a", "é日😀", "abcd", "\tif a < b {\n\t\treturn \"\\n\"\n\t}\n", "\n\n", "a/b </parameter> c",
+	return shape{schema, g.oneOf("", "a", "é日😀", "abcd", "\tif a < b {\n\t\treturn \"\\n\"\n\t}\n",
+		"\n\n", "a/b </parameter> c",
 		"<think></tool_call>", "========================================", "ababababababababababababababababababab")}
 }
 
 func (g *generator) patterned() shape {
 	s := pick(g.rng,
-		shape{object{"pattern": `^[a-z][a-z0-9_-]*$`, "maxLength": 6, "minLength": 2}, g.oneOf("ab", "a-0_zz", "a", "abcdefg", "A1")},
+		shape{object{"pattern": `^[a-z][a-z0-9_-]*$`, "maxLength": 6, "minLength": 2},
+			g.oneOf("ab", "a-0_zz", "a", "abcdefg", "A1")},
 		shape{object{"pattern": `^(ab)+$`, "minLength": 3, "maxLength": 7}, g.oneOf("abab", "ababab", "ab", "aba")},
 		shape{object{"pattern": `^\d{2,3}(\.\d)?x$`}, g.oneOf("10x", "250.5x", "1x")},
 		shape{object{"pattern": `(?i)^(é|日本|😀|"\\)k$`}, g.oneOf("ék", "ÉK", "日本k", "😀k", `"\k`, "日k")},
 		shape{object{"pattern": `a`, "maxLength": 4}, g.oneOf("xxxa", "a", "xxx")},
 		shape{object{"pattern": `^[^\n]{1,25}$`}, g.oneOf("one line", "ababababababababababababab", "two\nlines")},
 		shape{object{"format": "date"}, g.oneOf("2024-02-29", "1999-12-31", "1900-02-29", "2025-04-31")},
-		shape{object{"format": "date-time"}, g.oneOf("2000-02-29T23:59:59.25Z", "2026-01-01T00:00:00-08:00", "2026-01-01T24:00:00Z")},
+		shape{object{"format": "date-time"},
+			g.oneOf("2000-02-29T23:59:59.25Z", "2026-01-01T00:00:00-08:00", "2026-01-01T24:00:00Z")},
 		shape{object{"format": "uuid"}, g.oneOf("123e4567-e89b-12d3-A456-426614174000", "123e4567")},
 		shape{object{"format": "ipv4"}, g.oneOf("192.0.2.255", "192.0.2.256")})
 	s.schema["type"] = "string"
@@ -125,11 +132,15 @@ func (g *generator) number() shape {
 	if g.rng.IntN(6) == 0 {
 		schema["multipleOf"] = pick(g.rng, 2, 3, 5)
 	}
-	return shape{schema, g.oneOf(lo, hi, lo+1, hi-1, int(lo)+2, int(lo)+3, int(lo)+6, int(lo)-1, hi+1, lo+0.125, lo-0.125, 0)}
+	return shape{schema, g.oneOf(
+		lo, hi, lo+1, hi-1, int(lo)+2, int(lo)+3, int(lo)+6, int(lo)-1, hi+1, lo+0.125, lo-0.125, 0)}
 }
 
 func (g *generator) listed() shape {
-	all := []any{"a", "ab", "abc", "", "é", "say \"hi\"\n", "25", 1, 10, -2.5, true, nil, []any{1, "a"}, object{"a": 1, "b": []any{}}}
+	all := []any{
+		"a", "ab", "abc", "", "é", "say \"hi\"\n", "25", 1, 10, -2.5, true,
+		nil, []any{1, "a"}, object{"a": 1, "b": []any{}},
+	}
 	values := []any{pick(g.rng, all[:4]...)}
 	for _, value := range all[4:] {
 		if g.rng.IntN(4) == 0 && (value != "25" || g.rng.IntN(2) == 0) {
@@ -166,7 +177,8 @@ func (g *generator) object(depth int) shape {
 	shapes, properties, required := map[string]shape{}, object{}, []string{}
 	for _, name := range names {
 		shapes[name] = g.any(depth)
-		if properties[name] = shapes[name].schema; g.rng.IntN(2) == 0 {
+		properties[name] = shapes[name].schema
+		if g.rng.IntN(2) == 0 {
 			required = append(required, name)
 		}
 	}
@@ -178,7 +190,8 @@ func (g *generator) object(depth int) shape {
 	case 1:
 		schema["maxProperties"] = len(required) + 1
 	case 2: // the same, in two parts
-		schema = object{"allOf": []any{object{"type": "object", "required": required}, object{"properties": properties}}}
+		first := object{"type": "object", "required": required}
+		schema = object{"allOf": []any{first, object{"properties": properties}}}
 	default:
 		schema["additionalProperties"] = false
 		if g.rng.IntN(4) == 0 {

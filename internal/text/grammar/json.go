@@ -10,7 +10,7 @@ var (
 	colon = builtIn(gapPattern + `:` + gapPattern)
 )
 
-// value is before a JSON value.
+// value is the frame before a JSON value.
 type value struct {
 	node  *node
 	guard *guard
@@ -39,11 +39,11 @@ func (f value) read(m *machine, c byte, below *stack) {
 	}
 }
 
-// elements is inside an array: after its bracket, or after an element.
+// elements is the frame inside an array: after its bracket, or after an element.
 type elements struct {
 	rule  *arrayRule
 	guard *guard
-	count int // it stands still once it no longer matters
+	count int // stops growing once no bound depends on it, so that states recur
 }
 
 func (f elements) read(m *machine, c byte, below *stack) {
@@ -54,7 +54,8 @@ func (f elements) read(m *machine, c byte, below *stack) {
 	if f.count >= r.max || f.count > 0 && c != ',' {
 		return
 	}
-	element, next := value{r.element(f.count), f.guard}, f
+	element := value{r.element(f.count), f.guard}
+	next := f
 	if r.max != unlimited || f.count < max(r.min, len(r.prefix), 1) {
 		next.count++
 	}
@@ -69,11 +70,11 @@ func beginsValue(c byte) bool {
 	return c == '"' || c == '[' || c == '{' || c == '-' || '0' <= c && c <= '9' || c == 't' || c == 'f' || c == 'n'
 }
 
-// tally is the properties that an object has so far, in either of the forms in which objects are written.
+// tally records the properties that an object has so far, whether it is written as JSON or as XML parameters.
 type tally struct {
 	rule    *objectRule
 	used    nameSet
-	count   int // it stands still once it no longer matters
+	count   int // stops growing once no bound depends on it, so that states recur
 	missing int // of the required ones
 }
 
@@ -110,7 +111,8 @@ func (t tally) with(index int) tally {
 		t.count++
 	}
 	if index != otherName {
-		if t.used = t.used.with(index); t.rule.required.has(index) {
+		t.used = t.used.with(index)
+		if t.rule.required.has(index) {
 			t.missing--
 		}
 	}
@@ -130,7 +132,7 @@ func (t tally) keepKeys(m *machine, key text, below *stack) {
 	}
 }
 
-// members is inside a JSON object: after its brace, a value or a comma.
+// members is the frame inside a JSON object: after its brace, a value or a comma.
 type members struct {
 	tally
 	guard      *guard

@@ -62,7 +62,8 @@ func (c *schemaCompiler) typesOf(t term) (allowed, stated types) {
 			text, _ := name.(string)
 			named |= namedTypes[text]
 		}
-		if stated |= named; named != 0 {
+		stated |= named
+		if named != 0 {
 			if k["nullable"] == true {
 				named |= typeNull
 			}
@@ -112,7 +113,8 @@ func (t term) count(minKeyword, maxKeyword string) (least, most int) {
 	}
 	most = unlimited
 	for _, k := range t {
-		least, most = max(least, read(k[minKeyword], 0)), min(most, read(k[maxKeyword], unlimited))
+		least = max(least, read(k[minKeyword], 0))
+		most = min(most, read(k[maxKeyword], unlimited))
 	}
 	return least, most
 }
@@ -126,7 +128,8 @@ func (c *schemaCompiler) numberRange(t term, allowed types) numberRange {
 			r.bounds[i].tighten(c.rational(k[pair[1]]), true, directions[i])
 		}
 		if step := c.rational(k["multipleOf"]); step != nil && step.IsInt() && step.Sign() > 0 {
-			if r.integer = true; step.Cmp(big.NewRat(maxStep, 1)) <= 0 {
+			r.integer = true
+			if step.Cmp(big.NewRat(maxStep, 1)) <= 0 {
 				r.step = int(step.Num().Int64())
 			}
 		}
@@ -142,25 +145,31 @@ func (c *schemaCompiler) rational(value any) *big.Rat {
 }
 
 func (c *schemaCompiler) addNumbers(n *node, r numberRange) {
-	key := fmt.Sprint(r.bounds[0].value, r.bounds[0].exclusive, r.bounds[1].value, r.bounds[1].exclusive, r.integer, r.step)
-	if c.numbers[key] == nil {
-		if c.numbers[key] = r.automaton(&c.budget); c.numbers[key] == nil {
-			c.numbers[key] = (&numberRange{integer: r.integer}).automaton(nil)
-		}
+	low, high := r.bounds[0], r.bounds[1]
+	key := fmt.Sprint(low.value, low.exclusive, high.value, high.exclusive, r.integer, r.step)
+	a := c.numbers[key]
+	if a == nil {
+		a = r.automaton(&c.budget)
 	}
-	if !c.numbers[key].empty() {
-		n.numbers = appendNew(n.numbers, c.numbers[key])
+	if a == nil { // out of budget, so the bounds are not enforced
+		a = (&numberRange{integer: r.integer}).automaton(nil)
+	}
+	c.numbers[key] = a
+	if !a.empty() {
+		n.numbers = appendNew(n.numbers, a)
 	}
 }
 
-// pattern returns nil for one that is not enforced. No pattern gets so much of the budget that the rest must go without.
+// pattern returns a pattern's automaton, or nil if it is not enforced. A pattern gets at most a third of the remaining
+// budget, so that one cannot starve the rest of the schema.
 func (c *schemaCompiler) pattern(source string) *automaton {
 	a, known := c.patterns[source]
 	if !known {
 		share := c.budget / 3
 		left := share
 		a = compilePattern(&left, source)
-		c.patterns[source], c.budget = a, c.budget-(share-max(left, 0))
+		c.patterns[source] = a
+		c.budget -= share - max(left, 0)
 	}
 	return a
 }
@@ -196,7 +205,9 @@ func (c *schemaCompiler) stringRule(t term) *stringRule {
 }
 
 func (c *schemaCompiler) arrayRule(t term) *arrayRule {
-	prefixes, rests, length := make([][]any, len(t)), make([]any, len(t)), 0
+	prefixes := make([][]any, len(t))
+	rests := make([]any, len(t))
+	length := 0
 	for i, k := range t {
 		prefixes[i], rests[i] = c.list(k["prefixItems"]), k["items"]
 		if _, isTuple := k["items"].([]any); isTuple { // as drafts before 2020 write it
@@ -253,21 +264,24 @@ func (c *schemaCompiler) objectRule(t term) *objectRule {
 	if len(required) == 0 && r.other == anything() && r.min == 0 && r.max == unlimited {
 		return anyObject()
 	}
-	// A set of names is copied for each one that joins it.
+	// A nameSet is copied for each name that is added, hence the quadratic term.
 	if !c.budget.spend(len(required) * (stateCost + len(t) + len(required)/64)) {
 		return anyObject()
 	}
 	r.names = slices.Sorted(maps.Keys(required))
 	for i, name := range r.names {
-		if r.values = append(r.values, c.nodeOf(c.propertySchemas(t, name))); required[name] {
+		r.values = append(r.values, c.nodeOf(c.propertySchemas(t, name)))
+		if required[name] {
 			r.required = r.required.with(i)
 		}
 	}
-	if r.keys = newWordRule(&c.budget, r.names); r.keys == nil {
+	r.keys = newWordRule(&c.budget, r.names)
+	if r.keys == nil {
 		return anyObject()
 	}
 	if r.other != nothing {
-		if r.otherKeys = newStringRule(&c.budget, complement(&c.budget, r.keys.text), 0, unlimited); r.otherKeys == nil {
+		r.otherKeys = newStringRule(&c.budget, complement(&c.budget, r.keys.text), 0, unlimited)
+		if r.otherKeys == nil {
 			return anyObject()
 		}
 	}
@@ -288,7 +302,8 @@ func (c *schemaCompiler) propertySchemas(t term, name string) (schemas []any) {
 			if a := c.pattern(source); a == nil {
 				covered = true
 			} else if a.matches(name) {
-				schemas, covered = append(schemas, patterns[source]), true
+				schemas = append(schemas, patterns[source])
+				covered = true
 			}
 		}
 		if !covered {

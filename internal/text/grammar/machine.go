@@ -10,9 +10,9 @@ import (
 // look-ups in a table.
 
 const (
-	// maxStacks bounds the readings that are followed at once. Dropping some admits less, never something wrong.
+	// maxStacks bounds the parses that are followed at once. Dropping some admits less, never something wrong.
 	maxStacks = 256
-	// maxStates and maxFrames bound a machine's tables to some 10 MB. Past them it forgets, between two tokens.
+	// maxStates and maxFrames bound a machine's tables to some 10 MB. Past either, they are emptied between two tokens.
 	maxStates = 4096
 	maxFrames = 1 << 15
 )
@@ -26,7 +26,7 @@ type frame interface {
 // ender is a frame that may be over without another byte.
 type ender interface{ ends() bool }
 
-// runner is a frame that takes plain characters wholesale. See cursor.run.
+// runner is a frame that admits a run of plain characters without reading them one by one. See cursor.run.
 type runner interface {
 	run() (length int32, exact bool)
 }
@@ -53,50 +53,59 @@ type state struct {
 	stacks []*stack
 	ends   bool // the answer may end here
 	free   bool // it is in free text, where tokens that add nothing do no harm
-	exact  bool // of its run
+	exact  bool // no plain text longer than the state's entry in machine.runs may follow
 	mask   *tokenMask
 }
 
 type machine struct {
 	stacks map[link]*stack
-	ids    map[string]stateID
+	ids    map[string]stateID // by the ids of a state's stacks
 	states []state
-	next   []*[256]stateID
-	runs   []int32
-	serial uint32
-	work   int // frames that were offered a byte, or made
+	next   []*[256]stateID // by state and byte
+	runs   []int32         // by state: how many plain characters may follow, whichever they are
+	serial uint32          // the id of the newest stack
+	work   int             // frames that were offered a byte, or made
 
 	kept      []*stack // the results of the current transition
-	committed bool
-	key       []byte
+	committed bool     // the results are final; see commit
+	key       []byte   // scratch
 }
 
 func newMachine() *machine {
 	m := &machine{}
-	m.forget()
+	m.reset()
 	return m
 }
 
-// forget empties the tables. Stacks stay valid; states do not.
-func (m *machine) forget() {
-	m.stacks, m.ids = map[link]*stack{}, map[string]stateID{"": dead}
-	m.states, m.next, m.runs = make([]state, dead+1), make([]*[256]stateID, dead+1), make([]int32, dead+1)
+// reset empties the tables. Stacks stay valid; states do not.
+func (m *machine) reset() {
+	m.stacks = map[link]*stack{}
+	m.ids = map[string]stateID{"": dead}
+	m.states = make([]state, dead+1)
+	m.next = make([]*[256]stateID, dead+1)
+	m.runs = make([]int32, dead+1)
 }
 
-func (m *machine) crowded() bool { return len(m.states) > maxStates || len(m.stacks) > maxFrames }
+func (m *machine) full() bool { return len(m.states) > maxStates || len(m.stacks) > maxFrames }
 
 // push returns a stack on which the frames come in the order given, and then below.
 func (m *machine) push(below *stack, frames ...frame) *stack {
 	for _, f := range slices.Backward(frames) {
 		m.work++
 		key := link{f, below}
-		if below = m.stacks[key]; below == nil {
+		below = m.stacks[key]
+		if below == nil {
 			m.serial++
 			below = &stack{key, m.serial}
 			m.stacks[key] = below
 		}
 	}
 	return below
+}
+
+func (m *machine) beginTransition() {
+	m.kept = m.kept[:0]
+	m.committed = false
 }
 
 // keep adds a result to the current transition.
@@ -106,7 +115,8 @@ func (m *machine) keep(below *stack, frames ...frame) {
 	}
 }
 
-// commit makes what the function keeps the only results of the current transition, unless another did so before.
+// commit discards the current transition's results, calls keep to make new ones, and ignores any that come later.
+// Only the first commit of a transition counts.
 func (m *machine) commit(keep func()) {
 	if !m.committed {
 		m.kept = m.kept[:0]
@@ -119,7 +129,8 @@ func (m *machine) commit(keep func()) {
 func (m *machine) feed(s *stack, c byte) {
 	for ; s != nil && len(m.kept) < maxStacks; s = s.below {
 		m.work++
-		if s.top.read(m, c, s.below); !mayEnd(s.top) {
+		s.top.read(m, c, s.below)
+		if !mayEnd(s.top) {
 			return
 		}
 	}
@@ -134,7 +145,7 @@ func (m *machine) step(from stateID, c byte) stateID {
 	if to := m.next[from][c]; to != unknown {
 		return to
 	}
-	m.kept, m.committed = m.kept[:0], false
+	m.beginTransition()
 	for _, s := range m.states[from].stacks {
 		m.feed(s, c)
 	}
@@ -162,7 +173,7 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 	if len(stacks) == 0 {
 		return dead
 	}
-	// They stay in the order of their derivation, so that which ones are dropped never depends on the tables.
+	// The stacks are not sorted by id. Ids depend on what the tables hold, and which stacks maxStacks drops must not.
 	distinct := stacks[:0]
 	for _, s := range stacks {
 		if !slices.Contains(distinct, s) {
@@ -176,13 +187,15 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 	if id, known := m.ids[string(m.key)]; known {
 		return id
 	}
-	id, added := stateID(len(m.states)), state{stacks: slices.Clone(distinct)}
+	id := stateID(len(m.states))
+	added := state{stacks: slices.Clone(distinct)}
 	var longest int32
 	for _, s := range distinct {
 		if s != nil {
 			if r, ok := s.top.(runner); ok {
 				length, exact := r.run()
-				longest, added.exact = max(longest, length), exact && len(distinct) == 1
+				longest = max(longest, length)
+				added.exact = exact && len(distinct) == 1
 			}
 			switch s.top.(type) {
 			case prose, thought:
@@ -196,7 +209,9 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 	}
 	m.work += 8
 	m.ids[string(m.key)] = id
-	m.states, m.next, m.runs = append(m.states, added), append(m.next, new([256]stateID)), append(m.runs, longest)
+	m.states = append(m.states, added)
+	m.next = append(m.next, new([256]stateID))
+	m.runs = append(m.runs, longest)
 	return id
 }
 

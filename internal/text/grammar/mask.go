@@ -9,8 +9,9 @@ import (
 const (
 	// maxMasks is how many masks a matcher keeps. One is 31 KB with 248,320 tokens.
 	maxMasks = 64
-	// maxMaskWork bounds the new transitions of one mask to tens of milliseconds. Only a schema with hundreds of overlapping
-	// alternatives gets there. The mask then lacks some longer tokens, whose text can still be written in shorter ones.
+	// maxMaskWork bounds the new transitions of one mask to tens of milliseconds. Only a schema with hundreds of
+	// overlapping alternatives gets there. The mask then lacks some longer tokens, whose text can still be written in
+	// shorter ones.
 	maxMaskWork = 60_000
 )
 
@@ -49,15 +50,18 @@ func (m *Matcher) mask(id stateID) bitset {
 	if known := m.machine.states[id].mask; known != nil {
 		return known.allowed
 	}
-	// Every character of a string with a greatest length is a new state, but only long tokens can tell them apart.
+	// In a string with a maxLength, every character leads to a new state. Tokens of up to alike characters can't reach
+	// the limit, so their part of the mask is copied from the state without the limit, whose mask is kept.
 	var unbounded bitset
 	other, alike := m.machine.withoutLengthLimits(id)
 	if other != id && alike > 0 {
-		if unbounded = m.mask(other); alike >= m.vocabulary.longest() {
+		unbounded = m.mask(other)
+		if alike >= m.vocabulary.longest() {
 			return unbounded
 		}
 	}
-	allowed, covered := m.newMask(id), int32(0)
+	allowed := m.newMask(id)
+	var covered int32
 	if unbounded == nil {
 		clear(allowed)
 	} else {
@@ -68,35 +72,45 @@ func (m *Matcher) mask(id stateID) bitset {
 	return allowed
 }
 
-// newMask gives a state the oldest mask's room.
+// newMask gives a state a mask, in the memory of the oldest one.
 func (m *Matcher) newMask(id stateID) bitset {
-	mask, states := &m.masks[m.masksMade%maxMasks], m.machine.states
+	mask := &m.masks[m.masksMade%maxMasks]
+	states := m.machine.states
 	m.masksMade++
 	if mask.allowed == nil {
 		mask.allowed = newBitset(m.vocabulary.Size())
 	} else if int(mask.state) < len(states) && states[mask.state].mask == mask {
 		states[mask.state].mask = nil
 	}
-	mask.state, states[id].mask = id, mask
+	mask.state = id
+	states[id].mask = mask
 	return mask.allowed
 }
 
-// fill completes a mask that has the tokens up to the covered length.
+// fill completes a mask that is already right for the tokens of up to covered characters.
 func (m *Matcher) fill(allowed bitset, id stateID, covered int32) {
-	v, s, run := m.vocabulary, m.machine.states[id], m.machine.runs[id]
+	v := m.vocabulary
+	s := m.machine.states[id]
+	run := m.machine.runs[id]
 	m.machine.work = 0
 	if run >= v.plain.longest {
 		allowed.add(v.allPlain)
-	} else if allowed.addCommon(v.allPlain, v.upTo[min(run, maxCounted)]); !s.exact || run > maxCounted {
-		m.machine.walk(&v.plain, id, allowed, max(covered, min(run, maxCounted)))
+	} else {
+		counted := min(run, maxCounted)
+		allowed.addCommon(v.allPlain, v.upTo[counted])
+		if !s.exact || run > maxCounted {
+			m.machine.walk(&v.plain, id, allowed, max(covered, counted))
+		}
 	}
 	m.machine.walk(&v.others, id, allowed, covered)
 	if s.free {
 		allowed.add(v.silent)
 	}
 	for _, stop := range m.stop {
-		if allowed.unset(stop); s.ends {
+		if s.ends {
 			allowed.set(stop)
+		} else {
+			allowed.unset(stop)
 		}
 	}
 }
@@ -104,13 +118,15 @@ func (m *Matcher) fill(allowed bitset, id stateID, covered int32) {
 // withoutLengthLimits returns a state that differs only in that its strings may go on for ever, and the length in
 // characters up to which no token can tell the two apart.
 func (m *machine) withoutLengthLimits(id stateID) (other stateID, alike int32) {
-	stacks, alike := slices.Clone(m.states[id].stacks), int32(unlimited)
+	stacks := slices.Clone(m.states[id].stacks)
+	alike = unlimited
 	for i, s := range stacks {
 		if s == nil {
 			continue
 		}
 		if f, ok := s.top.(text); ok && f.room != unlimited {
-			alike, f.room = min(alike, f.slack()), unlimited
+			alike = min(alike, f.slack())
+			f.room = unlimited
 			stacks[i] = m.push(s.below, f)
 		}
 	}
@@ -140,8 +156,9 @@ func (m *machine) walk(t *trie, from stateID, allowed bitset, covered int32) {
 			continue
 		}
 		path[n.depth+1] = to
-		if i++; t.isPlain && m.runs[to] > 0 && m.runs[to] >= int32(n.longest-n.begun) {
-			i = n.end // all below it
+		i++
+		if t.isPlain && m.runs[to] > 0 && m.runs[to] >= int32(n.longest-n.begun) {
+			i = n.end // every token below this node fits the run, so all are added at once
 		}
 		for _, id := range t.tokens[n.token:nodes[i].token] {
 			allowed.set(id)

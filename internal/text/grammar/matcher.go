@@ -23,14 +23,15 @@ type Matcher struct {
 	masks     [maxMasks]tokenMask
 	masksMade int
 
-	reasoned int     // tokens
+	reasoned int     // tokens of reasoning so far
 	tail     string  // the reasoning's last bytes
 	closing  []int32 // the tokens that must come next, once the budget is spent
 }
 
 func newMatcher(v *vocabulary, p *plan) *Matcher {
 	m := &Matcher{vocabulary: v, reasoning: p.Reasoning, machine: newMachine()}
-	m.stop = slices.DeleteFunc(append(v.StopTokens(), p.Stop...), func(id int32) bool { return id < 0 || int(id) >= v.Size() })
+	unknownToken := func(id int32) bool { return id < 0 || int(id) >= v.Size() }
+	m.stop = slices.DeleteFunc(append(v.StopTokens(), p.Stop...), unknownToken)
 	m.state = m.machine.stateOf(p.start(m.machine, v.leadingSpace))
 	return m
 }
@@ -45,7 +46,8 @@ func (m *Matcher) Mask(logits []float32) {
 	}
 	m.escapeDeadEnd()
 	known := min(len(logits), m.vocabulary.Size())
-	if m.mask(m.state).apply(logits[:known]); !m.machine.states[m.state].free {
+	m.mask(m.state).apply(logits[:known])
+	if !m.machine.states[m.state].free {
 		forbid(logits[known:])
 	}
 }
@@ -57,7 +59,8 @@ func (m *Matcher) Allows(token int32) bool { return m.after(token) != dead }
 func (m *Matcher) Accept(token int32) error {
 	next := m.after(token)
 	if next == dead {
-		return fmt.Errorf("token %d (%q) does not fit the required form of the answer", token, m.vocabulary.Piece(token))
+		return fmt.Errorf("token %d (%q) does not fit the required form of the answer",
+			token, m.vocabulary.Piece(token))
 	}
 	_, wasReasoning := m.inReasoning()
 	m.state = next
@@ -69,9 +72,9 @@ func (m *Matcher) Accept(token int32) error {
 	if _, reasoning := m.inReasoning(); !reasoning {
 		m.closing = nil
 	}
-	if m.machine.crowded() {
+	if m.machine.full() {
 		stacks := m.machine.states[m.state].stacks
-		m.machine.forget()
+		m.machine.reset()
 		m.state = m.machine.stateOf(stacks)
 	}
 	return nil
@@ -105,8 +108,8 @@ func (m *Matcher) try(token int32) stateID {
 	return dead
 }
 
-// escapeDeadEnd frees the rest of the answer if no token could come next, and reports whether it did. That takes a
-// vocabulary that lacks some byte, or a schema that demands markup inside a string.
+// escapeDeadEnd lifts all constraints if no token could come next, and reports whether it did. That happens only with
+// a vocabulary that lacks some byte, or a schema that demands markup inside a string.
 func (m *Matcher) escapeDeadEnd() bool {
 	if !m.mask(m.state).empty() {
 		return false
@@ -122,7 +125,7 @@ func (m *Matcher) inReasoning() (f thought, ok bool) {
 	return f, ok
 }
 
-// spendBudget counts a token of reasoning, and closes that as the template would once the budget is spent.
+// spendBudget counts a token of reasoning. Once the budget is spent, it forces the tokens that close the reasoning.
 func (m *Matcher) spendBudget(token int32) {
 	m.reasoned++
 	m.tail += m.vocabulary.Piece(token)
@@ -132,11 +135,13 @@ func (m *Matcher) spendBudget(token int32) {
 	}
 	f, _ := m.inReasoning()
 	last, size := utf8.DecodeLastRuneInString(m.tail)
-	if unfinished := f.closing > 0 || last == utf8.RuneError && size == 1; unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
+	unfinished := f.closing > 0 || last == utf8.RuneError && size == 1
+	if unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
 		return
 	}
 	closing := m.vocabulary.Encode("\n" + m.reasoning.Close)
-	if !slices.ContainsFunc(closing, func(id int32) bool { return m.vocabulary.isSilent(id) || slices.Contains(m.stop, id) }) {
+	unusable := func(id int32) bool { return m.vocabulary.isSilent(id) || slices.Contains(m.stop, id) }
+	if !slices.ContainsFunc(closing, unusable) {
 		m.closing = closing
 	}
 }

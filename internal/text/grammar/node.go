@@ -29,7 +29,7 @@ type node struct {
 	arrays   []*arrayRule
 	objects  []*objectRule
 
-	stated   types // those that its schemas name or imply, by which an XML parameter is read
+	stated   types // the types that its schemas name or imply, by which the parser reads an XML parameter
 	possible bool  // some value fits
 }
 
@@ -44,12 +44,12 @@ type objectRule struct {
 	values   []*node
 	keys     *stringRule // matches the names
 	required nameSet
-	banned   nameSet // no value fits them
+	banned   nameSet // the properties that no value fits
 
 	other     *node       // the value of any other property
 	otherKeys *stringRule // nil if there can be none
-	// invitesOthers tells that the schema speaks of other properties. If it merely does not forbid them, they wait until
-	// the required ones are there: before that, such a key is most likely a misspelling.
+	// invitesOthers is set if the schema describes other properties. If it merely does not forbid them, they may only
+	// follow the required ones: before those, an undeclared key is most likely a misspelling.
 	invitesOthers bool
 
 	min, max int
@@ -93,7 +93,7 @@ var (
 func anyArray() *arrayRule   { return anything().arrays[0] }
 func anyObject() *objectRule { return anything().objects[0] }
 
-// size is the work of hasValue.
+// size is what a call of hasValue takes from a budget.
 func (n *node) size() int {
 	size := 1
 	for _, r := range n.arrays {
@@ -116,7 +116,8 @@ func (n *node) prune() {
 	var arrays []*arrayRule
 	for _, r := range n.arrays {
 		if r.possible() {
-			if arrays = append(arrays, r); r != anyArray() {
+			arrays = append(arrays, r)
+			if r != anyArray() { // which all schemas share, and must not be written to
 				r.max = r.longest()
 			}
 		}
@@ -153,7 +154,8 @@ func (r *objectRule) possible() bool {
 	required, available := 0, 0
 	for i, value := range r.values {
 		if r.required.has(i) {
-			if required++; !value.possible {
+			required++
+			if !value.possible {
 				return false
 			}
 		}

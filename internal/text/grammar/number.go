@@ -67,7 +67,10 @@ type numberRange struct {
 var directions = [2]int{1, -1}
 
 func (r *numberRange) admits(value *big.Rat) bool {
-	if r.integer && !value.IsInt() || r.step > 0 && new(big.Int).Rem(value.Num(), big.NewInt(int64(r.step))).Sign() != 0 {
+	if r.integer && !value.IsInt() {
+		return false
+	}
+	if r.step > 0 && new(big.Int).Rem(value.Num(), big.NewInt(int64(r.step))).Sign() != 0 {
 		return false
 	}
 	return r.bounds[0].admits(value, 1) && r.bounds[1].admits(value, -1)
@@ -84,7 +87,7 @@ const (
 	partExponent
 )
 
-// numeral is all that matters about the beginning of a number.
+// numeral is a state of a range's automaton: all that matters about the beginning of a number.
 type numeral struct {
 	part              numberPart
 	digits            int    // in this part
@@ -120,7 +123,8 @@ func (r *numberRange) read(n numeral, c byte) (numeral, bool) {
 	switch c {
 	case '+', '-':
 		if n.part == partExponentSign {
-			n.part, n.negativeExponent = partExponent, c == '-'
+			n.part = partExponent
+			n.negativeExponent = c == '-'
 			return n, true
 		}
 		least := r.bounds[0].value
@@ -128,14 +132,17 @@ func (r *numberRange) read(n numeral, c byte) (numeral, bool) {
 	case '.':
 		n.order = r.wholeOrder(n)
 		n.scientific = n.part == partWhole && n.digits == 1
-		n.part, n.digits = partFraction, 0
+		n.part = partFraction
+		n.digits = 0
 		return n, inWhole && !r.integer
 	case 'e', 'E':
 		ok := n.part == partWhole && n.digits == 1 || n.scientific && n.digits > 0
 		return numeral{part: partExponentSign, negative: n.negative}, ok && !r.integer
 	}
 	if n.part >= partExponentSign {
-		n.part, n.digits, n.exponent = partExponent, n.digits+1, n.exponent*10+int(c-'0')
+		n.part = partExponent
+		n.digits++
+		n.exponent = n.exponent*10 + int(c-'0')
 		return n, n.digits <= 2
 	}
 	return r.readDigit(n, c), n.part != partZero && n.digits < maxDigits
@@ -143,7 +150,8 @@ func (r *numberRange) read(n numeral, c byte) (numeral, bool) {
 
 func (r *numberRange) readDigit(n numeral, c byte) numeral {
 	if n.part == partSign {
-		if n.part = partWhole; c == '0' {
+		n.part = partWhole
+		if c == '0' {
 			n.part = partZero
 		}
 	}
@@ -151,10 +159,11 @@ func (r *numberRange) readDigit(n numeral, c byte) numeral {
 		if b.value == nil {
 			continue
 		}
-		digits, other := b.whole, byte('0')
+		digits := b.whole
 		if n.part == partFraction {
 			digits = b.fraction
 		}
+		other := byte('0')
 		if n.digits < len(digits) {
 			other = digits[n.digits]
 		} else if n.part != partFraction {
@@ -187,7 +196,8 @@ func (r *numberRange) accepts(n numeral) bool {
 	case n.remainder != 0 || n.negative && !n.nonzero:
 		return false
 	case n.part != partFraction:
-		n.order, n.digits = r.wholeOrder(n), 0
+		n.order = r.wholeOrder(n)
+		n.digits = 0
 	}
 	for i, b := range r.bounds {
 		if b.value == nil {
@@ -225,9 +235,11 @@ func (r *numberRange) holdsDecade(n numeral) bool {
 	if n.negativeExponent {
 		exponent = -exponent
 	}
-	near, far, outer := powersOfTen()[exponent], powersOfTen()[exponent+1], 1
+	near, far := powersOfTen()[exponent], powersOfTen()[exponent+1]
+	outer := 1 // the index of the bound on the far side
 	if n.negative {
-		near, far, outer = new(big.Rat).Neg(near), new(big.Rat).Neg(far), 0
+		near, far = new(big.Rat).Neg(near), new(big.Rat).Neg(far)
+		outer = 0
 	}
 	limit := r.bounds[outer]
 	limit.exclusive = false // the decade stops short of its far end

@@ -60,8 +60,9 @@ func compilePattern(b *budget, pattern string) *automaton {
 	if err != nil || !b.spend(10*len(program.Inst)) {
 		return nil
 	}
+	const anchors = syntax.EmptyBeginText | syntax.EmptyEndText // the only assertions that are supported
 	for _, inst := range program.Inst {
-		if inst.Op == syntax.InstEmptyWidth && syntax.EmptyOp(inst.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0 {
+		if inst.Op == syntax.InstEmptyWidth && syntax.EmptyOp(inst.Arg)&^anchors != 0 {
 			return nil
 		}
 	}
@@ -74,7 +75,8 @@ var (
 	wideRanges = regexp.MustCompile(`-(\\[xu]|[^\x00-\x7f])`)
 )
 
-// parsingCost is paid beforehand. A class such as \pL is hundreds of ranges, and case is folded one character at a time.
+// parsingCost estimates the work of syntax.Parse, which can't be interrupted and so is paid for beforehand. A class
+// such as \pL is hundreds of ranges, and case is folded one character at a time.
 func parsingCost(pattern string) int {
 	cost := 100*len(pattern) + 20_000*strings.Count(strings.ToLower(pattern), `\p`)
 	if foldsCase.MatchString(pattern) {
@@ -96,10 +98,11 @@ func programSize(tree *syntax.Regexp) int {
 
 // subset is where a pattern's program may be after some text.
 type subset struct {
-	counters       string // sorted, two bytes each
+	counters       string // the program counters, sorted, two bytes each
 	atStart, found bool
 }
 
+// determinizer turns a pattern's program into an automaton by the subset construction.
 type determinizer struct {
 	program *syntax.Prog
 	budget  *budget
@@ -130,7 +133,8 @@ func (d *determinizer) visit(s subset, link func(lo, hi rune, to subset)) bool {
 		var last uint32 // instruction 0 always fails, so none leads there
 		for _, inst := range readers {
 			if inst.Out != last && inst.MatchRune(lo) {
-				last, counters = inst.Out, binary.LittleEndian.AppendUint16(counters, uint16(inst.Out))
+				last = inst.Out
+				counters = binary.LittleEndian.AppendUint16(counters, uint16(inst.Out))
 			}
 		}
 		link(lo, cuts[i+1]-1, subset{counters: string(counters)})
@@ -148,7 +152,8 @@ func (d *determinizer) closure(s subset, context syntax.EmptyOp) (readers []*syn
 	}
 	for len(pending) > 0 {
 		counter := pending[len(pending)-1]
-		if pending = pending[:len(pending)-1]; d.visited[counter] == d.pass {
+		pending = pending[:len(pending)-1]
+		if d.visited[counter] == d.pass {
 			continue
 		}
 		d.visited[counter] = d.pass

@@ -13,7 +13,8 @@ import (
 const schemaCount = 500
 
 func forced(schema []byte) grammar.Spec {
-	return grammar.Spec{Tools: []grammar.Tool{{Name: "edit", Schema: schema}}, Choice: grammar.ChoiceRequired, SingleCall: true}
+	tools := []grammar.Tool{{Name: "edit", Schema: schema}}
+	return grammar.Spec{Tools: tools, Choice: grammar.ChoiceRequired, SingleCall: true}
 }
 
 func skipIfShort(t *testing.T) {
@@ -34,10 +35,12 @@ func TestRandomLogitsGiveValidCalls(t *testing.T) {
 				answer, ended := r.babble(t, rand.New(rand.NewPCG(seed, uint64(r.format))), r.start(t, spec), 600)
 				if ended {
 					finished++
-					checkCall(t, spec.Tools[0], r.model.Tokenizer.Decode(answer), parse(promptFor(t, r.model, spec.Tools), answer))
+					parsed := parse(promptFor(t, r.model, spec.Tools), answer)
+					checkCall(t, spec.Tools[0], r.model.Tokenizer.Decode(answer), parsed)
 				}
 			}
-			if t.Logf("%d calls ended", finished); finished < schemaCount*8/10 {
+			t.Logf("%d calls ended", finished)
+			if finished < schemaCount*8/10 {
 				t.Error("too few to tell")
 			}
 		})
@@ -56,13 +59,15 @@ func TestOutputIsWhatTheValidatorAccepts(t *testing.T) {
 		for range 3 {
 			text := writeJSON(rng, s.sample())
 			err := validate(text)
-			if taken := r.takes(t, rng, r.start(t, grammar.Spec{Output: schema}), text+endOfTurn); taken != (err == nil) {
+			taken := r.takes(t, rng, r.start(t, grammar.Spec{Output: schema}), text+endOfTurn)
+			if taken != (err == nil) {
 				t.Fatalf("%s\nunder %s\nis taken: %v; the validator says %v", text, schema, taken, err)
 			}
 			verdicts[err == nil]++
 		}
 	}
-	if t.Logf("valid or not: %v", verdicts); min(verdicts[true], verdicts[false]) < schemaCount {
+	t.Logf("valid or not: %v", verdicts)
+	if min(verdicts[true], verdicts[false]) < schemaCount {
 		t.Error("too few to tell")
 	}
 }
@@ -82,15 +87,18 @@ func TestValidCallsAreAllowed(t *testing.T) {
 				for range 2 {
 					arguments := s.sample().(object)
 					text := writeCall(rng, r.format, "edit", arguments) + endOfTurn
-					if validate(string(marshal(arguments))) != nil || !sameJSON(parse(prompt, r.cut(rng, text)).ToolCalls[0].Arguments, arguments) {
+					if validate(string(marshal(arguments))) != nil ||
+						!sameJSON(parse(prompt, r.cut(rng, text)).ToolCalls[0].Arguments, arguments) {
 						continue
 					}
-					if tried++; !r.takes(t, rng, r.start(t, spec), text) {
+					tried++
+					if !r.takes(t, rng, r.start(t, spec), text) {
 						t.Fatalf("%q\nis refused under %s", text, spec.Tools[0].Schema)
 					}
 				}
 			}
-			if t.Logf("%d calls tried", tried); tried < schemaCount {
+			t.Logf("%d calls tried", tried)
+			if tried < schemaCount {
 				t.Error("too few to tell")
 			}
 		})
@@ -99,7 +107,8 @@ func TestValidCallsAreAllowed(t *testing.T) {
 
 func sameJSON(text string, value any) bool {
 	var got, want any
-	return json.Unmarshal([]byte(text), &got) == nil && json.Unmarshal(marshal(value), &want) == nil && reflect.DeepEqual(got, want)
+	return json.Unmarshal([]byte(text), &got) == nil && json.Unmarshal(marshal(value), &want) == nil &&
+		reflect.DeepEqual(got, want)
 }
 
 // The mask takes short cuts through the vocabulary. Allows takes none, and a resumed answer has none of the caches.
@@ -118,7 +127,8 @@ func TestMaskIsWhatAllowsSays(t *testing.T) {
 				}
 			}
 			if got := r.allowed(masked); !slices.Equal(got, want) {
-				t.Fatalf("after %q under %s:\nmask   %v\nAllows %v", r.model.Tokenizer.Decode(answer[:i]), spec.Tools[0].Schema, got, want)
+				t.Fatalf("after %q under %s:\nmask   %v\nAllows %v",
+					r.model.Tokenizer.Decode(answer[:i]), spec.Tools[0].Schema, got, want)
 			}
 			if masked.Accept(next) != nil || resumed.Accept(next) != nil {
 				t.Fatalf("%q cannot be replayed", r.model.Tokenizer.Decode(answer[:i+1]))

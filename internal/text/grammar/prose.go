@@ -13,8 +13,8 @@ func matchTag(tag string, matched int, c byte) int {
 
 // prose is the answer's free text, in which only the start of a call matters.
 type prose struct {
-	plan    *plan // nil if not even that does
-	matched int
+	plan    *plan // nil if calls are not looked for either
+	matched int   // bytes of a call's opening tag
 }
 
 func (prose) ends() bool         { return true }
@@ -56,14 +56,14 @@ func (f opening) read(m *machine, c byte, _ *stack) {
 	}
 }
 
-// thought is the reasoning. It is always the first of a state's stacks.
+// thought is the frame that reads the reasoning. Its stack is always the first of a state's.
 //
 // Models sometimes make their calls there and then have nothing to add. So a call is followed on a second stack, which
 // rules nothing out; if the reasoning ends in valid calls, the answer may be blank and the parser returns them.
 type thought struct {
 	plan             *plan
 	closing, calling int  // bytes of the closing tag, and of a call's opening tag
-	doubtful         bool // a call has been opened, and has not proved valid
+	inCall           bool // a call has been opened, and has not proved valid
 	called           bool // only white space has come since a valid call
 }
 
@@ -76,11 +76,12 @@ func (f thought) run() (int32, bool) {
 
 func (f thought) read(m *machine, c byte, _ *stack) {
 	p := f.plan
-	if f.closing = matchTag(p.Reasoning.Close, f.closing, c); f.closing == len(p.Reasoning.Close) {
+	f.closing = matchTag(p.Reasoning.Close, f.closing, c)
+	if f.closing == len(p.Reasoning.Close) {
 		m.commit(func() { p.keepAnswer(m, !f.called) })
 		return
 	}
-	if !f.doubtful && p.names != nil && p.allowsText() {
+	if !f.inCall && p.names != nil && p.allowsText() {
 		f.calling = matchTag(callOpen, f.calling, c)
 	}
 	if f.called && c > ' ' && f.closing == 0 {
@@ -90,11 +91,11 @@ func (f thought) read(m *machine, c byte, _ *stack) {
 		m.keep(nil, f)
 		return
 	}
-	m.keep(nil, thought{plan: p, closing: f.closing, doubtful: true})
+	m.keep(nil, thought{plan: p, closing: f.closing, inCall: true})
 	m.keep(nil, p.taggedCall(afterThoughtCall{p})...)
 }
 
-// afterThoughtCall is after a valid call within the reasoning.
+// afterThoughtCall is the frame after a valid call within the reasoning.
 type afterThoughtCall struct{ plan *plan }
 
 func (f afterThoughtCall) read(m *machine, c byte, below *stack) {

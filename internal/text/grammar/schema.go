@@ -29,7 +29,8 @@ const (
 // keywords is one object of a schema. A keyword whose value has the wrong type is taken as absent.
 type keywords = map[string]any
 
-// term is schemas whose own keywords all hold of a value. Their references and combinations have been spelt out.
+// term is one alternative for a value: the schemas whose own keywords must all hold. Their references and combinations
+// have been expanded.
 type term []keywords
 
 // schemaCompiler holds the state of one compilation.
@@ -89,8 +90,13 @@ func (c *schemaCompiler) nodeOf(schemas []any) *node {
 		if schema == false {
 			return nothing
 		}
-		if k, _ := schema.(keywords); len(k) > 0 && c.budget.spend(stateCost+len(ids)) && !slices.Contains(ids, c.idOf(k)) {
-			ids, distinct = append(ids, c.idOf(k)), append(distinct, k)
+		k, _ := schema.(keywords)
+		if len(k) == 0 || !c.budget.spend(stateCost+len(ids)) {
+			continue
+		}
+		if id := c.idOf(k); !slices.Contains(ids, id) {
+			ids = append(ids, id)
+			distinct = append(distinct, k)
 		}
 	}
 	if len(ids) == 0 {
@@ -185,14 +191,16 @@ func (c *schemaCompiler) follow(reference string) any {
 	return target
 }
 
-// settle finds the nodes that some finite value fits, and drops every way into the others. It reports whether it could.
+// settle finds the nodes that some finite value fits, and drops every rule that leads to the others. It reports false
+// if that took too much work.
 func (c *schemaCompiler) settle() bool {
 	allowance := budget(schemaBudget)
 	for changed := true; changed; {
 		changed = false
 		for _, p := range slices.Backward(c.pending) {
 			if !p.node.possible && allowance.spend(p.node.size()) && p.node.hasValue() {
-				p.node.possible, changed = true, true
+				p.node.possible = true
+				changed = true
 			}
 		}
 	}

@@ -16,20 +16,26 @@ import (
 // Each text ends with the answer; see rig.expect.
 func TestKeywords(t *testing.T) {
 	for schema, texts := range map[string][]string{
-		`true`: {`[1.5E+10,-0,"\ud83d\ude00\u001f",{"":null}]`, `[ ¦ `, "[\n¦\n", `"\ud83d¦"`, `"\ud¦c`, "\"¦\n", `0¦1`, `1.¦`, `[1,¦]`,
-			strings.Repeat("1", 24) + "¦1"},
+		`true`: {
+			`[1.5E+10,-0,"\ud83d\ude00\u001f",{"":null}]`, `[ ¦ `, "[\n¦\n", `"\ud83d¦"`, `"\ud¦c`, "\"¦\n",
+			`0¦1`, `1.¦`, `[1,¦]`, strings.Repeat("1", 24) + "¦1",
+		},
 		`{"type":"integer"}`: {`-12`, `1¦.0`, `1¦e2`},
-		`{"type":"number","exclusiveMinimum":0,"maximum":1}`:                        {`1e-05`, `2.5e-1`, `1.000`, `0.0¦`, `1.00¦1`, `2e¦0`, `¦-`},
-		`{"minimum":-100,"maximum":-1}`:                                             {`-9.9e1`, `-100`, `-1e¦2`, `-¦0`},
-		`{"type":"integer","minimum":5,"exclusiveMinimum":true}`:                    {`6`, `5¦`},
-		`{"type":"integer","minimum":15,"maximum":19}`:                              {`15`, `¦2`, `1¦4`},
-		`{"type":"string","nullable":true}`:                                         {`null`, `"a"`, `¦1`},
-		`{"enum":[1.0,2e1]}`:                                                        {`1`, `1.0`, `20`, `2¦`},
-		`{"enum":["a","bb",1],"allOf":[{"enum":["bb","a"]},{"minLength":2}]}`:       {`"bb"`, `"¦a`, `¦1`},
-		`{"required":["path"]}`:                                                     {`{"path":1,"pat":2}`, `{"pat¦"`},
-		`{"required":["path"],"additionalProperties":true}`:                         {`{"pat":2,"path":1}`, `{"pat":2¦}`},
-		`{"items":[{"const":1}],"additionalItems":false}`:                           {`[1]`, `[1¦,`},
-		`{"properties":{"a":false,"b":{"$ref":"#"}}}`:                               {`{"b":{"aa":1}}`, `{"b":{"a¦"`, `{"b":1,"b¦"`},
+		`{"type":"number","exclusiveMinimum":0,"maximum":1}`: {
+			`1e-05`, `2.5e-1`, `1.000`, `0.0¦`, `1.00¦1`, `2e¦0`, `¦-`,
+		},
+		`{"minimum":-100,"maximum":-1}`:                                       {`-9.9e1`, `-100`, `-1e¦2`, `-¦0`},
+		`{"type":"integer","minimum":5,"exclusiveMinimum":true}`:              {`6`, `5¦`},
+		`{"type":"integer","minimum":15,"maximum":19}`:                        {`15`, `¦2`, `1¦4`},
+		`{"type":"string","nullable":true}`:                                   {`null`, `"a"`, `¦1`},
+		`{"enum":[1.0,2e1]}`:                                                  {`1`, `1.0`, `20`, `2¦`},
+		`{"enum":["a","bb",1],"allOf":[{"enum":["bb","a"]},{"minLength":2}]}`: {`"bb"`, `"¦a`, `¦1`},
+
+		`{"required":["path"]}`:                             {`{"path":1,"pat":2}`, `{"pat¦"`},
+		`{"required":["path"],"additionalProperties":true}`: {`{"pat":2,"path":1}`, `{"pat":2¦}`},
+		`{"items":[{"const":1}],"additionalItems":false}`:   {`[1]`, `[1¦,`},
+		`{"properties":{"a":false,"b":{"$ref":"#"}}}`:       {`{"b":{"aa":1}}`, `{"b":{"a¦"`, `{"b":1,"b¦"`},
+
 		`{"required":["ab"],"patternProperties":{"^a":{"type":"null"}}}`:            {`{"ab":null}`, `{"ab":¦1`},
 		`{"$ref":"#/definitions/a~1b%20c/0","definitions":{"a/b c":[{"const":1}]}}`: {`1`, `¦2`},
 		`{"pattern":"^[\\u00e0-\\u00ff]$"}`:                                         {`"é"`, `"\u00E9"`, `"\u00¦d`},
@@ -62,7 +68,8 @@ func joined(count int, format func(i int) string) string {
 func hostileSchemas() map[string]string {
 	chain := func(count int, link string) string {
 		return `{"$ref":"#/$defs/0","$defs":{` + joined(count, func(i int) string {
-			return fmt.Sprintf(`"%d":%s`, i, strings.ReplaceAll(link, "NEXT", fmt.Sprintf(`{"$ref":"#/$defs/%d"}`, (i+1)%count)))
+			next := fmt.Sprintf(`{"$ref":"#/$defs/%d"}`, (i+1)%count)
+			return fmt.Sprintf(`"%d":%s`, i, strings.ReplaceAll(link, "NEXT", next))
 		}) + `}}`
 	}
 	properties := func(count int, schema string) string {
@@ -73,8 +80,9 @@ func hostileSchemas() map[string]string {
 	return map[string]string{
 		"doubling allOf": chain(60, `{"allOf":[NEXT,NEXT]}`),
 		"doubling anyOf": chain(60, `{"anyOf":[NEXT,NEXT]}`),
-		"ambiguous":      chain(50, `{"anyOf":[{"required":["a"],"properties":{"a":NEXT}},{"additionalProperties":NEXT},{"items":NEXT}]}`),
-		"long chain":     chain(9000, `{"type":"object","required":["a"],"properties":{"a":NEXT}}`),
+		"ambiguous": chain(50,
+			`{"anyOf":[{"required":["a"],"properties":{"a":NEXT}},{"additionalProperties":NEXT},{"items":NEXT}]}`),
+		"long chain": chain(9000, `{"type":"object","required":["a"],"properties":{"a":NEXT}}`),
 		"product": `{"allOf":[` + joined(200, func(i int) string {
 			return fmt.Sprintf(`{"anyOf":[{"required":["a%d"]},{"required":["b%d"]}]}`, i, i)
 		}) + `]}`,
@@ -89,8 +97,9 @@ func hostileSchemas() map[string]string {
 		"numbers":    properties(9000, `{"minimum":-#e-300,"maximum":#e300,"exclusiveMaximum":1e999999999}`),
 		"multiples":  properties(9000, `{"multipleOf":997,"maximum":#00000000000}`),
 		"properties": properties(60000, `{}`),
-		"enum":       properties(1, `{"enum":[`+joined(60000, func(i int) string { return fmt.Sprintf(`"%x"`, i*2654435761) })+`]}`),
-		"objects":    `{"enum":[` + joined(50000, func(i int) string { return fmt.Sprintf(`{"a":[%d]}`, i) }) + `]}`,
+		"enum": properties(1, `{"enum":[`+
+			joined(60000, func(i int) string { return fmt.Sprintf(`"%x"`, i*2654435761) })+`]}`),
+		"objects": `{"enum":[` + joined(50000, func(i int) string { return fmt.Sprintf(`{"a":[%d]}`, i) }) + `]}`,
 	}
 }
 
@@ -113,7 +122,8 @@ func FuzzSchema(f *testing.F) {
 	for seed := range uint64(12) {
 		f.Add(marshal(generateArguments(seed).schema), seed)
 	}
-	f.Add([]byte(`{"properties":{"a>":{"type":"null"},"":{}},"required":["a>"],"patternProperties":{"\\b":false}}`), uint64(0))
+	f.Add([]byte(`{"properties":{"a>":{"type":"null"},"":{}},"required":["a>"],"patternProperties":{"\\b":false}}`),
+		uint64(0))
 	f.Fuzz(func(t *testing.T, schema []byte, seed uint64) {
 		r, spec := rigs()[seed%3], forced(schema)
 		if spec.Check() != nil {
@@ -125,19 +135,26 @@ func FuzzSchema(f *testing.F) {
 		if ended {
 			// The prompt's template may be stricter about the schema than the grammar is, so it is not shown it.
 			tool := grammar.Tool{Name: "edit", Schema: []byte(grammar.AnyObject)}
-			checkCall(t, tool, r.model.Tokenizer.Decode(answer), parse(promptFor(t, r.model, []grammar.Tool{tool}), answer))
+			parsed := parse(promptFor(t, r.model, []grammar.Tool{tool}), answer)
+			checkCall(t, tool, r.model.Tokenizer.Decode(answer), parsed)
 		}
 	})
 }
 
 // Whatever text gets through, every call that the parser finds in it fits its tool.
 func FuzzAnswer(f *testing.F) {
-	tools := []grammar.Tool{twoTools[0], {Name: "read_all", Schema: []byte(`{"additionalProperties":{"type":["string","integer"],"maximum":9}}`)}}
+	tools := []grammar.Tool{
+		twoTools[0],
+		{Name: "read_all", Schema: []byte(`{"additionalProperties":{"type":["string","integer"],"maximum":9}}`)},
+	}
 	f.Add("So\n"+readCall+allCall, uint64(0))
 	f.Add("<tool_call>\n<function=read_all>\n<parameter=k>\n1 </parameter> "+callTail, uint64(0))
 	f.Add(`<tool_call>{"name": "read_all", "arguments": {"\u00e9": 1}}</tool_call>`, uint64(1))
 	f.Add(`{"name": "read", "parameters": {"path": "é"}}`, uint64(2))
-	validators := map[string]func(string) error{"read": validator(f, tools[0].Schema), "read_all": validator(f, tools[1].Schema)}
+	validators := map[string]func(string) error{
+		"read":     validator(f, tools[0].Schema),
+		"read_all": validator(f, tools[1].Schema),
+	}
 	f.Fuzz(func(t *testing.T, text string, seed uint64) {
 		r, rng := rigs()[seed%3], rand.New(rand.NewPCG(seed, 7))
 		m := r.start(t, grammar.Spec{Tools: tools})
@@ -186,7 +203,9 @@ func TestCheck(t *testing.T) {
 }
 
 func TestSpecCrossesAPipe(t *testing.T) {
-	sent := grammar.Spec{Tools: twoTools, Output: []byte(grammar.AnyObject), Reasoning: grammar.Reasoning{Budget: 1}, Stop: []int32{1}}
+	sent := grammar.Spec{
+		Tools: twoTools, Output: []byte(grammar.AnyObject), Reasoning: grammar.Reasoning{Budget: 1}, Stop: []int32{1},
+	}
 	var pipe bytes.Buffer
 	var received grammar.Spec
 	if err := gob.NewEncoder(&pipe).Encode(sent); err != nil {

@@ -28,7 +28,8 @@ func byteLevelVocabulary(pieces []string) gguf.Metadata {
 	var letters [256]string
 	spare := rune(256)
 	for b := range rune(256) {
-		if letters[b] = string(b); b <= ' ' || b >= 0x7f && b <= 0xa0 || b == 0xad {
+		letters[b] = string(b)
+		if b <= ' ' || b >= 0x7f && b <= 0xa0 || b == 0xad {
 			letters[b] = string(spare)
 			spare++
 		}
@@ -43,19 +44,23 @@ func byteLevelVocabulary(pieces []string) gguf.Metadata {
 	}
 	const normal, isControl, userDefined = 1, 3, 4
 	kinds := slices.Repeat([]int32{normal}, len(tokens))
+	tokens = append(tokens, "\u0100\u0100", endOfTurn, control, "<think>", "</think>", "<tool_call>", "</tool_call>")
+	kinds = append(kinds, normal, isControl, isControl, userDefined, userDefined, userDefined, userDefined)
 	return gguf.Metadata{
 		"tokenizer.ggml.model":      "gpt2",
 		"tokenizer.ggml.pre":        "qwen35",
 		"tokenizer.ggml.merges":     []string{"\u0100 \u0100"},
-		"tokenizer.ggml.tokens":     append(tokens, "\u0100\u0100", endOfTurn, control, "<think>", "</think>", "<tool_call>", "</tool_call>"),
-		"tokenizer.ggml.token_type": append(kinds, normal, isControl, isControl, userDefined, userDefined, userDefined, userDefined),
+		"tokenizer.ggml.tokens":     tokens,
+		"tokenizer.ggml.token_type": kinds,
 	}
 }
 
 // awkwardPieces straddle every kind of boundary.
-var awkwardPieces = strings.Split(`{"|":|": "|",|", "|"}|"}}|"]|":[|":{"|},{|}]|]}|[]|{}|""|\"|\\|\n|\u|\ud83d|\ude00|\u00|e9|`+
-	"\n\n|>\n|\n<|\n</|</|</parameter>|\n</parameter>\n|>\n<|</function>|<parameter|<function|parameter|function|=a|=path|=edit>\n|"+
-	"tool|_call|_call>\n<|think|>\n\n{|.\n\n<|}\n</|,\n  |\n    |  |true|false|null|True|None|name|arguments|path|edit|read|"+
+var awkwardPieces = strings.Split(`{"|":|": "|",|", "|"}|"}}|"]|":[|":{"|},{|}]|]}|[]|{}|""|`+
+	`\"|\\|\n|\u|\ud83d|\ude00|\u00|e9|`+
+	"\n\n|>\n|\n<|\n</|</|</parameter>|\n</parameter>\n|>\n<|</function>|<parameter|<function|parameter|function|"+
+	"=a|=path|=edit>\n|tool|_call|_call>\n<|think|>\n\n{|.\n\n<|}\n</|,\n  |\n    |  |"+
+	"true|false|null|True|None|name|arguments|path|edit|read|"+
 	"10|00|25|.5|e-|-1|1,|0}|ab|abc| the| a|é|日本|😀|\xe6\x97|\xa5\xe6|\xf0\x9f|\x98\x80\"|\xa9\"|"+
 	strings.Repeat("=", 40)+"|"+strings.Repeat("ab", 10), "|")
 
@@ -67,7 +72,9 @@ type rig struct {
 	ids      map[string]int32
 }
 
-var formatNames = map[grammar.Format]string{grammar.FormatXML: "xml", grammar.FormatJSON: "json", grammar.FormatBare: "bare"}
+var formatNames = map[grammar.Format]string{
+	grammar.FormatXML: "xml", grammar.FormatJSON: "json", grammar.FormatBare: "bare",
+}
 
 var rigs = sync.OnceValue(func() (all []*rig) {
 	for format := range grammar.FormatBare + 1 {
@@ -128,7 +135,8 @@ func (r *rig) cut(rng *rand.Rand, text string) (ids []int32) {
 				length = n
 			}
 		}
-		ids, text = append(ids, r.ids[text[:length]]), text[length:]
+		ids = append(ids, r.ids[text[:length]])
+		text = text[length:]
 	}
 	return ids
 }
@@ -140,9 +148,12 @@ func (r *rig) takes(t *testing.T, rng *rand.Rand, m *grammar.Matcher, text strin
 	for _, id := range r.cut(rng, text) {
 		clear(logits)
 		m.Mask(logits)
-		unmasked, allows := logits[id] == 0, m.Allows(id)
-		if accepted := m.Accept(id) == nil; unmasked != allows || allows != accepted {
-			t.Fatalf("at %q in %q: unmasked %v, allowed %v, accepted %v", r.model.Tokenizer.Piece(id), text, unmasked, allows, accepted)
+		unmasked := logits[id] == 0
+		allows := m.Allows(id)
+		accepted := m.Accept(id) == nil
+		if unmasked != allows || allows != accepted {
+			t.Fatalf("at %q in %q: unmasked %v, allowed %v, accepted %v",
+				r.model.Tokenizer.Piece(id), text, unmasked, allows, accepted)
 		}
 		if !allows {
 			return false
@@ -151,7 +162,7 @@ func (r *rig) takes(t *testing.T, rng *rand.Rand, m *grammar.Matcher, text strin
 	return true
 }
 
-// babble samples from random logits, which lean more and more towards the tokens that close things, until the answer ends.
+// babble samples from random logits until the answer ends. They lean more and more towards tokens that close things.
 func (r *rig) babble(tb testing.TB, rng *rand.Rand, m *grammar.Matcher, limit int) (answer []int32, ended bool) {
 	tb.Helper()
 	tok := r.model.Tokenizer
@@ -172,7 +183,8 @@ func (r *rig) babble(tb testing.TB, rng *rand.Rand, m *grammar.Matcher, limit in
 		if err := m.Accept(id); err != nil {
 			tb.Fatalf("after %q: %v", tok.Decode(answer), err)
 		}
-		if answer = append(answer, id); tok.IsStop(id) {
+		answer = append(answer, id)
+		if tok.IsStop(id) {
 			return answer, true
 		}
 	}
@@ -182,7 +194,10 @@ func (r *rig) babble(tb testing.TB, rng *rand.Rand, m *grammar.Matcher, limit in
 // promptFor offers the tools, with thinking off.
 func promptFor(tb testing.TB, model *chat.Processor, tools []grammar.Tool) *chat.Prompt {
 	tb.Helper()
-	c := chat.Conversation{Messages: []chat.Message{{Role: chat.RoleUser, Content: "Go."}}, Options: chat.Options{Effort: "none"}}
+	c := chat.Conversation{
+		Messages: []chat.Message{{Role: chat.RoleUser, Content: "Go."}},
+		Options:  chat.Options{Effort: "none"},
+	}
 	for _, tool := range tools {
 		c.Tools = append(c.Tools, chat.Tool{Name: tool.Name, Parameters: tool.Schema})
 	}
@@ -265,14 +280,16 @@ func writeJSON(rng *rand.Rand, value any) string {
 			return "[" + strings.Join(parts, ", "[:1+style%2]) + "]"
 		}
 		if style == 0 {
-			return strings.NewReplacer("é", `\u00e9`, "日", `\u65E5`, "😀", `\ud83d\ude00`, "/", `\/`).Replace(string(marshal(value)))
+			escaper := strings.NewReplacer("é", `\u00e9`, "日", `\u65E5`, "😀", `\ud83d\ude00`, "/", `\/`)
+			return escaper.Replace(string(marshal(value)))
 		}
 		return string(marshal(value))
 	}
 	text := write(value)
 	var indented bytes.Buffer
 	tooDeep := strings.Repeat(" ", 61)
-	if style == 2 && json.Indent(&indented, []byte(text), "", "    ") == nil && !strings.Contains(indented.String(), tooDeep) {
+	if style == 2 && json.Indent(&indented, []byte(text), "", "    ") == nil &&
+		!strings.Contains(indented.String(), tooDeep) {
 		return indented.String()
 	}
 	return text
@@ -282,7 +299,8 @@ func writeJSON(rng *rand.Rand, value any) string {
 func writeCall(rng *rand.Rand, format grammar.Format, name string, arguments object) string {
 	switch format {
 	case grammar.FormatJSON:
-		return fmt.Sprintf("<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>", name, writeJSON(rng, arguments))
+		return fmt.Sprintf("<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>",
+			name, writeJSON(rng, arguments))
 	case grammar.FormatBare:
 		return fmt.Sprintf(`{"name": %q, "parameters": %s}`, name, writeJSON(rng, arguments))
 	}

@@ -1,4 +1,10 @@
 // Package grammar keeps an answer to its required shape, by masking the tokens that would break it.
+//
+// A Compiler turns a request's Spec into a Matcher. A JSON schema becomes a graph of nodes (schema.go), whose strings
+// and numbers are automata (automaton.go). A pushdown machine (machine.go) reads the answer a byte at a time, with one
+// type of frame for each construct: calls (answer.go), free text and reasoning (prose.go), JSON (json.go), XML
+// parameters (xml.go) and strings (string.go). A mask is made by running the machine over a trie of the vocabulary
+// (mask.go).
 package grammar
 
 import (
@@ -106,7 +112,8 @@ func (s *Spec) Check() error {
 		if len(tool.Name) > MaxNameBytes {
 			return fmt.Errorf("the name of tool %.80q is longer than the limit of %d bytes", tool.Name, MaxNameBytes)
 		}
-		if total += len(tool.Schema); total > MaxTotalBytes {
+		total += len(tool.Schema)
+		if total > MaxTotalBytes {
 			return fmt.Errorf("the request's schemas add up to more than the limit of %d bytes", MaxTotalBytes)
 		}
 		if err := checkSchema(tool.Schema); err != nil {

@@ -55,9 +55,11 @@ type text struct {
 	isName     bool // a chooser lies below
 	newline    bool // a raw value's last character was a line feed
 
-	partial string // the bytes of an unfinished character, while it matters which it will be
-	skip    uint8  // otherwise the cursor is past it, and this many bytes of it remain
-	skipHex bool
+	// An unfinished character is in partial while it matters which character it will be. Once that no longer matters,
+	// the cursor moves past it, and skip counts its remaining bytes.
+	partial string
+	skip    uint8
+	skipHex bool // those bytes are the digits of an escape, not UTF-8
 }
 
 func (f text) run() (length int32, exact bool) {
@@ -81,7 +83,8 @@ func (f text) read(m *machine, c byte, below *stack) {
 	}
 	if f.guard != nil {
 		var safe bool
-		if f.guardState, safe = f.guard.text.next(f.guardState, rune(c)); !safe {
+		f.guardState, safe = f.guard.text.next(f.guardState, rune(c))
+		if !safe {
 			return
 		}
 	}
@@ -95,7 +98,8 @@ func (f text) read(m *machine, c byte, below *stack) {
 	case between && c < utf8.RuneSelf && (c != '\\' || f.quoting != quotingJSON):
 		ok = f.take(rune(c), rune(c), below)
 	default:
-		if f.partial += string([]byte{c}); f.partial[0] == '\\' {
+		f.partial += string([]byte{c})
+		if f.partial[0] == '\\' {
 			ok = f.readEscape(below)
 		} else {
 			ok = f.readUTF8(below)
@@ -149,7 +153,8 @@ func (f *text) take(lo, hi rune, below *stack) bool {
 	if len(edges) == 0 || edges[0].lo > lo || edges[0].hi < hi || !f.leadsOn(edges[0].to, below) {
 		return false
 	}
-	f.cursor, f.partial = f.advance(edges[0].to), ""
+	f.cursor = f.advance(edges[0].to)
+	f.partial = ""
 	return true
 }
 
@@ -157,7 +162,8 @@ func (f *text) take(lo, hi rune, below *stack) bool {
 var encodable = [...][2]rune{2: {0x80, 0x7ff}, 3: {0x800, 0xffff}, 4: {0x10000, unicode.MaxRune}}
 
 func (f *text) readUTF8(below *stack) bool {
-	lead, size := f.partial[0], 2
+	lead := f.partial[0]
+	size := 2
 	if lead >= 0xf0 {
 		size = 4
 	} else if lead >= 0xe0 {
@@ -191,7 +197,9 @@ const (
 
 // escapable has the characters that \u may stand for. No writer escapes letters and digits, and a model that is
 // refused the name it wanted should not be left to spell another in hexadecimal.
-var escapable = [][2]rune{{0, '/'}, {':', '@'}, {'[', '^'}, {'`', '`'}, {'{', highSurrogates - 1}, {pastSurrogates, 0xffff}}
+var escapable = [][2]rune{
+	{0, '/'}, {':', '@'}, {'[', '^'}, {'`', '`'}, {'{', highSurrogates - 1}, {pastSurrogates, 0xffff},
+}
 
 func (f *text) readEscape(below *stack) bool {
 	const unit = len(`\u0000`)
@@ -207,16 +215,21 @@ func (f *text) readEscape(below *stack) bool {
 	}
 	if len(f.partial) > unit { // the second half of a pair
 		first, last, ok := codeUnits(f.partial[unit:])
-		if first, last = max(first, lowSurrogates), min(last, pastSurrogates-1); !ok || first > last {
+		first, last = max(first, lowSurrogates), min(last, pastSurrogates-1)
+		if !ok || first > last {
 			return false
 		}
 		lo, hi = utf16.DecodeRune(lo, first), utf16.DecodeRune(lo, last)
-		return len(f.partial) == 2*unit && f.take(lo, hi, below) || len(f.partial) < 2*unit && f.admits(lo, hi, below)
+		if len(f.partial) == 2*unit {
+			return f.take(lo, hi, below)
+		}
+		return len(f.partial) < 2*unit && f.admits(lo, hi, below)
 	}
 	left := uint8(unit - len(f.partial))
 	for _, r := range escapable {
 		if r[0] <= lo && hi <= r[1] && f.take(lo, hi, below) {
-			f.skip, f.skipHex = left, left > 0
+			f.skip = left
+			f.skipHex = left > 0
 			return true
 		}
 		if left > 0 && f.admits(max(lo, r[0]), min(hi, r[1]), below) {

@@ -73,7 +73,7 @@ func (r *stringRule) possible() bool { return r.start().viable() }
 
 func (r *stringRule) start() cursor { return cursor{rule: r, need: r.min, room: r.max} }
 
-// cursor is a place within a string. Counts that no longer matter stand still, so that places recur.
+// cursor is a place within a string. A count stops changing once no bound depends on it, so that places recur.
 type cursor struct {
 	rule       *stringRule
 	state      int32
@@ -90,7 +90,8 @@ func (c cursor) complete() bool { return c.need == 0 && c.rule.text.accepts[c.st
 
 // advance returns the place one character on.
 func (c cursor) advance(state int32) cursor {
-	c.state, c.need = state, max(c.need-1, 0)
+	c.state = state
+	c.need = max(c.need-1, 0)
 	if c.room != unlimited {
 		c.room--
 	}
@@ -106,5 +107,5 @@ func (c cursor) run() (length int32, exact bool) {
 	return max(min(r.runs[c.state], c.slack()), 0), false
 }
 
-// slack returns how many characters may follow before the greatest length can rule any out.
+// slack returns how many characters may follow before the rule's maximum length can rule any out.
 func (c cursor) slack() int32 { return c.room - c.rule.longest[min(c.need, 1)] }

@@ -22,7 +22,7 @@ func isPlain(r rune) bool {
 // holdsPlain reports whether any character from lo to hi is plain.
 func holdsPlain(lo, hi rune) bool {
 	lo = max(lo, ' ')
-	return lo < hi || lo == hi && isPlain(lo) // no two of the others are neighbours
+	return lo < hi || lo == hi && isPlain(lo) // from the space on, no two neighbours are both special
 }
 
 // maxCounted is the greatest length for which the tokens up to it are listed. Few are longer.
@@ -49,9 +49,11 @@ func newVocabulary(t *tokenizer.Tokenizer) *vocabulary {
 	}
 	plain := make([]entry, 0, t.Size())
 	var others []entry
+	// The answer's parser reads these tags as text, even where they are control tokens.
+	tags := []string{thinkOpen, thinkClose, callOpen, callClose}
 	for id := range int32(t.Size()) {
 		switch piece := t.Piece(id); {
-		case piece == "" || t.IsControl(id) && !slices.Contains([]string{thinkOpen, thinkClose, callOpen, callClose}, piece):
+		case piece == "" || t.IsControl(id) && !slices.Contains(tags, piece):
 			v.silent.set(id)
 		case utf8.ValidString(piece) && !strings.ContainsFunc(piece, func(r rune) bool { return !isPlain(r) }):
 			plain = append(plain, entry{piece, id})
@@ -77,7 +79,7 @@ func newVocabulary(t *tokenizer.Tokenizer) *vocabulary {
 
 func (v *vocabulary) longest() int32 { return max(v.plain.longest, v.others.longest) }
 
-// characters returns how many characters a piece has a part in.
+// characters returns how many characters a piece holds, wholly or in part.
 func characters(piece string) (count int) {
 	for i := range len(piece) {
 		if beginsCharacter(piece, i) {
@@ -140,13 +142,16 @@ func newTrie(entries []entry) trie {
 			}
 			if depth >= shared {
 				path = append(path, len(t.nodes))
-				t.nodes = append(t.nodes, trieNode{token: int32(i), depth: uint16(depth), begun: length, label: e.piece[depth]})
+				added := trieNode{token: int32(i), depth: uint16(depth), begun: length, label: e.piece[depth]}
+				t.nodes = append(t.nodes, added)
 			}
 		}
 		for _, n := range path {
 			t.nodes[n].longest = max(t.nodes[n].longest, length)
 		}
-		t.tokens[i], t.depth, t.longest = e.id, max(t.depth, len(e.piece)), max(t.longest, int32(length))
+		t.tokens[i] = e.id
+		t.depth = max(t.depth, len(e.piece))
+		t.longest = max(t.longest, int32(length))
 	}
 	closeFrom(0)
 	t.nodes = slices.Clone(append(t.nodes, trieNode{token: int32(len(entries))})) // without the spare capacity

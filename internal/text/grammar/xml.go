@@ -23,8 +23,8 @@ var (
 	// xmlKey has the keys that the parser reads back as they are.
 	xmlKey = builtIn(`[^<>\\\s\v\pZ\x85]([^<>\\\n]*[^<>\\\s\v\pZ\x85])?`)
 
-	// valueGuard has the markup at which the parser ends a value. The last case is stricter than the parser: without it, a
-	// model that left out a required parameter could write its closing tags into the value before it is stopped.
+	// valueGuard has the markup at which the parser ends a value. The last case is stricter than the parser: without
+	// it, a model that left out a required parameter could write its closing tags into the value before it is stopped.
 	valueGuard = guardAgainst(
 		`</parameter>\s*(<parameter=|</function>|</tool_call>)|</function>\s*</tool_call>|\n</parameter>\n<`)
 
@@ -68,14 +68,17 @@ func (c *schemaCompiler) xmlRules(objects []*objectRule) (rules []*xmlRule) {
 		for i, name := range r.names {
 			rule.values = append(rule.values, c.xmlValue(r.values[i], stated[name]))
 			if len(name) > 4*maxKeyLength || !xmlKey().matches(name) {
-				object.banned, object.min = object.banned.with(i), 0
+				// The parser could not read this key back, so it is neither offered nor required.
+				object.banned = object.banned.with(i)
+				object.min = 0
 			} else if r.required.has(i) {
 				object.required = object.required.with(i)
 			}
 		}
 		if r.otherKeys != nil {
 			keys := intersect(&c.budget, r.otherKeys.text, xmlKey())
-			if object.otherKeys = newStringRule(&c.budget, keys, 0, maxKeyLength); object.otherKeys == nil {
+			object.otherKeys = newStringRule(&c.budget, keys, 0, maxKeyLength)
+			if object.otherKeys == nil {
 				object.otherKeys = newStringRule(ample(), xmlKey(), 0, maxKeyLength)
 			}
 		}
@@ -154,7 +157,7 @@ func (c *schemaCompiler) rawStrings(n *node, stated types) (rules []*stringRule)
 	return rules
 }
 
-// parameters is between the parameters of a call.
+// parameters is the frame between the parameters of a call.
 type parameters struct {
 	tally
 	xml *xmlRule
@@ -167,13 +170,13 @@ func (f parameters) read(m *machine, c byte, below *stack) {
 	if f.complete() {
 		expect(functionClose).read(m, c, below)
 	}
-	// The tag is read but for its last byte, on which the keys branch.
+	// parameterOpen leaves out the tag's equals sign, so that parameterKey has a byte on which to branch to the keys.
 	if f.offersOther() || f.offersDeclared() {
 		expect(parameterOpen).readBefore(m, c, below, parameterKey{f})
 	}
 }
 
-// parameterKey is at the equals sign of a parameter's tag, and then below its key.
+// parameterKey is the frame at the equals sign of a parameter's tag, and then the chooser below its key.
 type parameterKey struct{ parameters }
 
 func (f parameterKey) read(m *machine, c byte, below *stack) {

@@ -25,7 +25,8 @@ func Logprobs(logits []float32, token int32, top int) (float32, []Logprob) {
 	logprob := func(logit float32) float32 { return float32(float64(logit) - best - logTotal) }
 
 	var alternatives []Logprob
-	if top = min(top, len(logits)); top > 0 {
+	top = min(top, len(logits))
+	if top > 0 {
 		alternatives = make([]Logprob, top)
 		for i, c := range likeliest(make([]candidate, 0, top), logits, top) {
 			alternatives[i] = Logprob{Token: c.id, Logprob: logprob(c.logit)}
@@ -36,9 +37,10 @@ func Logprobs(logits []float32, token int32, top int) (float32, []Logprob) {
 
 // Likeliest returns the likeliest token and its probability. Tokens far less likely are left out of the sum.
 func Likeliest(logits []float32) (token int32, probability float32) {
-	const reach = 12
+	const reach = 12 // logits further below the best are left out
 	token = argmax(logits)
-	best, total := logits[token], uint64(0)
+	best := logits[token]
+	var total uint64
 	for _, logit := range logits {
 		if logit > best-reach {
 			total += weight(float64(best - logit))

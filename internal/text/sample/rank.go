@@ -102,16 +102,17 @@ func band(weight uint64) int {
 	return length<<bandBits | int(weight<<bandBits>>max(length-1, 0))&(1<<bandBits-1)
 }
 
-// last returns the worst of the fewest best candidates that together weigh at least need.
+// last returns the last candidate that top-p keeps: the one at which their weights, taken best first, reach need.
 func (n *nucleus) last(candidates []candidate, need uint64) candidate {
 	clear(n.mass[:])
 	for _, c := range candidates {
 		n.mass[band(c.weight)] += c.weight
 	}
-	cut, lightest := len(n.mass)-1, 0
+	lightest := 0
 	for n.mass[lightest] == 0 {
 		lightest++
 	}
+	cut := len(n.mass) - 1
 	for ; cut > lightest && n.mass[cut] < need; cut-- {
 		need -= n.mass[cut]
 	}

@@ -72,7 +72,8 @@ func TestDrawsFollowTheDistribution(t *testing.T) {
 			for i := range draws {
 				position := i
 				if vary == "seed" {
-					s.params.Seed, position = uint64(i), 7
+					s.params.Seed = uint64(i)
+					position = 7
 				}
 				counts[s.Next(slices.Clone(logits), position)]++
 			}
@@ -96,7 +97,8 @@ func TestEachDrawMatchesASortedReference(t *testing.T) {
 			}
 		}
 		for name, p := range settings {
-			p.Seed, p.TopP = seed, p.TopP*0.9999 // off the exact edges that equal logits give
+			p.Seed = seed
+			p.TopP *= 0.9999 // off the exact edges that equal logits give
 			probabilities, s := distribution(logits, p), New(p, nil)
 			for position := range 20 {
 				want := 0
@@ -129,6 +131,7 @@ func TestAResumedSequenceGoesOnAsItWould(t *testing.T) {
 
 func TestChoices(t *testing.T) {
 	banned := float32(math.Inf(-1))
+	bias := map[int32]float32{0: 2, 9: 5, -1: 5}
 	for name, c := range map[string]struct {
 		params Params
 		prompt []int32
@@ -140,7 +143,7 @@ func TestChoices(t *testing.T) {
 		"tiny temperature":    {Params{Temperature: 1e-44}, nil, []float32{1, 3, 2}, []int32{1, 1}},
 		"huge temperature":    {Params{Temperature: 3e38}, nil, []float32{banned, 3, banned}, []int32{1, 1}},
 		"all banned":          {Params{Temperature: 1}, nil, []float32{banned, banned}, []int32{0}},
-		"bias":                {Params{LogitBias: map[int32]float32{0: 2, 9: 5, -1: 5}}, nil, []float32{1, 2}, []int32{0}},
+		"bias":                {Params{LogitBias: bias}, nil, []float32{1, 2}, []int32{0}},
 		"presence":            {Params{PresencePenalty: 1.5}, []int32{0}, []float32{3, 2, 1}, []int32{0, 1, 0, 0, 0}},
 		"frequency":           {Params{FrequencyPenalty: 0.6}, []int32{0}, []float32{3, 2}, []int32{0, 0, 1, 0, 1}},
 		"repetition":          {Params{RepetitionPenalty: 2}, []int32{0, 0, 7}, []float32{3, 2, 1}, []int32{1, 0, 0}},
@@ -172,7 +175,9 @@ func TestLogprobs(t *testing.T) {
 }
 
 func TestFinite(t *testing.T) {
-	for value, want := range map[float64]bool{0: true, -math.MaxFloat32: true, math.Inf(1): false, math.Inf(-1): false, math.NaN(): false} {
+	for value, want := range map[float64]bool{
+		0: true, -math.MaxFloat32: true, math.Inf(1): false, math.Inf(-1): false, math.NaN(): false,
+	} {
 		if Finite([]float32{1, float32(value), -1}) != want {
 			t.Errorf("Finite is not %v for %v", want, value)
 		}

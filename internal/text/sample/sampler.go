@@ -8,7 +8,7 @@ import (
 // Sampler draws the tokens of one sequence. It is not safe for concurrent use.
 //
 // The steps are: logit bias, penalties, temperature, top-k, top-p, min-p, draw. Wherever tokens are ranked, the lower
-// id wins a tie. A token's draw depends on the logits, the tokens before it, the seed and its position, and on nothing else.
+// id wins a tie. A token's draw depends only on the logits, the tokens before it, the seed and its position.
 type Sampler struct {
 	params    Params
 	generated map[int32]int32 // how often each token was drawn; kept only for penalties

@@ -17,15 +17,18 @@ func (a *addedTokens) insert(text string, id int32) {
 		return
 	}
 	if a.edges == nil {
-		a.edges, a.ends = map[edge]int32{}, []int32{noToken}
+		a.edges = map[edge]int32{}
+		a.ends = []int32{noToken}
 	}
 	a.opens[text[0]] = true
 	var node int32
 	for i := range len(text) {
 		e := edge{node, text[i]}
-		if node = a.edges[e]; node == 0 {
+		node = a.edges[e]
+		if node == 0 {
 			node = int32(len(a.ends))
-			a.edges[e], a.ends = node, append(a.ends, noToken)
+			a.edges[e] = node
+			a.ends = append(a.ends, noToken)
 		}
 	}
 	a.ends[node] = id
@@ -36,7 +39,8 @@ func (a *addedTokens) longest(text string) (length int, id int32) {
 	id = noToken
 	var node int32
 	for i := range len(text) {
-		if node = a.edges[edge{node, text[i]}]; node == 0 {
+		node = a.edges[edge{node, text[i]}]
+		if node == 0 {
 			break
 		}
 		if a.ends[node] != noToken {
@@ -50,14 +54,16 @@ func (a *addedTokens) longest(text string) (length int, id int32) {
 func (a *addedTokens) mayBegin(text string) bool {
 	var node int32
 	for i := range len(text) {
-		if node = a.edges[edge{node, text[i]}]; node == 0 || a.ends[node] != noToken {
+		node = a.edges[edge{node, text[i]}]
+		if node == 0 || a.ends[node] != noToken {
 			break
 		}
 	}
 	return node != 0
 }
 
-// find returns the leftmost token from an offset on that begins at no barred one, or an empty span at the end and noToken.
+// find returns the leftmost token at or after the offset from, skipping any that begins at a barred offset. If there is
+// none, it returns an empty span at the end of the text, and noToken.
 func (a *addedTokens) find(text string, from int, barred []bool) (start, end int, id int32) {
 	for i := from; i < len(text); i++ {
 		if a.opens[text[i]] && (barred == nil || !barred[i]) {

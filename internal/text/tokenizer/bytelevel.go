@@ -59,7 +59,9 @@ func (t *Tokenizer) readByteLevel(meta gguf.Metadata, spellings []string) error 
 		family.nfc = nfc
 	}
 	s := &byteLevel{family: family}
-	t.scheme, t.bos, t.eos, t.addBOS = s, noToken, noToken, family.addBOS
+	t.scheme = s
+	t.bos, t.eos = noToken, noToken
+	t.addBOS = family.addBOS
 
 	ids := make(map[string]int32, len(spellings))
 	if s.wholeWords {
@@ -67,7 +69,8 @@ func (t *Tokenizer) readByteLevel(meta gguf.Metadata, spellings []string) error 
 	}
 	for id, spelling := range spellings {
 		if t.kinds[id] == kindNormal || t.kinds[id] == kindByte {
-			t.pieces[id], ids[spelling] = unspell(spelling), int32(id)
+			t.pieces[id] = unspell(spelling)
+			ids[spelling] = int32(id)
 			if s.wholeWords {
 				s.words[t.pieces[id]] = int32(id)
 			}
@@ -76,8 +79,9 @@ func (t *Tokenizer) readByteLevel(meta gguf.Metadata, spellings []string) error 
 		}
 	}
 	for b, spelling := range byteSpellings {
-		if s.bytes[b], ok = ids[string(spelling)]; !ok {
-			s.bytes[b] = noToken
+		s.bytes[b] = noToken
+		if id, ok := ids[string(spelling)]; ok {
+			s.bytes[b] = id
 		}
 	}
 

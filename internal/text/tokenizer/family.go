@@ -37,7 +37,8 @@ func familyNamed(name string) (family, bool) {
 	case "olmo", "mpt":
 		return family{patterns: of(matchGPT2), nfc: true}, true
 	case "deepseek-coder":
-		patterns := of(runOf(newline, 1), spacedRunOf(letter), spacedRunOf(punctuation), matchEastAsian, runOf(number, 1))
+		patterns := of(
+			runOf(newline, 1), spacedRunOf(letter), spacedRunOf(punctuation), matchEastAsian, runOf(number, 1))
 		return family{patterns: patterns}, true
 	}
 	return family{}, false

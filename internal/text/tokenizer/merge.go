@@ -25,7 +25,7 @@ func (t mergeTable) rule(left, right int32) merge {
 	return merge{rank: noRank}
 }
 
-// shortWord is the length up to which searching for the best pair anew beats keeping a queue.
+// shortWord is the length up to which a linear search for the best pair, after every merge, is faster than a queue.
 const shortWord = 48
 
 // merger is the scratch memory of one call to Encode.
@@ -68,7 +68,8 @@ func (m *merger) mergeShort(table mergeTable, word []int32) int {
 			return len(word)
 		}
 		word[best] = rules[best].result
-		word, rules = slices.Delete(word, best+1, best+2), slices.Delete(rules, best, best+1)
+		word = slices.Delete(word, best+1, best+2)
+		rules = slices.Delete(rules, best, best+1)
 		if best > 0 {
 			rules[best-1] = table.rule(word[best-1], word[best])
 		}
@@ -78,8 +79,8 @@ func (m *merger) mergeShort(table mergeTable, word []int32) int {
 	}
 }
 
-// mergeLong does the same over a linked list. The queue may hold pairs that have since changed, which are known by
-// their rank no longer being that of their position.
+// mergeLong does the same over a linked list. The queue may hold stale pairs, which an earlier merge has changed.
+// They are skipped: the rule at their position no longer has their rank.
 func (m *merger) mergeLong(table mergeTable, word []int32) int {
 	end := int32(len(word))
 	m.links = slices.Grow(m.links[:0], len(word))
@@ -98,7 +99,8 @@ func (m *merger) mergeLong(table mergeTable, word []int32) int {
 		}
 		right := links[left].next
 		prev, next := links[left].prev, links[right].next
-		word[left], links[left].next = rules[left].result, next
+		word[left] = rules[left].result
+		links[left].next = next
 		rules[left].rank, rules[right].rank = noRank, noRank
 		if prev >= 0 {
 			rules[prev] = table.rule(word[prev], word[left])

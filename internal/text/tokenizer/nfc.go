@@ -75,7 +75,8 @@ func composeSegment(segment string) string {
 	}
 
 	var out []rune
-	starter, lastClass := -1, uint8(0)
+	starter := -1 // the index in out of the last starter
+	var lastClass uint8
 	for _, c := range chars {
 		if starter >= 0 && (starter == len(out)-1 || lastClass < c.class) {
 			if composite, ok := composePair(out[starter], c.r); ok {
@@ -86,7 +87,8 @@ func composeSegment(segment string) string {
 		if c.class == 0 {
 			starter = len(out)
 		}
-		out, lastClass = append(out, c.r), c.class
+		out = append(out, c.r)
+		lastClass = c.class
 	}
 	return string(out)
 }

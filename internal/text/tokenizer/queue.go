@@ -39,7 +39,8 @@ func (q *rankQueue) pop() (rank uint32, position int32, ok bool) {
 		return 0, 0, false
 	}
 	r := q.waiting[0].run
-	position, r.positions = r.positions[0], r.positions[1:]
+	position = r.positions[0]
+	r.positions = r.positions[1:]
 	if len(r.positions) == 0 {
 		heap.Pop(&q.waiting)
 	} else {

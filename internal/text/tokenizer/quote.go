@@ -5,17 +5,19 @@ import (
 	"unicode/utf8"
 )
 
-// Quoting carries "this is only text" through a chat template, which knows nothing but strings. It uses noncharacters,
-// which Unicode sets aside for a program's own use; one that is in the text already is escaped.
+// Quoting keeps a user's text from being read as markup tokens, such as <|im_end|>. A chat template handles nothing but
+// strings, so the marks are in the text itself. They are noncharacters, which Unicode sets aside for a program's own
+// use; one that is in the text already is escaped.
 const (
 	quoteLead = "\uFDD0"
-	// quoteBar follows the first character of what must not be a token. There it also hides the tag from the template.
+	// quoteBar follows the first character of what must not be a token. In that place it also keeps the template's own
+	// string searches from finding the tag.
 	quoteBar     = quoteLead + "\uFDD1"
 	quoteEscaped = quoteLead + "\uFDD2"
 )
 
-// Quote marks the markup tokens that text spells, so that EncodeQuoted takes them for plain text. It also marks one that
-// the text only begins, which what follows it might complete.
+// Quote marks the markup tokens that text spells, so that EncodeQuoted takes them for plain text. It also marks the
+// beginning of one at the end of the text, since whatever follows might complete it.
 func (t *Tokenizer) Quote(text string) string {
 	text = strings.ReplaceAll(text, quoteLead, quoteEscaped)
 	var out strings.Builder
@@ -34,7 +36,7 @@ func (t *Tokenizer) Quote(text string) string {
 	return out.String() + text[copied:]
 }
 
-// EncodeQuoted is EncodePrompt for text of which some parts went through Quote. It also returns the text without the marks.
+// EncodeQuoted is EncodePrompt for text of which some parts went through Quote. It also returns the unmarked text.
 func (t *Tokenizer) EncodeQuoted(quoted string) (ids []int32, text string) {
 	var plain strings.Builder
 	barred := make([]bool, len(quoted))
@@ -45,7 +47,8 @@ func (t *Tokenizer) EncodeQuoted(quoted string) (ids []int32, text string) {
 			return t.withBOS(t.encode(plain.String(), barred)), plain.String()
 		}
 		_, size := utf8.DecodeLastRuneInString(plain.String())
-		barred[plain.Len()-size], quoted = true, after
+		barred[plain.Len()-size] = true
+		quoted = after
 	}
 }
 

@@ -32,7 +32,9 @@ func (t *Tokenizer) readSentencePiece(meta gguf.Metadata, spellings []string) er
 		return fmt.Errorf("the tokenizer has %d tokens but %d scores", len(spellings), len(scores))
 	}
 	s := &sentencePiece{characters: map[rune]int32{}, spaceFirst: true}
-	t.scheme, t.bos, t.eos, t.addBOS = s, noToken, noToken, true
+	t.scheme = s
+	t.bos, t.eos = noToken, noToken
+	t.addBOS = true
 	if len(spellings) > 2 {
 		t.bos, t.eos = 1, 2 // SentencePiece's own defaults
 	}
@@ -41,7 +43,9 @@ func (t *Tokenizer) readSentencePiece(meta gguf.Metadata, spellings []string) er
 	}
 	s.spaceLater = s.spaceFirst
 	if when, ok := meta.String(keyPrefix + "metaspace.prepend_scheme"); ok {
-		s.spaceFirst, s.spaceLater, s.spaceOnce = when != "never", when == "always", true
+		s.spaceFirst = when != "never"
+		s.spaceLater = when == "always"
+		s.spaceOnce = true
 	}
 
 	s.unknown = int32(slices.Index(t.kinds, kindUnknown))
@@ -56,9 +60,11 @@ func (t *Tokenizer) readSentencePiece(meta gguf.Metadata, spellings []string) er
 			if err != nil {
 				return fmt.Errorf("the tokenizer's byte token %d, %.40q, is not of the form <0x41>", id, spelling)
 			}
-			t.pieces[id], s.bytes[b] = string([]byte{byte(b)}), int32(id)
+			t.pieces[id] = string([]byte{byte(b)})
+			s.bytes[b] = int32(id)
 		case kindNormal:
-			t.pieces[id], ids[spelling] = strings.ReplaceAll(spelling, string(spaceMark), " "), int32(id)
+			t.pieces[id] = strings.ReplaceAll(spelling, string(spaceMark), " ")
+			ids[spelling] = int32(id)
 			if r, size := utf8.DecodeRuneInString(spelling); size == len(spelling) {
 				s.characters[r] = int32(id)
 			}

@@ -8,7 +8,7 @@ import (
 // The models' own tokenizers cut text with regular expressions that need look-ahead, which Go's regexp lacks. These
 // are the same expressions as code. None looks at a character more than a few times, so splitting takes linear time.
 
-// pattern returns the length of its match at the start of text, which is not empty, or 0.
+// pattern returns the length of its match at the start of text, or 0 if there is none. text is never empty.
 type pattern func(text string) int
 
 // split cuts text at both ends of each match of the first pattern, and passes all the pieces on to the others.
@@ -78,7 +78,8 @@ func matchGPT2(text string) int {
 
 // wordRules are the choices within the pattern that GPT-4 brought in, which is, for Llama 3:
 //
-//	(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+
+//	(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}
+//	| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+
 type wordRules struct {
 	word     class  // what words are made of, and runs of symbols are not
 	byCase   bool   // a word ends where lower case turns to upper, and contractions do not stand alone

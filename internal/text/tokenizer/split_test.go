@@ -12,7 +12,8 @@ import (
 
 // mixedText has a character of every class that a pattern tells apart, and the letters of contractions.
 var mixedText = rapid.StringOfN(rapid.RuneFrom([]rune(
-	"   '''\n\r\t\u00a0\u0085\u3000\x1fstrevmldSTRELAéǅʰ你한नЖ\u0301\u0323\u094d\u1161\u11ab\u1112\u212b123٣½Ⅳ.,/$_。🙂\u200d",
+	"   '''\n\r\t\u00a0\u0085\u3000\x1fstrevmldSTRELAéǅʰ你한नЖ"+
+		"\u0301\u0323\u094d\u1161\u11ab\u1112\u212b123٣½Ⅳ.,/$_。🙂\u200d",
 )), 0, 40, -1)
 
 func splitByRegexp(t *rapid.T, patterns []*regexp2.Regexp, text string) (words []string) {

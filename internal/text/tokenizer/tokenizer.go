@@ -152,7 +152,7 @@ func (t *Tokenizer) readBoundaries(meta gguf.Metadata) error {
 // Encode returns the tokens of text, in which added tokens such as <|im_end|> stand for themselves. It adds none.
 func (t *Tokenizer) Encode(text string) []int32 { return t.encode(text, nil) }
 
-// encode finds no added token at the barred offsets.
+// encode is Encode, except that no added token may begin at an offset that barred marks.
 func (t *Tokenizer) encode(text string, barred []bool) []int32 {
 	ids := make([]int32, 0, len(text)/3+1)
 	var m merger

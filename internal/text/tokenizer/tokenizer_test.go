@@ -169,7 +169,8 @@ func TestAnyBytesSurviveARoundTrip(t *testing.T) {
 func TestSequenceStart(t *testing.T) {
 	r := readReference(t)
 	spm := r.sentencePiece(0)
-	llama3 := r.byteLevel("llama-bpe").with(keys{"bos_token_id": uint32(slices.Index(r.ByteLevel.Tokens, "<|im_start|>"))})
+	bos := slices.Index(r.ByteLevel.Tokens, "<|im_start|>")
+	llama3 := r.byteLevel("llama-bpe").with(keys{"bos_token_id": uint32(bos)})
 	for _, c := range []struct {
 		keys       keys
 		text, want string
@@ -191,7 +192,8 @@ func TestSequenceStart(t *testing.T) {
 }
 
 func TestStopTokens(t *testing.T) {
-	tok := readReference(t).sentencePiece(0).with(keys{"eot_token_id": uint32(9), "eos_token_ids": []int32{9, 7, 5000}}).load(t)
+	named := keys{"eot_token_id": uint32(9), "eos_token_ids": []int32{9, 7, 5000}}
+	tok := readReference(t).sentencePiece(0).with(named).load(t)
 	if got := tok.StopTokens(); !slices.Equal(got, []int32{2, 7, 9}) {
 		t.Errorf("the stop tokens are %v, want </s> and those named", got)
 	}
@@ -209,7 +211,9 @@ func TestBadMetadataIsRefusedByName(t *testing.T) {
 		`merge 0, "ab"`:          bpe.with(keys{"merges": []string{"ab"}}),
 		"eos_token_id is 5000":   bpe.with(keys{"eos_token_id": uint32(5000)}),
 		"but 0 scores":           spm.with(keys{"scores": nil}),
-		`byte token 0, "x"`:      spm.with(keys{"tokens": []string{"x"}, "token_type": []int32{6}, "scores": []float32{0}}),
+		`byte token 0, "x"`: spm.with(keys{
+			"tokens": []string{"x"}, "token_type": []int32{6}, "scores": []float32{0},
+		}),
 	} {
 		if _, err := New(k.metadata()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got error %v, want one with %q", err, want)
