@@ -21,7 +21,10 @@ func writeTar(out io.Writer, folder string, files []entry, stamp time.Time) erro
 	compressed := gzip.NewWriter(out)
 	w := tar.NewWriter(compressed)
 	for _, f := range files {
-		if err := w.WriteHeader(&tar.Header{Name: folder + "/" + f.name, Mode: int64(f.mode), Size: int64(len(f.data)), ModTime: stamp}); err != nil {
+		header := &tar.Header{
+			Name: folder + "/" + f.name, Mode: int64(f.mode), Size: int64(len(f.data)), ModTime: stamp,
+		}
+		if err := w.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := w.Write(f.data); err != nil {
@@ -31,7 +34,7 @@ func writeTar(out io.Writer, folder string, files []entry, stamp time.Time) erro
 	return cmp.Or(w.Close(), compressed.Close())
 }
 
-// writeZip has no folder: Windows makes one of the archive's name.
+// writeZip puts the files in no folder, because Windows unpacks an archive into a folder of its name.
 func writeZip(out io.Writer, _ string, files []entry, stamp time.Time) error {
 	w := zip.NewWriter(out)
 	for _, f := range files {

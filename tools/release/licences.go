@@ -14,7 +14,7 @@ const webLicences = "internal/front/web/dist/assets"
 
 var licenceName = regexp.MustCompile(`(?i)(^|[-_.])((un)?licen[cs]es?|copying|notice|patents)([-_.]|$)`)
 
-// licences gathers those of everything that is built into the program for a platform. None may be missing.
+// licences gathers the licences of all that is built into the program for a platform. A missing one is an error.
 func licences(env []string) (text []byte, err error) {
 	const format = `{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}{{"\t"}}{{.Dir}}{{end}}{{end}}`
 	modules, err := output(env, "go", "list", "-deps", "-f", format, program)

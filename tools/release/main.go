@@ -31,7 +31,8 @@ var documents = []string{"README.md", "LICENSE", "docs", "deploy"}
 func main() {
 	version := flag.String("version", "", "the version; by default, what 'git describe' says")
 	out := flag.String("out", "dist", "the folder to write to")
-	platforms := flag.String("platforms", "linux/amd64,linux/arm64,windows/amd64,darwin/arm64", "the systems to build for")
+	platforms := flag.String("platforms", "linux/amd64,linux/arm64,windows/amd64,darwin/arm64",
+		"the systems to build for")
 	flag.Parse()
 	if err := release(*version, *out, strings.Split(*platforms, ",")); err != nil {
 		fmt.Fprintln(os.Stderr, "release:", err)
@@ -44,7 +45,8 @@ func release(version, out string, platforms []string) error {
 		return errors.New("run this in the repository's root")
 	}
 	described, _ := output(nil, "git", "describe", "--tags", "--always", "--dirty")
-	if version = cmp.Or(version, described); !regexp.MustCompile(`^[\w.+-]+$`).MatchString(version) {
+	version = cmp.Or(version, described)
+	if !regexp.MustCompile(`^[\w.+-]+$`).MatchString(version) {
 		return fmt.Errorf("%q is no version; give one with -version, such as v1.2.3", version)
 	}
 	// Files carry the commit's time, or else the earliest that a zip file can.
@@ -94,7 +96,8 @@ func contents(system, arch, version string) ([]entry, error) {
 	// The kernels are chosen at run time, so the rest must not need a newer processor than the oldest.
 	env := []string{"GOOS=" + system, "GOARCH=" + arch, "CGO_ENABLED=0", "GOAMD64=v1", "GOARM64=v8.0"}
 	path := filepath.Join(scratch, name)
-	if _, err := output(env, "go", "build", "-trimpath", "-ldflags=-s -w -X strata/internal/cli.released="+version, "-o", path, program); err != nil {
+	linkFlags := "-ldflags=-s -w -X strata/internal/cli.released=" + version
+	if _, err := output(env, "go", "build", "-trimpath", linkFlags, "-o", path, program); err != nil {
 		return nil, err
 	}
 	binary, err := os.ReadFile(path)
@@ -122,14 +125,15 @@ func contents(system, arch, version string) ([]entry, error) {
 	return files, nil
 }
 
-// output runs a command with some more variables.
+// output runs a command with env added to its environment, and returns what it prints.
 func output(env []string, name string, args ...string) (string, error) {
-	var complaint strings.Builder
+	var stderr strings.Builder
 	cmd := exec.CommandContext(context.Background(), name, args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), env...), &complaint
+	cmd.Env = append(os.Environ(), env...)
+	cmd.Stderr = &stderr
 	text, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s %s: %s", name, args[0], cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
+		return "", fmt.Errorf("%s %s: %s", name, args[0], cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 	}
 	return strings.TrimSpace(string(text)), nil
 }

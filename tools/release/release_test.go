@@ -11,7 +11,8 @@ import (
 
 func TestZipHoldsItsFiles(t *testing.T) {
 	var out bytes.Buffer
-	if err := writeZip(&out, "unused", []entry{{"strata.exe", 0o755, []byte("MZ")}, {"docs/a.md", 0o644, []byte("text")}}, time.Unix(1e9, 0)); err != nil {
+	files := []entry{{"strata.exe", 0o755, []byte("MZ")}, {"docs/a.md", 0o644, []byte("text")}}
+	if err := writeZip(&out, "unused", files, time.Unix(1e9, 0)); err != nil {
 		t.Fatal(err)
 	}
 	archive, err := zip.NewReader(bytes.NewReader(out.Bytes()), int64(out.Len()))

@@ -62,7 +62,8 @@ func (d *decoder) fill(end int) {
 
 // take returns the next n bytes, or nil after an error.
 func (d *decoder) take(n int) []byte {
-	if d.fill(d.pos + n); d.err != nil {
+	d.fill(d.pos + n)
+	if d.err != nil {
 		return nil
 	}
 	d.pos += n
@@ -83,7 +84,7 @@ func (d *decoder) uint64() uint64 {
 	return 0
 }
 
-// count reads a number of things that take at least size bytes each, and checks that there is room for them.
+// count reads how many items follow, and checks that the file has room for them at size bytes each, their least.
 func (d *decoder) count(size int, things string) int {
 	n := d.uint64()
 	switch {

@@ -39,15 +39,15 @@ type Files struct {
 }
 
 // Tensor returns the tensor with the given name, or nil.
-func (m *Files) Tensor(name string) *Tensor { return m.byName[name] }
+func (f *Files) Tensor(name string) *Tensor { return f.byName[name] }
 
 // Close closes the model's files. Its tensors can no longer be read.
-func (m *Files) Close() error {
+func (f *Files) Close() error {
 	var errs []error
-	for _, file := range m.files {
+	for _, file := range f.files {
 		errs = append(errs, file.Close())
 	}
-	m.files = nil
+	f.files = nil
 	return errors.Join(errs...)
 }
 
@@ -89,7 +89,8 @@ const maxValues = math.MaxInt64 >> 16
 // storedSize checks a tensor's description and returns its size in bytes.
 func storedSize(name string, typ quant.Type, shape []int) (int64, error) {
 	if !typ.Supported() {
-		return 0, fmt.Errorf("tensor %s is stored as %v, which is not supported; use another quantisation of the model", quote(name), typ)
+		return 0, fmt.Errorf("tensor %s is stored as %v, which is not supported; use another quantisation of the model",
+			quote(name), typ)
 	}
 	if len(shape) == 0 || len(shape) > maxDims {
 		return 0, fmt.Errorf("tensor %s has %d dimensions, not 1 to %d", quote(name), len(shape), maxDims)

@@ -111,7 +111,8 @@ func TestReadsWhatPythonWrote(t *testing.T) {
 func TestWritesWhatPythonWrote(t *testing.T) {
 	floats, blocks := referenceTensors()
 	var got bytes.Buffer
-	err := Write(&got, referenceMeta, []Source{stored("floats", quant.F32, floats, 3, 2), stored("blocks", quant.Q8_0, blocks, 32, 2, 3)})
+	tensors := []Source{stored("floats", quant.F32, floats, 3, 2), stored("blocks", quant.Q8_0, blocks, 32, 2, 3)}
+	err := Write(&got, referenceMeta, tensors)
 	if want := readFile(t, referencePath); err != nil || !bytes.Equal(got.Bytes(), want) {
 		t.Errorf("error %v\n got %q\nwant %q", err, got.Bytes(), want)
 	}
@@ -119,6 +120,7 @@ func TestWritesWhatPythonWrote(t *testing.T) {
 
 func TestWriteRefuses(t *testing.T) {
 	four := make([]byte, 4)
+	sound := stored("a", quant.F32, four, 1)
 	failing := Source{"a", quant.F32, []int{1}, func(io.Writer) error { return errors.New("no data") }}
 	for want, c := range map[string]struct {
 		meta    Metadata
@@ -130,7 +132,7 @@ func TestWriteRefuses(t *testing.T) {
 		`key "n": GGUF cannot store a string`: {meta: Metadata{"n": []any{"a"}}},
 		"power of two":                        {meta: Metadata{keyAlignment: uint32(48)}},
 		`"a": got 4 bytes, but F32 [2] takes`: {tensors: []Source{stored("a", quant.F32, four, 2)}},
-		`"a" appears twice`:                   {tensors: []Source{stored("a", quant.F32, four, 1), stored("a", quant.F32, four, 1)}},
+		`"a" appears twice`:                   {tensors: []Source{sound, sound}},
 		"not whole Q8_0 blocks":               {tensors: []Source{stored("a", quant.Q8_0, four, 33)}},
 		`"a" has 0 dimensions`:                {tensors: []Source{stored("a", quant.F32, four)}},
 		`tensor "a": no data`:                 {tensors: []Source{failing}},

@@ -23,8 +23,9 @@ func readHeader(file source) (Metadata, []*Tensor, error) {
 	d.signature()
 	tensorCount := d.count(minTensorBytes, "tensors")
 	meta := d.metadata(d.count(minKeyBytes, "keys"))
+	d.place = "the list of tensors"
 	var tensors []*Tensor
-	for d.place = "the list of tensors"; len(tensors) < tensorCount && d.err == nil; {
+	for len(tensors) < tensorCount && d.err == nil {
 		tensors = append(tensors, d.tensor())
 	}
 	d.locate(tensors, meta)
@@ -36,14 +37,16 @@ func readHeader(file source) (Metadata, []*Tensor, error) {
 
 // signature checks the magic and the version.
 func (d *decoder) signature() {
-	if d.fill(int(min(d.file.Size(), 64))); d.err != nil {
+	d.fill(int(min(d.file.Size(), 64)))
+	if d.err != nil {
 		return
 	}
-	if mistake := mistakenFor(d.buf); mistake != "" {
-		d.fail("%s", mistake)
+	if problem := whyNotGGUF(d.buf); problem != "" {
+		d.fail("%s", problem)
 	}
 	d.take(len(magic))
-	switch version := d.uint32(); {
+	version := d.uint32()
+	switch {
 	case version == 2 || version == 3:
 	case version != 0 && bits.ReverseBytes32(version) <= math.MaxUint8:
 		d.fail("this GGUF file is for big-endian machines; use the little-endian one")
@@ -52,8 +55,8 @@ func (d *decoder) signature() {
 	}
 }
 
-// mistakenFor says what a file that starts with these bytes is, or nothing if it may be GGUF.
-func mistakenFor(start []byte) string {
+// whyNotGGUF says what a file that starts with these bytes is instead. It returns nothing if the file may be GGUF.
+func whyNotGGUF(start []byte) string {
 	start = start[:min(len(start), 64)]
 	has := func(b []byte, prefix string) bool { return bytes.HasPrefix(b, []byte(prefix)) }
 	text := bytes.TrimLeft(start, "\ufeff \t\r\n")
@@ -127,7 +130,8 @@ func (d *decoder) locate(tensors []*Tensor, meta Metadata) {
 	byOffset := slices.SortedFunc(slices.Values(tensors), func(a, b *Tensor) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Size(), b.Size()))
 	})
-	dataStart, end := alignUp(int64(d.pos), align), int64(0)
+	dataStart := alignUp(int64(d.pos), align)
+	var end int64
 	for i, t := range byOffset {
 		t.Offset += dataStart
 		switch {

@@ -41,9 +41,10 @@ func rawFile(tensors, keys int, fields ...any) []byte {
 func badFiles(tb testing.TB) map[string][]byte {
 	tb.Helper()
 	deep := bytes.Repeat(raw(u32(9), 1), 100)
+	const pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:5af571cb\nsize 269060552\n"
 	return map[string][]byte{
 		"is empty":                      {},
-		"Git LFS pointer":               []byte("version https://git-lfs.github.com/spec/v1\noid sha256:5af571cb\nsize 269060552\n"),
+		"Git LFS pointer":               []byte(pointer),
 		"an HTML page":                  []byte("\n<!DOCTYPE html><html></html>"),
 		"JSON text":                     []byte(`{"error":"Entry not found"}`),
 		"a safetensors file":            raw(`{"a":{"dtype":"F32","shape":[0],"data_offsets":[0,0]}}`),
@@ -54,34 +55,41 @@ func badFiles(tb testing.TB) map[string][]byte {
 		"version 1 is not supported":    raw([]byte("GGUF"), u32(1), 0, 0),
 		"version 4 is not supported":    raw([]byte("GGUF"), u32(4), 0, 0),
 
-		"claims 18446744073709551615 tensors":           rawFile(-1, 0),
-		"claims 1000000 tensors":                        rawFile(1e6, 0),
-		"claims 1099511627776 keys":                     rawFile(0, 1<<40),
-		"the list of keys claims 200000000 bytes":       rawFile(0, 1, int(2e8)),
-		`key "k" claims 9223372036854775807 bytes`:      rawFile(0, 1, "k", u32(8), 1<<63-1),
-		`key "k" claims 2305843009213693952 values`:     rawFile(0, 1, "k", u32(9), u32(10), 1<<61), // times 8 is 0
-		`key "k" claims 30000000 values`:                rawFile(0, 1, "k", u32(9), u32(10), int(3e7)),
-		`key "k" claims 30000000 strings`:               rawFile(0, 1, "k", u32(9), u32(8), int(3e7)),
-		`key "k" claims 20000000 arrays`:                rawFile(0, 1, "k", u32(9), u32(9), int(2e7)),
-		`key "k" nests more than`:                       rawFile(0, 1, "k", u32(9), deep),
-		`key "a\nb" has the unknown value type 13`:      rawFile(0, 1, "a\nb", u32(13)),
-		`key "k" appears twice`:                         rawFile(0, 2, "k", u32(4), u32(1), "k", u32(4), u32(1)),
-		"corrupt: general.alignment is not":             rawFile(0, 1, keyAlignment, u32(4), u32(0)),
-		"general.alignment is not a 32-bit":             rawFile(0, 1, keyAlignment, u32(10), 1<<62),
-		"power of two":                                  rawFile(0, 1, keyAlignment, u32(8), "32"),
-		"claims to be shard 3 of 2":                     rawFile(0, 2, keyShardIndex, u32(2), uint16(2), keyShardCount, u32(2), uint16(2)),
-		`tensor "t" is stored as MXFP4 (type 39)`:       rawFile(1, 0, "t", u32(1), 32, u32(39), 0),
-		`tensor "t" is stored as type 1000`:             rawFile(1, 0, "t", u32(1), 32, u32(1000), 0),
-		`tensor "t" has 4000000000 dimensions`:          rawFile(1, 0, "t", u32(4e9)),
-		"rows of 48 values, which are not whole Q8_0":   rawFile(1, 0, "t", u32(2), 48, 2, u32(8), 0),
-		"impossible shape [4294967296 4294967296]":      rawFile(1, 0, "t", u32(2), 1<<32, 1<<32, u32(0), 0),
-		"impossible shape [0 4611686018427387904]":      rawFile(1, 0, "t", u32(2), 0, 1<<62, u32(0), 0),
-		"impossible shape [-1]":                         rawFile(1, 0, "t", u32(1), -1, u32(0), 0),
-		"impossible offset 18446744073709551584":        rawFile(1, 0, "t", u32(1), 8, u32(0), -32),
-		"it has 313 bytes and its tensors need 1120":    rawFile(1, 0, "t", u32(1), 8, u32(0), 1024),
-		`"t" does not start at a multiple of 32 bytes`:  rawFile(1, 0, "t", u32(1), 8, u32(0), 4),
-		`tensors "a" and "b" overlap`:                   rawFile(2, 0, "a", u32(1), 9, u32(0), 0, "b", u32(1), 8, u32(0), 32),
-		`the file is corrupt: tensor "t" appears twice`: rawFile(2, 0, "t", u32(1), 8, u32(0), 0, "t", u32(1), 8, u32(0), 32),
+		"claims 18446744073709551615 tensors":          rawFile(-1, 0),
+		"claims 1000000 tensors":                       rawFile(1e6, 0),
+		"claims 1099511627776 keys":                    rawFile(0, 1<<40),
+		"the list of keys claims 200000000 bytes":      rawFile(0, 1, int(2e8)),
+		`key "k" claims 9223372036854775807 bytes`:     rawFile(0, 1, "k", u32(8), 1<<63-1),
+		`key "k" claims 2305843009213693952 values`:    rawFile(0, 1, "k", u32(9), u32(10), 1<<61), // times 8 is 0
+		`key "k" claims 30000000 values`:               rawFile(0, 1, "k", u32(9), u32(10), int(3e7)),
+		`key "k" claims 30000000 strings`:              rawFile(0, 1, "k", u32(9), u32(8), int(3e7)),
+		`key "k" claims 20000000 arrays`:               rawFile(0, 1, "k", u32(9), u32(9), int(2e7)),
+		`key "k" nests more than`:                      rawFile(0, 1, "k", u32(9), deep),
+		`key "a\nb" has the unknown value type 13`:     rawFile(0, 1, "a\nb", u32(13)),
+		`key "k" appears twice`:                        rawFile(0, 2, "k", u32(4), u32(1), "k", u32(4), u32(1)),
+		"corrupt: general.alignment is not":            rawFile(0, 1, keyAlignment, u32(4), u32(0)),
+		"general.alignment is not a 32-bit":            rawFile(0, 1, keyAlignment, u32(10), 1<<62),
+		"power of two":                                 rawFile(0, 1, keyAlignment, u32(8), "32"),
+		`tensor "t" is stored as MXFP4 (type 39)`:      rawFile(1, 0, "t", u32(1), 32, u32(39), 0),
+		`tensor "t" is stored as type 1000`:            rawFile(1, 0, "t", u32(1), 32, u32(1000), 0),
+		`tensor "t" has 4000000000 dimensions`:         rawFile(1, 0, "t", u32(4e9)),
+		"rows of 48 values, which are not whole Q8_0":  rawFile(1, 0, "t", u32(2), 48, 2, u32(8), 0),
+		"impossible shape [4294967296 4294967296]":     rawFile(1, 0, "t", u32(2), 1<<32, 1<<32, u32(0), 0),
+		"impossible shape [0 4611686018427387904]":     rawFile(1, 0, "t", u32(2), 0, 1<<62, u32(0), 0),
+		"impossible shape [-1]":                        rawFile(1, 0, "t", u32(1), -1, u32(0), 0),
+		"impossible offset 18446744073709551584":       rawFile(1, 0, "t", u32(1), 8, u32(0), -32),
+		"it has 313 bytes and its tensors need 1120":   rawFile(1, 0, "t", u32(1), 8, u32(0), 1024),
+		`"t" does not start at a multiple of 32 bytes`: rawFile(1, 0, "t", u32(1), 8, u32(0), 4),
+
+		"claims to be shard 3 of 2": rawFile(0, 2,
+			keyShardIndex, u32(2), uint16(2),
+			keyShardCount, u32(2), uint16(2)),
+		`tensors "a" and "b" overlap`: rawFile(2, 0,
+			"a", u32(1), 9, u32(0), 0,
+			"b", u32(1), 8, u32(0), 32),
+		`the file is corrupt: tensor "t" appears twice`: rawFile(2, 0,
+			"t", u32(1), 8, u32(0), 0,
+			"t", u32(1), 8, u32(0), 32),
 	}
 }
 
@@ -170,7 +178,8 @@ func largeVocabulary(tb testing.TB) (*memoryFile, []string) {
 		tokens[i] = fmt.Sprint("Ġtoken", i)
 	}
 	var b bytes.Buffer
-	if err := Write(&b, Metadata{"tokens": tokens, "merges": tokens, "types": make([]int32, len(tokens))}, nil); err != nil {
+	meta := Metadata{"tokens": tokens, "merges": tokens, "types": make([]int32, len(tokens))}
+	if err := Write(&b, meta, nil); err != nil {
 		tb.Fatal(err)
 	}
 	return &memoryFile{data: b.Bytes(), size: 40 << 30}, tokens

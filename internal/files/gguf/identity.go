@@ -5,10 +5,11 @@ import (
 	"fmt"
 )
 
-// Identity changes whenever the model's files may have. It reads nothing: summing the weights would take minutes.
-func (m *Files) Identity() [32]byte { return identity(m.Tensors...) }
+// Identity is a hash that changes whenever the model's files may have changed. It reads nothing, since hashing the
+// weights would take minutes.
+func (f *Files) Identity() [32]byte { return identity(f.Tensors...) }
 
-// Identity changes whenever the tensor's bytes may have. Models that share its shard give the same.
+// Identity is the same for one tensor. It is equal in all models that share the tensor's shard.
 func (t *Tensor) Identity() [32]byte { return identity(t) }
 
 func identity(tensors ...*Tensor) [32]byte {

@@ -14,7 +14,8 @@ func TestIdentityFollowsTheFiles(t *testing.T) {
 	tensor := func(name string) *gguftest.Tensor {
 		return &gguftest.Tensor{Name: name, Type: quant.F32, Shape: []int{8}, Data: make([]byte, 32)}
 	}
-	paths := gguftest.New(t, gguf.Metadata{}, tensor("0"), tensor("1")).WriteShards(2, func(t *gguftest.Tensor) int { return int(t.Name[0] - '0') })
+	model := gguftest.New(t, gguf.Metadata{}, tensor("0"), tensor("1"))
+	paths := model.WriteShards(2, func(t *gguftest.Tensor) int { return int(t.Name[0] - '0') })
 	before := gguftest.Open(t, paths[0])
 	if before.Identity() != gguftest.Open(t, paths[1]).Identity() {
 		t.Error("the same files have two identities")

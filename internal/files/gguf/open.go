@@ -50,12 +50,12 @@ func Open(fsys storage.FS, path string) (*Files, error) {
 	if count <= 1 {
 		return given, nil
 	}
-	m := &Files{byName: map[string]*Tensor{}, files: given.files}
-	if err := m.addShards(fsys, given, number, count); err != nil {
-		_ = m.Close()
+	f := &Files{byName: map[string]*Tensor{}, files: given.files}
+	if err := f.addShards(fsys, given, number, count); err != nil {
+		_ = f.Close()
 		return nil, err
 	}
-	return m, nil
+	return f, nil
 }
 
 // OpenFile reads the header of one file alone, even if that is a shard of a larger model.
@@ -65,85 +65,92 @@ func OpenFile(fsys storage.FS, path string) (*Files, error) {
 		return nil, err
 	}
 	meta, tensors, err := readHeader(file)
-	m := &Files{Path: path, Meta: meta, byName: make(map[string]*Tensor, len(tensors)), files: []*storage.File{file}}
+	f := &Files{Path: path, Meta: meta, byName: make(map[string]*Tensor, len(tensors)), files: []*storage.File{file}}
 	for _, t := range tensors {
 		t.File = file
 	}
 	if err == nil {
-		err = m.add(tensors)
+		err = f.add(tensors)
 	}
 	if err != nil {
-		_ = m.Close()
+		_ = f.Close()
 		return nil, err
 	}
-	return m, nil
+	return f, nil
 }
 
 // place says which shard of how many a file's keys claim it to be.
-func (m *Files) place() (number, count int) {
-	index, _ := m.Meta.Int(keyShardIndex)
-	count, _ = m.Meta.Int(keyShardCount)
+func (f *Files) place() (number, count int) {
+	index, _ := f.Meta.Int(keyShardIndex)
+	count, _ = f.Meta.Int(keyShardCount)
 	return index + 1, max(count, 1)
 }
 
-func (m *Files) add(tensors []*Tensor) error {
+func (f *Files) add(tensors []*Tensor) error {
 	for _, t := range tensors {
-		switch other := m.byName[t.Name]; {
+		switch other := f.byName[t.Name]; {
 		case other == nil:
-			m.byName[t.Name] = t
+			f.byName[t.Name] = t
 		case other.File == t.File:
 			return fmt.Errorf("%s: the file is corrupt: tensor %s appears twice", t.File.Name(), quote(t.Name))
 		default:
-			return fmt.Errorf("%s: tensor %s is also in %s; the shards are of different models", t.File.Name(), quote(t.Name), other.File.Name())
+			return fmt.Errorf("%s: tensor %s is also in %s; the shards are of different models",
+				t.File.Name(), quote(t.Name), other.File.Name())
 		}
 	}
-	m.Tensors = append(m.Tensors, tensors...)
+	f.Tensors = append(f.Tensors, tensors...)
 	return nil
 }
 
 // addShards gathers all shards of the model that given, already open, belongs to.
-func (m *Files) addShards(fsys storage.FS, given *Files, number, count int) error {
+func (f *Files) addShards(fsys storage.FS, given *Files, number, count int) error {
 	if number < 1 || number > count || count > math.MaxUint16 {
 		return fmt.Errorf("%s: the file is corrupt: it claims to be shard %d of %d", given.Path, number, count)
 	}
 	name, ok := ParseShard(given.Path)
 	if !ok || name.Number != number || name.Count != count {
-		return fmt.Errorf("%s: this is shard %d of %d, so its name must end in -%05[2]d-of-%05[3]d.gguf for the others to be found",
-			given.Path, number, count)
+		return fmt.Errorf("%s: this is shard %d of %d, "+
+			"so its name must end in -%05[2]d-of-%05[3]d.gguf for the others to be found", given.Path, number, count)
 	}
 	for n := 1; n <= count; n++ {
 		shard := given
 		if n != number {
 			var err error
-			if shard, err = OpenFile(fsys, name.Path(n)); errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("%s: shard %d of %d is missing; all shards must be in one folder", name.Path(n), n, count)
-			} else if err != nil {
+			shard, err = OpenFile(fsys, name.Path(n))
+			if errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%s: shard %d of %d is missing; all shards must be in one folder",
+					name.Path(n), n, count)
+			}
+			if err != nil {
 				return err
 			}
-			m.files = append(m.files, shard.files...)
+			f.files = append(f.files, shard.files...)
 		}
 		if n == 1 {
-			m.Path, m.Meta = shard.Path, shard.Meta
+			f.Path, f.Meta = shard.Path, shard.Meta
 		}
-		if err := m.addShard(shard, n, count); err != nil {
+		if err := f.addShard(shard, n, count); err != nil {
 			return err
 		}
 	}
 	// Only the first shard's total counts: publishers share one table shard among several models.
-	if want, ok := m.Meta.Int(keyShardTensors); ok && want != len(m.Tensors) {
-		return fmt.Errorf("%s: the model has %d tensors but its shards hold %d; the shards are of different models", m.Path, want, len(m.Tensors))
+	if want, ok := f.Meta.Int(keyShardTensors); ok && want != len(f.Tensors) {
+		return fmt.Errorf("%s: the model has %d tensors but its shards hold %d; the shards are of different models",
+			f.Path, want, len(f.Tensors))
 	}
 	return nil
 }
 
-func (m *Files) addShard(shard *Files, number, count int) error {
+func (f *Files) addShard(shard *Files, number, count int) error {
 	if n, c := shard.place(); n != number || c != count {
-		return fmt.Errorf("%s: this is shard %d of %d, not %d of %d; it was renamed or is of another model", shard.Path, n, c, number, count)
+		return fmt.Errorf("%s: this is shard %d of %d, not %d of %d; it was renamed or is of another model",
+			shard.Path, n, c, number, count)
 	}
 	const key = "general.architecture"
-	want, _ := m.Meta.String(key)
+	want, _ := f.Meta.String(key)
 	if arch, ok := shard.Meta.String(key); ok && arch != want {
-		return fmt.Errorf("%s: this is a shard of another model: its architecture is %s, not %s", shard.Path, quote(arch), quote(want))
+		return fmt.Errorf("%s: this is a shard of another model: its architecture is %s, not %s",
+			shard.Path, quote(arch), quote(want))
 	}
-	return m.add(shard.Tensors)
+	return f.add(shard.Tensors)
 }

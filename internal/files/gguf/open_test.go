@@ -59,7 +59,8 @@ func TestAnyArrangement(t *testing.T) {
 	})
 	for seed := range 40 {
 		tensors, count := random.Example(seed), 1+seed%4
-		model := gguftest.New(t, gguf.Metadata{"general.name": "split", "general.alignment": uint32(8 << (seed % 7))}, tensors...)
+		meta := gguf.Metadata{"general.name": "split", "general.alignment": uint32(8 << (seed % 7))}
+		model := gguftest.New(t, meta, tensors...)
 		for _, path := range model.WriteShards(count, func(t *gguftest.Tensor) int { return int(t.Data[0]) % count }) {
 			got := gguftest.Load(t, path)
 			if got.Meta["general.name"] != "split" || len(got.Tensors) != len(tensors) {
@@ -81,7 +82,8 @@ func shards(t *testing.T, tensors ...string) []string {
 	for i, names := range tensors {
 		for name := range strings.SplitSeq(names, "") {
 			shardOf[name] = i + 1
-			model.Tensors = append(model.Tensors, &gguftest.Tensor{Name: name, Type: quant.F32, Shape: []int{8}, Data: make([]byte, 32)})
+			tensor := &gguftest.Tensor{Name: name, Type: quant.F32, Shape: []int{8}, Data: make([]byte, 32)}
+			model.Tensors = append(model.Tensors, tensor)
 		}
 	}
 	return model.WriteShards(len(tensors)+1, func(t *gguftest.Tensor) int { return shardOf[t.Name] })
@@ -113,7 +115,9 @@ func TestBadShards(t *testing.T) {
 	replaceLast := func(with string) func([]string) error {
 		return func(paths []string) error { return os.Rename(with, paths[2]) }
 	}
-	foreign := gguftest.New(t, gguf.Metadata{"general.architecture": "qwen3", "split.no": uint16(2), "split.count": uint16(3)})
+	foreign := gguftest.New(t, gguf.Metadata{
+		"general.architecture": "qwen3", "split.no": uint16(2), "split.count": uint16(3),
+	})
 	for _, c := range []struct {
 		damage func(paths []string) error
 		blamed int
@@ -132,7 +136,8 @@ func TestBadShards(t *testing.T) {
 		paths := shards(t, "a", "b")
 		must(t, c.damage(paths))
 		_, err := gguf.Open(storage.FS{}, paths[1])
-		if err == nil || !strings.HasPrefix(err.Error(), paths[c.blamed]+": ") || !strings.Contains(err.Error(), c.want) {
+		if err == nil || !strings.HasPrefix(err.Error(), paths[c.blamed]+": ") ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %s: %s", err, paths[c.blamed], c.want)
 		}
 	}
@@ -141,7 +146,8 @@ func TestBadShards(t *testing.T) {
 func TestRenamedShard(t *testing.T) {
 	renamed := filepath.Join(t.TempDir(), "model.gguf")
 	must(t, os.Rename(shards(t, "a")[1], renamed))
-	if _, err := gguf.Open(storage.FS{}, renamed); err == nil || !strings.Contains(err.Error(), "must end in -00002-of-00002.gguf") {
+	_, err := gguf.Open(storage.FS{}, renamed)
+	if err == nil || !strings.Contains(err.Error(), "must end in -00002-of-00002.gguf") {
 		t.Error(err)
 	}
 }

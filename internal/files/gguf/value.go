@@ -50,7 +50,8 @@ func (d *decoder) valueType() uint32 {
 
 // value reads a type and a value of that type.
 func (d *decoder) value() any {
-	switch typ := d.valueType(); typ {
+	typ := d.valueType()
+	switch typ {
 	case typeString:
 		return d.string()
 	case typeArray:
@@ -61,7 +62,8 @@ func (d *decoder) value() any {
 }
 
 func (d *decoder) array(depth int) any {
-	switch typ := d.valueType(); typ {
+	typ := d.valueType()
+	switch typ {
 	case typeString:
 		return d.strings(d.count(minStringBytes, "strings"))
 	case typeArray:
@@ -97,7 +99,8 @@ func (d *decoder) strings(n int) []string {
 	if d.err != nil {
 		return nil
 	}
-	all, strings := string(d.buf[start:d.pos]), make([]string, n)
+	all := string(d.buf[start:d.pos])
+	strings := make([]string, n)
 	for i, at := 0, 0; i < n; i++ {
 		text := at + minStringBytes
 		at = text + int(le.Uint64(d.buf[start+at:]))

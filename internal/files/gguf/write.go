@@ -45,7 +45,8 @@ func Write(w io.Writer, meta Metadata, tensors []Source) error {
 			return fmt.Errorf("tensor %s: %w", quote(t.Name), err)
 		}
 		if got := out.n - start; got != sizes[i] {
-			return fmt.Errorf("tensor %s: got %d bytes, but %v %v takes %d", quote(t.Name), got, t.Type, t.Shape, sizes[i])
+			return fmt.Errorf("tensor %s: got %d bytes, but %v %v takes %d",
+				quote(t.Name), got, t.Type, t.Shape, sizes[i])
 		}
 	}
 	// ggml reads the data as one piece that includes the last tensor's padding.

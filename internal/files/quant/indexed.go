@@ -3,7 +3,8 @@ package quant
 import "math/bits"
 
 // Types that store indices into a codebook, for groups of 8 or 4 values.
-// Each comment gives the block's layout; d is a float16.
+// Each comment gives the block's fields in order, with their sizes in bytes. d is the block's scale, a float16.
+// q holds the indices, h their high bits, and s the scales of the runs within a block.
 
 // signed writes a codebook entry to dst, scaled, and negated where signs has a bit set.
 func signed(dst []float32, scale float32, entry []int8, signs byte) {

@@ -1,7 +1,9 @@
 package quant
 
 // Types whose values are a linear function of their codes, or of a level that the code names.
-// Each comment gives the block's layout; d and m are float16.
+// Each comment gives the block's fields in order, with their sizes in bytes. d is the block's scale and m its offset,
+// both float16. q holds the codes and h their high bits. s and o hold the scales and offsets of the runs within a
+// block, and u further bits of those.
 
 // d q[16]
 func decodeQ2_0(dst []float32, b []byte) {

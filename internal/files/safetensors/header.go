@@ -57,20 +57,24 @@ func readHeader(file source) ([]*Tensor, error) {
 	}
 	var tensors []*Tensor
 	start := int64(lengthSize + len(header))
-	stored, used := file.Size()-start, int64(0)
+	stored := file.Size() - start
+	var used int64
 	for _, e := range entries {
 		begin, end := e.Offsets[0], e.Offsets[1]
 		if begin != used {
-			return nil, fmt.Errorf("%s: corrupt safetensors header: tensor %.100q begins at offset %d, not %d", file.Name(), e.name, begin, used)
+			return nil, fmt.Errorf("%s: corrupt safetensors header: tensor %.100q begins at offset %d, not %d",
+				file.Name(), e.name, begin, used)
 		}
 		if end > stored {
-			return nil, fmt.Errorf("%s: %w: tensor %.100q lacks its last %d bytes", file.Name(), storage.ErrCutOff, e.name, end-stored)
+			return nil, fmt.Errorf("%s: %w: tensor %.100q lacks its last %d bytes",
+				file.Name(), storage.ErrCutOff, e.name, end-stored)
 		}
 		tensors = append(tensors, &Tensor{io.NewSectionReader(file, start+begin, end-begin), e.name, e.DType, e.Shape})
 		used = end
 	}
 	if used < stored {
-		return nil, fmt.Errorf("%s: corrupt safetensors file: its last %d bytes belong to no tensor", file.Name(), stored-used)
+		return nil, fmt.Errorf("%s: corrupt safetensors file: its last %d bytes belong to no tensor",
+			file.Name(), stored-used)
 	}
 	return tensors, nil
 }

@@ -83,7 +83,8 @@ func (c *Checkpoint) addShards(fsys storage.FS, dir string) error {
 	var index struct {
 		Shards map[string]string `json:"weight_map"`
 	}
-	switch err := ReadJSON(fsys, path, &index); {
+	err := ReadJSON(fsys, path, &index)
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%s: has neither %s nor %s", dir, singleName, indexName)
 	case err != nil:

@@ -26,7 +26,8 @@ func (s *Server) Ask(ctx context.Context) error {
 	response, err := http.DefaultClient.Do(request)
 	if cause, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("no server answers at %s (%w); start 'strata serve' first, or give --url", s.URL, cause.Err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
@@ -45,7 +46,8 @@ func (s *Server) Ask(ctx context.Context) error {
 	case reply.Error.Message != "":
 		return fmt.Errorf("the server at %s says: %.200s", s.URL, reply.Error.Message)
 	case len(reply.Data) == 0 || reply.Data[0].Context <= 0:
-		return fmt.Errorf("the server at %s does not name a model and its context (status %d); is it strata?", s.URL, response.StatusCode)
+		return fmt.Errorf("the server at %s does not name a model and its context (status %d); is it strata?",
+			s.URL, response.StatusCode)
 	}
 	s.Model, s.Context = reply.Data[0].ID, reply.Data[0].Context
 	return nil

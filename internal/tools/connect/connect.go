@@ -20,7 +20,8 @@ type Server struct {
 // provider is the name of our entry among a client's providers.
 const provider = "strata"
 
-// outputLimit leaves most of a small window to the conversation, since clients compact at the window less this figure.
+// outputLimit is the longest answer that a client should ask for. It leaves most of a small context to the
+// conversation, because a client compacts its history when that reaches the context minus this limit.
 func (s Server) outputLimit() int { return max(min(32000, s.Context/4), 1) }
 
 // key is never empty, since some clients would then ask the user to log in.
@@ -40,18 +41,39 @@ func set(value any, path ...string) setting { return setting{path: path, value: 
 type Client struct {
 	Name string
 
-	folderVar string   // names the folder of its settings
-	folder    string   // otherwise that is here, within the home folder
-	files     []string // of those that exist it prefers the first; the last is the usual one
+	folderVar string   // the environment variable that names the folder of its settings
+	folder    string   // the default for that folder, within the home folder
+	files     []string // it reads the first of these that exists; the last is the one to create
 	merge     func(text []byte, s setting) ([]byte, error)
 	settings  func(Server) []setting
 }
 
 // Clients has the agents by the names of their commands.
 var Clients = map[string]Client{
-	"opencode": {"OpenCode", "XDG_CONFIG_HOME", ".config", []string{"opencode/opencode.jsonc", "opencode/opencode.json"}, setJSON, openCode},
-	"claude":   {"Claude Code", "CLAUDE_CONFIG_DIR", ".claude", []string{"settings.json"}, setJSON, claudeCode},
-	"codex":    {"Codex", "CODEX_HOME", ".codex", []string{"config.toml"}, setTOML, codex},
+	"opencode": {
+		Name:      "OpenCode",
+		folderVar: "XDG_CONFIG_HOME",
+		folder:    ".config",
+		files:     []string{"opencode/opencode.jsonc", "opencode/opencode.json"},
+		merge:     setJSON,
+		settings:  openCode,
+	},
+	"claude": {
+		Name:      "Claude Code",
+		folderVar: "CLAUDE_CONFIG_DIR",
+		folder:    ".claude",
+		files:     []string{"settings.json"},
+		merge:     setJSON,
+		settings:  claudeCode,
+	},
+	"codex": {
+		Name:      "Codex",
+		folderVar: "CODEX_HOME",
+		folder:    ".codex",
+		files:     []string{"config.toml"},
+		merge:     setTOML,
+		settings:  codex,
+	},
 }
 
 func openCode(s Server) []setting {
@@ -92,20 +114,23 @@ func codex(s Server) []setting {
 func (c Client) Path() (path string, err error) {
 	folder := os.Getenv(c.folderVar)
 	if folder == "" {
-		if folder, err = os.UserHomeDir(); err != nil {
+		home, err := os.UserHomeDir()
+		if err != nil {
 			return "", err
 		}
-		folder = filepath.Join(folder, c.folder)
+		folder = filepath.Join(home, c.folder)
 	}
 	for _, name := range c.files {
-		if path = filepath.Join(folder, name); exists(path) {
+		path = filepath.Join(folder, name)
+		if isTaken(path) {
 			break
 		}
 	}
 	return path, nil
 }
 
-func exists(path string) bool {
+// isTaken reports whether anything has the name, even a broken link.
+func isTaken(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }

@@ -43,12 +43,14 @@ func TestMergeKeepsTheRest(t *testing.T) {
 		"opencode": {
 			"", "// note", `{"keep":1}`, `{"keep":1,"provider":null,"model":"a","model":"b"}`,
 			"// note\n{\n\t\"keep\": 1, // note\n\t/* note */ \"model\": \"x\" // note\n}\n",
-			byteOrderMark + "{\r\n  \"provider\": {\"strata\": {\"options\": {\"apiKey\": \"old\", /* note */},},},\r\n  \"keep\": 1,\r\n}\r\n",
+			byteOrderMark + "{\r\n  \"provider\": {\"strata\": {\"options\": {\"apiKey\": \"old\", /* note */},},}," +
+				"\r\n  \"keep\": 1,\r\n}\r\n",
 		},
 		"claude": {"", "{\n    \"env\": {\"A\": \"b\"},\n    \"keep\": 1\n}"},
 		"codex": {
 			"", "# note", "keep = 1", "#:schema note\n[other]\nmodel = 'x'\n",
-			"keep = 1 # note\n\"model\"='''\na''' # note\n\n# note\n[model_providers.strata] # note\nbase_url = \"old\"\n[model_providers.strata.http_headers]\na = 'b'\n[[list]]\nmodel = 1",
+			"keep = 1 # note\n\"model\"='''\na''' # note\n\n# note\n[model_providers.strata] # note\n" +
+				"base_url = \"old\"\n[model_providers.strata.http_headers]\na = 'b'\n[[list]]\nmodel = 1",
 			"keep = 1\r\nmodel_providers.other.name = 'a' # note\r\n",
 			"keep = 1\nmodel_providers.strata.name = 'a' # note\n[tui]\n",
 			"keep = 1\nmodel_providers.strata = { name = 'a', retries = 2 } # note\n",
@@ -70,8 +72,10 @@ func TestMergeKeepsTheRest(t *testing.T) {
 				}
 			}
 			text := string(merged)
-			if strings.Contains(file, "keep") && lookUp(t, client, merged, "keep") == nil || strings.Count(text, "note") != strings.Count(file, "note") ||
-				strings.Contains(file, "\r") && strings.Count(text, "\r") != strings.Count(text, "\n") {
+			lostSetting := strings.Contains(file, "keep") && lookUp(t, client, merged, "keep") == nil
+			lostComment := strings.Count(text, "note") != strings.Count(file, "note")
+			mixedEndings := strings.Contains(file, "\r") && strings.Count(text, "\r") != strings.Count(text, "\n")
+			if lostSetting || lostComment || mixedEndings {
 				t.Errorf("%q became %q", file, merged)
 			}
 			if again, _ := c.Merge(merged, server); string(again) != text {
@@ -84,8 +88,15 @@ func TestMergeKeepsTheRest(t *testing.T) {
 func TestOpenCodeSettings(t *testing.T) {
 	merged, _ := Clients["opencode"].Merge([]byte(`{"enabled_providers":["other"]}`), server)
 	var want any
-	_ = json.Unmarshal([]byte(`{"enabled_providers":["strata","other"],"model":"strata/org/qwen3.8","provider":{"strata":{"npm":"@ai-sdk/openai-compatible",
-		"options":{"baseURL":"http://127.0.0.1:8080/v1","apiKey":"k\"ey"},"models":{"org/qwen3.8":{"limit":{"context":131072,"output":32000}}}}}}`), &want)
+	_ = json.Unmarshal([]byte(`{
+		"enabled_providers": ["strata", "other"],
+		"model": "strata/org/qwen3.8",
+		"provider": {"strata": {
+			"npm": "@ai-sdk/openai-compatible",
+			"options": {"baseURL": "http://127.0.0.1:8080/v1", "apiKey": "k\"ey"},
+			"models": {"org/qwen3.8": {"limit": {"context": 131072, "output": 32000}}}
+		}}
+	}`), &want)
 	if !reflect.DeepEqual(lookUp(t, "opencode", merged), want) {
 		t.Errorf("got %s", merged)
 	}
@@ -102,7 +113,8 @@ func TestWrite(t *testing.T) {
 	for i, suffix := range []string{".bak", ".bak2"} {
 		old, _ := os.ReadFile(path)
 		_, backup, err := c.Write(path, Server{Context: i + 1})
-		if kept, _ := os.ReadFile(backup); err != nil || !strings.HasSuffix(backup, suffix) || string(kept) != string(old) {
+		kept, _ := os.ReadFile(backup)
+		if err != nil || !strings.HasSuffix(backup, suffix) || string(kept) != string(old) {
 			t.Errorf("the backup %q holds %s: %v", backup, kept, err)
 		}
 	}
@@ -122,7 +134,8 @@ func TestBadFilesAreLeftAlone(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, _, err := Clients[c.client].Write(path, server)
-		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), c.want) || string(after) != c.text {
+		after, _ := os.ReadFile(path)
+		if err == nil || !strings.Contains(err.Error(), c.want) || string(after) != c.text {
 			t.Errorf("%q became %q, with the error %v", c.text, after, err)
 		}
 	}
@@ -141,7 +154,8 @@ func TestAsk(t *testing.T) {
 	if err := s.Ask(t.Context()); err == nil || !strings.Contains(err.Error(), "--api-key") {
 		t.Errorf("without the key: %v", err)
 	}
-	if s.Key = "key"; s.Ask(t.Context()) != nil || s.Model != "m" || s.Context != 777 {
+	s.Key = "key"
+	if s.Ask(t.Context()) != nil || s.Model != "m" || s.Context != 777 {
 		t.Errorf("got %+v", s)
 	}
 }

@@ -25,7 +25,8 @@ func (c Client) Merge(text []byte, s Server) (merged []byte, err error) {
 		merged = bytes.ReplaceAll(merged, []byte("\r\n"), []byte("\n"))
 	}
 	for _, setting := range c.settings(s) {
-		if merged, err = c.merge(merged, setting); err != nil {
+		merged, err = c.merge(merged, setting)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -56,11 +57,11 @@ func (c Client) Write(path string, s Server) (changed bool, backup string, err e
 	}
 	mode := fs.FileMode(0o600)
 	if info, err := os.Stat(path); err == nil {
-		if s.Key == "" {
+		if s.Key == "" { // a file that holds a key is for its owner alone
 			mode = info.Mode().Perm()
 		}
 		backup = path + ".bak"
-		for n := 2; exists(backup); n++ {
+		for n := 2; isTaken(backup); n++ {
 			backup = fmt.Sprintf("%s.bak%d", path, n)
 		}
 		if err := replace(backup, old, info.Mode().Perm()); err != nil {

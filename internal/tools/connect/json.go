@@ -13,16 +13,12 @@ import (
 
 // setJSON changes one setting in JSON that may have comments and trailing commas.
 func setJSON(text []byte, s setting) ([]byte, error) {
-	root, err := hujson.Parse(text)
+	root, err := parseJSON(text)
 	if err != nil {
-		// A file of only comments, or of nothing, has no settings yet.
-		opening := bytes.TrimLeft(append(bytes.Clone(bytes.TrimSpace(text)), '\n'), "\n")
-		var stillErr error
-		if root, stillErr = hujson.Parse(append(opening, "{}\n"...)); stillErr != nil {
-			return nil, fmt.Errorf("it is not JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
-		}
+		return nil, err
 	}
-	at, step := &root, "  "
+	at := &root
+	step := "  " // one level of indentation
 	for depth, key := range s.path {
 		if literal, ok := at.Value.(hujson.Literal); ok && literal.Kind() == 'n' && depth > 0 {
 			at.Value = new(hujson.Object)
@@ -36,19 +32,35 @@ func setJSON(text []byte, s setting) ([]byte, error) {
 				step = indentation(object.Members[0].Name.BeforeExtra[i+1:])
 			}
 		}
-		if at = member(object, key); at == nil && s.listed {
-			return text, nil
-		} else if at == nil {
+		at = member(object, key)
+		if at == nil {
+			if s.listed {
+				return text, nil
+			}
 			at = addMember(object, key, strings.Repeat(step, depth), step)
 		}
 	}
 	value, err := json.Marshal(s.value)
+	isValue := func(v hujson.Value) bool { return spells(v, s.value) }
 	if !s.listed {
 		at.Value = hujson.Literal(value)
-	} else if list, ok := at.Value.(*hujson.Array); ok && !slices.ContainsFunc(list.Elements, func(v hujson.Value) bool { return spells(v, s.value) }) {
+	} else if list, ok := at.Value.(*hujson.Array); ok && !slices.ContainsFunc(list.Elements, isValue) {
 		list.Elements = slices.Insert(list.Elements, 0, hujson.Value{Value: hujson.Literal(value)})
 	}
 	return root.Pack(), err
+}
+
+// parseJSON takes a file that is empty, or has only comments, for an object with no settings yet.
+func parseJSON(text []byte) (hujson.Value, error) {
+	root, err := hujson.Parse(text)
+	if err == nil {
+		return root, nil
+	}
+	comments := bytes.TrimLeft(append(bytes.Clone(bytes.TrimSpace(text)), '\n'), "\n")
+	if root, err := hujson.Parse(append(comments, "{}\n"...)); err == nil {
+		return root, nil
+	}
+	return hujson.Value{}, fmt.Errorf("it is not JSON: %s", strings.TrimPrefix(err.Error(), "hujson: "))
 }
 
 func indentation(line []byte) string {

@@ -25,7 +25,8 @@ func setTOML(text []byte, s setting) ([]byte, error) {
 	e := tomlEdit{text: text, path: s.path, value: string(value)}
 	edited := e.apply()
 	if err := toml.Unmarshal(edited, new(map[string]any)); err != nil {
-		return nil, fmt.Errorf("it has no place for %s: %s", strings.Join(s.path, "."), strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, fmt.Errorf("it has no place for %s: %s",
+			strings.Join(s.path, "."), strings.TrimPrefix(err.Error(), "toml: "))
 	}
 	return edited, nil
 }
@@ -40,18 +41,24 @@ type tomlEdit struct {
 func (e *tomlEdit) apply() []byte {
 	parent := e.path[:len(e.path)-1]
 	var table, anchorTable []string
-	anchor := -1 // within the last line that belongs to the parent
+	anchor := -1 // an offset within the last line that belongs to the parent table
 	var parser unstable.Parser
-	for parser.Reset(e.text); parser.NextExpression(); {
+	parser.Reset(e.text)
+	for parser.NextExpression() {
 		node := parser.Expression()
 		path, end := keyOf(node)
-		if node.Kind != unstable.KeyValue {
+		if node.Kind == unstable.KeyValue {
+			path = slices.Concat(table, path)
+			end = endOf(node)
+			if hasPrefix(e.path, path) {
+				return e.within(node, len(path))
+			}
+		} else {
 			table = path
-		} else if path, end = slices.Concat(table, path), endOf(node); hasPrefix(e.path, path) {
-			return e.within(node, len(path))
 		}
 		if hasPrefix(parent, table) && hasPrefix(path, parent) {
-			anchor, anchorTable = end, table
+			anchor = end
+			anchorTable = table
 		}
 	}
 	switch {
@@ -63,7 +70,8 @@ func (e *tomlEdit) apply() []byte {
 	case len(parent) == 0:
 		return e.splice(0, 0, e.entry(0)+"\n")
 	}
-	return e.splice(len(bytes.TrimRight(e.text, "\n")), len(e.text), "\n\n["+strings.Join(parent, ".")+"]\n"+e.entry(len(parent))+"\n")
+	newTable := "\n\n[" + strings.Join(parent, ".") + "]\n" + e.entry(len(parent)) + "\n"
+	return e.splice(len(bytes.TrimRight(e.text, "\n")), len(e.text), newTable)
 }
 
 // within edits a pair whose key spells the path up to depth.
@@ -74,13 +82,15 @@ func (e *tomlEdit) within(pair *unstable.Node, depth int) []byte {
 		return e.splice(start, endOf(pair), e.value)
 	}
 	if pair.Value().Kind != unstable.InlineTable {
-		return e.splice(0, 0, e.entry(0)+"\n") // which the parser then refuses, with the reason
+		// The parent is not a table. This makes invalid TOML, so that setTOML reports the parser's reason.
+		return e.splice(0, 0, e.entry(0)+"\n")
 	}
 	separator := " "
-	for children := pair.Value().Children(); children.Next(); separator = "," {
+	for children := pair.Value().Children(); children.Next(); {
 		if key, _ := keyOf(children.Node()); hasPrefix(e.path[depth:], key) {
 			return e.within(children.Node(), depth+len(key))
 		}
+		separator = ","
 	}
 	return e.splice(start+1, start+1, " "+e.entry(depth)+separator)
 }
@@ -95,7 +105,8 @@ func (e *tomlEdit) splice(from, to int, with string) []byte {
 
 func keyOf(node *unstable.Node) (path []string, end int) {
 	for keys := node.Key(); keys.Next(); {
-		path, end = append(path, string(keys.Node().Data)), endOf(keys.Node())
+		path = append(path, string(keys.Node().Data))
+		end = endOf(keys.Node())
 	}
 	return path, end
 }

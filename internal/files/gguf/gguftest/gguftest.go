@@ -133,7 +133,8 @@ func (m *Model) WriteShards(count int, shardOf func(*Tensor) int) []string {
 		shard := shards[shardOf(t)]
 		shard.Tensors = append(shard.Tensors, t)
 	}
-	dir, paths := m.tb.TempDir(), make([]string, count)
+	dir := m.tb.TempDir()
+	paths := make([]string, count)
 	for i, shard := range shards {
 		paths[i] = shard.writeTo(filepath.Join(dir, fmt.Sprintf("model-%05d-of-%05d.gguf", i+1, count)))
 	}

@@ -11,7 +11,7 @@ import (
 
 var le = binary.LittleEndian
 
-// scaleOffsets says where a block's float16 fields are, for the types whose only one is not at the start.
+// scaleOffsets says where a block's float16 fields are. A type that is not listed has one, at the start.
 var scaleOffsets = map[quant.Type][]int{
 	quant.Q4_1: {0, 2}, quant.Q5_1: {0, 2}, quant.Q4_K: {0, 2}, quant.Q5_K: {0, 2},
 	quant.Q2_K: {80, 82}, quant.Q3_K: {108}, quant.Q6_K: {208},
