@@ -36,23 +36,33 @@ func switchedOn(prefix string, names ...string) (env []string) {
 var agents = map[string]agent{
 	"opencode": {
 		args: []string{"run"},
-		env: append(switchedOn("OPENCODE_DISABLE_", "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS"),
-			"OPENCODE_PURE=1", "npm_config_offline=true"),
+		env: append(
+			switchedOn("OPENCODE_DISABLE_", openCodeDownloads...), "OPENCODE_PURE=1", "npm_config_offline=true"),
 		files: map[string]string{
 			".config/opencode/node_modules/.keep": "",
 			".config/opencode/package-lock.json":  `{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`,
-			".config/opencode/opencode.jsonc":     "// mine\n" + `{"autoupdate": false, "share": "disabled", "lsp": false, "formatter": false, "enabled_providers": []}`,
+			".config/opencode/opencode.jsonc": "// mine\n" +
+				`{"autoupdate": false, "share": "disabled", "lsp": false, "formatter": false, "enabled_providers": []}`,
 		},
 		steps: func(path string) []string {
-			return []string{toolCall("read", "filePath", path, "limit", "5"), toolCall("edit", "filePath", path, "oldString", "colour", "newString", "color")}
+			return []string{
+				toolCall("read", "filePath", path, "limit", "5"),
+				toolCall("edit", "filePath", path, "oldString", "colour", "newString", "color"),
+			}
 		},
 	},
 	"claude": {
 		args: []string{"--permission-mode", "acceptEdits", "-p"},
-		env: slices.Concat(switchedOn("DISABLE_", "AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING", "GROWTHBOOK"),
-			switchedOn("CLAUDE_CODE_DISABLE_", "NONESSENTIAL_TRAFFIC", "OFFICIAL_MARKETPLACE_AUTOINSTALL"), []string{"ENABLE_CLAUDEAI_MCP_SERVERS=false"}),
+		env: slices.Concat(
+			switchedOn("DISABLE_", "AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING", "GROWTHBOOK"),
+			switchedOn("CLAUDE_CODE_DISABLE_", "NONESSENTIAL_TRAFFIC", "OFFICIAL_MARKETPLACE_AUTOINSTALL"),
+			[]string{"ENABLE_CLAUDEAI_MCP_SERVERS=false"},
+		),
 		steps: func(path string) []string { // it sends this edit back with its keys reordered and a default added
-			return []string{toolCall("Read", "file_path", path, "limit", "5"), toolCall("Edit", "file_path", path, "old_string", "colour", "new_string", "color")}
+			return []string{
+				toolCall("Read", "file_path", path, "limit", "5"),
+				toolCall("Edit", "file_path", path, "old_string", "colour", "new_string", "color"),
+			}
 		},
 	},
 	"codex": {
@@ -87,14 +97,15 @@ func finishTask(t *testing.T, name, serverURL, folder, prompt string) string {
 	for path, text := range a.files {
 		writeFile(t, filepath.Join(home, path), []byte(text))
 	}
-	env := append([]string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "PWD=" + folder, "HOME=" + home, "TMPDIR=" + t.TempDir()}, a.env...)
+	env := append(cleanEnv(t, home, folder), a.env...)
 	connect := strata(t, "connect", name, "--write", "--url", serverURL, "--api-key", apiKey)
 	connect.Env = env
 	if out, err := connect.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	cmd := command(t, name, append(slices.Clone(a.args), prompt)...)
-	cmd.Dir, cmd.Env = folder, env
+	cmd.Dir = folder
+	cmd.Env = env
 	client := launch(t, cmd)
 	if code := client.wait(); code != 0 {
 		t.Fatalf("%s's exit status is %d", name, code)
@@ -102,7 +113,16 @@ func finishTask(t *testing.T, name, serverURL, folder, prompt string) string {
 	return client.stdout.String()
 }
 
-// offline reports whether the test now runs with only loopback. If not, it has run it again so.
+// cleanEnv has nothing of the user's but the PATH.
+func cleanEnv(t *testing.T, home, folder string) []string {
+	t.Helper()
+	return []string{
+		"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "PWD=" + folder, "HOME=" + home, "TMPDIR=" + t.TempDir(),
+	}
+}
+
+// offline reports whether the test is running with no network but loopback. If it is not, offline runs the test again
+// in a process that is, and the caller has nothing left to do.
 func offline(t *testing.T) bool {
 	t.Helper()
 	for _, program := range append(slices.Collect(maps.Keys(agents)), "rg") {
@@ -110,7 +130,8 @@ func offline(t *testing.T) bool {
 			unavailable(t, "%v", err)
 		}
 	}
-	if scriptedProgram(t); os.Getenv(workDirVar) == "" {
+	scriptedProgram(t) // builds it, while there is a network
+	if os.Getenv(workDirVar) == "" {
 		runAgainOffline(t)
 		return false
 	}
@@ -127,12 +148,14 @@ func TestAgentsEditAFile(t *testing.T) {
 			folder := t.TempDir()
 			path := writeFile(t, filepath.Join(folder, "note.txt"), []byte("a colour\n"))
 
-			// Each step is set off by the reasoning of the one before, which the agent must so have sent back.
-			// On the way it sits through a silence, and tries again after a fault.
-			rules, cue := []rule{{When: "<tools>", Fails: true, Once: true}, {Text: "Title"}}, "<tools>"
+			// Each step is triggered by the reasoning of the one before, so the agent must have sent that back.
+			// On the way it has to wait through a silence, and try again after a fault.
+			rules := []rule{{When: "<tools>", Fails: true, Once: true}, {Text: "Title"}}
+			cue := "<tools>"
 			for i, step := range append(a.steps(path), "The spelling is mended.") {
 				r := rule{When: cue, Reasoning: "Step " + strings.Repeat("I", i+1) + " of the task.", Text: step}
-				if cue = r.Reasoning; i == 0 {
+				cue = r.Reasoning
+				if i == 0 {
 					r.Wait = silence
 					rules = slices.Insert(rules, 1, r)
 				} else {
@@ -141,19 +164,26 @@ func TestAgentsEditAFile(t *testing.T) {
 			}
 			s := serveScripted(t, rules...)
 			printed := finishTask(t, name, s.url, folder, "Use American spelling in note.txt.")
-			if got := string(must(os.ReadFile(path))); got != "a color\n" || !strings.Contains(printed, "The spelling is mended.") {
+			got := string(must(os.ReadFile(path)))
+			if got != "a color\n" || !strings.Contains(printed, "The spelling is mended.") {
 				t.Errorf("the file holds %q, and the agent printed %q", got, printed)
 			}
 
 			requests := s.served(t)
 			t.Logf("%+v", requests)
-			turns := slices.DeleteFunc(slices.Clone(requests), func(r served) bool { return r.Status != http.StatusOK || r.Generated < 20 })
-			if len(turns) != len(a.steps(path))+1 || !slices.ContainsFunc(requests, func(r served) bool { return r.Status == http.StatusServiceUnavailable }) {
+			turns := slices.DeleteFunc(slices.Clone(requests), func(r served) bool {
+				return r.Status != http.StatusOK || r.Generated < 20
+			})
+			failed := slices.ContainsFunc(requests, func(r served) bool {
+				return r.Status == http.StatusServiceUnavailable
+			})
+			if len(turns) != len(a.steps(path))+1 || !failed {
 				t.Fatal("want a failed request, then one for each step")
 			}
 			for i, before := range turns[:len(turns)-1] {
 				if want := before.Prompt + before.Generated - 1; turns[i+1].Cached != want {
-					t.Errorf("turn %d began with %d tokens of the last prompt and its answer, want all %d", i+2, turns[i+1].Cached, want)
+					t.Errorf("turn %d began with %d tokens of the last prompt and its answer, want all %d",
+						i+2, turns[i+1].Cached, want)
 				}
 			}
 		})
@@ -172,7 +202,8 @@ func TestAgentsCompleteATurnOnTheRealEngine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := serve(t, "--model", fixture, "--max-context", "131072")
-			if printed := finishTask(t, name, withFields(t, s, fields), t.TempDir(), "Greet me."); !strings.Contains(printed, "Bonjour") {
+			printed := finishTask(t, name, withFields(t, s, fields), t.TempDir(), "Greet me.")
+			if !strings.Contains(printed, "Bonjour") {
 				t.Errorf("the agent printed %q", printed)
 			}
 			t.Logf("the server logged:\n%s", &s.stderr)
@@ -188,7 +219,8 @@ func withFields(t *testing.T, s *server, fields string) string {
 		var request map[string]json.RawMessage
 		if json.NewDecoder(r.In.Body).Decode(&request) == nil && json.Unmarshal([]byte(fields), &request) == nil {
 			body := must(json.Marshal(request))
-			r.Out.Body, r.Out.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+			r.Out.Body = io.NopCloser(bytes.NewReader(body))
+			r.Out.ContentLength = int64(len(body))
 		}
 	}})
 	t.Cleanup(front.Close)

@@ -34,7 +34,8 @@ func TestBenchFollowsTheProcessorsThatItMayUse(t *testing.T) {
 	if err != nil {
 		unavailable(t, "this needs taskset")
 	}
-	cmd.Path, cmd.Args = taskset, append([]string{taskset, "--cpu-list", "0"}, cmd.Args...)
+	cmd.Path = taskset
+	cmd.Args = append([]string{taskset, "--cpu-list", "0"}, cmd.Args...)
 	r := runBench(t, cmd)[0]
 	if r.Threads != 1 || len(r.Results) != 2 || r.Results[0].Name != "prompt 20" || !(r.Results[1].Speed > 0) {
 		t.Errorf("%+v", r)
@@ -44,8 +45,10 @@ func TestBenchFollowsTheProcessorsThatItMayUse(t *testing.T) {
 func TestBenchCountsASteadyStepOfTheGPU(t *testing.T) {
 	rig := newGPURig(t)
 	cmd := rig.command()
-	cmd.Args = []string{cmd.Path, "bench", fixture, "--json", "--device", "vulkan", "--state-dir", rig.state, "--max-context", "4096",
-		"--prompt", "0", "--decode", "6", "--samples", "1"}
+	cmd.Args = []string{
+		cmd.Path, "bench", fixture, "--json", "--device", "vulkan", "--state-dir", rig.state,
+		"--max-context", "4096", "--prompt", "0", "--decode", "6", "--samples", "1",
+	}
 	r := runBench(t, cmd)[0]
 	if p := r.Results[0].Pass; !strings.HasPrefix(r.Device, "vulkan") || p.Rows != 1 || p.Dispatches < fixtureLayers ||
 		p.HostWaits > 1+fixtureLayers || p.Recordings+p.Allocations > 0 {

@@ -130,10 +130,12 @@ func (b tab) eval(expression string, args ...any) string {
 // until waits for a JavaScript expression to be true.
 func (b tab) until(expression string, args ...any) {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience / 5); b.eval("!!("+expression+")", args...) != "true"; time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(patience / 5)
+	for b.eval("!!("+expression+")", args...) != "true" {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("%s never held for %q; the page reads:\n%s", expression, args, b.eval("document.body.innerText"))
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 

@@ -43,9 +43,12 @@ type catalogueHub struct {
 
 func newCatalogueHub(t *testing.T) *catalogueHub {
 	t.Helper()
-	files := map[string][]byte{"MTP/mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf": must(os.ReadFile(fixtureDir + "mtp-qwen4exp-tiny.gguf"))}
+	files := map[string][]byte{
+		"MTP/mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf": must(os.ReadFile(fixtureDir + "mtp-qwen4exp-tiny.gguf")),
+	}
 	for i, shard := range []string{firstShard, tableShard} {
-		files[fmt.Sprintf("IQ2_XS/Qwen3.8-Flash-Next-GSQ-RCO-IQ2_XS-0000%d-of-00002.gguf", i+1)] = must(os.ReadFile(fixtureDir + shard))
+		name := fmt.Sprintf("IQ2_XS/Qwen3.8-Flash-Next-GSQ-RCO-IQ2_XS-0000%d-of-00002.gguf", i+1)
+		files[name] = must(os.ReadFile(fixtureDir + shard))
 	}
 	h := &catalogueHub{t: t, home: filepath.Join(t.TempDir(), "张 三"), commits: map[string]bool{}}
 	var requests atomic.Int64
@@ -65,7 +68,8 @@ func newCatalogueHub(t *testing.T) *catalogueHub {
 		h.commits[r.PathValue("commit")] = true
 		var siblings []any
 		for name, data := range files {
-			siblings = append(siblings, map[string]any{"rfilename": name, "size": len(data), "lfs": map[string]any{"sha256": fmt.Sprintf("%x", sha256.Sum256(data))}})
+			lfs := map[string]any{"sha256": fmt.Sprintf("%x", sha256.Sum256(data))}
+			siblings = append(siblings, map[string]any{"rfilename": name, "size": len(data), "lfs": lfs})
 		}
 		_ = json.NewEncoder(w).Encode(map[string]any{"sha": r.PathValue("commit"), "siblings": siblings})
 	})
@@ -91,7 +95,9 @@ type meteredWriter struct {
 
 func (w *meteredWriter) Write(p []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
-	if w.left -= n; w.sent.Add(int64(n)) > 0 && n < len(p) {
+	w.left -= n
+	sent := w.sent.Add(int64(n))
+	if sent > 0 && n < len(p) {
 		return n, http.ErrAbortHandler
 	}
 	return n, err
@@ -136,7 +142,9 @@ func TestPullListServeAndRemove(t *testing.T) {
 	if !bytes.Equal(must(os.ReadFile(strings.TrimSpace(p.stdout.String()))), must(os.ReadFile(fixture))) {
 		t.Error("the download differs from the original")
 	}
-	if !h.commits["ed59f92082b1e93c0e96d60a8b11aab089b52f09"] || !h.commits["38bb39ee97821de2c9009abb7e93950eec396e66"] || len(h.commits) != 2 {
+	const weightsCommit = "ed59f92082b1e93c0e96d60a8b11aab089b52f09"
+	const draftCommit = "38bb39ee97821de2c9009abb7e93950eec396e66"
+	if !h.commits[weightsCommit] || !h.commits[draftCommit] || len(h.commits) != 2 {
 		t.Errorf("asked for the revisions %v", h.commits)
 	}
 	finishes(t, h.command("models"), 0, catalogued+` +70.8 GB +yes`)
@@ -166,16 +174,18 @@ func TestPullDiscardsCorruptionAndResumesAfterCtrlC(t *testing.T) {
 	const kept = 3 << 20
 	h.misbehave(func(_ http.ResponseWriter, r *http.Request, _ []byte, _ int64) bool {
 		var from int
-		if must(fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-", &from)); from >= kept {
+		must(fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-", &from))
+		if from >= kept {
 			<-r.Context().Done()
 		}
 		return from >= kept
 	})
 	p := launch(t, h.command("pull", catalogued))
-	if !p.reaches(func() bool {
+	stalled := p.reaches(func() bool {
 		partial := must(filepath.Glob(h.home + "/.cache/huggingface/hub/*/blobs/*.incomplete"))
 		return len(partial) == 1 && must(os.Stat(partial[0])).Size() == kept
-	}) || p.cmd.Process.Signal(os.Interrupt) != nil || p.wait() != 130 {
+	})
+	if !stalled || p.cmd.Process.Signal(os.Interrupt) != nil || p.wait() != 130 {
 		t.Fatal("the download did not stop as it should")
 	}
 	finishes(t, h.command("models"), 0, catalogued+` +70.8 GB +3.15 MB so far`)
@@ -187,7 +197,8 @@ func TestPullDiscardsCorruptionAndResumesAfterCtrlC(t *testing.T) {
 	for _, path := range must(filepath.Glob(fixtureDir + "*.gguf")) {
 		all += int(must(os.Stat(path)).Size())
 	}
-	if sent := int(h.sent.Load()); sent != all-kept {
+	sent := int(h.sent.Load())
+	if sent != all-kept {
 		t.Errorf("fetched %d more bytes, want %d", sent, all-kept)
 	}
 }
@@ -206,11 +217,14 @@ func TestFirstServeInATerminalOffersAModel(t *testing.T) {
 	terminal.Close()
 	go io.Copy(&p.stdout, user) //nolint:errcheck // it ends with the program
 	// What is recommended depends on this machine, so the answer is the one model that the hub has.
-	for _, step := range [][2]string{{`(?s)The best model that fits is \S+: fits.*Download [\d.]+ [MG]B to`, catalogued + "\r"}, {"serving " + catalogued, "\x03"}} {
-		if !p.reaches(func() bool { return regexp.MustCompile(step[0]).MatchString(p.stdout.String()) }) {
-			t.Fatalf("no %q on the screen", step[0])
+	for _, step := range []struct{ pattern, keys string }{
+		{`(?s)The best model that fits is \S+: fits.*Download [\d.]+ [MG]B to`, catalogued + "\r"},
+		{"serving " + catalogued, "\x03"},
+	} {
+		if !p.reaches(func() bool { return regexp.MustCompile(step.pattern).MatchString(p.stdout.String()) }) {
+			t.Fatalf("no %q on the screen", step.pattern)
 		}
-		must(user.WriteString(step[1]))
+		must(user.WriteString(step.keys))
 	}
 	if status := p.wait(); status != 0 {
 		t.Errorf("exit status %d", status)

@@ -18,8 +18,8 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
-	"strata/internal/hub/convert/converttest"
 	"strata/internal/files/gguf/gguftest"
+	"strata/internal/hub/convert/converttest"
 )
 
 func mustServe(t *testing.T, cmd *exec.Cmd) *server {
@@ -45,12 +45,14 @@ func wantReferenceTokens(t *testing.T, s *server) {
 	c := decode[struct {
 		Cases map[string]struct{ Tokens, Greedy []int }
 	}](t, must(os.ReadFile(fixtureDir+"expected.json"))).Cases["short"]
-	answer, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{MaxTokens: openai.Int(tokens), Temperature: openai.Float(0)},
+	params := openai.CompletionNewParams{MaxTokens: openai.Int(tokens), Temperature: openai.Float(0)}
+	answer, err := s.client.Completions.New(t.Context(), params,
 		option.WithJSONSet("prompt", c.Tokens), option.WithJSONSet("return_token_ids", true))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := decode[[]int](t, []byte(answer.Choices[0].JSON.ExtraFields["token_ids"].Raw())); !slices.Equal(got, c.Greedy[:tokens]) {
+	got := decode[[]int](t, []byte(answer.Choices[0].JSON.ExtraFields["token_ids"].Raw()))
+	if !slices.Equal(got, c.Greedy[:tokens]) {
 		t.Errorf("got %v, want %v", got, c.Greedy[:tokens])
 	}
 }
@@ -59,12 +61,14 @@ func wantReferenceTokens(t *testing.T, s *server) {
 func upstreamInstallation(t *testing.T) (dir string, args []string) {
 	t.Helper()
 	dir = filepath.Join(t.TempDir(), "Strata 数据")
+	draft := converttest.UpstreamDraft(t, gguftest.Load(t, fixtureDir+"mtp-qwen4exp-tiny.gguf"))
 	if os.CopyFS(filepath.Join(dir, "models"), os.DirFS(fixtureDir)) != nil ||
-		os.CopyFS(filepath.Join(dir, "mtp/rt"), os.DirFS(converttest.UpstreamDraft(t, gguftest.Load(t, fixtureDir+"mtp-qwen4exp-tiny.gguf")))) != nil {
+		os.CopyFS(filepath.Join(dir, "mtp/rt"), os.DirFS(draft)) != nil {
 		t.Fatal("the files can't be copied")
 	}
 	const layers, experts = 8, 14
-	profile := must(binary.Append([]byte("STRP"), binary.LittleEndian, []uint32{1, layers, experts, layers * experts, layers * experts}))
+	header := []uint32{1, layers, experts, layers * experts, layers * experts}
+	profile := must(binary.Append([]byte("STRP"), binary.LittleEndian, header))
 	for i := range uint16(layers * experts) {
 		profile = must(binary.Append(profile, binary.LittleEndian, []uint16{i / experts, i % experts}))
 	}
@@ -72,8 +76,9 @@ func upstreamInstallation(t *testing.T) (dir string, args []string) {
 		profile = binary.LittleEndian.AppendUint32(profile, rank)
 	}
 	writeFile(t, filepath.Join(dir, "expert-profile.bin"), profile)
-	return dir, strings.Fields("--pack packs/iq2_xs --native models/" + firstShard + " --ple-gguf models/" + tableShard +
-		" --expert-profile expert-profile.bin --expert-cache auto --prefill auto --spec 4 --spec-min-p 0.5 --mtp mtp/rt" +
+	return dir, strings.Fields("--pack packs/iq2_xs --native models/" + firstShard +
+		" --ple-gguf models/" + tableShard + " --expert-profile expert-profile.bin --expert-cache auto" +
+		" --prefill auto --spec 4 --spec-min-p 0.5 --mtp mtp/rt" +
 		" --max-context 131072 --kv int8 --kv-resident 32768 --pool-workers 15 --vram-reserve-mib 1500")
 }
 
@@ -98,11 +103,13 @@ func TestUpstreamsCommandLineServes(t *testing.T) {
 func TestUpstreamsConfigFileServes(t *testing.T) {
 	dir, args := upstreamInstallation(t)
 	text := must(json.MarshalIndent(map[string]any{
-		"exe": `C:\Strata\engine\strata.exe`, "args": args, "user_args": []string{"--pool-workers", "1"}, "cwd": dir, "tokenizer": "packs/iq2_xs/tokenizer",
-		"model_name": "qwen3.8-flash-next-iq2_xs", "log": "engine.log", "lib_dirs": []string{}, "port": 1, "gpu": 0, "api_key": "overridden",
+		"exe": `C:\Strata\engine\strata.exe`, "args": args, "user_args": []string{"--pool-workers", "1"},
+		"cwd": dir, "tokenizer": "packs/iq2_xs/tokenizer", "model_name": "qwen3.8-flash-next-iq2_xs",
+		"log": "engine.log", "lib_dirs": []string{}, "port": 1, "gpu": 0, "api_key": "overridden",
 	}, "\r", " "))
 	saved := must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+string(text)))))
-	cmd := strata(t, "serve", "--config", writeFile(t, filepath.Join(t.TempDir(), "strata-iq2_xs.json"), saved), "--max-context", "999")
+	config := writeFile(t, filepath.Join(t.TempDir(), "strata-iq2_xs.json"), saved)
+	cmd := strata(t, "serve", "--config", config, "--max-context", "999")
 	cmd.Env = append(cmd.Env, "STRATA_API_KEY="+apiKey, "STRATA_MAX_CONTEXT=888")
 	s := mustServe(t, cmd)
 	wantReferenceTokens(t, s)
@@ -114,13 +121,15 @@ func TestUpstreamsConfigFileServes(t *testing.T) {
 
 func TestMisspeltSettingIsNamed(t *testing.T) {
 	cmd := strata(t, "serve")
-	cmd.Env = append(cmd.Env, "STRATA_CONFIG="+writeFile(t, filepath.Join(t.TempDir(), "c.json"), []byte(`{"max_contxt": 9}`)))
+	config := writeFile(t, filepath.Join(t.TempDir(), "c.json"), []byte(`{"max_contxt": 9}`))
+	cmd.Env = append(cmd.Env, "STRATA_CONFIG="+config)
 	finishes(t, cmd, 2, `^strata: \S+c.json: there is no setting "max_contxt"; did you mean max_context\?\n$`)
 }
 
 func TestDoctorsReportHasNoSecrets(t *testing.T) {
 	home := t.TempDir()
-	cmd := strata(t, "doctor", "--json", "--model", fixture, "--config", writeFile(t, filepath.Join(home, "c.json"), []byte(`{"api_key": "secret-1", "kv": "int8"}`)))
+	config := writeFile(t, filepath.Join(home, "c.json"), []byte(`{"api_key": "secret-1", "kv": "int8"}`))
+	cmd := strata(t, "doctor", "--json", "--model", fixture, "--config", config)
 	cmd.Env = append(cmd.Env, "HOME="+home, "HF_TOKEN=secret-2", "HF_ENDPOINT=https://me:secret-3@localhost")
 	text := finishes(t, cmd, 0, `"path": "~/`).stdout.String()
 	report := decode[struct {
@@ -132,9 +141,12 @@ func TestDoctorsReportHasNoSecrets(t *testing.T) {
 		}
 		Settings []struct{ Name string }
 	}](t, []byte(text))
-	if strings.Contains(text, "secret") || strings.Contains(text, home) || report.CPU.Cores < 1 || len(report.Settings) != 2 ||
-		report.Model.Architecture != "qwen4exp" || len(report.Model.Plan) == 0 || report.Model.Drive["random_reads_per_s"] == nil {
+	leaks := strings.Contains(text, "secret") || strings.Contains(text, home)
+	m := report.Model
+	if leaks || report.CPU.Cores < 1 || len(report.Settings) != 2 ||
+		m.Architecture != "qwen4exp" || len(m.Plan) == 0 || m.Drive["random_reads_per_s"] == nil {
 		t.Errorf("got %+v", report)
 	}
-	finishes(t, strata(t, "doctor", "--model", catalogued), 1, "fault: the model can't be used: .*has not been downloaded")
+	absent := strata(t, "doctor", "--model", catalogued)
+	finishes(t, absent, 1, "fault: the model can't be used: .*has not been downloaded")
 }

@@ -6,7 +6,8 @@ func TestDoctorExplainsASlowDrive(t *testing.T) {
 	mount := mountSlow(t, writeTableModel(t, realHeadRows, freshPrompt(1, 1)).dir, tableShard)
 	// 128,000 rows at the mount's 430 reads a second take five minutes.
 	finishes(t, strata(t, "doctor", "--model", mount.model(), "--ple-io", "direct"), 0,
-		`slow: a first 8,000-token prompt waits up to \d+m\d+s for this drive, which gives \d{2,3} random reads a second.*\n.*--ple-copy`)
+		`slow: a first 8,000-token prompt waits up to \d+m\d+s for this drive, `+
+			`which gives \d{2,3} random reads a second.*\n.*--ple-copy`)
 }
 
 func TestDoctorsSelfTestCatchesAWrongDriver(t *testing.T) {

@@ -74,13 +74,18 @@ func (r reference) checkCompletion(t *testing.T, choices []openai.CompletionChoi
 func TestFixtureCompletions(t *testing.T) {
 	want := expected(t)
 	all := slices.AppendSeq(want.Prompts, maps.Values(want.Cases))
-	params := openai.CompletionNewParams{MaxTokens: openai.Int(24), Temperature: openai.Float(0), Logprobs: openai.Int(5)}
+	params := openai.CompletionNewParams{
+		MaxTokens: openai.Int(24), Temperature: openai.Float(0), Logprobs: openai.Int(5),
+	}
 	withIDs := option.WithJSONSet("return_token_ids", true)
 
 	for _, flags := range [][]string{
 		{"--model", fixture},
 		{"--model", fixtureDir + tableShard, "--threads", "1", "--parallel", "1", "--prefill", "7"},
-		{"--model", fixtureDir, "--ple-gguf", fixtureDir + tableShard, "--pool-workers", "2", "--parallel", "3", "--prefill", "1"},
+		{
+			"--model", fixtureDir, "--ple-gguf", fixtureDir + tableShard,
+			"--pool-workers", "2", "--parallel", "3", "--prefill", "1",
+		},
 	} {
 		t.Run(strings.Join(flags[2:], " "), func(t *testing.T) {
 			s := serve(t, flags...)
@@ -113,15 +118,19 @@ func TestFixtureScoresAPrompt(t *testing.T) {
 	r := expected(t).Cases["long"]
 	s := serve(t, "--model", fixture)
 	params := openai.CompletionNewParams{MaxTokens: openai.Int(0), Echo: openai.Bool(true), Logprobs: openai.Int(0)}
-	scored := must(s.client.Completions.New(t.Context(), params, option.WithJSONSet("prompt", slices.Concat(r.Tokens, r.Greedy))))
+	prompt := option.WithJSONSet("prompt", slices.Concat(r.Tokens, r.Greedy))
+	scored := must(s.client.Completions.New(t.Context(), params, prompt))
 	got := scored.Choices[0].Logprobs.TokenLogprobs[len(r.Tokens):]
-	if !slices.EqualFunc(got, r.Top5, func(got float64, top []float64) bool { return math.Abs(got-top[0]) <= tolerance }) {
+	nearFirst := func(got float64, top []float64) bool { return math.Abs(got-top[0]) <= tolerance }
+	if !slices.EqualFunc(got, r.Top5, nearFirst) {
 		t.Errorf("got %v, want the first of each of %v", got, r.Top5)
 	}
 }
 
 // streamChat adds up a stream with the client's own accumulator.
-func (s *server) streamChat(t *testing.T, params openai.ChatCompletionNewParams, options ...option.RequestOption) *openai.ChatCompletion {
+func (s *server) streamChat(
+	t *testing.T, params openai.ChatCompletionNewParams, options ...option.RequestOption,
+) *openai.ChatCompletion {
 	t.Helper()
 	params.StreamOptions.IncludeUsage = openai.Bool(true)
 	var sum openai.ChatCompletionAccumulator
@@ -156,9 +165,11 @@ func TestFixtureChat(t *testing.T) {
 		s.streamChat(t, params, noThinking),
 	} {
 		choice := got.Choices[0]
-		if strings.TrimSpace(choice.Message.Content) != strings.TrimSpace(r.GreedyText) || choice.FinishReason != "length" ||
+		sameText := strings.TrimSpace(choice.Message.Content) == strings.TrimSpace(r.GreedyText)
+		if !sameText || choice.FinishReason != "length" ||
 			got.Usage.PromptTokens != int64(len(r.Tokens)) || got.Usage.CompletionTokens != 24 {
-			t.Errorf("got %q, %s, %+v; want %q after %d tokens", choice.Message.Content, choice.FinishReason, got.Usage, r.GreedyText, len(r.Tokens))
+			t.Errorf("got %q, %s, %+v; want %q after %d tokens",
+				choice.Message.Content, choice.FinishReason, got.Usage, r.GreedyText, len(r.Tokens))
 		}
 		top := make([][]float64, len(choice.Logprobs.Content))
 		for step, token := range choice.Logprobs.Content {
@@ -173,10 +184,14 @@ func TestFixtureChat(t *testing.T) {
 func TestSeedRepeatsAnswers(t *testing.T) {
 	s := serve(t, "--model", fixture)
 	params := ask("Hello")
-	params.Temperature, params.Seed, params.N, params.ReasoningEffort = openai.Float(1), openai.Int(7), openai.Int(2), "none"
-	whole, streamed := must(s.client.Chat.Completions.New(t.Context(), params)).Choices, s.streamChat(t, params).Choices
-	if whole[0].Message.Content == whole[1].Message.Content ||
-		!slices.EqualFunc(whole, streamed, func(a, b openai.ChatCompletionChoice) bool { return a.Message.Content == b.Message.Content }) {
+	params.Temperature = openai.Float(1)
+	params.Seed = openai.Int(7)
+	params.N = openai.Int(2)
+	params.ReasoningEffort = "none"
+	whole := must(s.client.Chat.Completions.New(t.Context(), params)).Choices
+	streamed := s.streamChat(t, params).Choices
+	sameText := func(a, b openai.ChatCompletionChoice) bool { return a.Message.Content == b.Message.Content }
+	if sameText(whole[0], whole[1]) || !slices.EqualFunc(whole, streamed, sameText) {
 		t.Errorf("want two different answers, the same both times:\n%+v\n%+v", whole, streamed)
 	}
 }
@@ -185,14 +200,19 @@ func TestClientReadsAForcedCall(t *testing.T) {
 	s := serve(t, "--model", fixture)
 	params := ask("What time is it?")
 	// Random weights would reason, or make up arguments, for ever. The fixture spells the call almost letter by letter.
-	params.ReasoningEffort, params.MaxCompletionTokens = "none", openai.Int(100)
+	params.ReasoningEffort = "none"
+	params.MaxCompletionTokens = openai.Int(100)
 	params.ParallelToolCalls = openai.Bool(false)
 	params.Tools = append(params.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{
 		Name: "clock", Parameters: openai.FunctionParameters{"type": "object", "additionalProperties": false},
 	}))
 	params.ToolChoice.OfAuto = openai.String("required")
-	for _, got := range []*openai.ChatCompletion{must(s.client.Chat.Completions.New(t.Context(), params)), s.streamChat(t, params)} {
-		if calls := got.Choices[0].Message.ToolCalls; len(calls) != 1 || calls[0].Function.Name != "clock" || calls[0].ID == "" {
+	for _, got := range []*openai.ChatCompletion{
+		must(s.client.Chat.Completions.New(t.Context(), params)),
+		s.streamChat(t, params),
+	} {
+		calls := got.Choices[0].Message.ToolCalls
+		if len(calls) != 1 || calls[0].Function.Name != "clock" || calls[0].ID == "" {
 			t.Errorf("got the calls %+v", calls)
 		}
 	}

@@ -38,12 +38,14 @@ func newGPURig(t *testing.T) *gpuRig {
 		unavailable(t, "this needs a C compiler and Vulkan's loader")
 	}
 	out, err := command(t, "cc", "-shared", "-fPIC", "-o", filepath.Join(g.faults, "libvulkan.so.1"),
-		fmt.Sprintf("-DLOADER=%q", loader), fmt.Sprintf("-DFAULTS=%q", g.faults), "testdata/faulty_vulkan.c", "-ldl").CombinedOutput()
+		fmt.Sprintf("-DLOADER=%q", loader), fmt.Sprintf("-DFAULTS=%q", g.faults),
+		"testdata/faulty_vulkan.c", "-ldl").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	// A test has its own state folder, and so the self-test would run in each.
-	if verdicts := filepath.Join(workDir, "drivers"); os.CopyFS(filepath.Join(g.state, "drivers"), os.DirFS(verdicts)) != nil {
+	// Each test has its own state folder, so the first saves the verdict of the self-test for the rest.
+	verdicts := filepath.Join(workDir, "drivers")
+	if err := os.CopyFS(filepath.Join(g.state, "drivers"), os.DirFS(verdicts)); err != nil {
 		s := g.serve("--device", "vulkan")
 		if !strings.HasPrefix(s.figures().Device, "vulkan") && !strings.Contains(s.stderr.String(), "self-test") {
 			unavailable(t, "this needs a Vulkan driver:\n%s", &s.stderr)
@@ -66,9 +68,12 @@ type gpuServer struct {
 }
 
 func (g *gpuRig) command(flags ...string) *exec.Cmd {
-	cmd := strata(g.t, slices.Concat([]string{"serve", "--port", "0", "--model", fixture, "--state-dir", g.state, "--max-context", "4096"}, flags)...)
-	// Mesa keeps compiled shaders under XDG_CACHE_HOME.
-	cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+g.faults+":"+os.Getenv("LD_LIBRARY_PATH"), "XDG_CACHE_HOME="+filepath.Join(workDir, "shaders"))
+	args := []string{"serve", "--port", "0", "--model", fixture, "--state-dir", g.state, "--max-context", "4096"}
+	cmd := strata(g.t, append(args, flags...)...)
+	cmd.Env = append(cmd.Env,
+		"LD_LIBRARY_PATH="+g.faults+":"+os.Getenv("LD_LIBRARY_PATH"),
+		"XDG_CACHE_HOME="+filepath.Join(workDir, "shaders"), // where Mesa keeps compiled shaders
+	)
 	cmd.Env = append(cmd.Env, slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return !strings.HasPrefix(v, "VK_") && !strings.HasPrefix(v, "MESA_")
 	})...)
@@ -79,7 +84,8 @@ func (g *gpuRig) serve(flags ...string) gpuServer {
 	g.t.Helper()
 	cmd, complaints := g.command(flags...), filepath.Join(g.t.TempDir(), "complaints")
 	if os.Getenv("VK_LAYER_PATH") != "" {
-		cmd.Env = append(cmd.Env, "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation", "VK_KHRONOS_VALIDATION_LOG_FILENAME="+complaints)
+		cmd.Env = append(cmd.Env, "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation",
+			"VK_KHRONOS_VALIDATION_LOG_FILENAME="+complaints)
 		g.t.Cleanup(func() {
 			if text, _ := os.ReadFile(complaints); strings.Contains(string(text), "Error") {
 				g.t.Errorf("the validation layers complain:\n%s", text)
@@ -151,9 +157,11 @@ func (s gpuServer) check(r reference, meanwhile func()) {
 	if meanwhile != nil {
 		length = 200
 	}
-	params := openai.CompletionNewParams{MaxTokens: openai.Int(int64(length)), Temperature: openai.Float(0), Logprobs: openai.Int(5)}
-	stream := s.client.Completions.NewStreaming(s.t.Context(), params,
-		option.WithJSONSet("prompt", r.Tokens), option.WithJSONSet("return_token_ids", true), option.WithJSONSet("ignore_eos", true))
+	params := openai.CompletionNewParams{
+		MaxTokens: openai.Int(int64(length)), Temperature: openai.Float(0), Logprobs: openai.Int(5),
+	}
+	stream := s.client.Completions.NewStreaming(s.t.Context(), params, option.WithJSONSet("prompt", r.Tokens),
+		option.WithJSONSet("return_token_ids", true), option.WithJSONSet("ignore_eos", true))
 	var known []openai.CompletionChoice
 	tokens := 0
 	for stream.Next() {
@@ -190,7 +198,8 @@ func TestGPUWithNoSomeAndAllExperts(t *testing.T) {
 			if got := s.wantDevice("vulkan", 0).Experts; got.Hits > 0 != c.hits || got.Misses > 0 != c.misses {
 				t.Errorf("%+v", got)
 			}
-			if s.wantLog("plan for VRAM"); strings.Contains(s.stderr.String(), "checking the kernels") {
+			s.wantLog("plan for VRAM")
+			if strings.Contains(s.stderr.String(), "checking the kernels") {
 				t.Error("a driver that had passed was checked again")
 			}
 		})
@@ -206,7 +215,8 @@ func TestGPUSavesPrefixesAndDrafts(t *testing.T) {
 		for range requests {
 			s.check(r, nil)
 		}
-		if f := s.wantDevice("vulkan", 0); f.Tokens.Cached < len(r.Tokens)/2 || requests == 2 && f.Speculation.Drafted == 0 {
+		f := s.wantDevice("vulkan", 0)
+		if f.Tokens.Cached < len(r.Tokens)/2 || requests == 2 && f.Speculation.Drafted == 0 {
 			t.Errorf("%+v", f)
 		}
 		s.stop()
@@ -226,7 +236,8 @@ func TestGPUStartsFromItsProfile(t *testing.T) {
 		}
 	}](t, must(os.ReadFile(fixtureDir+"expected.json"))).Cases["short"]
 	used := uint32(fixtureLayers * fixtureUsed)
-	ranking := must(binary.Append([]byte("STRP"), binary.LittleEndian, []uint32{1, fixtureLayers, fixtureExperts, used, used}))
+	header := []uint32{1, fixtureLayers, fixtureExperts, used, used}
+	ranking := must(binary.Append([]byte("STRP"), binary.LittleEndian, header))
 	for layer, l := range short.Trace.Layers {
 		for _, expert := range l.Experts[0] {
 			ranking = must(binary.Append(ranking, binary.LittleEndian, []uint16{uint16(layer), expert}))
@@ -236,7 +247,8 @@ func TestGPUStartsFromItsProfile(t *testing.T) {
 		s := g.serve(append(flags, "--device", "vulkan", "--expert-cache", fmt.Sprint(used))...)
 		defer s.stop()
 		for range requests {
-			must(s.client.Completions.New(t.Context(), openai.CompletionNewParams{MaxTokens: openai.Int(1)}, option.WithJSONSet("prompt", short.Tokens[:1])))
+			params := openai.CompletionNewParams{MaxTokens: openai.Int(1)}
+			must(s.client.Completions.New(t.Context(), params, option.WithJSONSet("prompt", short.Tokens[:1])))
 		}
 		return s.wantDevice("vulkan", 0).Experts.Misses
 	}
@@ -331,7 +343,11 @@ func TestGPUGivesWayToTheCPU(t *testing.T) {
 }
 
 func TestMemoryFlagsAreChecked(t *testing.T) {
-	wantFailure(t, "it would fit with a larger --ram-mib", "serve", "--port", "0", "--model", fixture, "--device", "cpu", "--ram-mib", "10")
-	wantFailure(t, "absent.bin: no such file", "serve", "--port", "0", "--model", fixture, "--expert-profile", "absent.bin")
-	wantFailure(t, "not an expert profile", "serve", "--port", "0", "--model", fixture, "--expert-profile", fixtureDir+"expected.json")
+	for want, flags := range map[string][]string{
+		"it would fit with a larger --ram-mib": {"--device", "cpu", "--ram-mib", "10"},
+		"absent.bin: no such file":             {"--expert-profile", "absent.bin"},
+		"not an expert profile":                {"--expert-profile", fixtureDir + "expected.json"},
+	} {
+		wantFailure(t, want, append([]string{"serve", "--port", "0", "--model", fixture}, flags...)...)
+	}
 }

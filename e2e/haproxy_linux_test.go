@@ -27,10 +27,12 @@ func TestBehindHAProxy(t *testing.T) {
 	cmd := command(t, "haproxy", "-db", "-f", "../deploy/haproxy.cfg")
 	cmd.Env = []string{
 		"STRATA_LISTEN=127.0.0.1:" + port,
-		"STRATA_SERVER_1=" + strings.TrimPrefix(servers[longer].url, "http://"), "STRATA_SERVER_2=" + strings.TrimPrefix(servers[shorter].url, "http://"),
+		"STRATA_SERVER_1=" + strings.TrimPrefix(servers[longer].url, "http://"),
+		"STRATA_SERVER_2=" + strings.TrimPrefix(servers[shorter].url, "http://"),
 	}
 	proxy := launch(t, cmd)
-	client := openai.NewClient(option.WithBaseURL("http://127.0.0.1:"+port+"/v1"), option.WithAPIKey(apiKey), option.WithMaxRetries(0))
+	client := openai.NewClient(option.WithBaseURL("http://127.0.0.1:"+port+"/v1"),
+		option.WithAPIKey(apiKey), option.WithMaxRetries(0))
 	reached := func(header, conversation string) string {
 		model, err := client.Models.Get(t.Context(), "any", option.WithHeader(header, conversation))
 		if err != nil {
@@ -62,14 +64,19 @@ func TestBehindHAProxy(t *testing.T) {
 	// A stream that is under way outlives SIGTERM, while its conversation moves to the other server.
 	home := reached("session-id", "long")
 	leaving := servers[home]
-	stream := client.Completions.NewStreaming(t.Context(), openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)},
-		option.WithJSONSet("prompt", "a"), option.WithJSONSet("ignore_eos", true), option.WithHeader("session-id", "long"))
+	params := openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)}
+	stream := client.Completions.NewStreaming(t.Context(), params, option.WithHeader("session-id", "long"),
+		option.WithJSONSet("prompt", "a"), option.WithJSONSet("ignore_eos", true))
 	if !stream.Next() || leaving.cmd.Process.Signal(syscall.SIGTERM) != nil {
 		t.Fatal(stream.Err())
 	}
-	for reached("session-id", "long") == home && stream.Next() { //nolint:revive // the conditions do the work
+	for reached("session-id", "long") == home {
+		if !stream.Next() {
+			break
+		}
 	}
-	if code, body := leaving.get(t, "/health"); code != http.StatusServiceUnavailable || !strings.Contains(string(body), "draining") {
+	code, body := leaving.get(t, "/health")
+	if code != http.StatusServiceUnavailable || !strings.Contains(string(body), "draining") {
 		t.Errorf("/health: %d %s", code, body)
 	}
 	if other := reached("session-id", "long"); other == home || other == "" {

@@ -25,7 +25,7 @@ const (
 	tableShard = "qwen4exp-tiny-00002-of-00002.gguf"
 	fixture    = fixtureDir + firstShard
 
-	// patience only keeps a hang from running into the test binary's own time-out.
+	// patience bounds every wait, only so that a hang fails before the test binary's own time-out.
 	patience = 5 * time.Minute
 	// workDirVar hands the work folder to a test that runs itself again.
 	workDirVar = "STRATA_E2E_DIR"
@@ -41,7 +41,8 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 		defer os.RemoveAll(workDir)
-		build := exec.CommandContext(context.Background(), "go", "build", "-C", "..", "-o", filepath.Join(workDir, "strata"), "./cmd/strata")
+		program := filepath.Join(workDir, "strata")
+		build := exec.CommandContext(context.Background(), "go", "build", "-C", "..", "-o", program, "./cmd/strata")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := build.CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("building strata: %v\n%s", err, out))
@@ -82,7 +83,7 @@ func writeFile(t *testing.T, path string, data []byte) string {
 	return path
 }
 
-// command ends with the test at the latest.
+// command returns a command that is killed when the test ends, at the latest.
 func command(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -113,24 +113,28 @@ func record(t *testing.T, s *server, answers io.Writer) string {
 	return front.URL
 }
 
+// openCodeDownloads are the features that OPENCODE_DISABLE_* must turn off to keep OpenCode from fetching anything.
+var openCodeDownloads = []string{
+	"AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS",
+}
+
 // openCode returns the command with a fresh home, and with everything that would download something turned off.
 func openCode(t *testing.T, serverURL, window, prompt string) *exec.Cmd {
 	t.Helper()
 	home := t.TempDir()
 	cmd := command(t, "opencode", "run", prompt)
 	cmd.Dir = t.TempDir()
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "PWD=" + cmd.Dir, "HOME=" + home, "TMPDIR=" + t.TempDir(), "OPENCODE_PURE=1", "npm_config_offline=true"}
+	cmd.Env = append(cleanEnv(t, home, cmd.Dir), "OPENCODE_PURE=1", "npm_config_offline=true")
 	for _, kind := range []string{"CONFIG", "DATA", "STATE", "CACHE"} {
 		cmd.Env = append(cmd.Env, "XDG_"+kind+"_HOME="+filepath.Join(home, kind))
 	}
-	for _, feature := range []string{"AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS"} {
-		cmd.Env = append(cmd.Env, "OPENCODE_DISABLE_"+feature+"=1")
-	}
+	cmd.Env = append(cmd.Env, switchedOn("OPENCODE_DISABLE_", openCodeDownloads...)...)
 
 	// It installs its plugin package unless these two files say that it has.
 	config := filepath.Join(home, "CONFIG", "opencode")
 	writeFile(t, filepath.Join(config, "node_modules", ".keep"), nil)
-	writeFile(t, filepath.Join(config, "package-lock.json"), []byte(`{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`))
+	writeFile(t, filepath.Join(config, "package-lock.json"),
+		[]byte(`{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`))
 	// Models this small ramble, so the answer is kept short and greedy, with no reasoning.
 	writeFile(t, filepath.Join(config, "opencode.json"), fmt.Appendf(nil, `{
 		"autoupdate": false, "share": "disabled", "lsp": false, "formatter": false,
@@ -138,6 +142,10 @@ func openCode(t *testing.T, serverURL, window, prompt string) *exec.Cmd {
 		"provider": {"strata": {
 			"npm": "@ai-sdk/openai-compatible",
 			"options": {"baseURL": "%s/v1", "apiKey": %q},
-			"models": {"local": {"temperature": true, "options": {"reasoningEffort": "none"}, "limit": {"context": %s, "output": 48}}}}}}`, serverURL, apiKey, window))
+			"models": {"local": {
+				"temperature": true, "options": {"reasoningEffort": "none"}, "limit": {"context": %s, "output": 48}
+			}}
+		}}
+	}`, serverURL, apiKey, window))
 	return cmd
 }

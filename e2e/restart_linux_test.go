@@ -38,7 +38,7 @@ func procStat(pid int) []string {
 
 func openFiles(pid int) int { return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid)))) }
 
-// engineAfter waits for an engine that is ready and has had that many before it.
+// engineAfter waits for an engine that is ready after at least that many restarts.
 func (s *server) engineAfter(t *testing.T, restarts int) (pid int) {
 	t.Helper()
 	if !s.reaches(func() bool {
@@ -72,11 +72,17 @@ func (s *server) transcript(ctx context.Context, seed int) (string, error) {
 	for i := range prompt {
 		prompt[i] = 32 + random.IntN(90)
 	}
-	stream := s.client.Completions.NewStreaming(ctx, openai.CompletionNewParams{
-		MaxTokens: openai.Int(10 + random.Int64N(40)), Temperature: openai.Float(float64(seed % 2)), Seed: openai.Int(int64(seed)),
-		PresencePenalty: openai.Float(0.5), Logprobs: openai.Int(1), Echo: openai.Bool(seed%3 == 0),
-		StreamOptions: openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
-	}, option.WithJSONSet("prompt", prompt), option.WithJSONSet("ignore_eos", true), option.WithJSONSet("return_token_ids", true))
+	params := openai.CompletionNewParams{
+		MaxTokens:       openai.Int(10 + random.Int64N(40)),
+		Temperature:     openai.Float(float64(seed % 2)),
+		Seed:            openai.Int(int64(seed)),
+		PresencePenalty: openai.Float(0.5),
+		Logprobs:        openai.Int(1),
+		Echo:            openai.Bool(seed%3 == 0),
+		StreamOptions:   openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
+	}
+	stream := s.client.Completions.NewStreaming(ctx, params, option.WithJSONSet("prompt", prompt),
+		option.WithJSONSet("ignore_eos", true), option.WithJSONSet("return_token_ids", true))
 	defer stream.Close()
 	var (
 		text     string
@@ -87,7 +93,9 @@ func (s *server) transcript(ctx context.Context, seed int) (string, error) {
 	for stream.Next() {
 		usage = stream.Current().Usage
 		for _, c := range stream.Current().Choices {
-			text, ids, logprobs = text+c.Text+string(c.FinishReason), append(ids, tokenIDsOf(c)...), append(logprobs, c.Logprobs.TokenLogprobs...)
+			text += c.Text + string(c.FinishReason)
+			ids = append(ids, tokenIDsOf(c)...)
+			logprobs = append(logprobs, c.Logprobs.TokenLogprobs...)
 		}
 	}
 	return fmt.Sprint(usage.PromptTokens, usage.CompletionTokens, ids, logprobs, text), stream.Err()
@@ -99,12 +107,14 @@ func TestRestartSoak(t *testing.T) {
 	if n := os.Getenv("STRATA_E2E_FAULTS"); n != "" {
 		faults = must(strconv.Atoi(n))
 	}
-	calm, want := serve(t, "--model", fixture, "--threads", "1"), make([]string, kinds)
+	calm := serve(t, "--model", fixture, "--threads", "1")
+	want := make([]string, kinds)
 	for seed := range want {
 		want[seed] = must(calm.transcript(t.Context(), seed))
 	}
 	// With little room for saved prompts, most are read afresh each time.
-	s := serve(t, "--model", fixture, "--threads", "1", "--watchdog-s", "1", "--cache-ram-mib", "8", "--cache-disk-mib", "4", "--prefill", "64")
+	s := serve(t, "--model", fixture, "--threads", "1", "--watchdog-s", "1", "--prefill", "64",
+		"--cache-ram-mib", "8", "--cache-disk-mib", "4")
 	front := s.cmd.Process.Pid
 	var (
 		group             sync.WaitGroup
@@ -126,11 +136,13 @@ func TestRestartSoak(t *testing.T) {
 		})
 	}
 
-	random, stages, restarts := rand.New(rand.NewPCG(1, 2)), map[string]int{}, 0
+	random := rand.New(rand.NewPCG(1, 2))
+	stages := map[string]int{}
+	restarts := 0
 	var files, memory []int
 	for fault := 0; fault < faults && !t.Failed(); fault++ {
 		s.engineAfter(t, restarts)
-		// Three deaths with no headway between them rightly fail a request, however slow this machine is.
+		// Three crashes with no progress between them rightly fail a request, so wait for an answer first.
 		before := answered.Load()
 		s.reaches(func() bool { return answered.Load() > before || t.Failed() })
 		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
@@ -142,11 +154,13 @@ func TestRestartSoak(t *testing.T) {
 		for _, r := range now.Requests.Active {
 			stages[r.Stage]++
 		}
-		files, memory = append(files, openFiles(front)), append(memory, procNumber(front, "status", "RssAnon"))
+		files = append(files, openFiles(front))
+		memory = append(memory, procNumber(front, "status", "RssAnon"))
 		pid := now.Engine.PID
 		restarts = now.Engine.Restarts + 1
 		signalProcess(t, pid, []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP}[random.IntN(2)])
-		if s.engineAfter(t, restarts); len(procStat(pid)) > 0 {
+		s.engineAfter(t, restarts)
+		if len(procStat(pid)) > 0 {
 			t.Errorf("process %d is still there", pid)
 		}
 	}
@@ -157,7 +171,8 @@ func TestRestartSoak(t *testing.T) {
 	t.Logf("%d faults, %d restarts, %d answers, requests hit: %v", faults, restarts, answered.Load(), stages)
 	t.Logf("the front's files: %d in the first half, %d in the second; its memory: %d and %d KiB",
 		slices.Max(files[:half]), slices.Max(files[half:]), slices.Max(memory[:half]), slices.Max(memory[half:]))
-	if slices.Min(files[half:]) > slices.Max(files[:half]) || slices.Min(memory[half:]) > slices.Max(memory[:half])+4096 {
+	if slices.Min(files[half:]) > slices.Max(files[:half]) ||
+		slices.Min(memory[half:]) > slices.Max(memory[:half])+4096 {
 		t.Errorf("the front grows: files %v, KiB %v", files, memory)
 	}
 }
@@ -183,7 +198,8 @@ func TestRestartLeavesAReportWithoutThePrompt(t *testing.T) {
 	state := t.TempDir()
 	s := serve(t, "--model", fixture, "--max-context", "131072", "--watchdog-s", "1", "--state-dir", state)
 	const secret = "a private matter"
-	stream := s.client.Completions.NewStreaming(t.Context(), openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)},
+	params := openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)}
+	stream := s.client.Completions.NewStreaming(t.Context(), params,
 		option.WithJSONSet("prompt", secret), option.WithJSONSet("ignore_eos", true))
 	defer stream.Close()
 	s.reaches(func() bool { return s.status(t).Tokens.Generated > 0 })
@@ -194,8 +210,9 @@ func TestRestartLeavesAReportWithoutThePrompt(t *testing.T) {
 		reports = must(filepath.Glob(filepath.Join(state, "reports", "*-stall.txt")))
 		return len(reports) > 0 && strings.Contains(s.stderr.String(), "stall report")
 	})
+	report := regexp.MustCompile(`(?s)has not answered for 1s.*waiting for.*request \d+: answering.*drive: .*memory: `)
 	for _, text := range []string{string(must(os.ReadFile(reports[0]))), s.stderr.String()} {
-		if !regexp.MustCompile(`(?s)has not answered for 1s.*waiting for.*request \d+: answering.*drive: .*memory: `).MatchString(text) || strings.Contains(text, secret) {
+		if !report.MatchString(text) || strings.Contains(text, secret) {
 			t.Errorf("got %s", text)
 		}
 	}
@@ -233,7 +250,8 @@ func TestIdleServerRests(t *testing.T) {
 	before := used()
 	time.Sleep(3 * time.Second)
 	spent := used() - before
-	if t.Logf("%d0 ms of CPU in 3 s", spent); spent > 15 {
+	t.Logf("%d0 ms of CPU in 3 s", spent)
+	if spent > 15 {
 		t.Error("the server is not at rest")
 	}
 }

@@ -24,7 +24,8 @@ func TestRunAnswersOnce(t *testing.T) {
 		cmd := strata(t, slices.Concat(greedy, []string{"--no-think", "--max-tokens", "24"}, c.args)...)
 		cmd.Stdin = strings.NewReader(c.stdin)
 		p := launch(t, cmd)
-		if code := p.wait(); code != 0 || strings.TrimLeft(p.stdout.String(), " ") != strings.TrimSpace(r.GreedyText)+"\n" {
+		code := p.wait()
+		if code != 0 || strings.TrimLeft(p.stdout.String(), " ") != strings.TrimSpace(r.GreedyText)+"\n" {
 			t.Errorf("%s: got status %d and %q, want %q", name, code, &p.stdout, r.GreedyText)
 		}
 	}
@@ -32,7 +33,8 @@ func TestRunAnswersOnce(t *testing.T) {
 
 func TestRunKeepsReasoningOffStandardOutput(t *testing.T) {
 	p := launch(t, strata(t, slices.Concat(greedy, []string{"--think", "--max-tokens", "9", "Hello"})...))
-	if code := p.wait(); code != 0 || p.stdout.String() != "" || !strings.Contains(p.stderr.String(), "9 of them reasoning") {
+	code := p.wait()
+	if code != 0 || p.stdout.String() != "" || !strings.Contains(p.stderr.String(), "9 of them reasoning") {
 		t.Errorf("got status %d", code)
 	}
 }

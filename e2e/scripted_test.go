@@ -30,7 +30,8 @@ func scriptedProgram(t *testing.T) string {
 	t.Helper()
 	path := filepath.Join(workDir, "scripted")
 	if _, err := os.Stat(path); err != nil {
-		if out, err := command(t, "go", "build", "-C", "..", "-o", path, "./internal/front/api/apitest/scripted").CombinedOutput(); err != nil {
+		build := command(t, "go", "build", "-C", "..", "-o", path, "./internal/front/api/apitest/scripted")
+		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
 	}
@@ -40,7 +41,8 @@ func scriptedProgram(t *testing.T) string {
 // serveScripted runs the real HTTP, template and parser layers over an engine that follows the rules.
 func serveScripted(t *testing.T, rules ...rule) *server {
 	t.Helper()
-	s, ok := tryServe(t, command(t, scriptedProgram(t), "--model", fixture, "--api-key", apiKey, "--rules", string(must(json.Marshal(rules)))))
+	script := string(must(json.Marshal(rules)))
+	s, ok := tryServe(t, command(t, scriptedProgram(t), "--model", fixture, "--api-key", apiKey, "--rules", script))
 	if !ok {
 		t.Fatal("the scripted server did not start")
 	}

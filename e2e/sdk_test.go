@@ -33,14 +33,19 @@ type sdkAnswer struct {
 
 func (a *sdkAnswer) setCall(name, arguments string) { a.call = name + arguments }
 
-var pathSchema = map[string]any{"type": "object", "properties": map[string]any{"path": map[string]any{"type": "string"}}}
+var pathSchema = map[string]any{
+	"type":       "object",
+	"properties": map[string]any{"path": map[string]any{"type": "string"}},
+}
 
 func askChat(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error) {
 	t.Helper()
+	tool := openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "open", Parameters: pathSchema})
 	params := openai.ChatCompletionNewParams{
-		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(r.prompt)}, MaxCompletionTokens: openai.Int(r.limit),
-		Tools:         []openai.ChatCompletionToolUnionParam{openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{Name: "open", Parameters: pathSchema})},
-		StreamOptions: openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
+		Messages:            []openai.ChatCompletionMessageParamUnion{openai.UserMessage(r.prompt)},
+		MaxCompletionTokens: openai.Int(r.limit),
+		Tools:               []openai.ChatCompletionToolUnionParam{tool},
+		StreamOptions:       openai.ChatCompletionStreamOptionsParam{IncludeUsage: openai.Bool(true)},
 	}
 	reasoning := func(raw string) string {
 		text, _ := decode[map[string]any](t, []byte(raw))["reasoning_content"].(string)
@@ -59,14 +64,19 @@ func askChat(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error) {
 			}
 		}
 		err = stream.Err()
-	} else if whole, err = s.client.Chat.Completions.New(t.Context(), params, option.WithAPIKey(r.key)); err == nil {
-		a.reasoning = reasoning(whole.Choices[0].Message.RawJSON())
+	} else {
+		whole, err = s.client.Chat.Completions.New(t.Context(), params, option.WithAPIKey(r.key))
+		if err == nil {
+			a.reasoning = reasoning(whole.Choices[0].Message.RawJSON())
+		}
 	}
 	if err != nil {
 		return a, err
 	}
 	choice := whole.Choices[0]
-	a.text, a.cut, a.tokens = choice.Message.Content, choice.FinishReason == "length", whole.Usage.TotalTokens
+	a.text = choice.Message.Content
+	a.cut = choice.FinishReason == "length"
+	a.tokens = whole.Usage.TotalTokens
 	for _, call := range choice.Message.ToolCalls {
 		a.setCall(call.Function.Name, call.Function.Arguments)
 	}
@@ -76,8 +86,9 @@ func askChat(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error) {
 func askResponses(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error) {
 	t.Helper()
 	params := responses.ResponseNewParams{
-		Input: responses.ResponseNewParamsInputUnion{OfString: openai.String(r.prompt)}, MaxOutputTokens: openai.Int(r.limit),
-		Tools: []responses.ToolUnionParam{responses.ToolParamOfFunction("open", pathSchema, false)},
+		Input:           responses.ResponseNewParamsInputUnion{OfString: openai.String(r.prompt)},
+		MaxOutputTokens: openai.Int(r.limit),
+		Tools:           []responses.ToolUnionParam{responses.ToolParamOfFunction("open", pathSchema, false)},
 	}
 	whole := new(responses.Response)
 	if r.streamed {
@@ -88,7 +99,8 @@ func askResponses(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error
 			}
 			*whole = stream.Current().Response
 		}
-		if err = stream.Err(); whole.Status == responses.ResponseStatusFailed {
+		err = stream.Err()
+		if whole.Status == responses.ResponseStatusFailed {
 			err = fmt.Errorf("%s: %s", whole.Error.Code, whole.Error.Message)
 		}
 	} else {
@@ -97,7 +109,9 @@ func askResponses(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error
 	if err != nil {
 		return a, err
 	}
-	a.text, a.cut, a.tokens = whole.OutputText(), whole.IncompleteDetails.Reason == "max_output_tokens", whole.Usage.TotalTokens
+	a.text = whole.OutputText()
+	a.cut = whole.IncompleteDetails.Reason == "max_output_tokens"
+	a.tokens = whole.Usage.TotalTokens
 	for _, item := range whole.Output {
 		switch item := item.AsAny().(type) {
 		case responses.ResponseReasoningItem:
@@ -111,11 +125,15 @@ func askResponses(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error
 
 func askMessages(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error) {
 	t.Helper()
-	client := anthropic.NewMessageService(anthropicoption.WithBaseURL(s.url), anthropicoption.WithAPIKey(r.key), anthropicoption.WithMaxRetries(0))
+	client := anthropic.NewMessageService(
+		anthropicoption.WithBaseURL(s.url), anthropicoption.WithAPIKey(r.key), anthropicoption.WithMaxRetries(0))
+	tool := anthropic.ToolUnionParamOfTool(anthropic.ToolInputSchemaParam{Properties: pathSchema["properties"]}, "open")
 	params := anthropic.MessageNewParams{
-		Model: "local", Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(r.prompt))}, MaxTokens: r.limit,
-		Tools:    []anthropic.ToolUnionParam{anthropic.ToolUnionParamOfTool(anthropic.ToolInputSchemaParam{Properties: pathSchema["properties"]}, "open")},
-		Thinking: anthropic.ThinkingConfigParamUnion{OfAdaptive: new(anthropic.ThinkingConfigAdaptiveParam)},
+		Model:     "local",
+		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock(r.prompt))},
+		MaxTokens: r.limit,
+		Tools:     []anthropic.ToolUnionParam{tool},
+		Thinking:  anthropic.ThinkingConfigParamUnion{OfAdaptive: new(anthropic.ThinkingConfigAdaptiveParam)},
 	}
 	whole := new(anthropic.Message)
 	if r.streamed {
@@ -131,14 +149,17 @@ func askMessages(t *testing.T, s *server, r sdkRequest) (a sdkAnswer, err error)
 		return a, err
 	}
 	u := whole.Usage
-	a.cut, a.tokens = whole.StopReason == anthropic.StopReasonMaxTokens, u.InputTokens+u.CacheReadInputTokens+u.OutputTokens
+	a.cut = whole.StopReason == anthropic.StopReasonMaxTokens
+	a.tokens = u.InputTokens + u.CacheReadInputTokens + u.OutputTokens
 	for _, block := range whole.Content {
-		a.reasoning, a.text = a.reasoning+block.Thinking, a.text+block.Text
+		a.reasoning += block.Thinking
+		a.text += block.Text
 		if block.Type == "tool_use" {
 			a.setCall(block.Name, string(must(json.Marshal(block.Input))))
 		}
 	}
-	counted, err := client.CountTokens(t.Context(), anthropic.MessageCountTokensParams{Model: "local", Messages: params.Messages})
+	toCount := anthropic.MessageCountTokensParams{Model: "local", Messages: params.Messages}
+	counted, err := client.CountTokens(t.Context(), toCount)
 	if err == nil && counted.InputTokens == 0 {
 		err = errors.New("no tokens were counted")
 	}
@@ -161,7 +182,10 @@ func TestOfficialSDKs(t *testing.T) {
 		rule{When: "(call)", Reasoning: "Hm.", Text: "Opening.\n\n" + toolCall("open", "path", "a.go")},
 		rule{When: "(long call)", Text: toolCall("open", "path", strings.Repeat("1", 999))},
 		rule{When: "(fault)", Reasoning: "Hm.", Text: "Half", Fails: true})
-	for name, ask := range map[string]func(*testing.T, *server, sdkRequest) (sdkAnswer, error){"chat": askChat, "responses": askResponses, "messages": askMessages} {
+	tooLong := strings.Repeat("1", 140000)
+	for name, ask := range map[string]func(*testing.T, *server, sdkRequest) (sdkAnswer, error){
+		"chat": askChat, "responses": askResponses, "messages": askMessages,
+	} {
 		for _, streamed := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, " streamed=", streamed), func(t *testing.T) {
 				t.Parallel()
@@ -171,7 +195,8 @@ func TestOfficialSDKs(t *testing.T) {
 					"(long call)": {call: "open", cut: true},
 				} {
 					got, err := ask(t, s, sdkRequest{prompt, apiKey, 200, streamed})
-					if want.tokens = got.tokens; got.cut {
+					want.tokens = got.tokens
+					if got.cut {
 						got.call, _, _ = strings.Cut(got.call, "{")
 					}
 					if err != nil || got != want || got.tokens == 0 {
@@ -186,12 +211,13 @@ func TestOfficialSDKs(t *testing.T) {
 				}{
 					{sdkRequest{"(call)", "wrong", 200, streamed}, http.StatusUnauthorized, "API key"},
 					{sdkRequest{"(call)", apiKey, -1, streamed}, http.StatusBadRequest, "must be at least"},
-					{sdkRequest{strings.Repeat("1", 140000), apiKey, 200, streamed}, http.StatusBadRequest, "prompt is too long"},
+					{sdkRequest{tooLong, apiKey, 200, streamed}, http.StatusBadRequest, "prompt is too long"},
 					{sdkRequest{"(fault)", apiKey, 200, streamed}, http.StatusServiceUnavailable, "table.gguf"},
 				} {
 					_, err := ask(t, s, c.sdkRequest)
 					inStream := streamed && c.status == http.StatusServiceUnavailable
-					if err == nil || !strings.Contains(fmt.Sprint(err, parsedMessage(err)), c.message) || statusOf(err) != c.status && !inStream {
+					if err == nil || !strings.Contains(fmt.Sprint(err, parsedMessage(err)), c.message) ||
+						statusOf(err) != c.status && !inStream {
 						t.Errorf("got %v, want %d and %q", err, c.status, c.message)
 					}
 				}

@@ -58,7 +58,8 @@ func serve(t *testing.T, flags ...string) *server {
 
 func (s *server) get(t *testing.T, path string) (int, []byte) {
 	t.Helper()
-	response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+path, nil)))
+	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+path, nil))
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -85,7 +86,8 @@ const endlessTokens = 100000
 // endless returns a stream that has begun to give tokens.
 func (s *server) endless(t *testing.T) *ssestream.Stream[openai.Completion] {
 	t.Helper()
-	stream := s.client.Completions.NewStreaming(t.Context(), openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)},
+	params := openai.CompletionNewParams{MaxTokens: openai.Int(endlessTokens)}
+	stream := s.client.Completions.NewStreaming(t.Context(), params,
 		option.WithJSONSet("prompt", "a"), option.WithJSONSet("ignore_eos", true))
 	if !stream.Next() {
 		t.Fatal(stream.Err())
@@ -98,11 +100,13 @@ func TestHealthStatusAndModels(t *testing.T) {
 	if code, body := s.get(t, "/health"); code != http.StatusOK {
 		t.Errorf("/health: %d %s", code, body)
 	}
-	if got := s.status(t); !strings.HasPrefix(got.Device, "cpu") || got.Engine.PID <= 0 || got.Engine.PID == s.cmd.Process.Pid {
+	got := s.status(t)
+	if !strings.HasPrefix(got.Device, "cpu") || got.Engine.PID <= 0 || got.Engine.PID == s.cmd.Process.Pid {
 		t.Errorf("/status: %+v", got)
 	}
 	models := must(s.client.Models.List(t.Context())).Data
-	if len(models) != 1 || models[0].ID != "qwen4exp-tiny" || models[0].JSON.ExtraFields["max_model_len"].Raw() != "777" {
+	if len(models) != 1 || models[0].ID != "qwen4exp-tiny" ||
+		models[0].JSON.ExtraFields["max_model_len"].Raw() != "777" {
 		t.Errorf("/v1/models: %+v", models)
 	}
 }
@@ -116,8 +120,10 @@ func TestClientUnderstandsRefusals(t *testing.T) {
 		{apiKey, "context_length_exceeded", "prompt is too long: 65 tokens > 64 maximum", http.StatusBadRequest},
 		{"wrong", "invalid_api_key", "API key", http.StatusUnauthorized},
 	} {
-		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{}, option.WithJSONSet("prompt", make([]int, 65)), option.WithAPIKey(c.key))
-		if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode != c.status || e.Code != c.code || !strings.Contains(e.Message, c.message) {
+		_, err := s.client.Completions.New(t.Context(), openai.CompletionNewParams{},
+			option.WithJSONSet("prompt", make([]int, 65)), option.WithAPIKey(c.key))
+		e, ok := errors.AsType[*openai.Error](err)
+		if !ok || e.StatusCode != c.status || e.Code != c.code || !strings.Contains(e.Message, c.message) {
 			t.Errorf("got %v, want %+v", err, c)
 		}
 	}
@@ -130,7 +136,8 @@ func TestHangUpStopsTheWork(t *testing.T) {
 		t.Fatalf("while streaming: %+v", got)
 	}
 	stream.Close()
-	if !s.reaches(func() bool { return s.status(t).Requests.Running == 0 }) || s.status(t).Tokens.Generated >= endlessTokens {
+	stopped := s.reaches(func() bool { return s.status(t).Requests.Running == 0 })
+	if !stopped || s.status(t).Tokens.Generated >= endlessTokens {
 		t.Error("the engine finished an answer that nobody was waiting for")
 	}
 }
@@ -179,6 +186,7 @@ func wantFailure(t *testing.T, want string, args ...string) {
 func TestBadModels(t *testing.T) {
 	good, table := must(os.ReadFile(fixture)), must(os.ReadFile(fixtureDir+tableShard))
 	absurd := slices.Concat(good[:8], []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f}, good[16:])
+	pointer := "version https://git-lfs.github.com/spec/v1\noid sha256:" + strings.Repeat("0", 64) + "\nsize 123\n"
 	for name, c := range map[string]struct {
 		content []byte
 		cause   string
@@ -187,7 +195,7 @@ func TestBadModels(t *testing.T) {
 		"not GGUF":     {[]byte(strings.Repeat("hello ", 99)), "GGUF"},
 		"cut header":   {good[:999], ""},
 		"cut tensors":  {good[:len(good)/2], ""},
-		"LFS pointer":  {[]byte("version https://git-lfs.github.com/spec/v1\noid sha256:" + strings.Repeat("0", 64) + "\nsize 123\n"), "LFS"},
+		"LFS pointer":  {[]byte(pointer), "LFS"},
 		"absurd count": {absurd, "tensors"},
 		"architecture": {[]byte(strings.Replace(string(good), "qwen4exp", "mamba9xl", 1)), "mamba9xl"},
 	} {

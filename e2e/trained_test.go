@@ -34,7 +34,8 @@ func TestTrainedModelAnswers(t *testing.T) {
 	whole := must(s.client.Chat.Completions.New(t.Context(), params)).Choices[0]
 	streamed := s.streamChat(t, params).Choices[0]
 	t.Log(whole.Message.Content)
-	if !strings.Contains(whole.Message.Content, "Paris") || whole.FinishReason != "stop" || streamed.Message.Content != whole.Message.Content {
+	if !strings.Contains(whole.Message.Content, "Paris") || whole.FinishReason != "stop" ||
+		streamed.Message.Content != whole.Message.Content {
 		t.Errorf("got %s, and streamed %q", whole.RawJSON(), streamed.Message.Content)
 	}
 }
@@ -46,7 +47,8 @@ func TestTrainedModelPerplexity(t *testing.T) {
 	}](t, must(os.ReadFile("testdata/page.json")))
 	s := serveTrained(t)
 	params := openai.CompletionNewParams{MaxTokens: openai.Int(0), Echo: openai.Bool(true), Logprobs: openai.Int(0)}
-	scored := must(s.client.Completions.New(t.Context(), params, option.WithJSONSet("prompt", string(must(os.ReadFile("testdata/page.txt"))))))
+	page := string(must(os.ReadFile("testdata/page.txt")))
+	scored := must(s.client.Completions.New(t.Context(), params, option.WithJSONSet("prompt", page)))
 	logprobs := scored.Choices[0].Logprobs.TokenLogprobs
 	if len(logprobs) != len(want.Tokens) {
 		t.Fatalf("got %d tokens, want %d", len(logprobs), len(want.Tokens))

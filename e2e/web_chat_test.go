@@ -24,7 +24,8 @@ func TestPageStreamsAnAnswer(t *testing.T) {
 	b.do(chromedp.KeyEvent("Sort it"))
 	b.enter()
 	<-s.requests
-	s.events <- `{"choices": [{"delta": {}}], "progress": {"stage": "reading the prompt", "done": 2310, "tokens": 8069, "left_s": 160}}`
+	s.events <- `{"choices": [{"delta": {}}], ` +
+		`"progress": {"stage": "reading the prompt", "done": 2310, "tokens": 8069, "left_s": 160}}`
 	b.sees(".answer", "Reading the prompt: 2,310 of 8,069 tokens, about 2 min 40 s left")
 
 	s.delta("reasoning_content", "Let me think.")
@@ -74,7 +75,8 @@ func TestPageStopsFailsAndRetries(t *testing.T) {
 	<-s.requests
 	want := decode[any](t, []byte(`{"model": "strata", "stream": true, "stream_options": {"include_usage": true},
 		"reasoning_effort": "none", "temperature": 0.5, "messages": [{"role": "system", "content": "Be brief."},
-		{"role": "user", "content": "One"}, {"role": "assistant", "content": "Half an"}, {"role": "user", "content": "Two"}]}`))
+		{"role": "user", "content": "One"}, {"role": "assistant", "content": "Half an"},
+		{"role": "user", "content": "Two"}]}`))
 	for range 2 {
 		if got := <-s.requests; !reflect.DeepEqual(decode[any](t, got), want) {
 			t.Errorf("the page sent %s", got)
@@ -104,9 +106,12 @@ func TestPageKeepsModelOutputAsText(t *testing.T) {
 	b.counts("[aria-busy=false]", 1)
 	b.sees(".answer > .markdown", "<script>window.ran = 1</script>", "Image: inline", "The end.")
 	b.sees(".reasoning", "The end.")
-	b.counts(".question *, .markdown :is(img, script, style, link, meta, base, iframe, form, input, video, math, svg:not(.icon), [style], [id])", 0)
-	b.until(`[...document.querySelectorAll(".markdown *")].every(e => e.getAttributeNames().every(name => !name.startsWith("on")))`)
-	b.until(`[...document.querySelectorAll(".markdown [href]")].every(a => a.href.startsWith(%s) && a.rel.includes("noreferrer"))`, outside.URL)
+	b.counts(".question *, .markdown :is(img, script, style, link, meta, base, iframe, form, input, video, math, "+
+		"svg:not(.icon), [style], [id])", 0)
+	b.until(`[...document.querySelectorAll(".markdown *")]
+		.every(e => e.getAttributeNames().every(name => !name.startsWith("on")))`)
+	b.until(`[...document.querySelectorAll(".markdown [href]")]
+		.every(a => a.href.startsWith(%s) && a.rel.includes("noreferrer"))`, outside.URL)
 	b.click(".markdown a:not([href])")
 	b.until(`window.ran === undefined`)
 
@@ -118,7 +123,8 @@ func TestPageKeepsModelOutputAsText(t *testing.T) {
 func (b tab) backup() string {
 	b.t.Helper()
 	dir := b.t.TempDir()
-	must(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir}))
+	params := browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir}
+	must(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, params))
 	b.press("Download")
 	for ; b.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		if data, _ := os.ReadFile(filepath.Join(dir, "strata-chats.json")); len(data) > 0 {
@@ -170,14 +176,17 @@ func TestPageReportsDamagedAndFullStorage(t *testing.T) {
 	damaged := map[string]string{
 		"strata.chat.cut":   `{"version": 1, "data": {"messages": [{"content": "Gamma`,
 		"strata.chat.shape": `{"version": 1, "data": {"updated": 1, "messages": ["Delta"]}}`,
-		"strata.chat.newer": `{"version": 2, "data": {"updated": 1, "messages": [{"role": "user", "content": "Epsilon"}]}}`,
+		"strata.chat.newer": `{"version": 2, "data": {"updated": 1, ` +
+			`"messages": [{"role": "user", "content": "Epsilon"}]}}`,
 	}
 	b.eval(`Object.assign(localStorage, %s)`, damaged)
 	b.do(chromedp.Reload())
 	b.sees("[role=alert]", "3 saved records are damaged")
 	b.counts(".chats li", 1)
 
-	b.eval(`(() => { for (let size = 1 << 23; size; size >>= 1) try { localStorage[size] = "x".repeat(size) } catch {} })()`)
+	b.eval(`(() => {
+		for (let size = 1 << 23; size; size >>= 1) try { localStorage[size] = "x".repeat(size) } catch {}
+	})()`)
 	s.exchange(b, "Too much", "Zeta")
 	b.sees("[role=alert]", "not saved")
 	backup := b.backup()

@@ -20,7 +20,8 @@ func (s *stagedServer) reportBusy() {
 	s.status.Store(new(func() string {
 		n := polls.Add(1)
 		return fmt.Sprintf(`{"tokens": {"generated": %d}, "experts": {"vram_hits": %d, "vram_misses": %d},
-			"table": {"reads": %d, "bytes": 30064771072, "bytes_in_ram": 2147483648}, %s`, 40*n, 300*n, 100*n, 430*n, status[1:])
+			"table": {"reads": %d, "bytes": 30064771072, "bytes_in_ram": 2147483648}, %s`,
+			40*n, 300*n, 100*n, 430*n, status[1:])
 	}))
 }
 

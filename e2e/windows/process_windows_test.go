@@ -18,22 +18,24 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// patience only keeps a hang from running into the test binary's own time-out.
+// patience bounds every wait, only so that a hang fails before the test binary's own time-out.
 const patience = 30 * time.Second
 
-const processAccess = windows.PROCESS_TERMINATE | windows.SYNCHRONIZE | windows.PROCESS_QUERY_INFORMATION | windows.PROCESS_SUSPEND_RESUME
+const processAccess = windows.PROCESS_TERMINATE | windows.SYNCHRONIZE |
+	windows.PROCESS_QUERY_INFORMATION | windows.PROCESS_SUSPEND_RESUME
 
 // program is built beforehand under wine, which has no Go toolchain.
 var program = os.Getenv("STRATA_E2E_PROGRAM")
 
 const launchFlag = "-launch"
 
-// launch starts a suspended program that reads and writes this process's console, and leaves with its id as the status.
-// Wine gives a process that is started straight into a pseudo console no handles for it.
+// launch starts a suspended program that reads and writes this process's console, and exits with the program's id as
+// its status. This detour is for wine, which gives a process started straight into a pseudo console no handles for it.
 func launch(args []string) {
 	cmd := exec.CommandContext(context.Background(), args[0], args[1:]...)
 	screen := must(os.OpenFile("CONOUT$", os.O_RDWR, 0))
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = must(os.OpenFile("CONIN$", os.O_RDWR, 0)), screen, screen
+	cmd.Stdin = must(os.OpenFile("CONIN$", os.O_RDWR, 0))
+	cmd.Stdout, cmd.Stderr = screen, screen
 	cmd.SysProcAttr = &windows.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED}
 	check(cmd.Start())
 	os.Exit(cmd.Process.Pid)
@@ -47,7 +49,8 @@ func TestMain(m *testing.M) {
 		dir := must(os.MkdirTemp("", "strata-e2e-"))
 		defer os.RemoveAll(dir)
 		program = filepath.Join(dir, "strata.exe")
-		if out, err := exec.CommandContext(context.Background(), "go", "build", "-C", "../..", "-o", program, "./cmd/strata").CombinedOutput(); err != nil {
+		build := exec.CommandContext(context.Background(), "go", "build", "-C", "../..", "-o", program, "./cmd/strata")
+		if out, err := build.CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("building strata: %v\n%s", err, out))
 		}
 	}
@@ -81,9 +84,10 @@ type process struct {
 func start(t *testing.T, config []byte, args ...string) *process {
 	t.Helper()
 	profile := t.TempDir()
-	for name, value := range map[string]string{"USERPROFILE": profile, "APPDATA": profile, "LOCALAPPDATA": profile, "HF_HOME": profile, "HF_HUB_OFFLINE": "1"} {
-		t.Setenv(name, value)
+	for _, name := range []string{"USERPROFILE", "APPDATA", "LOCALAPPDATA", "HF_HOME"} {
+		t.Setenv(name, profile)
 	}
+	t.Setenv("HF_HUB_OFFLINE", "1")
 	check(os.MkdirAll(filepath.Join(profile, "strata"), 0o700))
 	check(os.WriteFile(filepath.Join(profile, "strata", "config.json"), config, 0o600))
 
@@ -92,7 +96,8 @@ func start(t *testing.T, config []byte, args ...string) *process {
 	screen, output, err := os.Pipe()
 	check(err)
 	var console windows.Handle
-	check(windows.CreatePseudoConsole(windows.Coord{X: 500, Y: 100}, windows.Handle(input.Fd()), windows.Handle(output.Fd()), 0, &console))
+	size := windows.Coord{X: 500, Y: 100}
+	check(windows.CreatePseudoConsole(size, windows.Handle(input.Fd()), windows.Handle(output.Fd()), 0, &console))
 	input.Close()
 	output.Close()
 	p := &process{t: t, keys: keys, closeConsole: sync.OnceFunc(func() { windows.ClosePseudoConsole(console) })}
@@ -101,22 +106,26 @@ func start(t *testing.T, config []byte, args ...string) *process {
 	attributes := must(windows.NewProcThreadAttributeList(1))
 	defer attributes.Delete()
 	// This attribute's value is the handle itself, in the place of a pointer.
-	check(attributes.Update(windows.PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, *(*unsafe.Pointer)(unsafe.Pointer(&console)), unsafe.Sizeof(console)))
+	value := *(*unsafe.Pointer)(unsafe.Pointer(&console))
+	check(attributes.Update(windows.PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, value, unsafe.Sizeof(console)))
 	startup := windows.StartupInfoEx{ProcThreadAttributeList: attributes.List()}
 	startup.Cb = uint32(unsafe.Sizeof(startup))
 	var info windows.ProcessInformation
-	line := windows.StringToUTF16Ptr(windows.ComposeCommandLine(append([]string{must(os.Executable()), launchFlag, program}, args...)))
-	check(windows.CreateProcess(nil, line, nil, nil, false, windows.EXTENDED_STARTUPINFO_PRESENT, nil, nil, &startup.StartupInfo, &info))
+	line := windows.ComposeCommandLine(append([]string{must(os.Executable()), launchFlag, program}, args...))
+	check(windows.CreateProcess(nil, windows.StringToUTF16Ptr(line), nil, nil, false,
+		windows.EXTENDED_STARTUPINFO_PRESENT, nil, nil, &startup.StartupInfo, &info))
 	check(windows.CloseHandle(info.Thread))
 	p.handle = must(windows.OpenProcess(processAccess, false, exitStatus(t, info.Process)))
-	if status, _, _ := windows.NewLazySystemDLL("ntdll.dll").NewProc("NtResumeProcess").Call(uintptr(p.handle)); status != 0 {
+	resume := windows.NewLazySystemDLL("ntdll.dll").NewProc("NtResumeProcess")
+	if status, _, _ := resume.Call(uintptr(p.handle)); status != 0 {
 		t.Fatalf("the program can't be resumed: %#x", status)
 	}
 	t.Cleanup(func() {
 		_ = windows.TerminateProcess(p.handle, 1) // unless it has ended
 		exitStatus(t, p.handle)
 		p.closeConsole()
-		if keys.Close(); t.Failed() {
+		keys.Close()
+		if t.Failed() {
 			t.Log("the console showed:\n", p.text())
 		}
 	})
@@ -129,13 +138,17 @@ func (p *process) Write(data []byte) (int, error) {
 	return p.screen.Write(data)
 }
 
-var cursorForward, escape = regexp.MustCompile(`\x1b\[\d*C`), regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a]*\a`)
+var (
+	cursorForward = regexp.MustCompile(`\x1b\[\d*C`)
+	escape        = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a]*\a`)
+)
 
 // text is what the console has shown, without the escape sequences that drew it.
 func (p *process) text() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return strings.ReplaceAll(escape.ReplaceAllString(cursorForward.ReplaceAllString(p.screen.String(), " "), ""), "\r", "")
+	spaced := cursorForward.ReplaceAllString(p.screen.String(), " ")
+	return strings.ReplaceAll(escape.ReplaceAllString(spaced, ""), "\r", "")
 }
 
 // shows waits for a pattern on the screen, and returns its groups.

@@ -38,7 +38,8 @@ func serve(t *testing.T) *server {
 
 func (s *server) call(method, path string, body, answer any) {
 	s.t.Helper()
-	request := must(http.NewRequestWithContext(s.t.Context(), method, s.url+path, bytes.NewReader(must(json.Marshal(body)))))
+	payload := bytes.NewReader(must(json.Marshal(body)))
+	request := must(http.NewRequestWithContext(s.t.Context(), method, s.url+path, payload))
 	request.Header.Set("Content-Type", "application/json")
 	response := must(http.DefaultClient.Do(request))
 	defer response.Body.Close()
@@ -79,8 +80,9 @@ func (s *server) wantReferenceAnswer() {
 		}
 	}
 	c := expected.Cases["long"]
-	s.call(http.MethodPost, "/v1/completions",
-		map[string]any{"prompt": c.Tokens, "max_tokens": len(c.Greedy), "temperature": 0, "ignore_eos": true, "return_token_ids": true}, &answer)
+	s.call(http.MethodPost, "/v1/completions", map[string]any{
+		"prompt": c.Tokens, "max_tokens": len(c.Greedy), "temperature": 0, "ignore_eos": true, "return_token_ids": true,
+	}, &answer)
 	if len(answer.Choices) != 1 || !slices.Equal(answer.Choices[0].IDs, c.Greedy) {
 		s.t.Errorf("got %v, want %v", answer.Choices, c.Greedy)
 	}
@@ -121,13 +123,15 @@ func TestClosingTheConsoleStopsBothProcesses(t *testing.T) {
 
 // asPowerShellSaves is UTF-16 with a byte order mark.
 func asPowerShellSaves(settings map[string]any) []byte {
-	return must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+string(must(json.Marshal(settings)))+"\r\n"))))
+	text := "\ufeff" + string(must(json.Marshal(settings))) + "\r\n"
+	return must(binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune(text))))
 }
 
 func TestDoubleClickServesTheConfiguredModel(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "我的 模型")
 	check(os.CopyFS(dir, os.DirFS(fixtureDir)))
-	start(t, asPowerShellSaves(map[string]any{"model": filepath.Join(dir, firstShard), "port": 0})).serving().wantReferenceAnswer()
+	config := asPowerShellSaves(map[string]any{"model": filepath.Join(dir, firstShard), "port": 0})
+	start(t, config).serving().wantReferenceAnswer()
 }
 
 func TestAFailedDoubleClickStaysOnTheScreen(t *testing.T) {
