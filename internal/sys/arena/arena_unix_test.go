@@ -34,7 +34,8 @@ func TestASecondProcessSeesTheSameBytes(t *testing.T) {
 		t.Fatal(err)
 	}
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-	child.Env, child.ExtraFiles = append(os.Environ(), "ARENA_CHILD=1"), []*os.File{os.NewFile(uintptr(fd), "arena")}
+	child.Env = append(os.Environ(), "ARENA_CHILD=1")
+	child.ExtraFiles = []*os.File{os.NewFile(uintptr(fd), "arena")}
 	defer child.ExtraFiles[0].Close()
 	if output, err := child.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)

@@ -49,7 +49,7 @@ func endLock(bytes []byte) {
 
 // growWorkingSet moves both limits of the working set. That takes a privilege which all users have by default. The
 // limits stay soft, so the process may still use more than the maximum.
-func growWorkingSet(bytes int) error {
+var growWorkingSet = func(bytes int) error {
 	var minimum, maximum uintptr
 	var flags uint32
 	process := windows.CurrentProcess()

@@ -11,7 +11,7 @@ func View[T any](bytes []byte) []T {
 // Scratch is memory for values of T that grows on demand. The zero value is empty.
 type Scratch[T any] struct{ bytes []byte }
 
-// Take returns room for n values, whose contents are undefined. It ends what earlier calls returned.
+// Take returns room for n values, whose contents are undefined. It invalidates what earlier calls returned.
 // Like the Go heap, it panics if the system has no memory left.
 func (s *Scratch[T]) Take(n int) []T {
 	var value T

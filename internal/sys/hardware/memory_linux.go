@@ -50,11 +50,12 @@ func memoryUnder(root fs.FS) (total, available int64) {
 	return total, available
 }
 
-// room returns a group's limit, and what is left of it once the page cache has given way.
+// room returns a group's limit, and what is left of it if the page cache, which can be dropped, counts as free.
 func (c cgroupFiles) room(root fs.FS, folder string) (limit, free int64, limited bool) {
 	for _, name := range c.limits {
 		if n, ok := figure(root, path.Join(folder, name)); ok && (!limited || n < limit) {
-			limit, limited = n, true
+			limit = n
+			limited = true
 		}
 	}
 	if !limited {
@@ -62,7 +63,8 @@ func (c cgroupFiles) room(root fs.FS, folder string) (limit, free int64, limited
 	}
 	used, _ := figure(root, path.Join(folder, c.usage))
 	stat := figures(root, path.Join(folder, "memory.stat"))
-	return limit, limit - max(used-stat[c.statPrefix+"active_file"]-stat[c.statPrefix+"inactive_file"], 0), true
+	pageCache := stat[c.statPrefix+"active_file"] + stat[c.statPrefix+"inactive_file"]
+	return limit, limit - max(used-pageCache, 0), true
 }
 
 // figure reads a file that holds one number.
