@@ -2,7 +2,8 @@
 //
 // The folder may be full, read-only, damaged or shared with another server, and none of that may stop this one or
 // change an answer. So every file says what it is and which model it came from, has a checksum, and appears atomically.
-// Failures are logged here, once: callers need only do without. Files reveal prompts, so only their owner can read them.
+// Failures are logged here, once, so a caller only has to do without the file. Files reveal prompts, so only their
+// owner can read them.
 package statedir
 
 import (
@@ -77,6 +78,7 @@ func (d *Dir) List(folder string) (entries []Entry) {
 		name := path.Join(folder, file.Name())
 		switch info, err := file.Info(); {
 		case err != nil || !info.Mode().IsRegular():
+			continue
 		case !strings.HasPrefix(file.Name(), partialPrefix):
 			entries = append(entries, Entry{name, info.Size(), info.ModTime()})
 		case time.Since(info.ModTime()) > abandonedAfter:
@@ -93,7 +95,7 @@ func (d *Dir) Remove(name string) {
 	}
 }
 
-// Touch marks a file as used now, for those who delete the least recently used.
+// Touch marks a file as used now, for callers that evict the least recently used.
 func (d *Dir) Touch(name string) {
 	if d != nil {
 		_ = os.Chtimes(d.Path(name), time.Time{}, time.Now())
@@ -103,11 +105,12 @@ func (d *Dir) Touch(name string) {
 // ReportUnwritable logs the first failure to write to the folder.
 func (d *Dir) ReportUnwritable(err error) {
 	d.unwritable.Do(func() {
-		d.log.Warn("the state folder " + d.path + " can't be written (" + storage.Cause(err).Error() + "); " + unwritableAdvice)
+		cause := storage.Cause(err).Error()
+		d.log.Warn("the state folder " + d.path + " can't be written (" + cause + "); " + unwritableAdvice)
 	})
 }
 
-// ReportIgnored logs that a file can't be used. It speaks once for each subfolder, which may hold thousands.
+// ReportIgnored logs that a file can't be used. It logs once for each subfolder, which may hold thousands.
 func (d *Dir) ReportIgnored(name string, err error) {
 	first, _, _ := strings.Cut(name, "/")
 	if _, said := d.ignored.LoadOrStore(first, true); !said {

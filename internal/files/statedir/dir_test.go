@@ -45,7 +45,8 @@ func TestWhatIsWrittenIsRead(t *testing.T) {
 		t.Errorf("%d bytes, %v", len(got), err)
 	}
 	first, rest := make([]byte, 6), make([]byte, len(large)-2)
-	if err := d.ReadInto("a/b", kind, model, first, rest); err != nil || string(first) != "head01" || !bytes.Equal(rest, large[2:]) {
+	if err := d.ReadInto("a/b", kind, model, first, rest); err != nil || string(first) != "head01" ||
+		!bytes.Equal(rest, large[2:]) {
 		t.Errorf("%q, %v", first, err)
 	}
 	for _, name := range []string{"", "a", "a/b"} {
@@ -102,7 +103,8 @@ func TestAFullDriveKeepsTheOldFileAndIsReportedOnce(t *testing.T) {
 		}
 	}
 	files, _ := os.ReadDir(d.Path("a"))
-	if got, _ := d.Read("a/b", kind, model); string(got) != "old" || len(files) != 1 || strings.Count(log.String(), "can't be written") != 1 {
+	got, _ := d.Read("a/b", kind, model)
+	if string(got) != "old" || len(files) != 1 || strings.Count(log.String(), "can't be written") != 1 {
 		t.Errorf("%q, among %v; the log has %q", got, files, log)
 	}
 }
@@ -117,7 +119,8 @@ func TestAReaderSeesOneWriteOrAnother(t *testing.T) {
 			for range 25 {
 				// Windows may refuse either while the other is under way.
 				_ = own.Write("file", kind, model, bytes.Repeat([]byte{i}, 5000))
-				if got, err := own.Read("file", kind, model); errors.Is(err, ErrDamaged) || err == nil && bytes.Count(got, got[:1]) != 5000 {
+				got, err := own.Read("file", kind, model)
+				if errors.Is(err, ErrDamaged) || err == nil && bytes.Count(got, got[:1]) != 5000 {
 					t.Errorf("%d bytes, %v", len(got), err)
 				}
 			}
@@ -136,7 +139,8 @@ func TestListClearsAwayAbandonedFiles(t *testing.T) {
 	d.Touch("a/used")
 	d.Touch("a/" + partialPrefix + "live")
 	got := d.List("a")
-	if len(got) != 2 || got[0].Name != "a/idle" || got[0].Size != int64(HeaderSize+3+checksumSize) || !got[1].Modified.After(got[0].Modified) {
+	if len(got) != 2 || got[0].Name != "a/idle" || got[0].Size != int64(HeaderSize+3+checksumSize) ||
+		!got[1].Modified.After(got[0].Modified) {
 		t.Errorf("%+v", got)
 	}
 	if files, _ := os.ReadDir(d.Path("a")); len(files) != 3 || files[0].Name() != partialPrefix+"live" {
@@ -148,7 +152,9 @@ func TestNoFolderStoresNothing(t *testing.T) {
 	d := Open(storage.FS{}, "", nil)
 	d.Touch("a")
 	d.Remove("a")
-	if _, err := d.Read("a", kind, model); d.Write("a", kind, model) == nil || !errors.Is(err, fs.ErrNotExist) || d.List("") != nil {
+	_, err := d.Read("a", kind, model)
+	writeErr := d.Write("a", kind, model)
+	if writeErr == nil || !errors.Is(err, fs.ErrNotExist) || d.List("") != nil {
 		t.Error(err)
 	}
 }

@@ -128,7 +128,7 @@ func (d *Dir) Read(name string, kind Kind, identity [32]byte) ([]byte, error) {
 	return contents, nil
 }
 
-// ReadInto fills the parts, which together must have the size of the contents. After an error they hold rubbish.
+// ReadInto fills the parts, which together must have the size of the contents. After an error they are undefined.
 func (d *Dir) ReadInto(name string, kind Kind, identity [32]byte, parts ...[]byte) error {
 	return d.read(name, Header(kind, identity), func(int64) [][]byte { return parts })
 }
@@ -165,7 +165,8 @@ func readChecked(file *storage.Stream, header []byte, roomFor func(size int64) [
 	}
 	sum := crc32.Checksum(header, castagnoli)
 	for _, part := range roomFor(left) {
-		if left -= int64(len(part)); left < 0 {
+		left -= int64(len(part))
+		if left < 0 {
 			return ErrDamaged
 		}
 		for piece := range slices.Chunk(part, pieceBytes) {

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// WarnOnce returns a logger that passes on only the first report of a folder that can't be written. A Dir makes just
-// one, but a server's log gathers those of the front and of each engine.
+// WarnOnce returns a logger that passes on only the first report of a folder that can't be written. Each Dir reports
+// that once, but the front and every engine that it starts have their own Dir, and share one log.
 func WarnOnce(log *slog.Logger) *slog.Logger {
 	return slog.New(onceHandler{log.Handler(), new(atomic.Bool)})
 }

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"sync"
-	"sync/atomic"
 )
 
 // ErrCutOff marks a file that ends before the data that it should hold.
@@ -28,6 +27,7 @@ const (
 	// Random reads go through the page cache, and fetch no more than they ask for.
 	Random
 	// Uncached reads go to the drive. Where the file system refuses them, they are Random.
+	// Mixing them with other reads of the same file works, but slows them on Windows.
 	Uncached
 	accesses
 )
@@ -43,31 +43,24 @@ type File struct {
 	stamp     string
 	fsys      FS
 	generated Contents // nil for a file on a drive
-
-	// Each way to read has a handle of its own, which the first such read opens.
-	handles [accesses]struct {
-		sync.Mutex
-		handle
-		open bool
-	}
-	refusal atomic.Pointer[error]
+	handles   handleSet
 
 	mutex  sync.Mutex
 	closed bool
-	idle   []*carrier
-	stuck  int
+	idle   []*worker
+	stuck  int // reads that are past the limit
 	meter  Meter
 }
 
 // Open opens a regular file, following symbolic links.
 func (fsys FS) Open(path string) (*File, error) {
-	f := &File{name: path, fsys: fsys}
-	if f.generated = fsys.Generated[path]; f.generated != nil {
+	f := &File{name: path, fsys: fsys, generated: fsys.Generated[path]}
+	if f.generated != nil {
 		f.size = f.generated.Size()
 		f.stamp = fmt.Sprint("generated ", f.size)
 		return f, nil
 	}
-	if err := f.fsys.withinLimit(f.open, f.closeHandles); err != nil {
+	if err := f.fsys.withinLimit(f.open, f.handles.close); err != nil {
 		return nil, named(path, err)
 	}
 	return f, nil
@@ -83,47 +76,9 @@ func (f *File) open() error {
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file")
 	}
-	h, err := openHandle(f.name, Sequential)
-	if err != nil {
-		return err
-	}
-	if f.size, f.stamp, err = h.describe(); err != nil {
-		h.close()
-		return err
-	}
-	f.handles[Sequential].handle, f.handles[Sequential].open = h, true
-	return nil
-}
-
-// handleFor returns the best handle that can be had for a way to read, and the way that it serves.
-func (f *File) handleFor(access Access) (handle, Access) {
-	if access == Uncached && f.Refusal() != nil {
-		access = Random
-	}
-	slot := &f.handles[access]
-	slot.Lock()
-	defer slot.Unlock()
-	if !slot.open {
-		h, err := f.reopen(access)
-		if err != nil {
-			if access == Uncached && isRefusal(err) {
-				f.refusal.Store(new(err))
-			}
-			return f.handleFor(access - 1)
-		}
-		slot.handle, slot.open = h, true
-	}
-	return slot.handle, access
-}
-
-// reopen fails if the name has come to mean another file.
-func (f *File) reopen(access Access) (handle, error) {
-	h, err := openHandle(f.name, access)
-	if err == nil && !h.isSameFile(f.handles[Sequential].handle) {
-		h.close()
-		err = fs.ErrNotExist
-	}
-	return h, err
+	d, err := f.handles.open(f.name)
+	f.size, f.stamp = d.size, d.stamp
+	return err
 }
 
 // Name is the path that the file was opened by.
@@ -137,7 +92,7 @@ func (f *File) Stamp() string { return f.stamp }
 
 // Refusal is the error with which the file system refused an uncached read, if it has.
 func (f *File) Refusal() error {
-	if err := f.refusal.Load(); err != nil {
+	if err := f.handles.refusal.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -164,8 +119,10 @@ func (f *File) Read(ctx context.Context, p []byte, off int64, access Access) (n 
 	}
 	c := &copier{done: make(chan error, 1)}
 	for n < len(p) && err == nil {
-		c.dst, c.copied = p[n:min(n+piece, len(p))], 0
-		if err = f.Start(c, off+int64(n), len(c.dst), access); err == nil {
+		c.dst = p[n:min(n+piece, len(p))]
+		c.copied = 0
+		err = f.Start(c, off+int64(n), len(c.dst), access)
+		if err == nil {
 			err = c.wait(ctx)
 		}
 		n += c.copied
@@ -210,8 +167,8 @@ func (f *File) Close() error {
 		return named(f.name, fs.ErrClosed)
 	}
 	f.closed = true
-	for _, c := range f.idle {
-		close(c.work)
+	for _, w := range f.idle {
+		close(w.work)
 	}
 	f.idle = nil
 	unused := f.meter.inFlight == 0
@@ -219,18 +176,14 @@ func (f *File) Close() error {
 	if !unused {
 		return nil
 	}
-	if err := f.fsys.withinLimit(func() error { f.closeHandles(); return nil }, func() {}); err != nil {
+	closeHandles := func() error {
+		f.handles.close()
+		return nil
+	}
+	if err := f.fsys.withinLimit(closeHandles, func() {}); err != nil {
 		return named(f.name, err)
 	}
 	return nil
-}
-
-func (f *File) closeHandles() {
-	for i := range f.handles {
-		if f.handles[i].open {
-			f.handles[i].close()
-		}
-	}
 }
 
 func named(prefix string, err error) error { return fmt.Errorf("%s: %w", prefix, Cause(err)) }

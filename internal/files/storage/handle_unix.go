@@ -14,7 +14,7 @@ import (
 // would make Close wait for reads.
 type handle int
 
-// waiter is what a carrier needs to wait for a read: here, nothing.
+// waiter is what a worker needs to wait for a read: here, nothing.
 type waiter struct{}
 
 func (*waiter) close() {}
@@ -28,15 +28,11 @@ func openHandle(path string, access Access) (handle, error) {
 	}
 }
 
-func (h handle) describe() (size int64, stamp string, err error) {
+func (h handle) describe() (description, error) {
 	var s unix.Stat_t
-	err = unix.Fstat(int(h), &s)
-	return s.Size, fmt.Sprint(s.Size, s.Mtim.Nano(), s.Ctim.Nano()), err
-}
-
-func (h handle) isSameFile(other handle) bool {
-	var a, b unix.Stat_t
-	return unix.Fstat(int(h), &a) == nil && unix.Fstat(int(other), &b) == nil && a.Dev == b.Dev && a.Ino == b.Ino
+	err := unix.Fstat(int(h), &s)
+	id := fileID{uint64(s.Dev), s.Ino} //nolint:unconvert // Dev is an int32 on macOS
+	return description{id, s.Size, fmt.Sprint(s.Size, s.Mtim.Nano(), s.Ctim.Nano())}, err
 }
 
 func (h handle) read(p []byte, offset int64, _ *waiter, _ *atomic.Bool) (int, error) {
@@ -49,5 +45,5 @@ func (h handle) read(p []byte, offset int64, _ *waiter, _ *atomic.Bool) (int, er
 
 func (h handle) close() { _ = unix.Close(int(h)) }
 
-// isRefusal recognises how a file system says that it has no uncached reads, or none with our alignment.
-func isRefusal(err error) bool { return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOTSUP) }
+// refusals are how a file system says that it has no uncached reads, or none with our alignment.
+var refusals = []error{unix.EINVAL, unix.ENOTSUP}

@@ -9,13 +9,13 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// cancelPollMilliseconds is how often a waiting read looks whether it has been given up.
+// cancelPollMilliseconds is how often a waiting read looks whether it has been abandoned.
 const cancelPollMilliseconds = 250
 
 // handle is opened for overlapped reads. Those of package os take turns, so that one hung read would block the rest.
 type handle windows.Handle
 
-// waiter is what a carrier needs to wait for a read. It lies on the heap, where the kernel's pointers to it stay good.
+// waiter is what a worker needs to wait for a read. It lies on the heap, where the kernel's pointers to it stay good.
 type waiter struct {
 	event      windows.Handle
 	overlapped windows.Overlapped
@@ -33,34 +33,37 @@ func openHandle(path string, access Access) (handle, error) {
 	if err != nil {
 		return 0, err
 	}
-	flags := [accesses]uint32{Random: windows.FILE_FLAG_RANDOM_ACCESS, Uncached: windows.FILE_FLAG_NO_BUFFERING}[access]
+	flags := uint32(windows.FILE_FLAG_OVERLAPPED)
+	switch access {
+	case Random:
+		flags |= windows.FILE_FLAG_RANDOM_ACCESS
+	case Uncached:
+		flags |= windows.FILE_FLAG_NO_BUFFERING
+	}
 	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
-	h, err := windows.CreateFile(name, windows.GENERIC_READ, share, nil, windows.OPEN_EXISTING, flags|windows.FILE_FLAG_OVERLAPPED, 0)
+	h, err := windows.CreateFile(name, windows.GENERIC_READ, share, nil, windows.OPEN_EXISTING, flags, 0)
 	return handle(h), err
 }
 
-func (h handle) describe() (size int64, stamp string, err error) {
+func (h handle) describe() (description, error) {
+	file := windows.Handle(h)
 	var info windows.ByHandleFileInformation
-	if err := windows.GetFileInformationByHandle(windows.Handle(h), &info); err != nil {
-		return 0, "", err
+	if err := windows.GetFileInformationByHandle(file, &info); err != nil {
+		return description{}, err
 	}
 	// FILE_BASIC_INFO. Not every file system has it; then the time of the last write must do.
 	var basic struct{ _, _, _, changed, _ int64 }
-	_ = windows.GetFileInformationByHandleEx(windows.Handle(h), windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), uint32(unsafe.Sizeof(basic)))
-	size = int64(info.FileSizeHigh)<<32 | int64(info.FileSizeLow)
-	return size, fmt.Sprint(size, info.LastWriteTime.Nanoseconds(), basic.changed), nil
+	const basicSize = uint32(unsafe.Sizeof(basic))
+	_ = windows.GetFileInformationByHandleEx(file, windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), basicSize)
+	size := int64(info.FileSizeHigh)<<32 | int64(info.FileSizeLow)
+	id := fileID{uint64(info.VolumeSerialNumber), uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)}
+	return description{id, size, fmt.Sprint(size, info.LastWriteTime.Nanoseconds(), basic.changed)}, nil
 }
 
-func (h handle) isSameFile(other handle) bool {
-	var a, b windows.ByHandleFileInformation
-	return windows.GetFileInformationByHandle(windows.Handle(h), &a) == nil &&
-		windows.GetFileInformationByHandle(windows.Handle(other), &b) == nil &&
-		a.VolumeSerialNumber == b.VolumeSerialNumber && a.FileIndexHigh == b.FileIndexHigh && a.FileIndexLow == b.FileIndexLow
-}
-
-func (h handle) read(p []byte, offset int64, w *waiter, givenUp *atomic.Bool) (n int, err error) {
+func (h handle) read(p []byte, offset int64, w *waiter, abandoned *atomic.Bool) (n int, err error) {
 	if w.event == 0 {
-		if w.event, err = windows.CreateEvent(nil, 1, 0, nil); err != nil {
+		w.event, err = windows.CreateEvent(nil, 1, 0, nil)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -68,12 +71,13 @@ func (h handle) read(p []byte, offset int64, w *waiter, givenUp *atomic.Bool) (n
 	w.overlapped = windows.Overlapped{Offset: uint32(offset), OffsetHigh: uint32(offset >> 32), HEvent: w.event}
 	err = windows.ReadFile(file, p, &w.done, &w.overlapped)
 	if errors.Is(err, windows.ERROR_IO_PENDING) {
-		for !givenUp.Load() {
-			if state, _ := windows.WaitForSingleObject(w.event, cancelPollMilliseconds); state != uint32(windows.WAIT_TIMEOUT) {
+		for !abandoned.Load() {
+			state, _ := windows.WaitForSingleObject(w.event, cancelPollMilliseconds)
+			if state != uint32(windows.WAIT_TIMEOUT) {
 				break
 			}
 		}
-		if givenUp.Load() {
+		if abandoned.Load() {
 			_ = windows.CancelIoEx(file, &w.overlapped) // it may have ended meanwhile
 		}
 		err = nil
@@ -90,7 +94,5 @@ func (h handle) read(p []byte, offset int64, w *waiter, givenUp *atomic.Bool) (n
 
 func (h handle) close() { _ = windows.CloseHandle(windows.Handle(h)) }
 
-// isRefusal recognises how a file system says that it has no uncached reads, or none with our alignment.
-func isRefusal(err error) bool {
-	return errors.Is(err, windows.ERROR_INVALID_PARAMETER) || errors.Is(err, windows.ERROR_NOT_SUPPORTED)
-}
+// refusals are how a file system says that it has no uncached reads, or none with our alignment.
+var refusals = []error{windows.ERROR_INVALID_PARAMETER, windows.ERROR_NOT_SUPPORTED}

@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// DefaultLimit is the limit on one read unless FS.Limit sets another. A sleeping disk takes up to half of it to spin up.
+// DefaultLimit is the default limit on one read. A sleeping disk takes up to half of it to spin up.
 const DefaultLimit = 60 * time.Second
 
-// ticksInLimit is the number of steps in which the limit is counted. However long the system sleeps, or the process is
-// stopped, that passes for one step.
+// ticksInLimit is the number of steps in which the limit is counted. A sleep of the system or a stop of the process,
+// however long, then counts as one step, and does not make a healthy drive seem hung.
 const ticksInLimit = 4
 
 // ErrHung marks a read that the drive did not answer within the limit.

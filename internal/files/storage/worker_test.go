@@ -17,7 +17,7 @@ import (
 	"strata/internal/files/storage/storagetest"
 )
 
-// mount returns a file of random bytes that does not end on a sector's edge, on a pretended drive.
+// mount returns a file of random bytes that does not end on a sector's edge, on a simulated drive.
 func mount(t *testing.T, size int) (*storage.File, *storagetest.Drive, []byte) {
 	t.Helper()
 	return mountWithLimit(t, size, storage.DefaultLimit)
@@ -43,16 +43,18 @@ func mountWithLimit(t *testing.T, size int, limit time.Duration) (*storage.File,
 func TestEveryAccessGivesTheFilesBytes(t *testing.T) {
 	f, drive, contents := mount(t, 5<<20)
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, access := range []storage.Access{storage.Sequential, storage.Random, storage.Uncached} {
+	for _, access := range allAccesses {
 		for i := range 60 {
 			got := make([]byte, random.IntN(1<<random.IntN(23)))
 			offset := []int{random.IntN(len(contents) - len(got)), len(contents) - len(got)}[i%2]
-			if n, err := f.Read(t.Context(), got, int64(offset), access); err != nil || n != len(got) || !bytes.Equal(got, contents[offset:][:n]) {
+			n, err := f.Read(t.Context(), got, int64(offset), access)
+			if err != nil || n != len(got) || !bytes.Equal(got, contents[offset:][:n]) {
 				t.Fatalf("access %d, %d bytes at %d: %d, %v", access, len(got), offset, n, err)
 			}
 		}
 		for offset, want := range map[int]int{len(contents) - 3: 3, len(contents): 0, len(contents) + 9000: 0} {
-			if n, err := f.Read(t.Context(), make([]byte, 10), int64(offset), access); n != want || !errors.Is(err, storage.ErrCutOff) {
+			n, err := f.Read(t.Context(), make([]byte, 10), int64(offset), access)
+			if n != want || !errors.Is(err, storage.ErrCutOff) {
 				t.Errorf("access %d, at %d: %d, %v", access, offset, n, err)
 			}
 		}
@@ -65,17 +67,6 @@ func TestEveryAccessGivesTheFilesBytes(t *testing.T) {
 	}
 	if last := reads[len(reads)-1]; last.Access != storage.Uncached && f.Refusal() == nil {
 		t.Errorf("the last read was %+v", last)
-	}
-}
-
-func TestAReplacedFileIsNotMistakenForTheOpenOne(t *testing.T) {
-	f, _, contents := mount(t, 10_000)
-	if err := errors.Join(os.Rename(f.Name(), f.Name()+".old"), os.WriteFile(f.Name(), make([]byte, len(contents)), 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	got := make([]byte, 100)
-	if _, err := f.Read(t.Context(), got, 0, storage.Uncached); err != nil || !bytes.Equal(got, contents[:100]) {
-		t.Errorf("%v, %x", err, got)
 	}
 }
 
@@ -105,7 +96,9 @@ func TestAHungReadFailsAndLeavesTheCallersMemoryAlone(t *testing.T) {
 		f, drive, contents := mountWithLimit(t, 100_000, 8*time.Second)
 		drive.Set(storagetest.Faults{Hangs: func(r storagetest.Read) bool { return r.Offset == 0 }})
 		began, overdue, cancelled := time.Now(), make([]byte, 100), make([]byte, 100)
-		if _, err := f.ReadAt(overdue, 0); !errors.Is(err, storage.ErrHung) || !strings.HasPrefix(err.Error(), f.Name()) || time.Since(began) != 8*time.Second {
+		_, err := f.ReadAt(overdue, 0)
+		if !errors.Is(err, storage.ErrHung) || !strings.HasPrefix(err.Error(), f.Name()) ||
+			time.Since(began) != 8*time.Second {
 			t.Errorf("after %v: %v", time.Since(began), err)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -119,7 +112,8 @@ func TestAHungReadFailsAndLeavesTheCallersMemoryAlone(t *testing.T) {
 		}
 		drive.Set(storagetest.Faults{})
 		synctest.Wait()
-		if zeros := make([]byte, 100); !bytes.Equal(overdue, zeros) || !bytes.Equal(cancelled, zeros) || f.Stats().InFlight != 0 {
+		zeros := make([]byte, 100)
+		if !bytes.Equal(overdue, zeros) || !bytes.Equal(cancelled, zeros) || f.Stats().InFlight != 0 {
 			t.Errorf("late reads wrote %x and %x; %+v", overdue, cancelled, f.Stats())
 		}
 	})

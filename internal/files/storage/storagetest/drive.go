@@ -1,4 +1,4 @@
-// Package storagetest puts a file on a pretended drive, which can be slow, hang and fail.
+// Package storagetest puts a file on a simulated drive, which can be slow, hang and fail.
 // Inside a testing/synctest bubble its delays take no real time.
 package storagetest
 
@@ -77,7 +77,8 @@ func Mount(tb testing.TB, path string, seed uint64) *Drive {
 func (d *Drive) Set(faults Faults) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	d.faults, d.slotFree = faults, make([]time.Time, max(faults.Depth, 1))
+	d.faults = faults
+	d.slotFree = make([]time.Time, max(faults.Depth, 1))
 	close(d.changed)
 	d.changed = make(chan struct{})
 }
@@ -86,7 +87,8 @@ func (d *Drive) Set(faults Faults) {
 func (d *Drive) TakeReads() (reads []Read) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	reads, d.reads = d.reads, nil
+	reads = d.reads
+	d.reads = nil
 	return reads
 }
 
