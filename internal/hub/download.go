@@ -17,11 +17,13 @@ import (
 	"strings"
 	"sync"
 
+	"strata/internal/sys/awake"
 	"strata/internal/text/units"
 )
 
 // download puts files, which must have passed listing.check, into the snapshot of a commit.
 func (r *resolver) download(ctx context.Context, cache repoCache, label, commit string, files []file) (err error) {
+	defer awake.Hold()()
 	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return cache.has(commit, f) })
 	total, missing := totalSize(files), cache.missingBytes(commit, files)
 	report := r.report

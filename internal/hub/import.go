@@ -14,6 +14,7 @@ import (
 
 	"strata/internal/files/storage"
 	"strata/internal/hub/convert"
+	"strata/internal/sys/awake"
 )
 
 // importVersion is part of an imported file's name. Raise it when the same checkpoint imports differently.
@@ -134,6 +135,7 @@ func (s importStore) ensure(ctx context.Context, target, name string, report *re
 }
 
 func (s importStore) convert(ctx context.Context, w io.Writer, name string, report *reporter, write converter) error {
+	defer awake.Hold()()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var task *task

@@ -10,6 +10,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/chat"
+	"strata/internal/sys/awake"
 )
 
 // lastID numbers the requests of this process.
@@ -117,6 +118,7 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 }
 
 func (r *run) generate(ctx context.Context) (contract.Result, error) {
+	defer awake.Hold()()
 	result, err := r.engine.Generate(ctx, r.request, r.token)
 	r.usage.ReasoningTokens = r.parser.ReasoningTokens()
 	if err != nil && !errors.Is(err, errComplete) {

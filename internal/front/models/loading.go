@@ -8,6 +8,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/generate"
+	"strata/internal/sys/awake"
 )
 
 const (
@@ -18,6 +19,7 @@ const (
 )
 
 func awaitWeights(ctx context.Context, m *generate.Model) error {
+	defer awake.Hold()()
 	started, reported := time.Now(), time.Now()
 	for {
 		status := m.Engine.Status()

@@ -19,6 +19,7 @@ import (
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/engine/draft"
+	"strata/internal/sys/awake"
 	"strata/internal/text/sample"
 )
 
@@ -86,6 +87,7 @@ type Report struct {
 
 // Run loads a model, warms it up with each test and then takes samples of the tests in turn.
 func Run(ctx context.Context, s contract.Settings, o engine.Options, tests []Test, samples int) (*Report, error) {
+	defer awake.Hold()()
 	r := &runner{rng: rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))}
 	o.WrapDevice = func(d device.Device) device.Device {
 		if gpu := backend.GPUOf(d); gpu != nil {
