@@ -36,10 +36,7 @@ var workDir = os.Getenv(workDirVar)
 
 func TestMain(m *testing.M) {
 	if workDir == "" {
-		var err error
-		if workDir, err = os.MkdirTemp("", "strata-e2e-"); err != nil {
-			panic(err)
-		}
+		workDir = must(os.MkdirTemp("", "strata-e2e-"))
 		defer os.RemoveAll(workDir)
 		program := filepath.Join(workDir, "strata")
 		build := exec.CommandContext(context.Background(), "go", "build", "-C", "..", "-o", program, "./cmd/strata")

@@ -94,10 +94,11 @@ func asSlice[T any](value any, convert func(reflect.Value) (T, bool)) ([]T, bool
 	}
 	s := make([]T, v.Len())
 	for i := range s {
-		var ok bool
-		if s[i], ok = convert(v.Index(i)); !ok {
+		element, ok := convert(v.Index(i))
+		if !ok {
 			return nil, false
 		}
+		s[i] = element
 	}
 	return s, true
 }

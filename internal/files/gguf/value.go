@@ -149,7 +149,8 @@ func appendArray(b []byte, v any) ([]byte, error) {
 	case []any:
 		for _, inner := range v {
 			var err error
-			if b, err = appendArray(b, inner); err != nil {
+			b, err = appendArray(b, inner)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -62,7 +62,8 @@ func encodeHeader(meta Metadata, tensors []Source, align int64) (b []byte, sizes
 	b = le.AppendUint64(b, uint64(len(tensors)))
 	b = le.AppendUint64(b, uint64(len(meta)))
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
-		if b, err = appendValue(appendString(b, key), meta[key]); err != nil {
+		b, err = appendValue(appendString(b, key), meta[key])
+		if err != nil {
 			return nil, nil, fmt.Errorf("key %s: %w", quote(key), err)
 		}
 	}

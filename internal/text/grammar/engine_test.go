@@ -114,30 +114,31 @@ func TestEngineResumesAnAnswer(t *testing.T) {
 	}
 }
 
-// guesser guesses a known answer, but for every fifth token, in whose place it puts one that is mostly forbidden.
-type guesser struct {
-	answer  *[]int32
-	guesses []int32
+// flawedDrafter drafts a known answer, but replaces every fifth token with one that the grammar usually forbids.
+type flawedDrafter struct {
+	answer *[]int32
+	drafts []int32
 }
 
-func (g *guesser) Begin(text []int32, limit, _ int, _ bool) {
-	g.guesses = nil
-	for at := len(text) - 1; at < len(*g.answer) && len(g.guesses) < limit; at++ {
-		if g.guesses = append(g.guesses, (*g.answer)[at]); at%5 == 4 {
-			g.guesses[len(g.guesses)-1] = 1
+func (d *flawedDrafter) Begin(text []int32, limit, _ int, _ bool) {
+	d.drafts = nil
+	for at := len(text) - 1; at < len(*d.answer) && len(d.drafts) < limit; at++ {
+		d.drafts = append(d.drafts, (*d.answer)[at])
+		if at%5 == 4 {
+			d.drafts[len(d.drafts)-1] = 1
 		}
 	}
 }
 
-func (g *guesser) Guesses() []int32            { return g.guesses }
-func (*guesser) WantsLayer() bool              { return false }
-func (*guesser) Offer(int32, float32, float32) {}
+func (d *flawedDrafter) Guesses() []int32            { return d.drafts }
+func (*flawedDrafter) WantsLayer() bool              { return false }
+func (*flawedDrafter) Offer(int32, float32, float32) {}
 
 func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
 	var want []int32
 	plain, model := startFixture(t, contract.Settings{Threads: 1, Window: 1}, engine.Options{})
-	drafting, _ := startFixture(t, contract.Settings{Threads: 1},
-		engine.Options{NewDrafter: func(*draft.Costs) engine.Drafter { return &guesser{answer: &want} }})
+	newDrafter := func(*draft.Costs) engine.Drafter { return &flawedDrafter{answer: &want} }
+	drafting, _ := startFixture(t, contract.Settings{Threads: 1}, engine.Options{NewDrafter: newDrafter})
 	for seed := range uint64(8) {
 		spec := forced(marshal(generateArguments(seed).schema))
 		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}
@@ -148,6 +149,6 @@ func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
 		}
 	}
 	if s := drafting.Status(); s.Accepted == 0 || s.Accepted == s.Drafted {
-		t.Errorf("%d of %d guesses were right", s.Accepted, s.Drafted)
+		t.Errorf("%d of %d drafts were accepted", s.Accepted, s.Drafted)
 	}
 }

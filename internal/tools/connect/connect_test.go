@@ -23,7 +23,8 @@ func lookUp(t *testing.T, client string, text []byte, path ...string) any {
 	text = []byte(strings.TrimPrefix(string(text), byteOrderMark))
 	err := toml.Unmarshal(text, &value)
 	if client != "codex" {
-		if text, err = hujson.Standardize(text); err == nil {
+		text, err = hujson.Standardize(text)
+		if err == nil {
 			err = json.Unmarshal(text, &value)
 		}
 	}
