@@ -10,7 +10,7 @@ import (
 	"strata/internal/files/quant/quanttest"
 )
 
-// trusted compares a variant's products with the plain ones, on this very processor. It takes a few milliseconds.
+// trusted compares a variant's products with the plain ones, on this processor. It takes a few milliseconds.
 func (v Variant) trusted() bool {
 	const rows, cols = 8, 256
 	rng, tested, reference := rand.New(rand.NewPCG(1, 2)), v.New(), Plain.New()

@@ -2,7 +2,7 @@
 // processor, and SIMD versions for x86.
 //
 // Within one variant, every result is bit-identical however the work around it is cut up: for any number of
-// tokens, and any strip of a matrix's rows.
+// tokens, and any strip of a matrix's rows. The SIMD variants also give the same bits as each other, at either width.
 package kernel
 
 import (
@@ -46,7 +46,7 @@ func (m Matrix) Strip(first, n int) Matrix {
 	return Matrix{m.Type, min(n, m.Rows-first), m.Cols, m.Data[first*m.Type.RowBytes(m.Cols):]}
 }
 
-// Cached is a list of rows in the key/value cache, which lives outside the Go heap.
+// Cached is a list of rows in the KV cache, which lives outside the Go heap.
 type Cached struct {
 	Type quant.Type // F16, F32 or Q8_0
 	Rows []*byte
@@ -107,11 +107,13 @@ type DeltaStep struct {
 	Overlap float32
 }
 
-// Limits is what a Set has if it can show its processor's limits. Each call should last well under a millisecond.
+// Limits is implemented by the SIMD sets, to measure the processor's peak rates. Go can't interrupt a call, so each
+// should last well under a millisecond.
 type Limits interface {
 	// Stream reads data as fast as one core can.
 	Stream(data []byte)
-	// Spin does multiply-adds in registers: of float32, or of int8 with 32-bit sums.
+	// Spin does multiply-adds in registers, with the instructions that the set's products use: of float32, or of int8
+	// with 32-bit sums.
 	Spin(float bool, madds int)
 }
 

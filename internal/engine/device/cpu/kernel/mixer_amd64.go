@@ -11,7 +11,7 @@ const (
 	headsAtOnce = 3
 	keysAtOnce  = 4
 	wideStrip   = 4 * lanes
-	// cachedTileBytes of the cache stay in the first-level cache while all heads pass over them.
+	// cachedTileBytes of the KV cache stay in the first-level cache while all heads pass over them.
 	cachedTileBytes = 16 << 10
 )
 
@@ -27,22 +27,25 @@ type attentionKernels struct {
 	wideMix, narrowMix [headsAtOnce]mixKernel
 }
 
-var halfKernels, floatRowKernels = attentionKernels{
-	2,
-	[...]scoreKernel{scoreF16By1, scoreF16By2, scoreF16By3},
-	[...]mixKernel{mix32F16By1, mix32F16By2, mix32F16By3},
-	[...]mixKernel{mix8F16By1, mix8F16By2, mix8F16By3},
-}, attentionKernels{
-	4,
-	[...]scoreKernel{scoreF32By1, scoreF32By2, scoreF32By3},
-	[...]mixKernel{mix32F32By1, mix32F32By2, mix32F32By3},
-	[...]mixKernel{mix8F32By1, mix8F32By2, mix8F32By3},
+var halfRowKernels = attentionKernels{
+	valueBytes: 2,
+	score:      [...]scoreKernel{scoreF16By1, scoreF16By2, scoreF16By3},
+	wideMix:    [...]mixKernel{mix32F16By1, mix32F16By2, mix32F16By3},
+	narrowMix:  [...]mixKernel{mix8F16By1, mix8F16By2, mix8F16By3},
+}
+
+var floatRowKernels = attentionKernels{
+	valueBytes: 4,
+	score:      [...]scoreKernel{scoreF32By1, scoreF32By2, scoreF32By3},
+	wideMix:    [...]mixKernel{mix32F32By1, mix32F32By2, mix32F32By3},
+	narrowMix:  [...]mixKernel{mix8F32By1, mix8F32By2, mix8F32By3},
 }
 
 // kernelsFor also gives the number of rows in a tile.
 func kernelsFor(t quant.Type, width int) (kernels *attentionKernels, tileRows int) {
-	if kernels = &floatRowKernels; t == quant.F16 {
-		kernels = &halfKernels
+	kernels = &floatRowKernels
+	if t == quant.F16 {
+		kernels = &halfRowKernels
 	}
 	return kernels, max(1, cachedTileBytes/(width*kernels.valueBytes*keysAtOnce)) * keysAtOnce
 }
@@ -53,7 +56,8 @@ func (k *avx2) tile(c Cached, first, n, offset, width int) (rows []*byte, rowOff
 	if c.Type != quant.Q8_0 {
 		return rows, offset
 	}
-	k.widened, k.widenedRows = slices.Grow(k.widened[:0], n*width)[:n*width], k.widenedRows[:0]
+	k.widened = slices.Grow(k.widened[:0], n*width)[:n*width]
+	k.widenedRows = k.widenedRows[:0]
 	widenRows(&k.widened[0], &rows[0], len(rows), offset, width/tileValues)
 	for i := range rows {
 		k.widenedRows = append(k.widenedRows, (*byte)(unsafe.Pointer(&k.widened[i*width])))
@@ -103,9 +107,10 @@ func (k *avx2) Mix(out []float32, width int, weights []float32, stride int, valu
 			if width-col < wideStrip {
 				mix, strip = &kernels.narrowMix, lanes
 			}
+			colOffset := offset + col*kernels.valueBytes
 			for h := 0; h < heads; h += headsAtOnce {
 				kernel := mix[min(headsAtOnce, heads-h)-1]
-				kernel(&out[h*width+col], width, &weights[h*stride+first], stride, &rows[0], len(rows), offset+col*kernels.valueBytes)
+				kernel(&out[h*width+col], width, &weights[h*stride+first], stride, &rows[0], len(rows), colOffset)
 			}
 			col += strip
 		}
@@ -127,7 +132,8 @@ func (k *avx2) Delta(next, state []float32, steps []DeltaStep) {
 		from := &state[col*n]
 		for i := range steps {
 			s := &steps[i]
-			step(&next[col*n], from, start(s.Query, n), start(s.Key, n), n, &s.Value[:n][col], &s.Out[:n][col], s.Decay, s.Rate, s.Overlap)
+			value, out := &s.Value[:n][col], &s.Out[:n][col]
+			step(&next[col*n], from, start(s.Query, n), start(s.Key, n), n, value, out, s.Decay, s.Rate, s.Overlap)
 			from = &next[col*n]
 		}
 		col += strip

@@ -118,7 +118,7 @@ func unpackRow(row []byte, m Matrix, i int) {
 	}
 }
 
-// floatLane is a row's place within a column. BF16 pairs rows i and i+8, which a shift and a mask then part.
+// floatLane is a row's place within a column. BF16 pairs rows i and i+8, so that a shift or a mask widens either.
 func floatLane(t quant.Type, row int) int {
 	if t == quant.BF16 {
 		return row%lanes*2 + row/lanes
@@ -142,12 +142,13 @@ func copyColumns(dst []byte, dstStride int, src []byte, srcStride, size, n int) 
 }
 
 func (l panelLayout) pack(panel []byte, lane int, row []byte, blockBytes int) {
-	for ; len(row) > 0; row, panel = row[blockBytes:], panel[lanes*blockBytes:] {
+	for at := 0; at < len(row); at += blockBytes {
+		block, fields := row[at:], panel[lanes*at:]
 		for i, offset := range l.halves {
-			*(*[2]byte)(panel[2*(i*lanes+lane):]) = [2]byte(row[offset:])
+			*(*[2]byte)(fields[2*(i*lanes+lane):]) = [2]byte(block[offset:])
 		}
-		dwords := panel[2*lanes*len(l.halves)+4*lane:]
-		copyColumns(dwords, vectorBytes, row[l.firstDword:], 4, 4, (blockBytes-2*len(l.halves))/4)
+		dwords := fields[2*lanes*len(l.halves)+4*lane:]
+		copyColumns(dwords, vectorBytes, block[l.firstDword:], 4, 4, (blockBytes-2*len(l.halves))/4)
 		for _, r := range l.rearranged {
 			r.apply(&r.forward, dwords, vectorBytes)
 		}
@@ -155,12 +156,13 @@ func (l panelLayout) pack(panel []byte, lane int, row []byte, blockBytes int) {
 }
 
 func (l panelLayout) unpack(row, panel []byte, lane, blockBytes int) {
-	for ; len(row) > 0; row, panel = row[blockBytes:], panel[lanes*blockBytes:] {
+	for at := 0; at < len(row); at += blockBytes {
+		block, fields := row[at:], panel[lanes*at:]
 		for i, offset := range l.halves {
-			*(*[2]byte)(row[offset:]) = [2]byte(panel[2*(i*lanes+lane):])
+			*(*[2]byte)(block[offset:]) = [2]byte(fields[2*(i*lanes+lane):])
 		}
-		dwords := row[l.firstDword:]
-		copyColumns(dwords, 4, panel[2*lanes*len(l.halves)+4*lane:], vectorBytes, 4, (blockBytes-2*len(l.halves))/4)
+		dwords := block[l.firstDword:]
+		copyColumns(dwords, 4, fields[2*lanes*len(l.halves)+4*lane:], vectorBytes, 4, (blockBytes-2*len(l.halves))/4)
 		for _, r := range l.rearranged {
 			r.apply(&r.backward, dwords, 4)
 		}

@@ -76,7 +76,7 @@ func BenchmarkPack(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer arena.Free(data)
-	rand.NewChaCha8([32]byte{}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	for _, typ := range quant.Types() {
 		for _, way := range []struct {
 			name string

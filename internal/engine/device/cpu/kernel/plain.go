@@ -171,10 +171,11 @@ func (p *plain) Store(dst []byte, t quant.Type, x []float32) {
 
 func (p *plain) storeBlocks(dst []byte, x []float32, rounder Set) {
 	block := Rounded{SmallGroup, 1, p.rounded[:]}
-	for ; len(x) > 0; x, dst = x[tileValues:], dst[quant.Q8_0.BlockBytes():] {
-		rounder.Round(block, 0, x[:tileValues])
+	for values := range slices.Chunk(x, tileValues) {
+		rounder.Round(block, 0, values)
 		le.PutUint16(dst, quant.ToHalf(block.scale(0, 0)))
 		copy(dst[2:], block.codes(0, 0)[:])
+		dst = dst[quant.Q8_0.BlockBytes():]
 	}
 }
 

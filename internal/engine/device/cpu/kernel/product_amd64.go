@@ -6,12 +6,12 @@ import (
 	"strata/internal/files/quant"
 )
 
-// avx2 serves the VNNI variants too, which differ only in their products. It leaves to plain the ends of vectors, and
-// the odd sizes that no real model has.
+// avx2 is the Set of every x86 variant, since they differ only in their products. It falls back on plain for the ends
+// of vectors, and for odd sizes that no real model has.
 type avx2 struct {
 	plain
 	products *products
-	// zmmProducts, if set, and the 512-bit float kernels, if zmmFloats is, take the products of several tokens.
+	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats does the same for float weights.
 	zmmProducts *products
 	zmmFloats   bool
 	tables      map[quant.Type][]byte
@@ -64,7 +64,8 @@ func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 	table, input := unsafe.SliceData(k.tables[m.Type]), &x.Data[0]
 	blocks, rowBytes := m.Cols/m.Type.BlockValues(), m.Type.RowBytes(m.Cols)
 	first, whole := 0, m.Rows/lanes*lanes
-	switch rows := whole / (quantisedStreams * lanes) * lanes; {
+	rows := whole / (quantisedStreams * lanes) * lanes // in each stream
+	switch {
 	case rows > 0 && tokens == 1:
 		kernel(&m.Data[0], rows/lanes, blocks, input, quantisedStreams, &out[0], rows, table, rows*rowBytes)
 		first = quantisedStreams * rows

@@ -51,7 +51,8 @@ func checkProduct(t *testing.T, k Set, typ quant.Type, rows int, stored []byte, 
 		var want, size float64
 		for j := range cols {
 			term := float64(weights[i%rows*cols+j]) * float64(x[i/rows*cols+j])
-			want, size = want+term, size+math.Abs(term)
+			want += term
+			size += math.Abs(term)
 		}
 		if !(math.Abs(float64(got[i])-want) <= 2e-6*size) {
 			t.Fatalf("token %d, row %d: got %v, want %v", i/rows, i%rows, got[i], want)
@@ -72,7 +73,8 @@ func TestProductsMatchExactArithmetic(t *testing.T) {
 		// 301 rows of 768 reach every entry of the largest codebook, with either sign.
 		for _, size := range [][2]int{{301, 1}, {301, 2}, {3, 7}, {21, MaxTokens}} {
 			rows, cols := size[0], columnsFor(typ)
-			checkProduct(t, k, typ, rows, quanttest.Weights(rng, typ, rows*cols, 1), quanttest.Floats(rng, size[1]*cols))
+			stored := quanttest.Weights(rng, typ, rows*cols, 1)
+			checkProduct(t, k, typ, rows, stored, quanttest.Floats(rng, size[1]*cols))
 		}
 	})
 }
@@ -89,9 +91,10 @@ func TestNarrowSumsDoNotOverflow(t *testing.T) {
 			quanttest.SetScale(block, typ, func() float32 { return 0.3 })
 			stored = append(stored, block...)
 		}
-		largest := append(slices.Repeat([]float32{1}, typ.BlockValues()), slices.Repeat([]float32{-1}, typ.BlockValues())...)
+		n := typ.BlockValues()
+		largest := append(slices.Repeat([]float32{1}, n), slices.Repeat([]float32{-1}, n)...)
 		checkProduct(t, k, typ, 256, stored, largest)
-		checkProduct(t, k, typ, 256, stored, largest[:typ.BlockValues()])
+		checkProduct(t, k, typ, 256, stored, largest[:n])
 	})
 }
 
@@ -99,7 +102,8 @@ func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
 		t.Helper()
 		rows, cols := 117, columnsFor(typ)
-		m, x := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, MaxTokens*cols)
+		m := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
+		x := quanttest.Floats(rng, MaxTokens*cols)
 		all := multiply(k, m, x)
 		for tokens := 1; tokens <= 8; tokens++ {
 			if !slices.Equal(multiply(k, m, x[cols:][:tokens*cols]), all[rows:][:tokens*rows]) {
@@ -107,7 +111,8 @@ func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 			}
 		}
 		for first := 0; first < rows; first += StripRows {
-			if strip := multiply(k, m.Strip(first, StripRows), x[:cols]); !slices.Equal(strip, all[first:][:len(strip)]) {
+			strip := multiply(k, m.Strip(first, StripRows), x[:cols])
+			if !slices.Equal(strip, all[first:][:len(strip)]) {
 				t.Errorf("the strip at %d gives other bits", first)
 			}
 		}
@@ -119,7 +124,8 @@ func TestPackingLosesNothing(t *testing.T) {
 		t.Helper()
 		rows, cols := 19, columnsFor(typ)
 		stored := quanttest.Weights(rng, typ, rows*cols, 1)
-		m, got, want := packed(k, typ, rows, cols, stored), make([]float32, rows*cols), make([]float32, rows*cols)
+		m := packed(k, typ, rows, cols, stored)
+		got, want := make([]float32, rows*cols), make([]float32, rows*cols)
 		typ.Decode(want, stored)
 		for i := range rows {
 			k.Row(got[i*cols:], m, i)
@@ -128,7 +134,8 @@ func TestPackingLosesNothing(t *testing.T) {
 			t.Error("rows differ from the stored ones")
 		}
 		unpacked := make([]byte, len(stored))
-		if k.Unpack(unpacked, m); !bytes.Equal(unpacked, stored) {
+		k.Unpack(unpacked, m)
+		if !bytes.Equal(unpacked, stored) {
 			t.Error("unpacking gives other bytes")
 		}
 	})
@@ -191,7 +198,8 @@ func BenchmarkProduct(b *testing.B) {
 type wrongSet struct{ Set }
 
 func (w wrongSet) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
-	if w.Set.MulQuantised(out, stride, m, x); m.Type == quant.IQ3_S && x.Tokens > 1 {
+	w.Set.MulQuantised(out, stride, m, x)
+	if m.Type == quant.IQ3_S && x.Tokens > 1 {
 		out[stride+1] += 0.01
 	}
 }
@@ -218,7 +226,8 @@ func BenchmarkStream(b *testing.B) {
 	k, rng := Variants()[0].New(), rand.New(rand.NewPCG(1, 2))
 	for _, typ := range quant.Types() {
 		b.Run(typ.String(), func(b *testing.B) {
-			m, x, out := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1)), quanttest.Floats(rng, cols), make([]float32, rows)
+			m := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
+			x, out := quanttest.Floats(rng, cols), make([]float32, rows)
 			size, blocks := len(m.Data), rounded(k, GroupFor(typ), x, 1)
 			for at := 0; at < len(data); at += size {
 				copy(data[at:], m.Data)
@@ -226,7 +235,8 @@ func BenchmarkStream(b *testing.B) {
 			var times []time.Duration
 			for i := 0; b.Loop(); i++ {
 				began := time.Now()
-				if m.Data = data[i%(len(data)/size)*size:]; typ.IsFloat() {
+				m.Data = data[i%(len(data)/size)*size:]
+				if typ.IsFloat() {
 					k.MulFloat(out, rows, m, x, 1)
 				} else {
 					k.MulQuantised(out, rows, m, blocks)

@@ -5,8 +5,8 @@ import "strata/internal/files/quant"
 // Group is the number of activations that share a scale when they are rounded to int8.
 type Group int
 
-// As in ggml, a type with blocks of 256 meets activations in groups as long. Its sums then stay integers eight times
-// longer, which makes its products half as fast again.
+// As in ggml, a type with blocks of 256 is multiplied by groups of 256. Its sums then stay integers eight times
+// longer, which makes its products about 1.5 times as fast.
 const (
 	SmallGroup Group = tileValues
 	WideGroup  Group = 256

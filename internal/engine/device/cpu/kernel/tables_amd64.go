@@ -35,7 +35,8 @@ func magnitudeTable(book *quant.Codebook) []byte {
 	magnitudes := slices.Compact(slices.Sorted(slices.Values(book.Values)))
 	var levels [16]int8
 	for i, magnitude := range magnitudes {
-		levels[i], levels[8+i] = slices.Max(magnitudes)+magnitude, slices.Max(magnitudes)-magnitude
+		levels[i] = slices.Max(magnitudes) + magnitude
+		levels[8+i] = slices.Max(magnitudes) - magnitude
 	}
 	return appendEntries(levelTable(levels), book, func(value int8) int { return slices.Index(magnitudes, value) })
 }

@@ -75,10 +75,11 @@ func (k *avx2) FirstAbove(x []float32, limit float32) int {
 }
 
 func (k *avx2) Store(dst []byte, t quant.Type, x []float32) {
-	switch n := inVectors(x); t {
+	switch t {
 	case quant.Q8_0:
 		k.storeBlocks(dst, x, k)
 	case quant.F16:
+		n := inVectors(x)
 		halveVectors(unsafe.SliceData(dst[:2*n]), start(x, n), n)
 		k.plain.Store(dst[2*n:], t, x[n:])
 	default:

@@ -28,7 +28,10 @@ var vectorKernels = map[string]func(k Set, dst, x, y []float32){
 	"AddPositive": func(k Set, dst, x, _ []float32) { k.AddPositive(dst, x) },
 	"Sigmoid":     Set.Sigmoid,
 	"Silu":        Set.Silu,
-	"Exp":         func(k Set, dst, x, _ []float32) { copy(dst, x); dst[len(dst)/2] += k.Exp(dst) },
+	"Exp": func(k Set, dst, x, _ []float32) {
+		copy(dst, x)
+		dst[len(dst)/2] += k.Exp(dst)
+	},
 }
 
 func TestVectorKernelsMatchThePlainOnes(t *testing.T) {
@@ -55,7 +58,8 @@ func TestVectorKernelsPassNaNsOn(t *testing.T) {
 		for name, run := range vectorKernels {
 			x, dst := quanttest.Floats(rng, 16), make([]float32, 16)
 			x[0] = float32(math.NaN())
-			if run(k, dst, x, quanttest.Floats(rng, 16)); !math.IsNaN(float64(dst[0])) {
+			run(k, dst, x, quanttest.Floats(rng, 16))
+			if !math.IsNaN(float64(dst[0])) {
 				t.Errorf("%s turned a NaN into %v", name, dst[0])
 			}
 		}
@@ -81,7 +85,8 @@ func checkAttention(t *testing.T, k Set, rng *rand.Rand, typ quant.Type, heads, 
 	for range rows {
 		x, got, want := quanttest.Floats(rng, 2*width), make([]byte, 2*rowBytes), make([]byte, 2*rowBytes)
 		k.Store(got, typ, x)
-		if Plain.New().Store(want, typ, x); !slices.Equal(got, want) {
+		Plain.New().Store(want, typ, x)
+		if !slices.Equal(got, want) {
 			t.Fatalf("%v is rounded differently", typ)
 		}
 		decoded := make([]float32, len(x))
@@ -116,6 +121,17 @@ func TestFirstAbove(t *testing.T) {
 	})
 }
 
+func randomStep(rng *rand.Rand, n int) DeltaStep {
+	return DeltaStep{
+		Out:   make([]float32, n),
+		Query: quanttest.Floats(rng, n),
+		Key:   quanttest.Floats(rng, n),
+		Value: quanttest.Floats(rng, n),
+		Decay: rng.Float32(),
+		Rate:  rng.Float32(),
+	}
+}
+
 func TestDeltaMatchesThePlainOne(t *testing.T) {
 	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
 		t.Helper()
@@ -124,10 +140,11 @@ func TestDeltaMatchesThePlainOne(t *testing.T) {
 			for count := 1; count < 5; count++ {
 				var got, want []DeltaStep
 				for range count {
-					s := DeltaStep{make([]float32, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), rng.Float32(), rng.Float32(), 0}
+					s := randomStep(rng, n)
 					k.Scale(s.Key, s.Key, 1/float32(math.Sqrt(float64(n))))
 					s.Overlap = k.Dot(s.Key, s.Query)
-					got, s.Out = append(got, s), make([]float32, n)
+					got = append(got, s)
+					s.Out = make([]float32, n)
 					want = append(want, s)
 				}
 				next := make([]float32, n*n)
@@ -147,7 +164,8 @@ func BenchmarkDelta(b *testing.B) {
 	k, rng, state := Variants()[0].New(), rand.New(rand.NewPCG(1, 2)), make([]float32, n*n)
 	steps := make([]DeltaStep, 12)
 	for i := range steps {
-		steps[i] = DeltaStep{make([]float32, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), quanttest.Floats(rng, n), 0.9, 0.001, 0}
+		steps[i] = randomStep(rng, n)
+		steps[i].Decay, steps[i].Rate = 0.9, 0.001 // the state stays finite
 	}
 	reportBest(b, len(steps)*3*n*n, "Gmadd/s", func() { k.Delta(state, state, steps) })
 }

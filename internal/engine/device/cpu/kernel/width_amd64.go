@@ -12,7 +12,7 @@ import (
 	"strata/internal/sys/clock"
 )
 
-// agreesWith checks on this processor that a 512-bit variant's products have the very bits of the 256-bit one's.
+// agreesWith checks on this processor that a 512-bit variant's products have the same bits as the 256-bit one's.
 func (v Variant) agreesWith(narrow Variant) bool {
 	const rows, cols, tokens = 32, 256, 3
 	rng, tested, reference := rand.New(rand.NewPCG(1, 2)), v.New(), narrow.New()

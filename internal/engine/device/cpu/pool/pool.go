@@ -1,7 +1,7 @@
 // Package pool shares out the pieces of a job among persistent workers.
 //
-// Workers claim pieces as they finish others, and a job ends when its pieces are done, not when every worker has
-// looked in. So a slow or descheduled core holds up only the piece that it has. Waiting is a short spin and then a
+// Workers claim pieces as they finish others, and a job ends when its pieces are done, without waiting for idle
+// workers. So a slow or descheduled core holds up only the piece that it has. Waiting is a short spin and then a
 // sleep: jobs within a step follow each other in microseconds, and an idle pool takes no CPU time.
 package pool
 
@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/sys/clock"
 )
 
 const (
-	// spin outlasts the gaps within a step. A longer wait means that some thread has lost its core, and may want this
-	// one. Yielding would be worse than sleeping: it gives any other busy program a whole time slice.
+	// spin is longer than the gaps between a step's jobs. A longer wait means that another thread has lost its core, so
+	// the waiter sleeps to free this one. It never yields, which would give any busy program a whole time slice.
 	spin = 150 * time.Microsecond
 	// spareProcs let the server and the collector run while every worker is busy.
 	spareProcs = 2
@@ -75,7 +76,8 @@ func (p *Pool[W]) Run(job Job[W], pieces int) {
 		job.Do(p.first, 0)
 		return
 	}
-	p.job, p.pieces = job, pieces
+	p.job = job
+	p.pieces = pieces
 	p.unfinished.Store(int64(pieces))
 	p.unclaimed.Store(int64(pieces))
 	p.offered.notify()
@@ -92,7 +94,8 @@ func (p *Pool[W]) work(worker W) {
 			return
 		}
 		p.job.Do(worker, p.pieces-1-left)
-		if p.unfinished.Add(-1) == 0 {
+		unfinished := p.unfinished.Add(-1)
+		if unfinished == 0 {
 			p.finished.notify()
 		}
 	}
@@ -114,12 +117,13 @@ type signal struct {
 }
 
 func (s *signal) init(holds func() bool) {
-	s.holds, s.wake.L = holds, &s.mutex
+	s.holds = holds
+	s.wake.L = &s.mutex
 }
 
 // wait may return before the condition holds.
 func (s *signal) wait() {
-	for start := time.Now(); time.Since(start) < spin; {
+	for start := clock.Now(); clock.Since(start) < spin; {
 		for range 256 {
 			if s.holds() {
 				return
@@ -131,7 +135,7 @@ func (s *signal) wait() {
 	defer s.mutex.Unlock()
 	s.sleepers.Add(1)
 	defer s.sleepers.Add(-1)
-	// One wake-up is enough: a worker that finds the job already taken then spins for the next.
+	// There is no loop: a worker that wakes to find every piece taken should spin for the next job, not sleep again.
 	if !s.holds() {
 		s.wake.Wait()
 	}

@@ -33,7 +33,8 @@ func TestIdleWorkersSleepAndWake(t *testing.T) {
 	// The first piece can end only once another worker has done all the rest.
 	others, by := make(chan struct{}), make([]int, 9)
 	p.Run(jobFunc(func(worker, piece int) {
-		switch by[piece] = worker; piece {
+		by[piece] = worker
+		switch piece {
 		case 0:
 			<-others
 		case len(by) - 1:

@@ -18,7 +18,8 @@ var (
 
 // function emits a function whose pointers do not escape.
 func function(name, signature string, body func()) {
-	currentSignature, labels = "func"+signature, 0
+	currentSignature = "func" + signature
+	labels = 0
 	asm.Function(name)
 	asm.SignatureExpr(currentSignature)
 	asm.Pragma("noescape")
@@ -120,7 +121,8 @@ func rowsAt(base, stride gp, n int) (rows []mem, bases []gp) {
 			asm.ADDQ(stride, base)
 		}
 		if i%3 == 0 {
-			rows, bases = append(rows, at(base, 0)), append(bases, base)
+			rows = append(rows, at(base, 0))
+			bases = append(bases, base)
 		} else {
 			rows = append(rows, mem{Base: base, Index: stride, Scale: uint8(i % 3)})
 		}

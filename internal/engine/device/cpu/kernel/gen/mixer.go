@@ -2,9 +2,9 @@ package main
 
 import "fmt"
 
-// Kernels for attention over rows of the cache, and for DeltaNet.
+// Kernels for attention over rows of the KV cache, and for DeltaNet.
 
-// maxHeads heads by 4 vectors fill the registers with sums.
+// maxHeads is as many as the registers hold sums for, at 4 vectors a head.
 const maxHeads = 3
 
 func mixerKernels() {

@@ -18,7 +18,7 @@ const (
 	wideValues = 256
 
 	scaleField                                = 0
-	laneSumsField, narrowTrailer              = 4, 8
+	laneSumsField, smallTrailer               = 4, 8
 	tileSumsField, halfSumsField, wideTrailer = 16, 32, 64
 )
 
@@ -68,10 +68,11 @@ type block struct {
 	ahead    int // the distance of prefetches
 	spills   int
 
-	// What open says: whether the codes are signed, and of a block of 256 the rest.
+	// The format's open sets these. All but signed are for blocks of 256; see tile.
 	signed           bool
 	unit, offsetUnit op
-	byHalves         bool
+	// byHalves is set if each half of a tile has a factor of its own.
+	byHalves bool
 }
 
 func (b *block) bytes() int        { return lanes * (2*b.halves + 4*b.dwords) }
@@ -122,12 +123,13 @@ func quantisedProducts(set isa) {
 	const signature = "(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, " +
 		"table *byte, streamBytes int)"
 	for _, f := range quantisedFormats() {
+		name := func(form string) string { return "mul" + f.name + form + set.name }
 		one := func() { panelProduct(set, f, &oneToken{}, streamPrefetchDistance) }
 		many := func() { panelProduct(set, f, &manyTokens{}, prefetchDistance) }
 		if !zmm {
-			function("mul"+f.name+"One"+set.name, signature, func() { holdConstants(set.spareRegisters, one) })
+			function(name("One"), signature, func() { holdConstants(set.spareRegisters, one) })
 		}
-		function("mul"+f.name+"Many"+set.name, signature, many)
+		function(name("Many"), signature, many)
 	}
 	spinIntegers(set)
 }
@@ -186,7 +188,8 @@ func prefetchShare(start mem, bytes, share, shares int) {
 // activations.
 type operands func(j int) (unsigned, signs op)
 
-// unsigned deals with signed codes. With VNNI nothing can overflow, so they are raised by 128.
+// unsigned makes signed codes unsigned. Without VNNI it moves their signs to the activations. With VNNI nothing can
+// overflow, so it raises them by 128.
 func (b *block) unsigned(t tile) (tile, operands) {
 	codes := t.codes
 	switch {
@@ -308,7 +311,7 @@ func (b *block) addSmallTile(tokens tokenLoop, t tile) {
 		})
 		return whole
 	})
-	tokens.each(narrowTrailer, func(token token) {
+	tokens.each(smallTrailer, func(token token) {
 		factor, laneSums := broadcast(token.trailer.Offset(scaleField)), token.trailer.Offset(laneSumsField)
 		whole := tileSum(token)
 		if minimum == nil {

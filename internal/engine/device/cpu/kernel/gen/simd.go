@@ -68,11 +68,14 @@ var (
 // holdConstants emits body with the n constants that it uses most in registers, which spares it as many loads.
 func holdConstants(n int, body func()) {
 	file, defined := asm, maps.Clone(constants)
-	asm, uses = build.NewContext(), map[[8]uint32]int{}
+	// A trial run, whose instructions are thrown away, counts the uses.
+	asm = build.NewContext()
+	uses = map[[8]uint32]int{}
 	asm.Function("trial")
 	asm.SignatureExpr(currentSignature)
 	body()
-	asm, constants = file, defined
+	asm = file
+	constants = defined
 	byUse := slices.SortedFunc(maps.Keys(uses), func(a, b [8]uint32) int {
 		return cmp.Or(uses[b]-uses[a], slices.Compare(a[:], b[:]))
 	})
@@ -193,7 +196,8 @@ func blendWords(low, high op) vec {
 		return dst
 	}
 	const secondIfFirstElseThird = 0xca
-	dst := inRegister(eachDword(0xffff0000))
+	dst := newVector()
+	move(eachDword(0xffff0000), dst)
 	asm.VPTERNLOGD(imm(secondIfFirstElseThird), low, inRegister(high), dst)
 	return dst
 }

@@ -109,7 +109,7 @@ func (o *oneToken) each(trailerBytes int, body func(token)) {
 			o.whole = accumulate(addInt, o.whole, x)
 		},
 	}
-	if trailerBytes == narrowTrailer {
+	if trailerBytes == smallTrailer {
 		t.trailer = at(o.input, o.read+tileValues)
 	}
 	body(t)
@@ -142,7 +142,7 @@ func (*manyTokens) hold(b *block, unpack operands) operands {
 
 func (m *manyTokens) each(trailerBytes int, body func(token)) {
 	codes, trailer := m.input, m.input
-	if trailerBytes == narrowTrailer {
+	if trailerBytes == smallTrailer {
 		// The trailers follow 32 codes for each token, and the sums take a vector for each.
 		trailer = copyOf(m.end)
 		asm.SUBQ(m.stack, trailer)
@@ -174,7 +174,7 @@ func (m *manyTokens) each(trailerBytes int, body func(token)) {
 			advance(trailer, trailerBytes)
 		}
 	})
-	if trailerBytes == narrowTrailer {
+	if trailerBytes == smallTrailer {
 		asm.MOVQ(trailer, m.input)
 	}
 }

@@ -40,7 +40,7 @@ func vectorKernels() {
 	function("vectorsNotAbove", "(x *float32, limit float32, n int) int", notAbove)
 	function("halveVectors", "(dst *byte, x *float32, n int)", halve)
 	const rounding = "(codes, trailer *byte, tokens int, x *float32, blocks int)"
-	function("roundSmall", rounding, func() { round(1, narrowTrailer) })
+	function("roundSmall", rounding, func() { round(1, smallTrailer) })
 	function("roundWide", rounding, func() { round(wideValues/tileValues, wideTrailer) })
 	function("pause", "()", func() { asm.PAUSE() })
 }

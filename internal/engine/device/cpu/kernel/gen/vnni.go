@@ -12,7 +12,7 @@ type isa struct {
 	name string
 	// zmm is set for 512-bit registers. Such a set has no kernels for one token, which is bound by memory.
 	zmm bool
-	// spareRegisters are those that no unpacker needs when there is one token.
+	// spareRegisters are those that no unpacker needs when there is one token, and so can hold constants.
 	spareRegisters int
 	// dotBytes adds the products of each four unsigned and signed bytes to a sum. AVX2 has no such instruction.
 	dotBytes func(sum vec, unsigned, signed op)
@@ -24,7 +24,8 @@ func instructionSets(standIn bool) []isa {
 	dot := func(sum vec, unsigned, signed op) { asm.VPDPBUSD(signed, inRegister(unsigned), sum) }
 	spare := 4
 	if standIn {
-		dot, spare = dotBytesWithoutVNNI, 2
+		dot = dotBytesWithoutVNNI
+		spare = 2
 	}
 	return []isa{
 		{name: "AVX2", spareRegisters: spare},
