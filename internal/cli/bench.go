@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -10,29 +11,34 @@ import (
 	"runtime/pprof"
 
 	"strata/internal/contract"
-	"strata/internal/engine"
 	"strata/internal/files/gguf"
 	"strata/internal/front/chat"
 	"strata/internal/front/models"
 	"strata/internal/tools/bench"
 )
 
+const defaultSamples = 3
+
 type benchCommands struct {
 	Bench benchCommand `cmd:"" help:"Measure a model's speed on this machine."`
 }
 
 type benchCommand struct {
-	Model        string `arg:"" optional:"" help:"${model}"`
-	Prompt       []int  `default:"512" placeholder:"N" help:"Prompt lengths to time; 0 for none."`
-	Decode       int    `default:"64" placeholder:"N" help:"Tokens to generate; 0 for none."`
-	Depth        []int  `default:"0" placeholder:"N" help:"Tokens already in the context."`
-	Sequences    []int  `default:"1" placeholder:"N" help:"Sequences that decode at once."`
-	Window       []int  `default:"1" placeholder:"N" help:"Rows a decode step, to time verify windows."`
-	ThreadCounts []int  `placeholder:"N" help:"Run everything with each of these in place of --threads."`
-	Ask          string `type:"existingfile" placeholder:"FILE" help:"Time only the greedy answer to this message, with and without drafts."`
-	Samples      int    `default:"3" placeholder:"N" help:"Runs of each test, after one to warm up."`
-	JSON         bool   `name:"json" help:"Print the reports as JSON."`
-	CPUProfile   string `name:"cpu-profile" placeholder:"FILE" help:"Write a profile for 'go tool pprof'."`
+	Model string `arg:"" optional:"" help:"${model}"`
+
+	Prompt    []int `default:"512" placeholder:"N" help:"Prompt lengths to time; 0 for none."`
+	Decode    int   `default:"64" placeholder:"N" help:"Tokens to generate; 0 for none."`
+	Depth     []int `default:"0" placeholder:"N" help:"Tokens already in the context."`
+	Sequences []int `default:"1" placeholder:"N" help:"Sequences that decode at once."`
+	Window    []int `default:"1" placeholder:"N" help:"Rows a decode step, to time verify windows."`
+
+	ThreadCounts []int `placeholder:"N" help:"Run everything with each of these in place of --threads."`
+
+	Ask string `type:"existingfile" placeholder:"FILE" help:"Time only the answer to this, with and without drafts."`
+
+	Samples    *int   `placeholder:"N" help:"Runs of each test, after one to warm up. By default, 3."`
+	JSON       bool   `name:"json" help:"Print the reports as JSON."`
+	CPUProfile string `name:"cpu-profile" placeholder:"FILE" help:"Write a profile for 'go tool pprof'."`
 	syntheticFlags
 	options
 }
@@ -52,7 +58,9 @@ func (c *benchCommand) Validate() error {
 	each("--sequences", 1, maxParallel, c.Sequences...)
 	each("--window", 1, contract.MaxWindow, c.Window...)
 	each("--thread-counts", 1, maxThreads, c.ThreadCounts...)
-	each("--samples", 1, math.MaxInt32, c.Samples)
+	if c.Samples != nil {
+		each("--samples", 1, math.MaxInt32, *c.Samples)
+	}
 	if c.Decode == 0 && (c.Ask != "" || len(c.randomTests()) == 0) {
 		return cmp.Or(err, errors.New("with --decode 0 there is nothing to time"))
 	}
@@ -66,21 +74,20 @@ func (c *benchCommand) randomTests() (tests []bench.Test) {
 				tests = append(tests, bench.Test{Prompt: prompt, Depth: depth, Sequences: 1, Window: 1})
 			}
 		}
+		if c.Decode == 0 {
+			continue
+		}
 		for _, sequences := range c.Sequences {
 			for _, window := range c.Window {
-				if c.Decode > 0 {
-					tests = append(tests, bench.Test{Decode: c.Decode, Depth: depth, Sequences: sequences, Window: window})
-				}
+				tests = append(tests, bench.Test{Decode: c.Decode, Depth: depth, Sequences: sequences, Window: window})
 			}
 		}
 	}
 	return tests
 }
 
-func (c *benchCommand) tests(meta gguf.Metadata) ([]bench.Test, error) {
-	if c.Ask == "" {
-		return c.randomTests(), nil
-	}
+// answerTests time the greedy answer to the message of --ask.
+func (c *benchCommand) answerTests(meta gguf.Metadata) ([]bench.Test, error) {
 	message, err := os.ReadFile(c.Ask)
 	if err != nil {
 		return nil, err
@@ -89,7 +96,8 @@ func (c *benchCommand) tests(meta gguf.Metadata) ([]bench.Test, error) {
 	if err != nil {
 		return nil, err
 	}
-	prompt, err := text.Prompt(chat.Conversation{Messages: []chat.Message{{Role: chat.RoleUser, Content: string(message)}}})
+	messages := []chat.Message{{Role: chat.RoleUser, Content: string(message)}}
+	prompt, err := text.Prompt(chat.Conversation{Messages: messages})
 	if err != nil {
 		return nil, err
 	}
@@ -99,33 +107,36 @@ func (c *benchCommand) tests(meta gguf.Metadata) ([]bench.Test, error) {
 	return []bench.Test{plain, drafted}, nil
 }
 
+// prepare finds or makes the model, and says what to time.
+func (c *benchCommand) prepare(ctx context.Context) (contract.Settings, bench.Options, error) {
+	o := bench.Options{Tests: c.randomTests(), Samples: defaultSamples}
+	o.Engine.Log = slog.Default()
+	if c.Samples != nil {
+		o.Samples = *c.Samples
+	}
+	settings, err := c.settings()
+	if err != nil {
+		return settings, o, err
+	}
+	if c.Synthetic != nil {
+		return c.prepareSynthetic(settings, o)
+	}
+	_, settings, meta, err := models.Find(ctx, c.Model, settings)
+	// Random prompts would crowd the user's own out of the usual state folder.
+	settings.StateDir = c.StateDir
+	if err == nil && c.Ask != "" {
+		o.Tests, err = c.answerTests(meta)
+	}
+	return settings, o, err
+}
+
 func (c *benchCommand) Run() error {
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
-	settings, err := c.settings()
-	if err != nil {
-		return err
-	}
 	if c.Write != "" {
 		return c.writeSynthetic(ctx)
 	}
-	fsys := settings.FS()
-	var meta gguf.Metadata
-	if c.Synthetic != nil {
-		m, err := c.syntheticModel()
-		if err != nil {
-			return err
-		}
-		settings, fsys = m.Apply(settings)
-	} else {
-		_, settings, meta, err = models.Find(ctx, c.Model, settings)
-	}
-	if err != nil {
-		return err
-	}
-	// Random prompts would crowd the user's own out of the usual state folder.
-	settings.StateDir = c.StateDir
-	tests, err := c.tests(meta)
+	settings, options, err := c.prepare(ctx)
 	if err != nil {
 		return err
 	}
@@ -139,12 +150,14 @@ func (c *benchCommand) Run() error {
 	if len(c.ThreadCounts) == 0 {
 		c.ThreadCounts = []int{settings.Threads}
 	}
-	for _, settings.Threads = range c.ThreadCounts {
-		report, err := bench.Run(ctx, settings, engine.Options{FS: fsys, Environment: contract.Environment{Log: slog.Default()}}, tests, c.Samples)
+	for _, threads := range c.ThreadCounts {
+		settings.Threads = threads
+		report, err := bench.Run(ctx, settings, options)
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
-		if reports = append(reports, report); !c.JSON {
+		reports = append(reports, report)
+		if !c.JSON {
 			report.Print(os.Stdout)
 		}
 	}

@@ -9,12 +9,18 @@ import (
 	"math"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/text/units"
+	"strata/internal/tools/bench"
 	"strata/internal/tools/synthetic"
 )
 
-// writeProgressInterval spaces the log's lines while files are written.
-const writeProgressInterval = 5 * time.Second
+const (
+	// writeProgressInterval spaces the log's lines while files are written.
+	writeProgressInterval = 5 * time.Second
+	// syntheticBudget cuts the default number of samples, of which each takes minutes for a whole model on a slow PC.
+	syntheticBudget = 2 * time.Minute
+)
 
 // syntheticFlags are bench's flags for a model with random weights.
 type syntheticFlags struct {
@@ -54,6 +60,25 @@ func (f *syntheticFlags) syntheticModel() (*synthetic.Model, error) {
 		o.TableBytes = int64(*f.TableMiB) << 20
 	}
 	return synthetic.New(*f.Synthetic, o)
+}
+
+func (c *benchCommand) prepareSynthetic(
+	s contract.Settings, o bench.Options,
+) (contract.Settings, bench.Options, error) {
+	m, err := c.syntheticModel()
+	if err != nil {
+		return s, o, err
+	}
+	// The config file may give these for a real model, so they are no error.
+	if s.Draft != "" || s.Table != "" || s.TableCopyDir != "" || c.StateDir != "" {
+		slog.Info("a synthetic model uses no files: --mtp, --ple-gguf, --ple-copy and --state-dir are ignored")
+	}
+	s, o.Engine.FS = m.Apply(s)
+	o.RandomWeights = &bench.Synthetic{Release: m.Release, Layers: m.Layers}
+	if c.Samples == nil {
+		o.Budget = syntheticBudget
+	}
+	return s, o, nil
 }
 
 func (f *syntheticFlags) writeSynthetic(ctx context.Context) error {

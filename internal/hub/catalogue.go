@@ -18,7 +18,7 @@ type Release struct {
 	// Sizes is an estimate to make a memory plan from.
 	Sizes plan.Model
 
-	// weights are pinned files or, if they name none, a checkpoint to import.
+	// weights are GGUF files or, if no file is named, a checkpoint to import.
 	weights pinned
 	draft   *pinned
 }
@@ -33,14 +33,22 @@ type pinned struct {
 const (
 	flashNext = "qwen3.8-flash-next"
 
-	istaRepo, istaCommit       = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", "ed59f92082b1e93c0e96d60a8b11aab089b52f09"
-	coderRepo, coderCommit     = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF", "bba88856f8c3c0c9e40e45f82d05e228b814ac43"
-	unslothRepo, unslothCommit = "unsloth/Qwen3.8-Flash-Next-GGUF", "38bb39ee97821de2c9009abb7e93950eec396e66"
-	unslothV31Commit           = "d96201194f103c906994f283f504209dc8d2a10c"
-	qwen36Repo, qwen36Commit   = "unsloth/Qwen3.6-35B-A3B-MTP-GGUF", "5bc3e238d916f48a861bac2f8a1990a0e9b7e98d"
+	istaRepo   = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF"
+	istaCommit = "ed59f92082b1e93c0e96d60a8b11aab089b52f09"
 
-	// The n-gram table as IQ4_NL and as Q8_0, and the draft layer's file.
-	table4, table8, draftBytes = 28.8e9, 54.4e9, 2.79e9
+	coderRepo   = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-Coder-GGUF"
+	coderCommit = "bba88856f8c3c0c9e40e45f82d05e228b814ac43"
+
+	unslothRepo      = "unsloth/Qwen3.8-Flash-Next-GGUF"
+	unslothCommit    = "38bb39ee97821de2c9009abb7e93950eec396e66"
+	unslothV31Commit = "d96201194f103c906994f283f504209dc8d2a10c"
+
+	qwen36Repo   = "unsloth/Qwen3.6-35B-A3B-MTP-GGUF"
+	qwen36Commit = "5bc3e238d916f48a861bac2f8a1990a0e9b7e98d"
+
+	// The bytes of the n-gram table, as IQ4_NL and as Q8_0.
+	table4, table8 = 28.8e9, 54.4e9
+	draftBytes     = 2.79e9
 )
 
 var flashNextDraft = pinned{unslothRepo, unslothCommit, "mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf"}
@@ -81,7 +89,11 @@ var bestFirst = []string{
 }
 
 func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {
-	return Release{strings.ToLower(name), bytes + draftBytes, plan.FlashNext(bytes+draftBytes, table, experts), weights, &flashNextDraft}
+	bytes += draftBytes
+	return Release{
+		Name: strings.ToLower(name), Bytes: bytes, Sizes: plan.FlashNext(bytes, table, experts),
+		weights: weights, draft: &flashNextDraft,
+	}
 }
 
 func istaFile(quant string) string {
@@ -100,7 +112,8 @@ func unsloth(quant, edition, commit string, shards int, bytes, table int64) Rele
 // qwen36 has its draft layer inside.
 func qwen36(quant string, bytes int64) Release {
 	const dense, layers, experts = 2.9e9, 40, 256
-	sizes := plan.Model{Dense: dense, Experts: experts, ExpertBytes: slices.Repeat([]int64{(bytes - dense) / layers / experts}, layers)}
+	expertBytes := (bytes - dense) / layers / experts
+	sizes := plan.Model{Dense: dense, Experts: experts, ExpertBytes: slices.Repeat([]int64{expertBytes}, layers)}
 	return Release{
 		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes, Sizes: sizes,
 		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"},

@@ -1,13 +1,19 @@
 package bench
 
 import (
+	"bytes"
+	"encoding/json"
 	"math"
+	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"strata/internal/contract"
-	"strata/internal/engine"
 	"strata/internal/engine/model/modeltest"
+	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 )
 
 func TestWorkIsCountedFromTheModelsShape(t *testing.T) {
@@ -17,11 +23,13 @@ func TestWorkIsCountedFromTheModelsShape(t *testing.T) {
 		{Decode: 200, Sequences: 1, Window: 3},
 		{Decode: 50, Sequences: 1, Window: contract.MaxWindow, Text: []int32{1, 2, 3, 1, 2, 3, 1, 2}},
 	}
-	report, err := Run(t.Context(), contract.Settings{Model: path, Device: contract.DeviceCPU, Threads: 1}, engine.Options{}, tests, 2)
+	s := contract.Settings{Model: path, Device: contract.DeviceCPU, Threads: 1}
+	report, err := Run(t.Context(), s, Options{Tests: tests, Samples: 2})
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Two samples. The first layer feeds all 40 rows forward and the second only the last, through three 96 × 128 matrices.
+	// In each of two samples, the first layer feeds all 40 rows forward and the second only the last. A row goes
+	// through three matrices of 96 × 128.
 	for _, w := range report.Results[0].Work {
 		if want := 2.0 * 41 * 3 * 96 * 128; w.Name == "feed-forward" && math.Abs(w.FloatMadds-want) > want/40 {
 			t.Errorf("%v multiply-adds, want %v", w.FloatMadds, want)
@@ -32,7 +40,9 @@ func TestWorkIsCountedFromTheModelsShape(t *testing.T) {
 	}
 	var text strings.Builder
 	report.Print(&text)
-	for _, want := range []string{"prompt 40 at depth 300: ", "decode 200, windows of 3: ", "answer, with drafts: ", "feed-forward", "attention"} {
+	for _, want := range []string{
+		"prompt 40 at depth 300: ", "decode 200, windows of 3: ", "answer, with drafts: ", "feed-forward", "attention",
+	} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("%q is not in\n%s", want, &text)
 		}
@@ -48,8 +58,85 @@ func TestSharesOfTheLimits(t *testing.T) {
 
 func TestATestThatCannotFitIsRefused(t *testing.T) {
 	path := modeltest.Load(t, "llama").Path
-	_, err := Run(t.Context(), contract.Settings{Model: path, Device: contract.DeviceCPU, MaxContext: 100}, engine.Options{}, []Test{{Prompt: 512, Sequences: 1, Window: 1}}, 1)
+	s := contract.Settings{Model: path, Device: contract.DeviceCPU, MaxContext: 100}
+	_, err := Run(t.Context(), s, Options{Tests: []Test{{Prompt: 512, Sequences: 1, Window: 1}}, Samples: 1})
 	if err == nil || !strings.Contains(err.Error(), "--max-context") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestRandomWeightsAreNamedAndGetNoAcceptanceRate(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	s := contract.Settings{Model: fixture.Path, Draft: fixture.DraftPath, Device: contract.DeviceCPU, Threads: 1}
+	for _, random := range []bool{false, true} {
+		o := Options{Tests: []Test{{Decode: 20, Sequences: 1, Window: 3}}, Samples: 2}
+		wantSamples := 2
+		if random {
+			o.RandomWeights = &Synthetic{Release: "some-release", Layers: 8}
+			o.Budget = time.Nanosecond
+			wantSamples = 1
+		}
+		report, err := Run(t.Context(), s, o)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var text strings.Builder
+		report.Print(&text)
+		encoded, _ := json.Marshal(report)
+		if strings.Contains(text.String(), "some-release, 8 layers, with random weights") != random ||
+			bytes.Contains(encoded, []byte(`"random_weights":{"release":"some-release","layers":8}`)) != random ||
+			bytes.Contains(encoded, []byte(`"accepted":`)) == random {
+			t.Errorf("with random weights %v:\n%s\n%s", random, &text, encoded)
+		}
+		if r := report.Results[0]; len(r.Samples) != wantSamples || r.Drafted < 30 {
+			t.Errorf("with random weights %v: %+v", random, r)
+		}
+	}
+}
+
+func TestWithRandomWeightsTheDraftLayerFillsTheWindow(t *testing.T) {
+	d := &fillingDrafter{runner: &runner{Options: Options{RandomWeights: &Synthetic{}}}, length: 3}
+	d.Begin(nil, 2, 1, true)
+	for token := int32(7); d.WantsLayer(); token++ {
+		d.Offer(token, 0, 0.5)
+	}
+	if got := d.Guesses(); !slices.Equal(got, []int32{7, 8}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestOnlyReadsOfTheModelAreCounted(t *testing.T) {
+	path := modeltest.Load(t, "qwen4exp").Path
+	shard, _ := gguf.ParseShard(path)
+	table, err := os.ReadFile(shard.Path(2))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// One shard is on the drive and the other is generated, since those are counted in different ways.
+	fsys := storage.FS{Generated: map[string]storage.Contents{shard.Path(2): bytes.NewReader(table)}}
+	counter, err := newReadCounter(fsys, contract.Settings{Model: path})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, size := range map[string]int{path: 300, shard.Path(2): 50, modeltest.Load(t, "llama").Path: 7} {
+		file, err := counter.wrap(fsys).Open(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := file.ReadAt(make([]byte, size), file.Size()/2); err != nil {
+			t.Fatal(err)
+		}
+		file.Close()
+	}
+	got := counter.take()
+	next := counter.take()
+	if got != (Reads{WeightBytes: 300, TableBytes: 50}) || next != (Reads{}) {
+		t.Errorf("got %+v, and then %+v", got, next)
+	}
+	var text strings.Builder
+	result := Result{Samples: []float64{1, 1}, Reads: Reads{WeightBytes: 50e9}}
+	(&Report{Device: "cpu", Results: []Result{result}}).Print(&text)
+	if !strings.Contains(text.String(), "each run read 25") {
+		t.Errorf("got %s", &text)
 	}
 }

@@ -1,11 +1,9 @@
 package bench
 
 import (
-	"fmt"
-	"io"
 	"iter"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan"
@@ -29,47 +27,95 @@ type Pass struct {
 type gpuMeter struct {
 	device.Device
 	gpu *vulkan.Device
+	// profiling turns on the timing of dispatches, which slows them.
+	profiling atomic.Bool
 
-	// The engine's own, within a pass.
-	rows         int
-	before       vulkan.Counters
-	endProfiling func()
+	// Only the engine's goroutine uses these.
+	rows        int             // of the latest pass
+	before      vulkan.Counters // at its start
+	inPass      bool
+	inLongPass  bool // between Borrow and Return, where Finish only ends a layer
+	stopProfile func()
 
-	mutex     sync.Mutex
-	profiling bool
-	widest    Pass // the latest of those with the most rows
-	work      []Work
+	mutex  sync.Mutex
+	widest *Pass // the latest of those with the most rows
+	work   []Work
 }
 
-// take returns what was seen since the last call, and says whether to time the next passes, which slows them.
-func (m *gpuMeter) take(profiling bool) (widest Pass, work []Work) {
+// takeWidest returns the widest pass since the last call, or nil if there was none.
+func (m *gpuMeter) takeWidest() *Pass {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	widest, work = m.widest, m.work
-	m.profiling, m.widest, m.work = profiling, Pass{}, nil
-	return widest, work
+	widest := m.widest
+	m.widest = nil
+	return widest
 }
 
+// takeWork returns the dispatches that were timed since the last call.
+func (m *gpuMeter) takeWork() []Work {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	work := m.work
+	m.work = nil
+	return work
+}
+
+func (m *gpuMeter) Borrow(rows int) bool {
+	long := m.Device.Borrow(rows)
+	if long {
+		m.beginPass(rows)
+		m.inLongPass = true
+	}
+	return long
+}
+
+func (m *gpuMeter) Return() {
+	m.Device.Return()
+	m.inLongPass = false
+	m.countPass()
+}
+
+// Embed begins a pass, unless it is the draft layer's within one.
 func (m *gpuMeter) Embed(table *device.Weight, tokens []int32, streams int) device.Buffer {
-	if m.rows == 0 {
-		m.rows, m.before, m.endProfiling = len(tokens), m.gpu.Counters(), func() {}
-		m.mutex.Lock()
-		profiling := m.profiling
-		m.mutex.Unlock()
-		if profiling {
-			// Profile wants to call the pass, which has already begun, so it is left waiting until the pass ends.
-			begin, end := iter.Pull(m.profile)
-			begin()
-			m.endProfiling = end
-		}
+	if !m.inPass {
+		m.beginPass(len(tokens))
 	}
 	return m.Device.Embed(table, tokens, streams)
 }
 
-func (m *gpuMeter) profile(await func(struct{}) bool) {
+func (m *gpuMeter) Finish() error {
+	defer m.countPass()
+	return m.Device.Finish()
+}
+
+// Read ends the profile, since every test ends with logits being read.
+func (m *gpuMeter) Read(x device.Buffer) ([]float32, error) {
+	values, err := m.Device.Read(x)
+	if m.stopProfile != nil {
+		m.stopProfile()
+		m.stopProfile = nil
+	}
+	m.countPass()
+	return values, err
+}
+
+func (m *gpuMeter) beginPass(rows int) {
+	m.rows = rows
+	m.before = m.gpu.Counters()
+	m.inPass = true
+	if m.profiling.Load() && m.stopProfile == nil {
+		// Profile times a function that it calls, but the engine runs the pass. So that function is a coroutine, which
+		// waits until it is stopped.
+		var start func() (struct{}, bool)
+		start, m.stopProfile = iter.Pull(m.profile)
+		start()
+	}
+}
+
+func (m *gpuMeter) profile(awaitStop func(struct{}) bool) {
 	// A GPU without a clock gives no times.
 	times, _ := m.gpu.Profile(func() error {
-		await(struct{}{})
+		awaitStop(struct{}{})
 		return nil
 	})
 	m.mutex.Lock()
@@ -79,28 +125,27 @@ func (m *gpuMeter) profile(await func(struct{}) bool) {
 	}
 }
 
-func (m *gpuMeter) Read(x device.Buffer) ([]float32, error) {
-	defer m.endPass()
-	return m.Device.Read(x)
-}
-
-func (m *gpuMeter) Finish() error {
-	defer m.endPass()
-	return m.Device.Finish()
-}
-
-func (m *gpuMeter) endPass() {
-	m.endProfiling()
-	a, b := m.before, m.gpu.Counters()
+// countPass records the latest pass as far as it has come. If it goes on, the next call replaces that record.
+func (m *gpuMeter) countPass() {
+	m.inPass = m.inLongPass
+	before, now := m.before, m.gpu.Counters()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if m.rows >= m.widest.Rows {
-		m.widest = Pass{
-			m.rows, b.Dispatches - a.Dispatches, b.Barriers - a.Barriers, b.Submissions - a.Submissions, b.HostWaits - a.HostWaits,
-			b.Recordings - a.Recordings, b.Allocations - a.Allocations, b.BusBytes - a.BusBytes, b.Hits - a.Hits, b.Misses - a.Misses,
-		}
+	if m.widest != nil && m.widest.Rows > m.rows {
+		return
 	}
-	m.rows = 0
+	m.widest = &Pass{
+		Rows:        m.rows,
+		Dispatches:  now.Dispatches - before.Dispatches,
+		Barriers:    now.Barriers - before.Barriers,
+		Submissions: now.Submissions - before.Submissions,
+		HostWaits:   now.HostWaits - before.HostWaits,
+		Recordings:  now.Recordings - before.Recordings,
+		Allocations: now.Allocations - before.Allocations,
+		BusBytes:    now.BusBytes - before.BusBytes,
+		Hits:        now.Hits - before.Hits,
+		Misses:      now.Misses - before.Misses,
+	}
 }
 
 // GPULimits are a GPU's measured speeds. They are not taken for one that is software.
@@ -108,24 +153,4 @@ type GPULimits struct {
 	BytesPerSecond   float64 `json:"bytes_per_s"`
 	UploadPerSecond  float64 `json:"upload_bytes_per_s"`
 	RoundTripSeconds float64 `json:"round_trip_s"`
-}
-
-func (l *GPULimits) print(out io.Writer) {
-	fmt.Fprintf(out, "limits: %.0f GB/s from VRAM; %.1f GB/s over the bus; a round trip takes %v\n",
-		l.BytesPerSecond/1e9, l.UploadPerSecond/1e9, time.Duration(l.RoundTripSeconds*1e9).Round(time.Microsecond))
-}
-
-func (r *Report) printGPU(out io.Writer, result *Result) {
-	p := result.Pass
-	fmt.Fprintf(out, "  a step of %d rows: %d dispatches, %d barriers, %d submissions, %d host waits, %d bytes over the bus\n",
-		p.Rows, p.Dispatches, p.Barriers, p.Submissions, p.HostWaits, p.BusBytes)
-	fmt.Fprintf(out, "  %d command buffers recorded, %d allocations; %d of %d experts in VRAM\n", p.Recordings, p.Allocations, p.Hits, p.Hits+p.Misses)
-	if r.GPULimits == nil {
-		return
-	}
-	fmt.Fprintf(out, "  %-22s %8s %8s %13s\n", "", "GPU time", "ms", "memory limit")
-	for _, w := range result.Work {
-		fmt.Fprintf(out, "  %-22s %7.1f%% %8.2f %12.0f%%\n",
-			w.Name, 100*w.Seconds/result.Total().Seconds, 1e3*w.Seconds, 100*w.Bytes/r.GPULimits.BytesPerSecond/w.Seconds)
-	}
 }

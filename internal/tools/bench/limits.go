@@ -7,6 +7,7 @@ import (
 
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/sys/arena"
+	"strata/internal/sys/clock"
 )
 
 const (
@@ -36,16 +37,29 @@ func MeasureLimits(threads int) (Limits, error) {
 		return Limits{}, err
 	}
 	defer arena.Free(data)
-	// Pages that were never written all share one of zeros.
+	// Pages that were never written all map to one page of zeros, which would be read from the cache.
 	for i := 0; i < len(data); i += 4096 {
 		data[i] = 1
 	}
 	spins := 64 * threads
+	stream := func(piece int) { k.Stream(data[piece*streamPiece:][:streamPiece]) }
+	maddRate := func(float bool) float64 {
+		return float64(spins) * spinMadds * bestRate(threads, spins, func(int) { k.Spin(float, spinMadds) })
+	}
 	return Limits{
-		streamBytes * bestRate(threads, streamBytes/streamPiece, func(i int) { k.Stream(data[i*streamPiece:][:streamPiece]) }),
-		float64(spins) * spinMadds * bestRate(threads, spins, func(int) { k.Spin(false, spinMadds) }),
-		float64(spins) * spinMadds * bestRate(threads, spins, func(int) { k.Spin(true, spinMadds) }),
+		BytesPerSecond: streamBytes * bestRate(threads, streamBytes/streamPiece, stream),
+		IntMadds:       maddRate(false),
+		FloatMadds:     maddRate(true),
 	}, nil
+}
+
+// Shares returns how close some work came to the limits, had it taken the given time: as a share of the time that its
+// multiply-adds need at the least, and of that which its reads need.
+func (l Limits) Shares(w Work, seconds float64) (compute, memory float64) {
+	if l.BytesPerSecond == 0 {
+		return 0, 0
+	}
+	return (w.IntMadds/l.IntMadds + w.FloatMadds/l.FloatMadds) / seconds, w.Bytes / l.BytesPerSecond / seconds
 }
 
 // bestRate is how many times a second the threads can do all the pieces.
@@ -53,7 +67,7 @@ func bestRate(threads, pieces int, do func(piece int)) float64 {
 	times := make([]time.Duration, limitTrials)
 	for trial := range times {
 		var all sync.WaitGroup
-		began := time.Now()
+		began := clock.Now()
 		for thread := range threads {
 			all.Go(func() {
 				for piece := thread; piece < pieces; piece += threads {
@@ -62,7 +76,7 @@ func bestRate(threads, pieces int, do func(piece int)) float64 {
 			})
 		}
 		all.Wait()
-		times[trial] = time.Since(began)
+		times[trial] = clock.Since(began)
 	}
 	return 1 / slices.Min(times).Seconds()
 }

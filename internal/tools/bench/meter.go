@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"sync"
-	"time"
 
 	"strata/internal/engine/device"
+	"strata/internal/sys/clock"
 )
 
 // Work is what an operation did. Each weight counts as read once for each call, and each expert once for each row.
@@ -19,11 +19,14 @@ type Work struct {
 }
 
 func (w *Work) add(other Work) {
-	w.Seconds, w.Bytes = w.Seconds+other.Seconds, w.Bytes+other.Bytes
-	w.IntMadds, w.FloatMadds = w.IntMadds+other.IntMadds, w.FloatMadds+other.FloatMadds
+	w.Seconds += other.Seconds
+	w.Bytes += other.Bytes
+	w.IntMadds += other.IntMadds
+	w.FloatMadds += other.FloatMadds
 }
 
-// multiply counts the products of some rows with matrices, of which the given number are read.
+// multiply counts the products of some rows with matrices, of which at most the given number are read from each
+// weight: one, or the chosen experts.
 func (w *Work) multiply(rows, read int, matrices ...*device.Weight) {
 	for _, m := range matrices {
 		if m == nil {
@@ -60,15 +63,16 @@ func merge(work []Work, more ...Work) []Work {
 }
 
 // take returns the work since the last call.
-func (m *meter) take() (work []Work) {
+func (m *meter) take() []Work {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	work, m.work = m.work, nil
+	work := m.work
+	m.work = nil
 	return work
 }
 
-func (m *meter) record(w Work, began time.Time) {
-	w.Seconds = time.Since(began).Seconds()
+func (m *meter) record(w Work, began clock.Time) {
+	w.Seconds = clock.Since(began).Seconds()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	m.work = merge(m.work, w)
@@ -77,14 +81,14 @@ func (m *meter) record(w Work, began time.Time) {
 func (m *meter) MatMul(x device.Buffer, matrices []*device.Weight) device.Buffer {
 	w := Work{Name: "projection, " + matrices[0].Type.String()}
 	w.multiply(x.Rows, 1, matrices...)
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	return m.Device.MatMul(x, matrices)
 }
 
 func (m *meter) FeedForward(x device.Buffer, op *device.FeedForward) device.Buffer {
 	w := Work{Name: "feed-forward"}
 	w.multiply(x.Rows, 1, op.Gate, op.Up, op.Down)
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	return m.Device.FeedForward(x, op)
 }
 
@@ -92,14 +96,15 @@ func (m *meter) Mixture(x device.Buffer, op *device.Mixture, failed []error) dev
 	w := Work{Name: "experts, " + op.Experts.Gate.Type.String()}
 	w.multiply(x.Rows, 1, op.Router, op.SharedGate, op.Shared.Gate, op.Shared.Up, op.Shared.Down)
 	w.multiply(x.Rows*op.Used, x.Rows*op.Used, op.Experts.Gate, op.Experts.Up, op.Experts.Down)
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	return m.Device.Mixture(x, op, failed)
 }
 
 func (m *meter) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device.Span) device.Buffer {
 	// Each number of the state is in two products and one update.
 	size := op.ValueHeads * op.Width * op.Width
-	defer m.record(Work{Name: "DeltaNet", Bytes: float64(4 * size * len(spans)), FloatMadds: float64(3 * size * x.Rows)}, time.Now())
+	w := Work{Name: "DeltaNet", Bytes: float64(4 * size * len(spans)), FloatMadds: float64(3 * size * x.Rows)}
+	defer m.record(w, clock.Now())
 	return m.Device.DeltaNet(x, op, spans)
 }
 
@@ -116,25 +121,25 @@ func (m *meter) Attention(x device.Buffer, op *device.Attention, spans []device.
 		w.Bytes += float64(2 * visible * op.KeyHeads * op.Cache.RowBytes(op.Width))
 		w.FloatMadds += float64(2 * span.Rows * visible * op.Heads * op.Width)
 	}
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	return m.Device.Attention(x, op, spans)
 }
 
 func (m *meter) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, gates device.Buffer) {
 	w := Work{Name: "gated residual"}
 	w.multiply(residual.Rows, 1, op.Down, op.Up, op.Inject)
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	return m.Device.ReadStreams(residual, op)
 }
 
 func (m *meter) WriteStreams(residual, y, gates device.Buffer) {
-	defer m.record(Work{Name: "gated residual"}, time.Now())
+	defer m.record(Work{Name: "gated residual"}, clock.Now())
 	m.Device.WriteStreams(residual, y, gates)
 }
 
 func (m *meter) NGram(residual, embeddings device.Buffer, op *device.NGram, spans []device.Span) {
 	w := Work{Name: "n-gram layer"}
 	w.multiply(residual.Rows, 1, op.Key, op.Value)
-	defer m.record(w, time.Now())
+	defer m.record(w, clock.Now())
 	m.Device.NGram(residual, embeddings, op, spans)
 }

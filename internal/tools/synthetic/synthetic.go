@@ -7,6 +7,7 @@ package synthetic
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"strata/internal/contract"
@@ -113,7 +114,7 @@ func (m *Model) files() []*file {
 	if m.draft == nil {
 		return m.shards
 	}
-	return append(m.shards[:len(m.shards):len(m.shards)], m.draft)
+	return append(slices.Clone(m.shards), m.draft)
 }
 
 // Bytes is the size of all files together.
@@ -124,9 +125,10 @@ func (m *Model) Bytes() (total int64) {
 	return total
 }
 
-// Apply returns settings that name the model, and a file system that has its files.
+// Apply returns settings that name the model and no file or folder on a drive, and a file system with the model.
 func (m *Model) Apply(s contract.Settings) (contract.Settings, storage.FS) {
 	s.Model = m.shards[0].name
+	s.Draft, s.Table, s.TableCopyDir, s.StateDir = "", "", "", ""
 	if m.draft != nil {
 		s.Draft = m.draft.name
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"strata/internal/files/storage"
+	"strata/internal/sys/awake"
 	"strata/internal/sys/hardware"
 	"strata/internal/text/units"
 )
@@ -17,6 +18,7 @@ const writeBytes = 4 << 20
 // Write stores the model's files in a folder, and returns their paths: the shards in order, and then the draft layer.
 // It calls progress with the number of bytes written so far. A file gets its name only once it is whole.
 func (m *Model) Write(ctx context.Context, dir string, progress func(done int64)) (paths []string, err error) {
+	defer awake.Hold()()
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, storage.Cause(err))
 	}
