@@ -16,10 +16,20 @@ import (
 	"strata/internal/text/sample"
 )
 
+const (
+	fullFixture = "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf"
+	// smallFixture has a far cheaper forward pass. To the grammar, one model's random logits are as good as another's.
+	smallFixture = "../../../testdata/qwen3-tiny/model.gguf"
+)
+
 // startFixture runs the engine on a model with random weights.
-func startFixture(t *testing.T, s contract.Settings, o engine.Options) (*engine.Engine, *chat.Processor) {
+func startFixture(
+	t *testing.T, fixture string, s contract.Settings, o engine.Options,
+) (*engine.Engine, *chat.Processor) {
 	t.Helper()
-	files := gguftest.Open(t, "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf")
+	files := gguftest.Open(t, fixture)
+	const template = "tokenizer.chat_template" // only the full fixture's has tools
+	files.Meta[template] = gguftest.Open(t, fullFixture).Meta[template]
 	model, err := chat.New(files.Meta, nil)
 	if err != nil {
 		t.Fatal(err)
@@ -70,7 +80,7 @@ func forcedRequest(model *chat.Processor, spec *grammar.Spec, seed uint64) contr
 
 func TestEngineMakesValidCalls(t *testing.T) {
 	skipIfShort(t)
-	e, model := startFixture(t, contract.Settings{Threads: 1}, engine.Options{})
+	e, model := startFixture(t, smallFixture, contract.Settings{Threads: 1}, engine.Options{})
 	const workers = 4
 	var finished [2]atomic.Int32
 	t.Run("worker", func(t *testing.T) {
@@ -80,7 +90,9 @@ func TestEngineMakesValidCalls(t *testing.T) {
 				for seed := worker; seed < schemaCount; seed += workers {
 					spec := forced(marshal(generateArguments(seed).schema))
 					spec.Format = []grammar.Format{grammar.FormatXML, grammar.FormatJSON}[seed%2]
-					if answer, stopped := generate(t, e, forcedRequest(model, &spec, seed)); stopped {
+					request := forcedRequest(model, &spec, seed)
+					request.MaxTokens = 240
+					if answer, stopped := generate(t, e, request); stopped {
 						finished[seed%2].Add(1)
 						parsed := parse(promptFor(t, model, spec.Tools), answer)
 						checkCall(t, spec.Tools[0], model.Tokenizer.Decode(answer), parsed)
@@ -97,7 +109,7 @@ func TestEngineMakesValidCalls(t *testing.T) {
 }
 
 func TestEngineResumesAnAnswer(t *testing.T) {
-	e, model := startFixture(t, contract.Settings{Threads: 1}, engine.Options{})
+	e, model := startFixture(t, fullFixture, contract.Settings{Threads: 1}, engine.Options{})
 	spec := forced([]byte(
 		`{"required":["a"],"additionalProperties":false,"properties":{"a":{"type":"string","maxLength":9}}}`))
 	spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 10}
@@ -136,9 +148,9 @@ func (*flawedDrafter) Offer(int32, float32, float32) {}
 
 func TestDraftsDoNotChangeAConstrainedAnswer(t *testing.T) {
 	var want []int32
-	plain, model := startFixture(t, contract.Settings{Threads: 1, Window: 1}, engine.Options{})
+	plain, model := startFixture(t, fullFixture, contract.Settings{Threads: 1, Window: 1}, engine.Options{})
 	newDrafter := func(*draft.Costs) engine.Drafter { return &flawedDrafter{answer: &want} }
-	drafting, _ := startFixture(t, contract.Settings{Threads: 1}, engine.Options{NewDrafter: newDrafter})
+	drafting, _ := startFixture(t, fullFixture, contract.Settings{Threads: 1}, engine.Options{NewDrafter: newDrafter})
 	for seed := range uint64(8) {
 		spec := forced(marshal(generateArguments(seed).schema))
 		spec.Reasoning = grammar.Reasoning{Start: grammar.ReasoningOpen, Budget: 6}
