@@ -9,10 +9,16 @@ import (
 )
 
 const (
+	// The plan and the devices must agree on these.
+
 	// PagePositions is the number of positions in a page of the KV cache.
 	PagePositions = 256
 	// MaxWindow is the most rows that a step can verify for one answer: its last token, and the draft after it.
 	MaxWindow = 8
+	// SliceRows at a time keep the CPU's temporaries small, and still spread a matrix's unpacking over many tokens.
+	SliceRows = 512
+	// SpareExperts is how many experts can be on their way from the drive without a place in RAM.
+	SpareExperts = 32
 	// Forever is a time limit that never passes.
 	Forever = time.Duration(math.MaxInt64)
 )

@@ -8,12 +8,14 @@ import (
 
 // Status is a snapshot of the engine, as plain data.
 type Status struct {
-	Device string // begins with the back end's name
-	Ready  bool   // the weights are loaded
+	Device  string // begins with the back end's name
+	Context int    // as the Engine has it
+	Ready   bool   // the weights are loaded
 	// PID is the engine's process, and Restarts counts those before it. A supervisor fills them in.
 	PID, Restarts int
 	Plan          []PlanItem
 
+	// LoadedBytes grows to WeightBytes, which leaves out the experts that stay on the drive.
 	LoadedBytes, WeightBytes    int64
 	Running, Queued, QueueLimit int // requests
 	Requests                    []Progress

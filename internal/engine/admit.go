@@ -6,6 +6,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/engine/device"
+	"strata/internal/engine/model"
 	"strata/internal/engine/prefix"
 )
 
@@ -14,6 +15,9 @@ import (
 func (l *loop) admit() {
 	if len(l.running) == 0 {
 		l.memory = l.budget
+	}
+	for _, p := range l.prefills {
+		p.awaited = false
 	}
 	l.update(func(*contract.Status) { l.jobs = append(l.jobs[:0], l.queue...) })
 	for _, j := range l.jobs {
@@ -28,7 +32,8 @@ func (l *loop) admit() {
 		if j.scored < len(j.Prompt) {
 			known = j.tokens[:j.scored-1]
 		}
-		if match := l.cache.Find(known); !l.follows(known, match.Length) && l.cache.Ready(match) {
+		match := l.cache.Find(known)
+		if !l.follows(known, match.Length) && l.cache.Ready(match) {
 			l.start(j, match, known)
 		}
 	}
@@ -36,30 +41,37 @@ func (l *loop) admit() {
 
 func (l *loop) start(j *job, match prefix.Match, known []int32) {
 	sequence, turn, err := l.cache.Resume(match, known)
-	if err != nil && l.cache.Shed(match) {
-		l.wake()
+	if err != nil && l.shed(match) {
+		l.awake.Notify()
 		return
 	}
 	if err != nil && len(l.running) > 0 {
 		l.memory = l.runningBytes()
 		return
 	}
-	j.sequence, j.turn, j.guessed = sequence, turn, false
-	l.update(func(*contract.Status) { l.queue, l.running = without(l.queue, j), append(l.running, j) })
+	j.sequence, j.turn = sequence, turn
+	l.update(func(*contract.Status) {
+		l.queue = without(l.queue, j)
+		l.running = append(l.running, j)
+	})
 	if err != nil {
 		l.retire(j, err)
 		return
 	}
+	j.marks = l.chooseMarks(j, match)
+	j.saved = match.Length
+	j.stepped = time.Now()
+
 	cached := min(match.Length, len(j.Prompt))
-	j.marks, j.stepped = l.chooseMarks(j, match), time.Now()
 	j.publish(func() {
-		j.progress.Stage, j.progress.Done = contract.Prefill, cached
-		j.admitted, j.advanced, j.resumedAt = j.stepped, j.stepped, cached
+		j.progress.Stage = contract.Prefill
+		j.progress.Done, j.resumedAt = cached, cached
+		j.admitted, j.advanced = j.stepped, j.stepped
 		if !j.started {
 			j.result.CachedTokens = cached
 		}
 		if l.table != nil {
-			j.rows = l.table.NewStream(l.wake)
+			j.rows = l.table.NewStream(l.awake.Notify)
 		}
 	})
 	l.askForRows(j, j.tokens, match.Length)
@@ -80,11 +92,13 @@ func (l *loop) askForRows(j *job, tokens []int32, first int) {
 	}
 }
 
-// follows reports whether a running request is about to compute much of tokens, in which case it will save that part.
+// follows reports whether another request is about to compute and save so much of tokens that it is worth waiting for.
 func (l *loop) follows(tokens []int32, cached int) bool {
 	for _, leader := range l.running {
-		shared := prefix.CommonLength(leader.Prompt, tokens)
-		if shared-max(cached, len(leader.sequence.Tokens())) > 0 && shared-cached >= leastSaving {
+		shared, begun := prefix.CommonLength(leader.Prompt, tokens), len(leader.sequence.Tokens())
+		// The save comes at the end of the chunk that it lies in.
+		wait := max(shared-begun, min(len(leader.uncomputed()), l.backend.Plan.Chunk))
+		if shared > begun && worthWaiting(shared-cached, wait) {
 			// The end of the leader's prompt is saved anyway.
 			if shared < len(leader.Prompt)-1 {
 				leader.marks = addMark(leader.marks, mark{shared, prefix.Opening})
@@ -92,85 +106,34 @@ func (l *loop) follows(tokens []int32, cached int) bool {
 			return true
 		}
 	}
-	return false
-}
-
-func (l *loop) runningBytes() (total int64) {
-	for _, j := range l.running {
-		total += l.model.SequenceBytes(len(j.tokens))
-	}
-	return total
-}
-
-// parkOverBudget always leaves the oldest request running, so that every request ends in time.
-func (l *loop) parkOverBudget() {
-	for len(l.running) > 1 && l.runningBytes() > l.memory {
-		l.park(l.running[len(l.running)-1])
-	}
-}
-
-// park sends a job back to the head of the queue. Its state goes to the cache, and from there to the disk if need be.
-func (l *loop) park(j *job) {
-	l.keep(j)
-	l.release(j)
-	j.publish(func() { j.progress.Stage = contract.Queued })
-	l.update(func(s *contract.Status) {
-		if l.running = without(l.running, j); !j.abandoned.Load() {
-			l.queue = slices.Insert(l.queue, 0, j)
+	for _, p := range l.prefills {
+		for i, leader := range p.jobs {
+			if p.pass.Err(i) == nil && worthWaiting(leader.savedByPrefill(&p.parts[i], tokens)-cached, p.tokensLeft()) {
+				p.awaited = true
+				return true
+			}
 		}
-		s.Parked++
-	})
-}
-
-// reserve makes room in a job's sequence for n more tokens. If the system has none, the job is parked, or as the only
-// one fails.
-func (l *loop) reserve(j *job, n int) bool {
-	err := j.sequence.Reserve(n)
-	for err != nil && l.cache.Shed(prefix.Match{}) {
-		err = j.sequence.Reserve(n)
-	}
-	switch {
-	case err == nil:
-		return true
-	case len(l.running) > 1:
-		l.memory = l.runningBytes() - 1
-		l.park(j)
-	default:
-		l.retire(j, err)
 	}
 	return false
 }
 
-// keep saves a job's sequence, unless the cache has as good as that.
-func (l *loop) keep(j *job) {
-	read := j.sequence.Tokens()
-	if l.cache.Find(read).Length < len(read) {
-		l.save(j, prefix.End)
-	}
+// worthWaiting weighs the tokens that a save would spare against those that must be computed until it is made.
+func worthWaiting(spared, wait int) bool {
+	return spared >= leastSaving && spared*overtakingRatio >= wait
 }
 
-func (l *loop) release(j *job) {
-	if j.sequence != nil {
-		j.sequence.Free()
+// savedByPrefill is how many of tokens the job's saves will cover when its part has gone through the model.
+func (j *job) savedByPrefill(part *model.Part, tokens []int32) (covered int) {
+	computed := j.sequence.Tokens()
+	shared := prefix.CommonLength(computed, tokens)
+	for _, length := range part.Checkpoints {
+		if length <= shared {
+			covered = length
+		}
 	}
-	j.sequence, j.guesses = nil, nil
-	if rows := j.rows; rows != nil {
-		j.publish(func() { j.rows = nil })
-		rows.Close()
+	savesEnd := j.detached || slices.ContainsFunc(j.marks, func(m mark) bool { return m.length == len(computed) })
+	if savesEnd && shared >= j.sequence.Earliest() {
+		return shared
 	}
-}
-
-// retire ends a running job.
-func (l *loop) retire(j *job, err error) {
-	l.release(j)
-	l.update(func(*contract.Status) { l.running = without(l.running, j) })
-	j.finish(err)
-	l.wake()
-}
-
-// save keeps a job's present state, if there is memory for it.
-func (l *loop) save(j *job, kind prefix.Kind) {
-	if checkpoint, err := j.sequence.Checkpoint(); err == nil {
-		l.cache.Save(checkpoint, kind, j.turn)
-	}
+	return covered
 }

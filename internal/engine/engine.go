@@ -1,6 +1,7 @@
-// Package engine runs requests on a model. One goroutine loops over steps: it admits requests, plans a batch of their
-// next tokens, runs it and samples. It waits for nothing but the device. Callers only queue requests and collect
-// tokens, and a request whose table rows or saved state are still being read sits out until they have come.
+// Package engine runs requests on a model. One goroutine loops over steps: it admits requests, schedules a batch of
+// their next tokens, runs it and samples. A long prefill goes through the model a sublayer at a time, and decode steps
+// run in between. Callers only queue requests and collect tokens, and a request whose table rows or saved state are
+// still being read sits out until they have come.
 package engine
 
 import (
@@ -19,6 +20,7 @@ import (
 	"strata/internal/engine/prefix"
 	"strata/internal/files/statedir"
 	"strata/internal/plan"
+	"strata/internal/sys/mailbox"
 	"strata/internal/sys/progress"
 	"strata/internal/text/grammar"
 	"strata/internal/text/tokenizer"
@@ -31,12 +33,15 @@ const closingTime = 5 * time.Second
 type Engine struct {
 	settings contract.Settings
 	options  Options
-	state    *statedir.Dir
-	board    progress.Board
 	model    *model.Model
+	loader   *backend.Loader
+	state    *statedir.Dir
 	compiler func() (*grammar.Compiler, error)
-	// awake holds a value if the loop may have something to do.
-	awake chan struct{}
+	// awake is notified when the loop may have something to do.
+	awake mailbox.Signal
+
+	board            progress.Board
+	compute, loading *progress.Wait
 
 	mutex   sync.Mutex
 	status  contract.Status
@@ -46,22 +51,19 @@ type Engine struct {
 	ended   error // why no more requests are taken
 }
 
-// Open checks that the settings name a model that can be run. It reads no weights.
+// Open checks that the settings name a model that can be run, and plans its memory. It reads no weights.
 func Open(s contract.Settings, o Options) (*Engine, error) {
 	s = s.WithDefaults()
+	s.Threads = cmp.Or(s.Threads, cpu.DefaultThreads())
 	o.fillDefaults()
 	o.FS.Limit = s.ReadLimit
 	m, err := model.Open(o.FS, s)
 	if err != nil {
 		return nil, err
 	}
-	s.Threads = cmp.Or(s.Threads, cpu.DefaultThreads())
-	s.MaxContext = cmp.Or(s.MaxContext, m.Context)
-
-	e := &Engine{
-		settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: make(chan struct{}, 1),
-		status: contract.Status{Device: "cpu", QueueLimit: s.Queue, WeightBytes: m.StoredBytes()},
-	}
+	e := &Engine{settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: mailbox.NewSignal()}
+	e.compute = e.board.Add(progress.Compute, "computing a step", "layers")
+	e.loading = e.board.Add(progress.Drive, "loading the weights", "bytes")
 	e.compiler = sync.OnceValues(func() (*grammar.Compiler, error) {
 		t, err := tokenizer.New(m.Files().Meta)
 		if err != nil {
@@ -69,22 +71,50 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 		}
 		return grammar.NewCompiler(t), nil
 	})
+	e.loader, err = backend.NewLoader(backend.Options{
+		Settings: s, Model: m, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log, Compute: e.compute,
+		Planned: e.planned, Loaded: e.loaded, Running: func() int { return len(e.running) },
+	})
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	e.status = contract.Status{Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes()}
 	return e, nil
 }
 
-// Close closes the model's files, once Run has returned.
-func (e *Engine) Close() { e.model.Close() }
+func (e *Engine) planned(device string, p *plan.Plan, bytes int64) {
+	e.loading.Begin(bytes)
+	e.update(func(s *contract.Status) {
+		s.Device = device
+		s.Plan = p.Items
+		s.Context = p.Context
+		s.LoadedBytes, s.WeightBytes = 0, bytes
+	})
+}
 
-// Context is the most tokens that a prompt and its answer may have together.
-func (e *Engine) Context() int { return e.settings.MaxContext }
+func (e *Engine) loaded(bytes int64) {
+	e.loading.Advance(bytes)
+	e.update(func(s *contract.Status) { s.LoadedBytes += bytes })
+}
+
+// Close closes the model's files, once Run has returned.
+func (e *Engine) Close() {
+	e.loader.Close()
+	e.model.Close()
+}
+
+// Context is the most tokens that a prompt and its answer may have together: what the memory plan has room for.
+func (e *Engine) Context() (tokens int) {
+	e.update(func(s *contract.Status) { tokens = s.Context })
+	return tokens
+}
 
 // Threads is the number of compute threads.
 func (e *Engine) Threads() int { return e.settings.Threads }
 
 // Vocab is the number of token ids.
 func (e *Engine) Vocab() int { return e.model.Vocab }
-
-func (e *Engine) wake() { notify(e.awake) }
 
 // Run loads the weights and then serves requests. It returns nil once ctx ends, or else the reason why loading or the
 // device failed. Either way, the requests in flight end with an error that wraps ErrStopped.
@@ -102,36 +132,20 @@ func (e *Engine) Run(ctx context.Context) error {
 }
 
 func (e *Engine) serve(ctx context.Context) error {
-	o := &e.options
 	if e.settings.MaxContext > e.model.Context {
-		o.Log.Warn(fmt.Sprintf("the model was trained for a context of %d tokens; answers past that may be poor", e.model.Context))
+		e.options.Log.Warn(fmt.Sprintf(
+			"the model was trained for a context of %d tokens; answers past that may be poor", e.model.Context))
 	}
-	compute, loading := e.board.Add(progress.Compute, "computing a step", "layers"), e.board.Add(progress.Drive, "loading the weights", "bytes")
-	loading.Begin(e.Status().WeightBytes)
 	// Indexing the vocabulary takes a moment that the first request with tools should not have to wait for.
 	go e.compiler() //nolint:errcheck // that request reports the error
-	b, err := backend.Open(ctx, backend.Options{
-		Settings: e.settings, Model: e.model, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log, Compute: compute,
-		Planned: func(device string, p *plan.Plan) {
-			e.update(func(s *contract.Status) { s.Device, s.Plan, s.LoadedBytes = device, p.Items, 0 })
-		},
-		Loaded: func(bytes int64) {
-			loading.Advance(bytes)
-			e.update(func(s *contract.Status) { s.LoadedBytes += bytes })
-		},
-		Running: func() int { return len(e.running) },
-	})
-	loading.End()
+	b, err := e.loader.Load(ctx)
+	e.loading.End()
 	if err != nil {
 		return err
 	}
 	defer b.Close()
 
-	l := &loop{
-		Engine: e, backend: b, runner: model.NewRunner(e.model, o.WrapDevice(b.Device), compute),
-		chunk: b.Plan.Chunk, budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
-		busy: e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
-	}
+	l := newLoop(e, b)
 	if e.model.NGrams != nil {
 		closeTable, err := e.openTable(b.TableRAM, l.budget)
 		if err != nil {
@@ -140,7 +154,7 @@ func (e *Engine) serve(ctx context.Context) error {
 		defer closeTable()
 	}
 	l.cache = prefix.New(l.runner, prefix.Options{
-		RAM: l.budget, Disk: e.settings.CacheDisk.Value, Dir: e.state, Wake: e.wake,
+		RAM: l.budget, Disk: e.settings.CacheDisk.Value, Dir: e.state, Wake: e.awake.Notify,
 		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.Layout)),
 	})
 	defer l.cache.Close(closingTime)
@@ -171,7 +185,9 @@ func (e *Engine) end(reason error) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	for _, j := range e.queue {
-		j.finish(reason)
+		j.tokensOut.Close(reason)
 	}
-	e.queue, e.ended, e.status.Ready = nil, reason, false
+	e.queue = nil
+	e.ended = reason
+	e.status.Ready = false
 }

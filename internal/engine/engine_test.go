@@ -26,13 +26,18 @@ type gate struct {
 
 func startGated(t *testing.T, architecture string, o Settings) (*running, *gate) {
 	t.Helper()
-	g := &gate{arrived: make(chan struct{}), leave: make(chan struct{}), opened: make(chan struct{})}
+	g := newGate()
 	o.Window = 1 // a draft layer embeds too
-	wrap := func(d device.Device) device.Device {
-		g.Device = d
-		return g
-	}
-	return startFixture(t, architecture, o, Options{WrapDevice: wrap}), g
+	return startFixture(t, architecture, o, Options{WrapDevice: g.wrap}), g
+}
+
+func newGate() *gate {
+	return &gate{arrived: make(chan struct{}), leave: make(chan struct{}), opened: make(chan struct{})}
+}
+
+func (g *gate) wrap(d device.Device) device.Device {
+	g.Device = d
+	return g
 }
 
 func (g *gate) Embed(table *device.Weight, tokens []int32, streams int) device.Buffer {

@@ -13,6 +13,7 @@ import (
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
 	"strata/internal/engine/prefix"
+	"strata/internal/sys/mailbox"
 	"strata/internal/text/grammar"
 	"strata/internal/text/sample"
 )
@@ -27,17 +28,20 @@ type job struct {
 	sampler *sample.Sampler
 	matcher *grammar.Matcher // nil leaves the answer free
 	drafter Drafter
-	guesses []int32 // for the positions after tokens
-	scored  int     // the prompt's tokens before this one need no log-probability
-	started bool    // it has been admitted before
+	scored  int  // the prompt's tokens before this one need no log-probability
+	started bool // it has been admitted before
 
 	// The loop's own, from admission to parking or retirement.
 	sequence *model.Sequence
 	turn     prefix.Turn
 	marks    []mark
-	// guessed is set once the next step's guesses are made and their rows asked for.
-	guessed bool
-	stepped time.Time // when its last step began
+	saved    int // the length of its latest save
+	// window is the next decode step's tokens, once they are drafted: the answer's latest, and the draft.
+	window []int32
+	// prefill is the long one that it is in the middle of, and detached is set if the request has ended meanwhile.
+	prefill  *prefill
+	detached bool
+	stepped  time.Time // when its last pass ran
 
 	// The loop writes these under the mutex, and may read them without it.
 	mutex              sync.Mutex
@@ -46,18 +50,8 @@ type job struct {
 	admitted, advanced time.Time
 	resumedAt          int
 	result             contract.Result
-	// What the loop has left for the caller. It has no bound, so that a caller who stops reading delays nobody.
-	pending []contract.Token
-	done    bool
-	err     error
-	news    chan struct{} // holds a value if there may be something to collect
-}
 
-func notify(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	tokensOut *mailbox.Box[contract.Token]
 }
 
 // publish makes a change that callers may see.
@@ -67,23 +61,33 @@ func (j *job) publish(change func()) {
 	change()
 }
 
-func (j *job) send(t contract.Token) {
-	j.publish(func() { j.pending = append(j.pending, t) })
-	notify(j.news)
+// advance notes that the work of so many tokens is done.
+func (j *job) advance(tokens int) {
+	j.publish(func() {
+		j.progress.Done = min(tokens, len(j.Prompt))
+		j.advanced = time.Now()
+	})
 }
 
-func (j *job) finish(err error) {
-	j.publish(func() { j.done, j.err = true, err })
-	notify(j.news)
+func (j *job) generated() int          { return len(j.tokens) - len(j.Prompt) }
+func (j *job) lastToken() int32        { return j.tokens[len(j.tokens)-1] }
+func (j *job) isStop(token int32) bool { return slices.Contains(j.StopTokens, token) }
+
+// uncomputed is the tokens that have yet to enter a pass.
+func (j *job) uncomputed() []int32 { return j.tokens[len(j.sequence.Tokens()):] }
+
+// decoding reports whether only the answer's latest token is uncomputed.
+func (j *job) decoding() bool {
+	return j.generated() > 0 && len(j.uncomputed()) == 1 && j.prefill == nil
 }
 
-func (j *job) generated() int { return len(j.tokens) - len(j.Prompt) }
-
-// unread is the tokens that the job's sequence has yet to read.
-func (j *job) unread() []int32 { return j.tokens[len(j.sequence.Tokens()):] }
-
-// answering reports whether all that is unread is the answer's latest token.
-func (j *job) answering() bool { return j.generated() > 0 && len(j.unread()) == 1 }
+// prefillLeft is the length of what is left of a prompt, and 0 for an answer.
+func (j *job) prefillLeft() int {
+	if j.decoding() {
+		return 0
+	}
+	return len(j.uncomputed())
+}
 
 // Generate runs a request, and calls emit with each token as it comes. It waits while the model loads. The work stops
 // if ctx ends or emit returns an error.
@@ -99,25 +103,10 @@ func (e *Engine) Generate(ctx context.Context, r contract.Request, emit func(con
 		return contract.Result{}, err
 	}
 	defer e.abandon(j)
-	var (
-		tokens []contract.Token
-		result contract.Result
-	)
-	for done := false; !done; {
-		select {
-		case <-ctx.Done():
-			j.publish(func() { result = j.result })
-			return result, ctx.Err()
-		case <-j.news:
-		}
-		j.publish(func() { tokens, j.pending, result, done = j.pending, tokens[:0], j.result, j.done })
-		for _, t := range tokens {
-			if err := emit(t); err != nil {
-				return result, err
-			}
-		}
-	}
-	return result, j.err
+	err = j.tokensOut.Receive(ctx, emit)
+	var result contract.Result
+	j.publish(func() { result = j.result })
+	return result, err
 }
 
 func (e *Engine) newJob(r contract.Request) (*job, error) {
@@ -127,8 +116,9 @@ func (e *Engine) newJob(r contract.Request) (*job, error) {
 	}
 	r.MaxTokens = min(r.MaxTokens, e.Context()-len(r.Prompt))
 	j := &job{
-		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt), news: make(chan struct{}, 1),
-		progress: contract.Progress{ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
+		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt),
+		tokensOut: mailbox.New[contract.Token](),
+		progress:  contract.Progress{ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
 	}
 	if r.PromptLogprobs && len(r.Answered) == 0 {
 		j.scored = 1
@@ -143,7 +133,8 @@ func (e *Engine) newJob(r contract.Request) (*job, error) {
 		}
 	}
 	for _, token := range r.Answered {
-		if j.sampler.Record(token); j.matcher != nil {
+		j.sampler.Record(token)
+		if j.matcher != nil {
 			if err := j.matcher.Accept(token); err != nil {
 				return nil, err
 			}
@@ -154,7 +145,7 @@ func (e *Engine) newJob(r contract.Request) (*job, error) {
 
 // ended reports whether the answer's latest token is its last.
 func (j *job) ended() bool {
-	stopped := slices.Contains(j.StopTokens, j.tokens[len(j.tokens)-1])
+	stopped := j.isStop(j.lastToken())
 	j.publish(func() { j.result.Stopped = stopped })
 	return stopped || j.generated() >= j.MaxTokens
 }
@@ -164,7 +155,8 @@ func (e *Engine) check(prompt, tokens []int32) error {
 		return errors.New("the prompt is empty")
 	}
 	if len(tokens) > e.Context() {
-		return fmt.Errorf("the prompt has %d tokens, more than the context of %d", len(tokens), e.Context())
+		return fmt.Errorf("%w: the prompt has %d tokens, more than the context of %d",
+			contract.ErrContextFull, len(tokens), e.Context())
 	}
 	for _, token := range tokens {
 		if token < 0 || int(token) >= e.Vocab() {
@@ -184,14 +176,14 @@ func (e *Engine) enqueue(j *job) error {
 		return contract.ErrBusy
 	}
 	e.queue = append(e.queue, j)
-	e.wake()
+	e.awake.Notify()
 	return nil
 }
 
 func (e *Engine) abandon(j *job) {
 	j.abandoned.Store(true)
 	e.update(func(*contract.Status) { e.queue = without(e.queue, j) })
-	e.wake()
+	e.awake.Notify()
 }
 
 func without(jobs []*job, j *job) []*job {

@@ -1,8 +1,8 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"strata/internal/contract"
@@ -10,8 +10,12 @@ import (
 	"strata/internal/engine/draft"
 	"strata/internal/engine/model"
 	"strata/internal/engine/prefix"
+	"strata/internal/sys/clock"
 	"strata/internal/sys/progress"
 )
+
+// decodeShare is the time that decoding gets while there is a prefill to do, as a share of the prefill's.
+const decodeShare = 0.25
 
 // loop is the state of the goroutine that steps.
 type loop struct {
@@ -20,36 +24,72 @@ type loop struct {
 	runner  *model.Runner
 	cache   *prefix.Cache
 	busy    *progress.Wait
-	chunk   int
 	// memory is for running sequences: the budget, or after the system has refused more, what they had then.
 	budget, memory int64
 	costs          draft.Costs
 
-	// answersUntil is when prompts may next take a step while there are answers to give.
-	answersUntil time.Time
-	// rowsSince is when the answers in the next step began to wait for their rows.
-	rowsSince time.Time
-
-	// The step's plan: a part for each job in the batch.
-	batch []*job
-	parts []model.Part
+	// next is the batch of the next step, which runs from start to end.
+	next batch
+	// prefills are the long ones that have begun. Only the last can go on: each has overtaken the one before it.
+	prefills []*prefill
+	// decodeCredit is the time that decoding may take before prefilling goes on.
+	decodeCredit time.Duration
+	// rowsSince is when the answers in the next step began to wait for their rows of the table.
+	rowsSince clock.Time
 
 	// Scratch space.
-	jobs     []*job
-	guesses  []model.Guess
-	rowList  []int64
-	logitRow []float32
+	jobs, drafting []*job
+	draftTokens    []model.DraftToken
+	rowList        []int64
+	logitRow       []float32
+}
+
+// batch is some jobs, and each one's part of a pass.
+type batch struct {
+	jobs  []*job
+	parts []model.Part
+	rows  int
+	// prompts counts the jobs that are prefilling.
+	prompts int
+}
+
+func (b *batch) reset() { *b = batch{jobs: b.jobs[:0], parts: b.parts[:0]} }
+
+func (b *batch) add(j *job, part model.Part) {
+	part.Sequence = j.sequence
+	if j.rows != nil {
+		part.Rows = j.rows
+	}
+	b.jobs = append(b.jobs, j)
+	b.parts = append(b.parts, part)
+	b.rows += len(part.Tokens)
+	if !j.decoding() {
+		b.prompts++
+	}
+}
+
+func newLoop(e *Engine, b *backend.Backend) *loop {
+	l := &loop{
+		Engine: e, backend: b, runner: model.NewRunner(e.model, e.options.WrapDevice(b.Device), e.compute),
+		budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
+		busy:   e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
+	}
+	l.runner.SetSlicing(model.Slicing{MixerRows: b.Plan.MixerRows, FeedRows: b.Plan.FeedRows})
+	return l
 }
 
 func (l *loop) run(ctx context.Context) (err error) {
 	for err == nil && ctx.Err() == nil {
 		var idleFor time.Duration
 		l.busy.Begin(1)
-		idleFor, err = l.turn(ctx)
+		idleFor, err = l.iterate(ctx)
 		l.busy.End()
 		if err == nil && idleFor > 0 {
 			l.sleep(ctx, idleFor)
 		}
+	}
+	for len(l.prefills) > 0 {
+		l.dropPrefill()
 	}
 	for len(l.running) > 0 {
 		j := l.running[0]
@@ -61,35 +101,43 @@ func (l *loop) run(ctx context.Context) (err error) {
 	return err
 }
 
-// forever is how long the loop sleeps when only a wake-up can give it work.
-const forever = time.Duration(1<<63 - 1)
-
-// turn does all that can be done now. If that was nothing, it says how long until it should look again.
-func (l *loop) turn(ctx context.Context) (idleFor time.Duration, err error) {
+// iterate takes one step. If there is none to take, it says how long until it should look again.
+func (l *loop) iterate(ctx context.Context) (idleFor time.Duration, err error) {
 	l.cache.Collect()
-	for _, j := range slices.Backward(l.running) {
-		if j.abandoned.Load() {
-			l.keep(j)
-			l.retire(j, nil)
-		}
-	}
+	l.retireAbandoned()
 	l.admit()
 	l.parkOverBudget()
 	l.cache.Tend()
 	stats := l.cache.Stats()
 	l.update(func(s *contract.Status) { s.Cache = stats })
-	if err := l.guess(); err != nil {
+	if err := l.draft(); err != nil {
 		return 0, err
 	}
-	if idleFor = l.plan(); len(l.batch) == 0 {
-		return idleFor, nil
+	idleFor = min(l.dropUnwantedPrefills(), l.schedule())
+
+	prefilling := len(l.prefills) > 0 && l.lastPrefill().wanted()
+	decoding := len(l.next.jobs) > l.next.prompts
+	if !decoding || !prefilling && l.decodeCredit < 0 {
+		l.decodeCredit = 0
 	}
-	return 0, l.step(ctx)
+	switch {
+	case prefilling && l.next.prompts == 0 && l.decodeCredit <= 0:
+		return 0, l.stepPrefill()
+	case len(l.next.jobs) > 0:
+		return 0, l.step(ctx)
+	}
+	return idleFor, nil
+}
+
+// chargePrefill gives decoding its share of the time that a step of a prefill took.
+func (l *loop) chargePrefill(took time.Duration) {
+	l.decodeCredit += time.Duration(decodeShare * float64(took))
+	l.rowsSince = clock.Now()
 }
 
 func (l *loop) sleep(ctx context.Context, limit time.Duration) {
 	var timeUp <-chan time.Time
-	if limit != forever {
+	if limit != contract.Forever {
 		timeUp = time.After(limit)
 	}
 	select {

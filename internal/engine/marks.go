@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"slices"
 
+	"strata/internal/engine/model"
 	"strata/internal/engine/prefix"
 )
 
-// Where to save a prompt's state. Its end is saved unless it is tiny, and so is the answer's. Any other save ends a chunk
-// early and takes a snapshot's room, so it has to promise some gain.
+// Where to save a prompt's state. Its end is saved unless it is tiny, and so is the answer's. Any other save
+// takes a snapshot's room, so it has to promise some gain.
 const (
 	// leastSaving is the fewest tokens that are worth a save of their own.
 	leastSaving = 48
@@ -43,10 +44,11 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 		last := match.Length
 		open := func(length int) {
 			if length-last >= leastSaving && length < end-maxTakenBack {
-				marks, last = append(marks, mark{length, prefix.Opening}), length
+				marks = append(marks, mark{length, prefix.Opening})
+				last = length
 			}
 		}
-		firstTurn := 1 + slices.IndexFunc(j.Prompt, func(token int32) bool { return slices.Contains(j.StopTokens, token) })
+		firstTurn := 1 + slices.IndexFunc(j.Prompt, j.isStop)
 		// A first turn that ends with the prompt says nothing of where an opening does.
 		if firstTurn > end-2*maxTakenBack {
 			firstTurn = 0
@@ -68,4 +70,19 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 		marks = append(marks, mark{end, prefix.End})
 	}
 	return marks
+}
+
+// saveMarks keeps the states at the marks that a pass has reached: its checkpoints, and the sequence's present one.
+func (l *loop) saveMarks(j *job, checkpoints []model.Checkpoint) {
+	reached := len(j.sequence.Tokens())
+	for ; len(j.marks) > 0 && j.marks[0].length <= reached; j.marks = j.marks[1:] {
+		switch m := j.marks[0]; {
+		case m.length == reached:
+			l.save(j, m.kind)
+		case len(checkpoints) > 0 && len(checkpoints[0].Tokens) == m.length:
+			l.cache.Save(checkpoints[0], m.kind, j.turn)
+			j.saved = m.length
+			checkpoints = checkpoints[1:]
+		}
+	}
 }

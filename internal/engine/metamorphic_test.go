@@ -111,9 +111,9 @@ func (*oracle) WantsLayer() bool              { return false }
 func (*oracle) Offer(int32, float32, float32) {}
 
 // relatedRequests share beginnings of all sorts of lengths, around the edges of pages too.
-func relatedRequests(rng *rand.Rand) (requests []contract.Request) {
-	trunk := slices.Concat(text(rng, 70), []int32{endOfTurn}, text(rng, 230))
-	for i, shared := range []int{0, 71, 130, 253, 256, 259, 301, 301} {
+func relatedRequests(rng *rand.Rand, longest int) (requests []contract.Request) {
+	trunk := slices.Concat(text(rng, 70), []int32{endOfTurn}, text(rng, longest-71))
+	for i, shared := range []int{0, 71, 130, 253, 256, 259, longest, longest} {
 		r := contract.Request{Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true, TopLogprobs: 2}
 		if r.StopTokens = []int32{endOfTurn}; i%2 == 1 {
 			r.Sampling = sample.Params{Temperature: 0.9, TopP: 0.95, PresencePenalty: 0.5, RepetitionPenalty: 1.1, Seed: rng.Uint64()}
@@ -131,11 +131,11 @@ type reference struct {
 	texts    [][]int32
 }
 
-func newReference(t *testing.T, rng *rand.Rand, path string) (r reference) {
+func newReference(t *testing.T, rng *rand.Rand, path string, longest int) (r reference) {
 	t.Helper()
-	r.requests = relatedRequests(rng)
+	r.requests = relatedRequests(rng, longest)
 	for i := 0; i < len(r.requests); i++ {
-		alone := start(t, path, Settings{Window: 1, Chunk: 1000})
+		alone := start(t, path, Settings{Window: 1, Chunk: 64})
 		a := alone.ask(r.requests[i])
 		generated := a.ids[slices.IndexFunc(a.tokens, func(t contract.Token) bool { return !t.InPrompt }):]
 		r.answers, r.texts = append(r.answers, a), append(r.texts, slices.Concat(r.requests[i].Prompt, generated))
@@ -145,6 +145,11 @@ func newReference(t *testing.T, rng *rand.Rand, path string) (r reference) {
 		_ = alone.stop()
 	}
 	return r
+}
+
+// oracles makes drafters that know the answers.
+func (r *reference) oracles(seed uint64) func(*draft.Costs) Drafter {
+	return func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: r.texts} }
 }
 
 // check sends the requests in a random order and in random batches, some of them twice.
@@ -168,7 +173,7 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 		t.Run(architecture, func(t *testing.T) {
 			rng, fixture := rand.New(rand.NewPCG(11, 12)), modeltest.Load(t, architecture)
 			path := modeltest.Quantised(t, rng, fixture.Path).Write()
-			want, state, total := newReference(t, rng, path), t.TempDir(), contract.Status{}
+			want, state, total := newReference(t, rng, path, 301), t.TempDir(), contract.Status{}
 			for round := range 6 {
 				o := Settings{
 					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(contract.MaxWindow-1),
@@ -176,7 +181,7 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 				}
 				var options Options
 				if seed := rng.Uint64(); round%3 < 2 {
-					options.NewDrafter = func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: want.texts} }
+					options.NewDrafter = want.oracles(seed)
 				} else if architecture == "qwen4exp" {
 					o.Draft = fixture.DraftPath
 				}
@@ -220,6 +225,26 @@ func TestPromptLogprobsMatchTransformers(t *testing.T) {
 		}
 		if want := float64(row[token.ID]) - math.Log(sum); !token.InPrompt || math.Abs(float64(token.Logprob)-want) > modeltest.ToleranceF16 {
 			t.Errorf("token %d: got %+v, want %v", i+1, token, want)
+		}
+	}
+}
+
+// The GPU is sent the experts that it lacks, and captures a save in the middle of the chunk.
+func TestALongPrefillOnVulkanMatchesTheCPU(t *testing.T) {
+	if machine, _ := backend.Machine(Settings{Device: contract.DeviceVulkan}); testing.Short() || machine.GPU == nil && os.Getenv("CI") != "true" {
+		t.Skip("needs a Vulkan device, and time to compile shaders")
+	}
+	rng, path := rand.New(rand.NewPCG(15, 16)), modeltest.Load(t, "qwen4exp").Path
+	first := contract.Request{Prompt: text(rng, 700), MaxTokens: 1, Marks: []int{300}, Logprobs: true, TopLogprobs: 20}
+	second := first
+	second.Prompt = slices.Concat(first.Prompt[:300], text(rng, 5))
+	cpu := start(t, path, Settings{})
+	gpu := start(t, path, Settings{Device: contract.DeviceVulkan, ExpertCache: contract.Some(20), KVResident: contract.Some(256)})
+	for i, request := range []contract.Request{first, second} {
+		got, want := gpu.ask(request), cpu.ask(request).tokens[0]
+		at := slices.IndexFunc(got.tokens[0].Top, func(l sample.Logprob) bool { return l.Token == want.ID })
+		if math.Abs(float64(got.tokens[0].Top[at].Logprob-want.Logprob)) > modeltest.ToleranceF16 || got.CachedTokens != 300*i {
+			t.Errorf("request %d: got %v with %d tokens cached, want %v", i, got.tokens[0].Top[at], got.CachedTokens, want.Logprob)
 		}
 	}
 }

@@ -12,7 +12,8 @@ func (e *Engine) Status() contract.Status {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	status := e.status
-	status.Running, status.Queued, status.Waits = len(e.running), len(e.queue), e.board.Active()
+	status.Running, status.Queued = len(e.running), len(e.queue)
+	status.Waits = e.board.Active()
 	for _, j := range slices.Concat(e.running, e.queue) {
 		status.Requests = append(status.Requests, j.report())
 	}
@@ -39,7 +40,7 @@ func (j *job) report() contract.Progress {
 	if p.Stage != contract.Prefill {
 		return p
 	}
-	// Whichever of the two is further behind decides. Computing is judged as of its last finished chunk.
+	// Whichever of the two is further behind decides. Computing is judged as of its last step.
 	left := func(elapsed time.Duration, done, all int64) time.Duration {
 		if done <= 0 {
 			return 0
@@ -47,7 +48,7 @@ func (j *job) report() contract.Progress {
 		return time.Duration(float64(elapsed) * float64(all-done) / float64(done))
 	}
 	computing := left(j.advanced.Sub(j.admitted), int64(p.Done-j.resumedAt), int64(p.Tokens-j.resumedAt))
-	computing = max(computing-time.Since(j.advanced), computing/4) // a late chunk doesn't mean that nothing is left
+	computing = max(computing-time.Since(j.advanced), computing/4) // a late step doesn't mean that nothing is left
 	p.Left = max(computing, left(time.Since(j.admitted), p.RowsDone, p.Rows), 0)
 	return p
 }

@@ -1,113 +1,136 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/model"
+	"strata/internal/sys/clock"
 	"strata/internal/text/sample"
 )
 
-// answersShare is the time that answers get to themselves after a chunk of a prompt, as a share of the chunk's. Smaller
-// chunks would also keep answers moving, but would slow the prompt far more.
-const answersShare = 0.25
-
-// step runs the planned batch.
+// step runs the next batch through the whole model.
 func (l *loop) step(ctx context.Context) error {
-	began, hitsBefore := time.Now(), l.backend.ExpertHits()
-	rows, onlyAnswers := 0, true
-	for i, j := range l.batch {
-		rows, onlyAnswers, j.stepped = rows+len(l.parts[i].Tokens), onlyAnswers && j.answering(), began
+	began, hitsBefore := clock.Now(), l.backend.ExpertHits()
+	for _, j := range l.next.jobs {
+		j.stepped = time.Now()
 	}
-	// Within a pass, the device's own progress is what counts.
-	l.busy.End()
-	logits, err := l.runner.Forward(ctx, l.parts)
+	pass := l.runner.Begin(l.next.parts)
+	defer pass.Close()
+	l.busy.End() // within a pass, the device's own progress is what counts
+	err := pass.Run(ctx)
 	l.busy.Begin(1)
-	if err != nil {
-		return l.failBatch(err)
-	}
-	lookups, hits := l.runner.ExpertLookups(), l.backend.ExpertHits()-hitsBefore
-	l.update(func(s *contract.Status) { s.ExpertLookups, s.ExpertHits = s.ExpertLookups+lookups, s.ExpertHits+hits })
-	for i, j := range l.batch {
-		j.publish(func() {
-			j.result.ExpertLookups, j.result.ExpertHits = j.result.ExpertLookups+lookups, j.result.ExpertHits+hits
-		})
-		size := l.parts[i].Outputs * l.Vocab()
-		l.commit(j, &l.parts[i], logits[:size])
-		logits = logits[size:]
-	}
-	if onlyAnswers {
-		l.costs.Step(rows, time.Since(l.rowsSince))
-	} else {
-		l.answersUntil = time.Now().Add(time.Duration(answersShare * float64(time.Since(began))))
-	}
-	l.rowsSince = time.Now()
-	return nil
-}
-
-// failBatch ends the batch's requests if all that failed was a read. Any other error is returned, and ends the engine.
-func (l *loop) failBatch(err error) error {
-	if _, ok := errors.AsType[*device.ReadError](err); !ok {
+	if err != nil && !isReadError(err) {
 		return err
 	}
-	for _, j := range l.batch {
-		l.retire(j, fmt.Errorf("%w: %w", contract.ErrUnavailable, err))
+	l.commitAll(&l.next, pass, l.backend.ExpertHits()-hitsBefore, err)
+
+	if l.next.prompts > 0 {
+		l.chargePrefill(clock.Since(began))
+		return nil
 	}
+	l.costs.Step(l.next.rows, clock.Since(l.rowsSince))
+	l.decodeCredit -= clock.Since(began)
+	l.rowsSince = clock.Now()
 	return nil
 }
 
-// commit acts on a job's part of a step. Its tokens go out before its state is saved, which takes a moment.
-func (l *loop) commit(j *job, part *model.Part, logits []float32) {
-	before, guesses := len(j.tokens), len(j.guesses)
-	done, err := l.draw(j, len(j.sequence.Tokens())-part.Outputs+1, logits)
-	drawn := len(j.tokens) - before
-	if j.guesses, j.guessed = nil, false; guesses > 0 && drawn > 0 {
+// isReadError tells a failed read, which ends only the requests that needed it, from a fault that ends the engine.
+func isReadError(err error) bool {
+	_, ok := errors.AsType[*device.ReadError](err)
+	return ok
+}
+
+func unavailable(err error) error { return fmt.Errorf("%w: %w", contract.ErrUnavailable, err) }
+
+// commitAll acts on a pass that has ended. A read error, if one is given, has spoilt all its parts.
+func (l *loop) commitAll(b *batch, pass *model.Pass, hits int64, readErr error) {
+	lookups, logits := pass.ExpertLookups(), pass.Logits()
+	l.update(func(s *contract.Status) {
+		s.ExpertLookups += lookups
+		s.ExpertHits += hits
+	})
+	for i, j := range b.jobs {
+		j.publish(func() {
+			j.result.ExpertLookups += lookups
+			j.result.ExpertHits += hits
+		})
+		size := min(b.parts[i].Outputs*l.Vocab(), len(logits))
+		switch err := cmp.Or(readErr, pass.Err(i)); {
+		case err != nil:
+			l.retire(j, unavailable(err))
+		case j.detached:
+			l.saveMarks(j, pass.TakeCheckpoints(i))
+			l.keep(j)
+			l.retire(j, nil)
+		default:
+			l.commit(j, logits[:size], pass.TakeCheckpoints(i))
+		}
+		logits = logits[size:]
+	}
+}
+
+// commit acts on a job's part of a pass. Its tokens go out before its state is saved, which takes a moment.
+func (l *loop) commit(j *job, logits []float32, checkpoints []model.Checkpoint) {
+	before, drafted := len(j.tokens), j.window[min(1, len(j.window)):]
+	done, err := l.verify(j, drafted, logits)
+	sampled := len(j.tokens) - before
+	if len(drafted) > 0 && sampled > 0 {
 		j.sequence.Rewind(len(j.tokens) - 1)
 	}
-	accepted := max(drawn-1, 0)
+	j.window = j.window[:0]
+
+	accepted := max(sampled-1, 0)
 	l.update(func(s *contract.Status) {
-		s.GeneratedTokens, s.Drafted, s.Accepted = s.GeneratedTokens+int64(drawn), s.Drafted+int64(guesses), s.Accepted+int64(accepted)
+		s.GeneratedTokens += int64(sampled)
+		s.Drafted += int64(len(drafted))
+		s.Accepted += int64(accepted)
 	})
+	j.advance(len(j.sequence.Tokens()))
 	j.publish(func() {
-		j.result.Drafted, j.result.Accepted = j.result.Drafted+guesses, j.result.Accepted+accepted
-		j.progress.Done, j.progress.Generated, j.advanced = min(len(j.sequence.Tokens()), len(j.Prompt)), j.generated(), time.Now()
-		if drawn > 0 {
+		j.result.Drafted += len(drafted)
+		j.result.Accepted += accepted
+		j.progress.Generated = j.generated()
+		if sampled > 0 {
 			j.progress.Stage = contract.Decode
 		}
 	})
 	if err != nil {
+		for _, c := range checkpoints {
+			c.Snapshot.Free()
+		}
 		l.retire(j, err)
 		return
 	}
-	if drawn > 0 && !done {
+	if sampled > 0 && !done {
 		l.askForRows(j, j.tokens, len(j.tokens)-1)
 	}
-	if len(j.marks) > 0 && j.marks[0].length == len(j.sequence.Tokens()) {
-		l.save(j, j.marks[0].kind)
-		j.marks = j.marks[1:]
-	}
+	l.saveMarks(j, checkpoints)
 	if done {
 		l.keep(j)
 		l.retire(j, nil)
 	}
 }
 
-// draw goes through rows of logits, the first of which is for the token at position. It samples each as it would
-// without guesses, and goes on only for as long as the guesses prove right.
-func (l *loop) draw(j *job, position int, logits []float32) (done bool, err error) {
-	for guesses := j.guesses; len(logits) > 0; logits, position = logits[l.Vocab():], position+1 {
-		row := logits[:l.Vocab()]
+// verify goes through the logits after a sequence's last rows. It samples each row as it would without a draft, and
+// goes on only for as long as the draft proves right.
+func (l *loop) verify(j *job, drafted []int32, logits []float32) (done bool, err error) {
+	position := len(j.sequence.Tokens()) - len(logits)/l.Vocab()
+	for row := range slices.Chunk(logits, l.Vocab()) {
+		position++
 		if !sample.Finite(row) {
 			return true, fmt.Errorf("the logits for position %d are not finite; the model's file may be damaged", position)
 		}
 		if position < len(j.Prompt) {
 			t := contract.Token{ID: j.Prompt[position], InPrompt: true}
 			t.Logprob, t.Top = sample.Logprobs(row, t.ID, j.TopLogprobs)
-			j.send(t)
+			j.tokensOut.Put(t)
 			j.scored = position + 1
 			continue
 		}
@@ -119,11 +142,12 @@ func (l *loop) draw(j *job, position int, logits []float32) (done bool, err erro
 			return true, err
 		}
 		j.tokens = append(j.tokens, t.ID)
-		j.send(t)
-		if done := j.ended(); done || len(guesses) == 0 || guesses[0] != t.ID {
+		done = j.ended()
+		j.tokensOut.Put(t)
+		if done || len(drafted) == 0 || drafted[0] != t.ID {
 			return done, nil
 		}
-		guesses = guesses[1:]
+		drafted = drafted[1:]
 	}
 	return false, nil
 }
@@ -138,7 +162,8 @@ func (l *loop) sample(j *job, logits []float32, position int) (t contract.Token,
 	if j.matcher != nil {
 		j.matcher.Mask(logits)
 	}
-	if t.ID = j.sampler.Next(logits, position); j.matcher != nil {
+	t.ID = j.sampler.Next(logits, position)
+	if j.matcher != nil {
 		err = j.matcher.Accept(t.ID)
 	}
 	if j.Logprobs {

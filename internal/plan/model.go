@@ -8,26 +8,27 @@ import (
 
 const pagePositions = contract.PagePositions
 
-// Model is a model's sizes, in bytes, on the device that is to run it.
+// Model is a running model's sizes, in bytes.
 type Model struct {
-	// Dense is all weights but the routed experts and the n-gram table.
-	Dense int64
-	// ExpertBytes has the size of one expert for each layer that has Experts of them.
+	// Dense is all weights but the routed experts and the n-gram table. Routers are among them.
+	Dense, Routers int64
+	// For each layer that has routed experts, Experts is their number and ExpertBytes the size of one.
+	Experts     []int
 	ExpertBytes []int64
-	Experts     int
 	// Draft is set if the last of those layers is a draft layer.
 	Draft bool
 	// Table is the n-gram table, or 0.
 	Table int64
-
 	// Context is the tokens that it was trained for.
 	Context int
 	// A sequence has a State, and a Page for every 256 tokens.
 	State, Page int64
-	// A pass needs Row for each of its rows. A GPU needs Workspace besides, and Staging in RAM.
-	Row, Workspace, Staging int64
+	// A sublayer needs Row for each row that it takes at once, and a long prefill ChunkRow for each of all its rows.
+	Row, ChunkRow int64
+	// A GPU needs Workspace besides, and Staging in RAM.
+	Workspace, Staging int64
 
-	// Allot divides bytes among layers whose experts have the given sizes. By default all get as many slots.
+	// Allot divides bytes among the first layers, whose experts have the given sizes. By default all get as many slots.
 	Allot func(budget int64, expertBytes []int64) (slots []int)
 }
 
@@ -39,6 +40,9 @@ func (m *Model) DraftLayers() int {
 	return 0
 }
 
+// mainLayers is how many of them a prefill uses.
+func (m *Model) mainLayers() int { return len(m.ExpertBytes) - m.DraftLayers() }
+
 // bytesOf is the size of so many experts of each layer.
 func (m *Model) bytesOf(counts []int) (total int64) {
 	for layer, count := range counts {
@@ -47,8 +51,16 @@ func (m *Model) bytesOf(counts []int) (total int64) {
 	return total
 }
 
+// largestAbsent is the most bytes that any one of a prefill's layers has besides so many experts of each.
+func (m *Model) largestAbsent(present []int) (bytes int64) {
+	for layer := range m.mainLayers() {
+		bytes = max(bytes, m.ExpertBytes[layer]*int64(m.Experts[layer]-present[layer]))
+	}
+	return bytes
+}
+
 func (m *Model) everyLayer(count int) []int { return slices.Repeat([]int{count}, len(m.ExpertBytes)) }
-func (m *Model) allExperts() int64          { return m.bytesOf(m.everyLayer(m.Experts)) }
+func (m *Model) allExperts() int64          { return m.bytesOf(m.Experts) }
 
 func (m *Model) pages(tokens int) int64 {
 	return (int64(tokens) + pagePositions - 1) / pagePositions * m.Page
@@ -56,19 +68,68 @@ func (m *Model) pages(tokens int) int64 {
 
 func (m *Model) sequence(tokens int) int64 { return m.State + m.pages(tokens) }
 
+// allot divides a budget among the layers' experts.
+func (m *Model) allot(budget int64) []int {
+	if budget >= m.allExperts() {
+		return slices.Clone(m.Experts)
+	}
+	main := m.mainLayers()
+	var draft []int
+	if m.DraftLayers() > 0 {
+		size := max(m.ExpertBytes[main], 1)
+		others := m.bytesOf(m.Experts[:main])
+		slots := min(max(budget/draftShare, budget-others)/size, int64(m.Experts[main]))
+		draft = []int{int(slots)}
+		budget -= slots * size
+	}
+	if m.Allot != nil {
+		return append(m.Allot(budget, m.ExpertBytes[:main]), draft...)
+	}
+	slots := make([]int, main)
+	each := int(budget / max(m.bytesOf(m.everyLayer(1)[:main]), 1))
+	for layer := range slots {
+		slots[layer] = min(each, m.Experts[layer])
+	}
+	return append(slots, draft...)
+}
+
+// takeInTurn takes one of each layer's experts after another, up to the given counts, while more allows it.
+// More is given the bytes that would then have been taken, and those taken before.
+func (m *Model) takeInTurn(counts []int, more func(after, before int64) bool) []int {
+	taken, bytes := m.everyLayer(0), int64(0)
+	for going := true; going; {
+		going = false
+		for layer, count := range counts {
+			if after := bytes + m.ExpertBytes[layer]; taken[layer] < count && more(after, bytes) {
+				taken[layer]++
+				bytes = after
+				going = true
+			}
+		}
+	}
+	return taken
+}
+
 // FlashNext estimates a release of Qwen3.8-Flash-Next from the size of all its files together, the size of the n-gram
 // table among them, and the number of experts in a layer.
 func FlashNext(files, table int64, experts int) Model {
 	const layers = 48
 	m := Estimate(files)
 	// The smallest releases have 3.7 GB of dense weights, and the largest have them as Q8_0.
-	m.Dense, m.Experts, m.Table = min(max((files-table)/14, 3.7e9), 6e9), experts, table
+	m.Dense = min(max((files-table)/14, 3.7e9), 6e9)
+	m.Table = table
+	m.Experts = slices.Repeat([]int{experts}, layers)
 	m.ExpertBytes = slices.Repeat([]int64{max(files-table-m.Dense, 0) / layers / int64(max(experts, 1))}, layers)
-	m.Context, m.State, m.Page, m.Row = 262144, 137e6, 6488064, 442e3
+	m.Context = 262144
+	m.State, m.Page = 137e6, 6488064
+	m.Row, m.ChunkRow = 442e3, 82e3
 	return m
 }
 
 // Estimate guesses at any other model from the size of its files, as if it were a dense one of the usual proportions.
 func Estimate(files int64) Model {
-	return Model{Dense: files, Context: 8192, Page: min(files/128, 64<<20), Row: min(files/8192, 1<<20), Workspace: 96 << 20, Staging: 64 << 20}
+	return Model{
+		Dense: files, Context: 8192, Page: min(files/128, 64<<20), Row: min(files/8192, 1<<20),
+		Workspace: 96 << 20, Staging: 64 << 20,
+	}
 }

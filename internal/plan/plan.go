@@ -4,6 +4,8 @@
 // Invariants:
 //   - The items' VRAM never exceeds what is free less the reserve: Windows would page silently, at a seventh of the speed.
 //   - Their RAM, with an integrated GPU's VRAM, never exceeds what is free.
+//   - Where commit is limited, as on Windows, RAM and VRAM together never exceed it.
+//   - RAM or VRAM has room for one sequence of the plan's Context.
 //   - Every expert has a place in VRAM, in RAM or in the file.
 package plan
 
@@ -28,6 +30,9 @@ type Item = contract.PlanItem
 type Machine struct {
 	// RAM is free now, and TotalRAM is what the process may use in all. Both are 0 if the system won't say.
 	RAM, TotalRAM int64
+	// Commit is what the system will still promise, in RAM and its page file together, or 0 if it sets no such limit.
+	// Windows charges VRAM to it too.
+	Commit int64
 	// GPU is nil to compute on the CPU alone.
 	GPU *GPU
 	// SlowDrive is set if the n-gram table's drive is slow, or may prove so. The table then wants RAM.
@@ -51,35 +56,66 @@ type Plan struct {
 	// Notes tell of wishes that could not be met.
 	Notes []string
 
-	// Chunk is the prompt tokens a step.
+	// Chunk is the most prompt tokens of a prefill pass.
 	Chunk int
+	// MixerRows and FeedRows are the most rows that a mixer and a feed-forward sublayer take at once, or 0 for all.
+	MixerRows, FeedRows int
 	// CacheRAM bounds running sequences and saved prefixes together. It may count on the table's giving way.
 	CacheRAM int64
-	// TableRAM is for the n-gram table.
+	// TableRAM is for the n-gram table. If Bounded is set, it may not take more, however much RAM is free.
 	TableRAM int64
-	// Context is the most tokens that one sequence is sure to have room for.
+	Bounded  bool
+	// Context is the most tokens that one sequence is sure to have room for, and what clients are told.
 	Context int
 
 	// Experts is the number in each layer, and Slots how many of them are in VRAM.
-	Experts int
-	Slots   []int
-	// Held is how many others are in RAM. If it is nil RAM has them all, and copies of those in VRAM too.
+	Experts, Slots []int
+	// Held is how many are in RAM: others, and copies of those in lendable slots. If it is nil, RAM has them all.
 	Held []int
-	// ExpertsInFile is the bytes of those that are in neither, and are read whenever they are chosen.
+	// Lendable is how many lie in memory that a long prefill borrows: of the Slots with a GPU, and otherwise of those Held.
+	// It may be nil.
+	Lendable []int
+	// ExpertsInFile is the bytes of those that are in neither, and are read when they are chosen.
 	ExpertsInFile int64
+
 	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, or 0 for never.
 	StreamRows int
 	// KVResident is as in the settings.
 	KVResident int
-	// Workspace is the VRAM for a pass's buffers.
-	Workspace int64
+	// Workspace is the VRAM for a pass's buffers. A pass of StreamRows or more borrows PrefillWorkspace besides.
+	Workspace, PrefillWorkspace int64
+}
+
+// fixedSlots is how many of each layer's experts are in VRAM even during a prefill.
+func (p *Plan) fixedSlots() []int {
+	fixed := slices.Clone(p.Slots)
+	if p.VRAM > 0 {
+		for layer, lendable := range p.Lendable {
+			fixed[layer] -= lendable
+		}
+	}
+	return fixed
+}
+
+// InMemory is how many of each layer's experts are in VRAM, in RAM or in both.
+func (p *Plan) InMemory() []int {
+	if p.Held == nil {
+		return p.Experts
+	}
+	counts := p.fixedSlots()
+	for layer, held := range p.Held {
+		counts[layer] = max(counts[layer]+held, p.Slots[layer])
+	}
+	return counts
 }
 
 // Total is the sum of the items.
 func (p *Plan) Total() Item {
 	total := Item{Name: "total"}
 	for _, item := range p.Items {
-		total.VRAM, total.RAM, total.Disk = total.VRAM+item.VRAM, total.RAM+item.RAM, total.Disk+item.Disk
+		total.VRAM += item.VRAM
+		total.RAM += item.RAM
+		total.Disk += item.Disk
 	}
 	return total
 }
@@ -90,6 +126,8 @@ type planner struct {
 	model   *Model
 	machine Machine
 	options contract.Settings
+	// wantedContext comes before experts that could stay in the file.
+	wantedContext int
 
 	dense, experts, workspace, sequences, table Item
 }
@@ -97,20 +135,26 @@ type planner struct {
 // Make places a model on a machine. If it can't run there, the error is a *Shortage.
 func Make(m Model, machine Machine, o contract.Settings) (*Plan, error) {
 	p, short := attempt(&m, machine, o)
+	if short == nil && machine.Commit > 0 {
+		p, short = withinCommit(p, &m, machine, o)
+	}
 	if short != nil {
-		short.advise(&m, machine, o)
+		if short.advice == "" {
+			short.advise(&m, machine, o)
+		}
 		return nil, short
 	}
 	return p, nil
 }
 
 func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) {
-	o = o.WithDefaults()
-	o.MaxContext = cmp.Or(o.MaxContext, m.Context)
+	p := planner{model: m, machine: machine, wantedContext: cmp.Or(o.MaxContext, min(m.Context, agentContext))}
+	p.options = o.WithDefaults()
+	p.options.MaxContext = cmp.Or(o.MaxContext, m.Context)
 	if machine.TotalRAM == 0 && machine.RAM == 0 {
-		machine.RAM = unlimited
+		p.machine.RAM = unlimited
 	}
-	p := planner{Plan: &Plan{RAM: cmp.Or(o.RAM, machine.RAM), Experts: m.Experts, Slots: m.everyLayer(0)}, model: m, machine: machine, options: o}
+	p.Plan = &Plan{RAM: cmp.Or(o.RAM, p.machine.RAM), Bounded: o.RAM > 0, Experts: m.Experts, Slots: m.everyLayer(0)}
 	p.dense.Name, p.experts.Name, p.workspace.Name = "dense weights", "experts", "workspace"
 	p.sequences.Name, p.table.Name = "KV and saved states", "n-gram table"
 
@@ -122,7 +166,11 @@ func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) 
 		return nil, short
 	}
 	p.shareWhatIsLeft()
-	p.Items = slices.DeleteFunc([]Item{p.dense, p.experts, p.sequences, p.workspace, p.table}, func(i Item) bool { return i == Item{Name: i.Name} })
+	for _, item := range []Item{p.dense, p.experts, p.sequences, p.workspace, p.table} {
+		if item != (Item{Name: item.Name}) {
+			p.Items = append(p.Items, item)
+		}
+	}
 	p.noteShortfalls()
 	return p.Plan, nil
 }
@@ -133,7 +181,12 @@ func (p *planner) mostCache() int64 {
 	return cmp.Or(o.CacheRAM, min(int64(o.Parallel)*m.sequence(o.MaxContext)+usualSaves*m.State, p.RAM/4))
 }
 
-// rowsBytes is the workspace for a chunk.
+// rowsBytes is the workspace for so many rows of a sublayer.
 func (p *planner) rowsBytes(chunk int) int64 {
 	return int64(min(chunk, p.options.MaxContext)) * p.model.Row
+}
+
+// chunkBytes is what a long prefill needs for all its rows.
+func (p *planner) chunkBytes(chunk int) int64 {
+	return int64(min(chunk, p.options.MaxContext)) * p.model.ChunkRow
 }

@@ -22,7 +22,8 @@ func released() Model {
 	m.ExpertBytes = slices.Concat(
 		slices.Repeat([]int64{values*82 + down}, 34), slices.Repeat([]int64{values*66 + down}, 11), slices.Repeat([]int64{values*56 + down}, 3))
 	m.Dense = weights - m.allExperts()
-	m.ExpertBytes, m.Draft = append(m.ExpertBytes, 3*down), true
+	m.ExpertBytes, m.Experts = append(m.ExpertBytes, 3*down), append(m.Experts, 512)
+	m.Draft = true
 	return m
 }
 
@@ -66,20 +67,31 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 	if o.VRAMReserve.Set {
 		reserve = o.VRAMReserve.Value
 	}
-	var inVRAM, inRAM, ring int64
+	var inVRAM, inRAM, ring, lent int64
 	for layer, bytes := range m.ExpertBytes {
-		slots, held := p.Slots[layer], m.Experts
+		count, slots, lendable := m.Experts[layer], p.Slots[layer], 0
+		held := count
+		if p.Lendable != nil {
+			lendable = p.Lendable[layer]
+		}
+		if machine.GPU == nil {
+			if p.Held != nil && lendable > p.Held[layer] {
+				t.Fatalf("layer %d lends %d of %d places", layer, lendable, p.Held[layer])
+			}
+			lendable = 0
+		}
+		lent += int64(lendable) * bytes
 		if p.Held != nil {
-			if held = p.Held[layer] + 1; held < 1 || slots+held-1 > m.Experts {
+			if held = p.Held[layer] + 1; held < 1 || slots-lendable+held-1 > count {
 				t.Fatalf("layer %d has %d experts in VRAM and %d in RAM", layer, slots, held-1)
 			}
 		}
-		if slots < 0 || slots > m.Experts {
+		if slots < lendable || slots > count {
 			t.Fatalf("layer %d has %d slots", layer, slots)
 		}
 		inVRAM, inRAM = inVRAM+int64(slots)*bytes, inRAM+int64(held)*bytes
-		if p.StreamRows > 0 {
-			ring = max(ring, 2*int64(m.Experts-slots)*bytes)
+		if p.StreamRows > 0 && layer < m.mainLayers() {
+			ring = max(ring, 2*int64(count-slots+lendable)*bytes)
 		}
 	}
 	total := p.Total()
@@ -89,7 +101,9 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 		if p.KVResident > 0 {
 			kv = parallel*m.State + m.pages(p.KVResident) + max(p.CacheRAM, m.pages(context))/16
 		}
-		if used := m.Dense + inVRAM + ring + p.Workspace + kv; used > total.VRAM || total.VRAM > gpu.VRAM-reserve {
+		loan := ring + p.PrefillWorkspace
+		if used := m.Dense + inVRAM - lent + loan + p.Workspace + kv; lent > loan ||
+			used > total.VRAM || total.VRAM > gpu.VRAM-reserve {
 			t.Fatalf("%d bytes of VRAM are used, %d planned and %d to be had", used, total.VRAM, gpu.VRAM-reserve)
 		}
 		if gpu.Integrated {
@@ -99,8 +113,17 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 	if experts := p.item("experts"); experts.RAM < inRAM || experts.VRAM != inVRAM || experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
 		t.Fatalf("the experts' item is %+v, with %d bytes in slots and %d held", experts, inVRAM, inRAM)
 	}
-	if ram > p.RAM || o.RAM == 0 && p.RAM != machine.RAM {
+	if ram > p.RAM || o.RAM == 0 && machine.Commit == 0 && p.RAM != machine.RAM {
 		t.Fatalf("%d bytes of RAM are planned, of %d", ram, p.RAM)
+	}
+	if machine.Commit > 0 && total.RAM+total.VRAM > machine.Commit {
+		t.Fatalf("%+v is more than a commit of %d", total, machine.Commit)
+	}
+	// The table gives way, unless the user has set a bound.
+	if pagesInRAM := machine.GPU == nil || p.KVResident > 0; pagesInRAM {
+		if room := p.item("KV and saved states").RAM + p.TableRAM; room < m.sequence(p.Context) {
+			t.Fatalf("a context of %d has %d bytes", p.Context, room)
+		}
 	}
 	if table := p.item("n-gram table"); table.RAM+table.Disk != m.Table || p.Chunk < 1 || p.Context < min(context, 4096) {
 		t.Fatalf("the table is %+v, the chunk %d and the context %d", table, p.Chunk, p.Context)
@@ -140,7 +163,8 @@ func TestExpertsHaveCopiesOnlyInRAMThatIsSpare(t *testing.T) {
 
 func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
 	p := mustMake(t, released(), smallCard, contract.Settings{})
-	if experts := p.item("experts"); experts.VRAM < 2*gib || experts.RAM < 24*gib || experts.Disk == 0 || p.Context < 32768 {
+	if experts := p.item("experts"); experts.VRAM < 4*gib || experts.RAM < 22*gib || experts.Disk == 0 ||
+		p.Context < 131072 || p.Chunk < 8192 {
 		t.Errorf("%+v, with a context of %d", experts, p.Context)
 	}
 	if notes := strings.Join(p.Notes, "\n"); !strings.Contains(notes, "read from the drive") || !strings.Contains(notes, "of the context's 262144") {
@@ -162,7 +186,9 @@ func TestWithoutAGPUWeightsAreInRAMIfTheyFit(t *testing.T) {
 	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" || len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
 	}
-	if p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, contract.Settings{}); p.ExpertsInFile < 10*gib || p.ExpertsInFile > 14*gib || len(p.Notes) == 0 {
+	p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, contract.Settings{})
+	if p.ExpertsInFile < 13*gib || p.ExpertsInFile > 16*gib || len(p.Notes) == 0 ||
+		p.Context < 131072 || p.Chunk < 8192 || p.item("workspace").RAM > gib/4 {
 		t.Errorf("with 32 GiB: %+v", p)
 	}
 	if _, err := Make(m, Machine{}, contract.Settings{}); err != nil {
@@ -196,11 +222,11 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 		options contract.Settings
 		want    string
 	}{
-		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, contract.Settings{}, "of RAM, and 3.0 GiB is free; add RAM, or choose a model with at most"},
+		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, contract.Settings{}, "of RAM, and 3.00 GiB is free; add RAM, or choose a model with at most"},
 		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, contract.Settings{}, "GiB more, or choose"},
 		{noGPU, contract.Settings{RAM: 2 * gib}, "a larger --ram-mib"},
-		{card(2 * gib), contract.Settings{}, "of VRAM, and 2.0 GiB is free"},
-		{card(8 * gib), contract.Settings{Chunk: 8192}, "a smaller --prefill"},
+		{card(2 * gib), contract.Settings{}, "of VRAM, and 2.00 GiB is free"},
+		{card(8 * gib), contract.Settings{Chunk: 65536}, "a smaller --prefill"},
 		{card(8 * gib), contract.Settings{KVResident: contract.Some(0)}, "--kv-resident auto"},
 		{card(8 * gib), contract.Settings{Parallel: 32}, "--parallel 1"},
 		{card(8 * gib), contract.Settings{VRAMReserve: contract.Some(int64(6 * gib))}, "a smaller --vram-reserve-mib"},
@@ -232,12 +258,14 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o contract.Settings) {
 	m = Model{
 		Dense: bytes("dense", 32), Table: some("table", bytes("table", 35)), Context: int(bytes("context", 18)),
 		State: some("state", bytes("state", 27)), Page: bytes("page", 23), Row: bytes("row", 20), Workspace: 96 << 20, Staging: 64 << 20,
-		Experts: rapid.IntRange(2, 512).Draw(t, "experts"), Draft: rapid.Bool().Draw(t, "draft"),
+		ChunkRow: bytes("chunk row", 17), Routers: bytes("routers", 27), Draft: rapid.Bool().Draw(t, "draft"),
 	}
 	for range rapid.IntRange(0, 8).Draw(t, "layers") {
 		m.ExpertBytes = append(m.ExpertBytes, bytes("expert", 24))
+		m.Experts = append(m.Experts, rapid.IntRange(2, 512).Draw(t, "experts"))
 	}
 	machine = Machine{RAM: bytes("RAM", 37), SlowDrive: rapid.Bool().Draw(t, "slow")}
+	machine.Commit = some("commit", bytes("commit", 38))
 	machine.TotalRAM = machine.RAM + bytes("taken", 34)
 	if rapid.IntRange(0, 4).Draw(t, "GPU") < 4 {
 		machine.GPU = &GPU{VRAM: bytes("VRAM", 36), Integrated: rapid.Bool().Draw(t, "integrated")}

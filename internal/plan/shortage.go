@@ -4,17 +4,18 @@ import (
 	"fmt"
 
 	"strata/internal/contract"
+	"strata/internal/text/units"
 )
 
 // Shortage is why a model can't run. Its text is one line, which also says what would fit.
 type Shortage struct { //nolint:errname // callers also show it as a finding, where nothing has failed
-	Tier       string // "RAM" or "VRAM"
+	Tier       string // such as "RAM" or "VRAM"
 	Need, Free int64
 	advice     string
 }
 
 func (s *Shortage) Error() string {
-	return fmt.Sprintf("the model needs %s of %s, and %s is free; %s", size(s.Need), s.Tier, size(s.Free), s.advice)
+	return fmt.Sprintf("the model needs %s of %s, and %s is free; %s", units.Memory(s.Need), s.Tier, units.Memory(s.Free), s.advice)
 }
 
 // advise looks for one flag that would make the model fit, and otherwise says how much smaller it would have to be.
@@ -41,11 +42,11 @@ func (s *Shortage) advise(m *Model, machine Machine, o contract.Settings) {
 	if m.allExperts() > 0 {
 		what = "weights besides its experts"
 	}
-	s.advice = fmt.Sprintf("free %s more", size(s.Need-s.Free))
+	s.advice = fmt.Sprintf("free %s more", units.Memory(s.Need-s.Free))
 	if s.Tier == "RAM" && s.Need > machine.TotalRAM {
 		s.advice = "add RAM"
 	}
 	if fitting := m.Dense - (s.Need - s.Free); fitting > 0 && (s.Tier == "VRAM" || machine.GPU == nil || machine.GPU.Integrated) {
-		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", size(fitting), what, size(m.Dense))
+		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", units.Memory(fitting), what, units.Memory(m.Dense))
 	}
 }

@@ -15,9 +15,8 @@ const (
 
 	// From streamRows on, sending a layer's absent experts takes less time than computing them on the CPU.
 	streamRows = 512
-	// A chunk of fullChunk keeps a GPU busy. One for which experts are sent does better the larger it is.
-	leastChunk, fullChunk                    = 64, 2048
-	leastStreamedChunk, largestStreamedChunk = 1024, 8192
+	// A slice of fullChunk rows keeps a GPU busy.
+	leastChunk, fullChunk = 64, 2048
 )
 
 func (p *planner) vramLeft() int64 {
@@ -28,8 +27,9 @@ func (p *planner) vramLeft() int64 {
 func (p *planner) placeOnGPU() *Shortage {
 	m, o, gpu := p.model, &p.options, p.machine.GPU
 	p.VRAM = gpu.VRAM - o.VRAMReserve.Value
-	p.dense.VRAM, p.workspace.RAM = m.Dense, m.Staging
-	p.setChunk(cmp.Or(o.Chunk, leastChunk))
+	p.dense.VRAM = m.Dense
+	p.workspace.RAM = m.Staging
+	p.setChunk(cmp.Or(o.Chunk, leastChunk), streamRows)
 	p.setLeastKV()
 	if lack := -p.vramLeft(); lack > 0 {
 		return &Shortage{Tier: "VRAM", Need: gpu.VRAM + lack, Free: gpu.VRAM}
@@ -43,6 +43,7 @@ func (p *planner) placeOnGPU() *Shortage {
 	}
 	p.chooseChunk(p.wantedExperts())
 	p.fillSlots(p.wantedExperts())
+	p.lendVRAM(p.wantedExperts())
 	p.spendRestOnKV()
 	return p.holdExperts()
 }
@@ -50,15 +51,25 @@ func (p *planner) placeOnGPU() *Shortage {
 // wantedExperts is the most VRAM that experts may take.
 func (p *planner) wantedExperts() int64 {
 	m, count := p.model, p.options.ExpertCache
-	if !count.Set || count.Value >= m.Experts*len(m.ExpertBytes) {
+	if !count.Set || count.Value >= sum(m.Experts) {
 		return m.allExperts()
 	}
-	return min(m.allExperts(), int64(count.Value)*slices.Max(m.ExpertBytes[:len(m.ExpertBytes)-m.DraftLayers()]))
+	return min(m.allExperts(), int64(count.Value)*slices.Max(m.ExpertBytes[:m.mainLayers()]))
 }
 
-func (p *planner) setChunk(chunk int) {
-	p.Chunk, p.Workspace = chunk, p.model.Workspace+p.rowsBytes(chunk)
+// setChunk sizes the workspace for a chunk whose sublayers take at most so many rows at once.
+func (p *planner) setChunk(chunk, slice int) {
+	slice = min(slice, chunk)
+	p.Chunk, p.MixerRows, p.FeedRows = chunk, slice, slice
+	p.Workspace = p.model.Workspace + p.prefillBytes(chunk, slice)
 	p.workspace.VRAM = p.Workspace
+}
+
+func (p *planner) prefillBytes(chunk, slice int) int64 {
+	if chunk <= slice {
+		return p.rowsBytes(chunk)
+	}
+	return p.rowsBytes(slice) + p.chunkBytes(chunk)
 }
 
 // kvBytes is the VRAM for sequences. A lone one may always reach the full context, even past the cache's bound.
@@ -72,7 +83,8 @@ func (p *planner) kvBytes(resident int) int64 {
 }
 
 func (p *planner) setResident(positions int) {
-	p.KVResident, p.sequences.VRAM = positions, p.kvBytes(positions)
+	p.KVResident = positions
+	p.sequences.VRAM = p.kvBytes(positions)
 }
 
 func (p *planner) setLeastKV() {
@@ -110,73 +122,96 @@ func (p *planner) spendRestOnKV() {
 }
 
 // ring is the VRAM through which absent experts are sent, a layer ahead.
-func (p *planner) ring(slots []int) (bytes int64) {
-	for layer, size := range p.model.ExpertBytes {
-		bytes = max(bytes, 2*size*int64(p.model.Experts-slots[layer]))
-	}
-	return bytes
-}
+func (p *planner) ring(slots []int) int64 { return 2 * p.model.largestAbsent(slots) }
 
-// chooseChunk weighs prompts against answers: what a chunk takes, the expert cache loses.
+// chooseChunk takes the longest chunk that VRAM has room for if experts have to be sent, and otherwise one that keeps
+// the GPU busy.
 func (p *planner) chooseChunk(wanted int64) {
 	m, fixed := p.model, p.options.Chunk
-	pool, least := p.vramLeft(), p.rowsBytes(p.Chunk)
-	largest := func(from, to int, bytes int64) int {
-		for from > to && p.rowsBytes(from)-least > bytes {
+	// The pool is what the chunk and the experts share, besides what the least chunk has.
+	pool, least := p.vramLeft(), p.prefillBytes(p.Chunk, p.MixerRows)
+	largestSlice := func(from int, bytes int64) int {
+		for from > leastChunk && p.prefillBytes(cmp.Or(fixed, from), from)-least > bytes {
 			from /= 2
 		}
-		return cmp.Or(fixed, from)
+		return from
 	}
 	if wanted == m.allExperts() && wanted <= pool {
-		p.setChunk(largest(fullChunk, leastChunk, (pool-wanted)/2))
-		if p.Chunk >= cpuChunk || wanted == 0 || fixed > 0 {
+		slice := largestSlice(fullChunk, (pool-wanted)/2)
+		p.setChunk(cmp.Or(fixed, slice), slice)
+		if slice >= streamRows || wanted == 0 || fixed > 0 {
 			return
 		}
 	}
-	// An integrated GPU would be sent what is in the same memory already.
-	ring := p.ring(p.allot(min(wanted, pool/2)))
-	chunk := largest(largestStreamedChunk, leastStreamedChunk, max(pool/4, pool-wanted)-ring)
-	if cost := p.rowsBytes(chunk) - least + ring; !p.machine.GPU.Integrated && chunk >= streamRows && cost <= pool/2 {
-		p.StreamRows = streamRows
-	} else {
-		chunk = largest(cpuChunk, leastChunk, pool/2)
+	// An integrated GPU would be sent what is in the same memory already, unless it is on the drive.
+	if !p.machine.GPU.Integrated || m.allExperts() > p.ramLeft() {
+		if p.chooseStreamedChunk(pool+least, p.ring(m.allot(min(wanted, pool/4)))) {
+			return
+		}
 	}
-	p.setChunk(chunk)
+	slice := largestSlice(streamRows, pool/2)
+	p.setChunk(cmp.Or(fixed, slice), slice)
+}
+
+// chooseStreamedChunk reports whether the pool has room to send experts. What a chunk takes beyond a short pass's
+// buffers holds experts between prefills, so it may take most of the pool.
+func (p *planner) chooseStreamedChunk(pool, ring int64) bool {
+	for _, c := range []struct {
+		chunk, slice int
+		eighths      int64 // of the pool that it may take
+	}{
+		{2 * longChunk, fullChunk, 3}, {longChunk, fullChunk, 5}, {longChunk, fullChunk / 2, 6},
+		{longChunk, streamRows, 8}, {longChunk / 2, streamRows, 8}, {longChunk / 8, streamRows, 8},
+	} {
+		chunk := cmp.Or(p.options.Chunk, c.chunk)
+		if chunk >= streamRows && p.prefillBytes(chunk, c.slice)+ring <= pool/8*c.eighths {
+			p.setChunk(chunk, c.slice)
+			p.StreamRows = streamRows
+			return true
+		}
+	}
+	return false
 }
 
 // fillSlots gives the experts as much as leaves room for the ring, which shrinks as they grow.
 func (p *planner) fillSlots(wanted int64) {
-	room := p.vramLeft()
-	p.Slots = p.allot(min(wanted, room))
-	for p.StreamRows > 0 && p.model.bytesOf(p.Slots)+p.ring(p.Slots) > room {
+	m, room := p.model, p.vramLeft()
+	p.Slots = m.allot(min(wanted, room))
+	for p.StreamRows > 0 && m.bytesOf(p.Slots)+p.ring(p.Slots) > room {
 		budget := room - p.ring(p.Slots)
-		if p.Slots = p.allot(max(budget, 0)); budget < 0 {
+		p.Slots = m.allot(max(budget, 0))
+		if budget < 0 {
 			p.StreamRows = 0
 		}
 	}
-	if p.experts.VRAM = p.model.bytesOf(p.Slots); p.StreamRows > 0 {
-		p.workspace.VRAM += p.ring(p.Slots)
+	p.experts.VRAM = m.bytesOf(p.Slots)
+	if p.ring(p.Slots) == 0 {
+		p.StreamRows = 0
 	}
 }
 
-func (p *planner) allot(budget int64) []int {
+// lendVRAM puts more experts where only a long prefill needs the room: in the ring, and in its workspace.
+func (p *planner) lendVRAM(wanted int64) {
+	if p.StreamRows == 0 {
+		return
+	}
 	m := p.model
-	if budget >= m.allExperts() {
-		return m.everyLayer(m.Experts)
+	p.PrefillWorkspace = p.prefillBytes(p.Chunk, p.MixerRows) - p.rowsBytes(streamRows)
+	p.Workspace -= p.PrefillWorkspace
+	p.workspace.VRAM += p.ring(p.Slots)
+
+	// The loan is a few buffers, and the end of each may be too short for an expert.
+	const buffers = 6
+	loan := p.PrefillWorkspace + p.ring(p.Slots) - buffers*slices.Max(m.ExpertBytes)
+	loan = min(loan, wanted-p.experts.VRAM)
+	absent := m.everyLayer(0)
+	for layer := range m.mainLayers() {
+		absent[layer] = m.Experts[layer] - p.Slots[layer]
 	}
-	sizes, draft := m.ExpertBytes, []int(nil)
-	if m.DraftLayers() > 0 {
-		size := max(sizes[len(sizes)-1], 1)
-		others := m.allExperts() - size*int64(m.Experts)
-		slots := min(max(budget/draftShare, budget-others)/size, int64(m.Experts))
-		sizes, draft, budget = sizes[:len(sizes)-1], []int{int(slots)}, budget-slots*size
+	p.Lendable = m.takeInTurn(absent, func(after, _ int64) bool { return after <= loan })
+	for layer, count := range p.Lendable {
+		p.Slots[layer] += count
 	}
-	if m.Allot != nil {
-		return append(m.Allot(budget, sizes), draft...)
-	}
-	var round int64
-	for _, size := range sizes {
-		round += size
-	}
-	return append(slices.Repeat([]int{min(int(budget/max(round, 1)), m.Experts)}, len(sizes)), draft...)
+	p.experts.VRAM += m.bytesOf(p.Lendable)
+	p.workspace.VRAM -= m.bytesOf(p.Lendable)
 }

@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/engine/experts"
@@ -25,7 +27,7 @@ import (
 
 // Options say what to load, and who hears of it.
 type Options struct {
-	// Settings have their defaults filled in, the context and the threads too.
+	// Settings have their defaults filled in, the threads too.
 	Settings contract.Settings
 	Model    *model.Model
 	State    *statedir.Dir
@@ -34,8 +36,8 @@ type Options struct {
 	Log      *slog.Logger
 	// Compute hears of the device's finished work.
 	Compute *progress.Wait
-	// Planned is called before each attempt to load.
-	Planned func(device string, p *plan.Plan)
+	// Planned is called before each attempt to load, with the stored bytes that it will put in memory.
+	Planned func(device string, p *plan.Plan, bytes int64)
 	// Loaded is called, from any goroutine, with the stored bytes that are newly in place.
 	Loaded func(bytes int64)
 	// Running counts the sequences that could give up their memory.
@@ -55,19 +57,20 @@ type Backend struct {
 	close func()
 }
 
-// opener has what any attempt to open a back end needs.
-type opener struct {
+// Loader has what any attempt to open a back end needs.
+type Loader struct {
 	Options
 	variant  kernel.Variant
 	drive    *progress.Wait
 	handover *handover
 	store    *experts.Store
 	profile  *experts.Profile
+	context  int
 }
 
-// Open starts a device and loads the weights.
-func Open(ctx context.Context, options Options) (*Backend, error) {
-	o := &opener{Options: options, variant: kernel.Variants()[0]}
+// NewLoader makes a first plan, so that the context is known before anything slow begins.
+func NewLoader(options Options) (*Loader, error) {
+	o := &Loader{Options: options, variant: kernel.Variants()[0]}
 	o.drive = o.Board.Add(progress.Drive, "reading experts", "experts")
 	err := o.openProfile()
 	if err == nil {
@@ -76,17 +79,32 @@ func Open(ctx context.Context, options Options) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, p, err := o.planGPU()
+	if _, unfit := errors.AsType[*noGPUError](err); unfit {
+		p, err = o.makePlan(nil)
+	}
+	if err != nil {
+		o.Close()
+		return nil, err
+	}
+	o.context = p.Context
+	return o, nil
+}
+
+// Context is that of the first plan. If the GPU then proves unfit, the plan that is loaded may have another.
+func (o *Loader) Context() int { return o.context }
+
+// Close follows that of the back end.
+func (o *Loader) Close() { o.handover.close() }
+
+// Load starts a device and loads the weights.
+func (o *Loader) Load(ctx context.Context) (*Backend, error) {
 	b, err := o.openGPU(ctx)
 	if unfit, ok := errors.AsType[*noGPUError](err); ok {
 		unfit.report(o.Settings, o.Log)
-		b, err = o.openCPU(ctx)
+		return o.openCPU(ctx)
 	}
-	if err != nil {
-		o.handover.close()
-		return nil, err
-	}
-	b.closeAlso(o.handover.close)
-	return b, nil
+	return b, err
 }
 
 // Close stops the device and lets go of its memory.
@@ -108,34 +126,34 @@ func (b *Backend) closeAlso(after func()) {
 	}
 }
 
-func (o *opener) openCPU(ctx context.Context) (*Backend, error) {
-	whole := cpu.New(o.variant, o.Settings.Threads, o.Compute)
-	b := &Backend{Device: whole, Layout: "cpu " + o.variant.Name, close: whole.Close}
+func (o *Loader) openCPU(ctx context.Context) (*Backend, error) {
 	p, err := o.makePlan(nil)
 	if err != nil {
-		b.close()
 		return nil, err
 	}
-	var held [][]int
+	whole := cpu.New(o.variant, o.Settings.Threads, o.Compute)
+	b := &Backend{Device: whole, Layout: "cpu " + o.variant.Name, close: whole.Close}
 	if p.Held != nil {
 		policy := experts.NewPolicy(o.profile)
-		for layer, count := range p.Held {
-			held = append(held, policy.Place(layer, count))
-		}
-		b.Device = cpu.NewPartial(whole, held, o.drive)
+		partial := cpu.NewPartial(whole, expertcache.Config{
+			Places: p.Held, Lendable: p.Lendable, Policy: policy, Compute: o.Compute, Drive: o.drive,
+		})
+		b.Device, b.close = partial, partial.Close
+		b.closeAlso(o.saveProfile(policy))
 	}
-	if err := o.load(ctx, b, p, held); err != nil {
+	if err := o.load(ctx, b, p); err != nil {
 		return nil, err
 	}
 	return b, nil
 }
 
-// load fills a device as planned, or else closes it. The layout of its RAM depends on held.
-func (o *opener) load(ctx context.Context, b *Backend, p *plan.Plan, held any) error {
+// load fills a device as planned, or else closes it.
+func (o *Loader) load(ctx context.Context, b *Backend, p *plan.Plan) error {
 	b.Plan = p
-	o.Planned(b.Name(), p)
+	o.Planned(b.Name(), p, o.bytesToLoad(p))
 	o.report(b.Name(), p)
-	ram, err := o.weightsArena(sha256.Sum256(fmt.Append(nil, o.Model.Identity, b.Layout, o.variant.Name, held)), b.RAMBytes(&o.Model.Inventory))
+	layout := sha256.Sum256(fmt.Append(nil, o.Model.Identity, b.Layout, o.variant.Name, p.Held, p.Lendable))
+	ram, err := o.weightsArena(layout, b.RAMBytes(&o.Model.Inventory))
 	if err == nil {
 		b.closeAlso(ram.Close)
 		err = b.Load(ctx, &o.Model.Inventory, ram.Bytes, o.Loaded)
@@ -144,18 +162,31 @@ func (o *opener) load(ctx context.Context, b *Backend, p *plan.Plan, held any) e
 		b.close()
 		return err
 	}
-	// Unless the user has set a bound, the table follows the RAM that is free from moment to moment.
+	if err := ram.Lock(); err != nil {
+		o.Log.Warn(fmt.Sprintf("%v; the system may page the weights out, which would slow answers", err))
+	}
+
 	b.TableRAM = p.TableRAM
-	if o.Settings.RAM == 0 {
-		b.TableRAM = -1
-		if p.Context < o.Settings.MaxContext {
-			b.Device = &crampedDevice{b.Device, plan.Headroom(o.Model.StoredBytes()) / 2}
-		}
+	if !p.Bounded {
+		b.TableRAM = -1 // the table follows the RAM that is free from moment to moment
+	}
+	if o.Settings.RAM == 0 && p.Context < cmp.Or(o.Settings.MaxContext, o.Model.Context) {
+		b.Device = &crampedDevice{b.Device, plan.Headroom(o.Model.StoredBytes()) / 2}
 	}
 	return nil
 }
 
-func (o *opener) weightsArena(layout [32]byte, size int64) (*arena.Arena, error) {
+// bytesToLoad leaves out the experts that stay in the file.
+func (o *Loader) bytesToLoad(p *plan.Plan) int64 {
+	bytes := o.Model.StoredBytes()
+	for layer, count := range p.InMemory() {
+		op := o.Model.Mixtures[layer]
+		bytes -= int64(op.Count()-count) * op.ExpertBytes()
+	}
+	return bytes
+}
+
+func (o *Loader) weightsArena(layout [32]byte, size int64) (*arena.Arena, error) {
 	size = max(size, 1)
 	ram, err := o.Shared.Get(arena.Key{Kind: arena.Weights, Name: fmt.Sprintf("%x", layout[:8]), Size: size})
 	if err != nil || !o.handover.changeWeights(layout) {
@@ -167,18 +198,4 @@ func (o *opener) weightsArena(layout [32]byte, size int64) (*arena.Arena, error)
 		o.Shared.Release(arena.Table)
 	}
 	return ram, nil
-}
-
-// crampedDevice runs in RAM that can't hold a full context. The system would grant pages all the same, and later kill
-// the process; a refusal lets the engine shed saves, park requests or fail the one that is too long.
-type crampedDevice struct {
-	device.Device
-	margin int64
-}
-
-func (d *crampedDevice) NewPage(bytes int) (device.Memory, error) {
-	if total, available := hardware.Memory(); total > 0 && available < d.margin+int64(bytes) {
-		return nil, fmt.Errorf("RAM has no room for a longer sequence: %d MiB is free; close other programs, or try --kv int8", available>>20)
-	}
-	return d.Device.NewPage(bytes)
 }

@@ -58,7 +58,7 @@ func TestChoosingAGPU(t *testing.T) {
 }
 
 // successors returns a function that makes openers for the fixture, which share a handover as a supervisor's engines do.
-func successors(t *testing.T) func() *opener {
+func successors(t *testing.T) func() *Loader {
 	t.Helper()
 	settings := contract.Settings{Model: modeltest.Load(t, "qwen4exp").Path}.WithDefaults()
 	m, err := model.Open(storage.FS{}, settings)
@@ -68,8 +68,8 @@ func successors(t *testing.T) func() *opener {
 	t.Cleanup(m.Close)
 	memory := make([]byte, handoverBytes)
 	shared := arena.SourceFunc(func(arena.Key) (*arena.Arena, error) { return &arena.Arena{Bytes: memory}, nil })
-	return func() *opener {
-		o := &opener{Options: Options{Settings: settings, Model: m, Log: slog.New(slog.DiscardHandler)}}
+	return func() *Loader {
+		o := &Loader{Options: Options{Settings: settings, Model: m, Log: slog.New(slog.DiscardHandler)}}
 		err := o.openProfile()
 		if err == nil {
 			o.handover, err = openHandover(shared, m.Identity)
@@ -83,7 +83,7 @@ func successors(t *testing.T) func() *opener {
 
 func TestALaterEngineKeepsThePlanWhileItFits(t *testing.T) {
 	next := successors(t)
-	planWith := func(o *opener, vram int64) *plan.Plan {
+	planWith := func(o *Loader, vram int64) *plan.Plan {
 		t.Helper()
 		p, err := o.makePlan(&vulkan.GPU{Kind: vulkan.Discrete, Budget: vram})
 		if err != nil {

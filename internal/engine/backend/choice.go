@@ -83,7 +83,7 @@ func chooseGPU(all []vulkan.GPU, o contract.Settings) (vulkan.GPU, error) {
 
 // checkDriver runs the short self-test on a driver that has not passed it yet. A failure is not remembered: it may
 // have come from another program's hold on the card.
-func (o *opener) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
+func (o *Loader) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
 	identity := sha256.Sum256([]byte(gpu.Identity))
 	name := fmt.Sprintf("drivers/%x", identity[:8])
 	if o.State.ReadInto(name, verdictKind, identity) == nil {

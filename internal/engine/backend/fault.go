@@ -13,12 +13,12 @@ import (
 
 func (g *gpuDevice) NewState(bytes int) (device.Memory, error) {
 	m, err := g.Device.NewState(bytes)
-	return g.granted(m, err, g.opener.Running() == 0)
+	return g.granted(m, err, g.loader.Running() == 0)
 }
 
 func (g *gpuDevice) NewPage(bytes int) (device.Memory, error) {
 	m, err := g.Device.NewPage(bytes)
-	return g.granted(m, err, g.opener.Running() <= 1 && g.plan.KVResident == 0)
+	return g.granted(m, err, g.loader.Running() <= 1 && g.plan.KVResident == 0)
 }
 
 // granted passes a refusal on, unless it needs a smaller cache: VRAM is short, and no other request can give way.
@@ -40,7 +40,7 @@ func (g *gpuDevice) Finish() error { return g.judge(g.Device.Finish()) }
 // judge makes sure that the next engine asks for less, if this one ends for lack of memory.
 func (g *gpuDevice) judge(err error) error {
 	if errors.Is(err, vulkan.ErrOutOfMemory) {
-		g.opener.shrink(g.plan, err)
+		g.loader.shrink(g.plan, err)
 	}
 	return err
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
@@ -18,33 +16,47 @@ import (
 const (
 	// After a refusal, a plan gives up one part in shrinkShare of the VRAM that it has a choice about.
 	shrinkShare = 6
-	// profilePeriod is the most learning that a killed engine loses.
-	profilePeriod = time.Minute
 )
 
-// openGPU returns a *noGPUError if the CPU should take over.
-func (o *opener) openGPU(ctx context.Context) (*Backend, error) {
+func unfit(gpu vulkan.GPU, cause error) error {
+	return &noGPUError{fmt.Errorf("%s can't be used: %w", gpu.Name, cause), true}
+}
+
+// planGPU finds the GPU and plans for what is free on it now. It returns a *noGPUError if the CPU should take over.
+func (o *Loader) planGPU() (vulkan.GPU, *plan.Plan, error) {
+	gpu, err := findGPU(o.Settings)
+	if err != nil {
+		return gpu, nil, err
+	}
+	if err := vulkan.Check(&o.Model.Inventory); err != nil {
+		return gpu, nil, unfit(gpu, err)
+	}
+	p, err := o.makePlan(&gpu)
+	if err != nil {
+		return gpu, nil, unfit(gpu, err)
+	}
+	return gpu, p, nil
+}
+
+// openGPU tries smaller plans for as long as the driver refuses memory. It returns a *noGPUError if the CPU should take
+// over.
+func (o *Loader) openGPU(ctx context.Context) (*Backend, error) {
 	for checked := false; ; checked = true {
-		gpu, err := findGPU(o.Settings) // each time, for what is free now
+		gpu, p, err := o.planGPU()
 		if err != nil {
 			return nil, err
 		}
-		unfit := func(cause error) error {
-			return cmp.Or(ctx.Err(), error(&noGPUError{fmt.Errorf("%s can't be used: %w", gpu.Name, cause), true}))
-		}
-		p, err := o.makePlan(&gpu)
-		if err == nil && !checked {
-			err = o.checkDriver(ctx, gpu)
-		}
-		if err != nil {
-			return nil, unfit(err)
+		if !checked {
+			if err := o.checkDriver(ctx, gpu); err != nil {
+				return nil, cmp.Or(ctx.Err(), unfit(gpu, err))
+			}
 		}
 		b, err := o.startGPU(gpu, p)
 		if err != nil && !errors.Is(err, vulkan.ErrOutOfMemory) {
-			return nil, unfit(err)
+			return nil, cmp.Or(ctx.Err(), unfit(gpu, err))
 		}
 		if err == nil {
-			err = o.load(ctx, b, p, p.Held)
+			err = o.load(ctx, b, p)
 		}
 		if !errors.Is(err, vulkan.ErrOutOfMemory) {
 			return b, err
@@ -54,25 +66,27 @@ func (o *opener) openGPU(ctx context.Context) (*Backend, error) {
 }
 
 // shrink makes the next plan smaller, whether this engine makes it or another.
-func (o *opener) shrink(p *plan.Plan, cause error) {
+func (o *Loader) shrink(p *plan.Plan, cause error) {
 	sizes, total := Sizes(o.Model), p.Total().VRAM
 	most := total - (total-sizes.Dense-sizes.Workspace)/shrinkShare - 1
 	o.handover.distrustVRAM(most)
-	o.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; a larger --vram-reserve-mib would avoid this", cause, most>>20))
+	o.Log.Warn(fmt.Sprintf("%v; going on with %d MiB of VRAM and a smaller expert cache; "+
+		"a larger --vram-reserve-mib would avoid this", cause, most>>20))
 }
 
-func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
+func (o *Loader) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
 	host, policy := cpu.New(o.variant, o.Settings.Threads, o.Compute), experts.NewPolicy(o.profile)
 	d, err := vulkan.Open(gpu, vulkan.Config{
-		Slots: p.Slots, Held: p.Held, StreamRows: p.StreamRows, KVResident: p.KVResident, Workspace: p.Workspace,
+		Slots: p.Slots, Held: p.Held, Lendable: p.Lendable, StreamRows: p.StreamRows, KVResident: p.KVResident,
+		Workspace: p.Workspace, PrefillWorkspace: p.PrefillWorkspace,
 		Policy: policy, CPU: host, Compute: o.Compute, Drive: o.drive, Log: o.Log,
 	})
 	if err != nil {
 		host.Close()
 		return nil, err
 	}
-	g := &gpuDevice{Device: d, opener: o, plan: p}
-	stopSaving := o.saveProfile(policy, d)
+	g := &gpuDevice{Device: d, loader: o, plan: p}
+	stopSaving := o.saveProfile(policy)
 	return &Backend{Device: g, Layout: "vulkan", gpu: d, close: func() {
 		stopSaving()
 		d.Close()
@@ -80,32 +94,9 @@ func (o *opener) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
 	}}, nil
 }
 
-// saveProfile stores what the policy learns, from time to time and when it is stopped.
-func (o *opener) saveProfile(policy *experts.Policy, d *vulkan.Device) (stop func()) {
-	var saver sync.WaitGroup
-	stopping := make(chan struct{})
-	saver.Go(func() {
-		for saved, last := int64(0), false; !last; {
-			select {
-			case <-stopping:
-				last = true
-			case <-time.After(profilePeriod):
-			}
-			if c := d.Counters(); c.Hits+c.Misses > saved {
-				saved = c.Hits + c.Misses
-				o.store.Save(policy.Profile())
-			}
-		}
-	})
-	return func() {
-		close(stopping)
-		saver.Wait()
-	}
-}
-
 // gpuDevice turns faults into restarts.
 type gpuDevice struct {
 	device.Device
-	opener *opener
+	loader *Loader
 	plan   *plan.Plan
 }

@@ -7,7 +7,6 @@ import (
 
 	"strata/internal/plan"
 	"strata/internal/sys/arena"
-	"strata/internal/sys/hardware"
 )
 
 // handoverBytes has room for the plan of a model with thousands of layers.
@@ -25,8 +24,8 @@ type handover struct {
 }
 
 type handoverEntries struct {
-	// freeRAM and totalRAM are from before any weights were loaded.
-	freeRAM, totalRAM int64
+	// These are from before any weights were loaded.
+	freeRAM, totalRAM, commit int64
 	// mostVRAM is set once the GPU has refused what was planned.
 	mostVRAM int64
 	// The plan is for target, and stands while leastVRAM is free. Its length is 0 while it is being written.
@@ -42,21 +41,26 @@ func openHandover(shared arena.Source, model [32]byte) (*handover, error) {
 		return nil, err
 	}
 	const entriesBytes = 256
-	h := &handover{handoverEntries: &arena.View[handoverEntries](a.Bytes[:entriesBytes])[0], arena: a, text: a.Bytes[entriesBytes:]}
+	entries := &arena.View[handoverEntries](a.Bytes[:entriesBytes])[0]
+	h := &handover{handoverEntries: entries, arena: a, text: a.Bytes[entriesBytes:]}
 	if h.weights == [32]byte{} {
-		h.totalRAM, h.freeRAM = hardware.Memory()
+		host := measureHost()
+		h.freeRAM, h.totalRAM, h.commit = host.RAM, host.TotalRAM, host.Commit
 	}
 	return h, nil
 }
 
 func (h *handover) close() { h.arena.Close() }
 
-func (h *handover) machine() plan.Machine { return plan.Machine{RAM: h.freeRAM, TotalRAM: h.totalRAM} }
+func (h *handover) machine() plan.Machine {
+	return plan.Machine{RAM: h.freeRAM, TotalRAM: h.totalRAM, Commit: h.commit}
+}
 
 // earlierPlan returns the plan that was kept for a target, if it still fits.
 func (h *handover) earlierPlan(target string, gpu *plan.GPU) *plan.Plan {
 	p := new(plan.Plan)
-	if h.target != sha256.Sum256([]byte(target)) || gpu != nil && gpu.VRAM < h.leastVRAM || json.Unmarshal(h.text[:h.planLength], p) != nil {
+	fits := gpu == nil || gpu.VRAM >= h.leastVRAM
+	if h.target != sha256.Sum256([]byte(target)) || !fits || json.Unmarshal(h.text[:h.planLength], p) != nil {
 		return nil
 	}
 	return p
@@ -64,15 +68,20 @@ func (h *handover) earlierPlan(target string, gpu *plan.GPU) *plan.Plan {
 
 // keepPlan lets a later engine eat into half of the reserve, since what is free is never quite the same twice.
 func (h *handover) keepPlan(target string, p *plan.Plan, reserve int64) {
-	h.planIsNew, h.planLength = true, 0
-	h.target, h.leastVRAM = sha256.Sum256([]byte(target)), p.Total().VRAM+reserve/2
+	h.planIsNew = true
+	h.planLength = 0
+	h.target = sha256.Sum256([]byte(target))
+	h.leastVRAM = p.Total().VRAM + reserve/2
 	if text, err := json.Marshal(p); err == nil && len(text) <= len(h.text) {
 		h.planLength = int64(copy(h.text, text))
 	}
 }
 
 // distrustVRAM drops the plan, and holds later ones to so many bytes.
-func (h *handover) distrustVRAM(most int64) { h.mostVRAM, h.planLength = max(most, 1), 0 }
+func (h *handover) distrustVRAM(most int64) {
+	h.mostVRAM = max(most, 1)
+	h.planLength = 0
+}
 
 // trustedVRAM is as much of what the driver calls free as a plan may count on.
 func (h *handover) trustedVRAM(free, reserve int64) int64 {

@@ -2,13 +2,12 @@ package backend
 
 import (
 	"fmt"
-	"os"
 
 	"strata/internal/contract"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/vulkan"
-	"strata/internal/engine/experts"
 	"strata/internal/engine/model"
-	"strata/internal/files/storage"
 	"strata/internal/plan"
 	"strata/internal/sys/hardware"
 )
@@ -19,7 +18,7 @@ const mentionedTable = 1 << 30
 // Machine describes this machine, with the GPU that an engine with these options would try. If there is none, why says
 // so.
 func Machine(o contract.Settings) (machine plan.Machine, why string) {
-	machine.TotalRAM, machine.RAM = hardware.Memory()
+	machine = measureHost()
 	gpu, err := findGPU(o)
 	if err != nil {
 		return machine, err.Error()
@@ -28,21 +27,34 @@ func Machine(o contract.Settings) (machine plan.Machine, why string) {
 	return machine, ""
 }
 
+// measureHost describes the RAM that is free now.
+func measureHost() (machine plan.Machine) {
+	machine.TotalRAM, machine.RAM = hardware.Memory()
+	if commit, limited := hardware.Commit(); limited {
+		machine.Commit = max(commit, 1)
+	}
+	return machine
+}
+
 func describeGPU(gpu vulkan.GPU) *plan.GPU {
 	return &plan.GPU{Name: gpu.Name, VRAM: gpu.Budget, Integrated: gpu.Kind != vulkan.Discrete}
 }
 
-// Sizes measures a model as it lies in VRAM. The CPU's sizes differ only in their padding, which the plan's headroom covers.
+// Sizes measures a model. Where the back ends pad weights differently, it takes the larger size, so that one set of
+// sizes serves any plan.
 func Sizes(m *model.Model) plan.Model {
+	inventory := &m.Inventory
 	s := plan.Model{
-		Dense: vulkan.DenseBytes(&m.Inventory), ExpertBytes: vulkan.SlotBytes(&m.Inventory),
-		Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes), Staging: vulkan.StagingBytes,
+		Dense:   max(cpu.DenseBytes(inventory), vulkan.DenseBytes(inventory)),
+		Experts: m.ExpertCounts(), ExpertBytes: vulkan.SlotBytes(inventory), Draft: m.Draft,
+		Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes),
+		Row: m.RowBytes(), ChunkRow: m.ChunkRowBytes(),
+		Workspace: vulkan.Workspace(inventory, 0), Staging: vulkan.StagingBytes,
 	}
-	if len(m.Mixtures) > 0 {
-		s.Experts, s.Draft = m.Mixtures[0].Count(), m.Draft
+	for layer, op := range m.Mixtures {
+		s.ExpertBytes[layer] = max(s.ExpertBytes[layer], int64(expertcache.PackedBytes(op)))
+		s.Routers += op.Router.StoredBytes()
 	}
-	s.Workspace = vulkan.Workspace(&m.Inventory, 0)
-	s.Row = vulkan.Workspace(&m.Inventory, 1) - s.Workspace
 	if m.NGrams != nil {
 		s.Table = m.NGrams.Table.Size()
 	}
@@ -61,7 +73,7 @@ func Preview(m plan.Model, machine plan.Machine, s contract.Settings) (p *plan.P
 }
 
 // makePlan plans for a GPU, or with nil for the CPU. An earlier engine's plan stands if it still fits.
-func (o *opener) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
+func (o *Loader) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
 	reserve := o.Settings.VRAMReserve.Value
 	machine, target := o.handover.machine(), "cpu"
 	machine.SlowDrive = o.Settings.TableMayTakeRAM()
@@ -84,7 +96,7 @@ func (o *opener) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
 }
 
 // report prints a plan, unless an earlier engine has.
-func (o *opener) report(device string, p *plan.Plan) {
+func (o *Loader) report(device string, p *plan.Plan) {
 	if !o.handover.planIsNew {
 		return
 	}
@@ -98,23 +110,4 @@ func (o *opener) report(device string, p *plan.Plan) {
 	for _, note := range p.Notes {
 		o.Log.Warn(note)
 	}
-}
-
-// openProfile finds what is known of the experts' use.
-func (o *opener) openProfile() error {
-	sizes, path := Sizes(o.Model), o.Settings.ExpertProfile
-	seed := experts.Uniform(len(sizes.ExpertBytes), sizes.Experts)
-	if path != "" {
-		file, err := os.Open(path)
-		if err == nil {
-			seed, err = experts.ReadRanking(file, seed.Layers, sizes.DraftLayers(), seed.Experts)
-			file.Close()
-		}
-		if err != nil {
-			return fmt.Errorf("--expert-profile %s: %w", path, storage.Cause(err))
-		}
-	}
-	o.store = experts.NewStore(o.State, o.Model.Identity, seed)
-	o.profile = o.store.Load()
-	return nil
 }

@@ -1,5 +1,5 @@
-// Package experts decides which of a model's experts live in VRAM. It moves no bytes: a back end tells it what the
-// router chose, and carries out what it proposes.
+// Package experts decides which of a model's experts live in VRAM and in RAM. It moves no bytes: a back end tells it
+// what the router chose, and carries out what it proposes. Both tiers go by the same counts of use.
 //
 // Layers are the model's mixtures in order, with the draft layer's last. Experts of different layers may differ in
 // size, so each layer has its own slots, and a swap stays within a layer.
@@ -21,8 +21,12 @@ const (
 	// How far towards the recent one is fitted to each layer's own routing, over about fitReviews. The fit looks only
 	// one review ahead, and a swap must pay for longer, so it is discounted to persistence.
 	fitReviews, persistence = 64, 0.85
-	// A swap must promise leastGain, and margin times the evicted expert's rate on top, or noise would swap experts to and fro.
+	// A swap must promise leastGain, and margin times the evicted expert's rate on top, or noise would swap experts to
+	// and fro.
 	leastGain, margin = 0.02, 0.5
+	// An expert that was read from the drive stays in RAM at no cost, so RAM also goes by recency: one that was last
+	// used n tokens ago is worth recencyWeight / (n + 1) more.
+	recencyWeight = 0.5
 )
 
 const (
@@ -34,6 +38,9 @@ const (
 	// erase what answers have shown.
 	heaviestPass = 32
 )
+
+// DecodeRows is the most rows of a pass that counts as decoding: the verify windows of a few answers.
+const DecodeRows = 32
 
 // Swap gives the slot of the expert Out to the expert In.
 type Swap struct {
@@ -49,12 +56,16 @@ type Policy struct {
 	// proposals are those of the last review that have not been taken, the best first. No two share an expert.
 	proposals []proposal
 	swaps     []Swap
+	passes    int64
 	round     int // counts the calls of Swaps
 }
 
 type layer struct {
 	recent, lasting []float32 // rates
 	uses            []float32 // since the last review
+	// clock counts decoded tokens, and usedAt has its value at each expert's last use, or 0.
+	clock  int64
+	usedAt []int64
 	// order lists the experts, with those in the slots first.
 	order   []int
 	slots   int
@@ -73,18 +84,19 @@ type proposal struct {
 
 // NewPolicy returns a policy that expects what the profile does. Nothing is resident yet.
 func NewPolicy(profile *Profile) *Policy {
-	most := profile.Layers * swapsPerReview
-	p := &Policy{layers: make([]layer, profile.Layers), proposals: make([]proposal, 0, most), swaps: make([]Swap, 0, profile.Layers)}
-	for i := range p.layers {
-		p.layers[i] = layer{
-			recent: slices.Clone(profile.layer(i)), lasting: slices.Clone(profile.layer(i)),
-			uses: make([]float32, profile.Experts), order: ranked(profile.layer(i)), history: profile.tokens,
-		}
+	layers := len(profile.rates)
+	p := &Policy{proposals: make([]proposal, 0, layers*swapsPerReview), swaps: make([]Swap, 0, layers)}
+	for _, rates := range profile.rates {
+		p.layers = append(p.layers, layer{
+			recent: slices.Clone(rates), lasting: slices.Clone(rates), history: profile.tokens,
+			uses: make([]float32, len(rates)), usedAt: make([]int64, len(rates)), order: ranked(rates),
+		})
 	}
 	return p
 }
 
-// Place gives a layer its number of slots, and returns the experts that begin in them, hottest first.
+// Place gives a layer its number of slots in VRAM, and returns all its experts, hottest first. The first of them begin
+// in the slots.
 func (p *Policy) Place(layer, slots int) []int {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -93,8 +105,33 @@ func (p *Policy) Place(layer, slots int) []int {
 	for expert := range rates {
 		rates[expert] = l.expected(expert)
 	}
-	l.order, l.slots, p.proposals = ranked(rates), slots, p.proposals[:0]
-	return slices.Clone(l.order[:slots])
+	l.order = ranked(rates)
+	l.slots = slots
+	p.proposals = p.proposals[:0]
+	return slices.Clone(l.order)
+}
+
+// Worth fills dst with how much each of a layer's experts is worth keeping in RAM, in uses a token.
+func (p *Policy) Worth(layer int, dst []float32) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	l := &p.layers[layer]
+	if l.tokens >= reviewPeriod {
+		l.learn()
+	}
+	for expert, usedAt := range l.usedAt {
+		dst[expert] = l.expected(expert)
+		if usedAt > 0 {
+			dst[expert] += recencyWeight / float32(l.clock-usedAt+1)
+		}
+	}
+}
+
+// Passes counts the calls of Observe.
+func (p *Policy) Passes() int64 {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.passes
 }
 
 // Observe notes a layer's routing in one pass: the experts of each of rows rows, hits and misses alike.
@@ -106,12 +143,21 @@ func (p *Policy) Observe(layer, rows int, chosen []int32) {
 	for _, expert := range chosen {
 		l.uses[expert] += weight
 	}
+	// A prefill uses nearly every expert, which says nothing of the next token's.
+	if rows <= DecodeRows {
+		l.clock += int64(rows)
+		for _, expert := range chosen {
+			l.usedAt[expert] = l.clock
+		}
+	}
+	p.passes++
 	l.tokens += float64(tokens)
 	p.due = p.due || l.tokens >= reviewPeriod
 }
 
 // Swaps proposes at most limit swaps, the most valuable first, and takes them as done. There is one for each layer at
-// most, since a back end may have only one spare place in each to swap through. Call it between passes. The result lasts until the next call.
+// most, since a back end may have only one spare place in each to swap through. Call it between passes.
+// The result lasts until the next call.
 func (p *Policy) Swaps(limit int) []Swap {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -120,15 +166,19 @@ func (p *Policy) Swaps(limit int) []Swap {
 	}
 	p.swaps = p.swaps[:0]
 	p.round++
-	p.proposals = slices.DeleteFunc(p.proposals, func(s proposal) bool {
+	left := p.proposals[:0]
+	for _, s := range p.proposals {
 		l := &p.layers[s.Layer]
 		if len(p.swaps) >= limit || l.round == p.round {
-			return false
+			left = append(left, s)
+			continue
 		}
 		in, out := slices.Index(l.order, s.In), slices.Index(l.order, s.Out)
-		l.order[in], l.order[out], l.round, p.swaps = s.Out, s.In, p.round, append(p.swaps, s.Swap)
-		return true
-	})
+		l.order[in], l.order[out] = s.Out, s.In
+		l.round = p.round
+		p.swaps = append(p.swaps, s.Swap)
+	}
+	p.proposals = left
 	return p.swaps
 }
 
@@ -137,15 +187,17 @@ func (p *Policy) Profile() *Profile {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.review()
-	profile := &Profile{Layers: len(p.layers)}
+	profile := new(Profile)
 	for _, l := range p.layers {
-		profile.Experts, profile.rates, profile.tokens = len(l.lasting), append(profile.rates, l.lasting...), max(profile.tokens, l.history)
+		profile.rates = append(profile.rates, slices.Clone(l.lasting))
+		profile.tokens = max(profile.tokens, l.history)
 	}
 	return profile
 }
 
 func (p *Policy) review() {
-	p.due, p.proposals = false, p.proposals[:0]
+	p.due = false
+	p.proposals = p.proposals[:0]
 	for i := range p.layers {
 		p.layers[i].learn()
 		p.propose(i)
@@ -165,12 +217,16 @@ func (l *layer) learn() {
 	for expert, uses := range l.uses {
 		rate, recent, lasting := uses*perToken+leastRate, recents[expert], lastings[expert]
 		weighted := (recent - lasting) / (recent + lasting + usualRate) // a count's noise grows with its rate
-		followed, departed = followed+weighted*(rate-lasting), departed+weighted*(recent-lasting)
-		recents[expert], lastings[expert] = recent+recentStep*(rate-recent), lasting+lastingStep*(rate-lasting)
+		followed += weighted * (rate - lasting)
+		departed += weighted * (recent - lasting)
+		recents[expert] = recent + recentStep*(rate-recent)
+		lastings[expert] = lasting + lastingStep*(rate-lasting)
 	}
 	clear(l.uses)
-	l.followed, l.departed, l.trust = followed, departed, persistence*min(max(followed/(departed+leastRate), 0), 1)
-	l.history, l.tokens = min(l.history+l.tokens, lastingTime), 0
+	l.followed, l.departed = followed, departed
+	l.trust = persistence * min(max(followed/(departed+leastRate), 0), 1)
+	l.history = min(l.history+l.tokens, lastingTime)
+	l.tokens = 0
 }
 
 // leastRate keeps an unused expert's rates from decaying into subnormal numbers, which are slow.
@@ -221,4 +277,12 @@ func (s *shortlist) offer(expert int, score float32) {
 		s[i] = s[i-1]
 	}
 	s[i] = candidate{expert, score}
+}
+
+// Rank is Place for a back end that may have no policy. Then the layer's experts come in their own order.
+func Rank(p *Policy, layer, count, slots int) []int {
+	if p == nil {
+		return ranked(make([]float32, count))
+	}
+	return p.Place(layer, slots)
 }

@@ -19,7 +19,7 @@ func rankingOf(t *testing.T, history *trace) *Profile {
 			pairs = append(pairs, uint16(layer), uint16(order[place]))
 		}
 	}
-	p, err := ReadRanking(bytes.NewReader(rankingFile(1, traceLayers, traceExperts, pairs...)), traceLayers, 0, traceExperts)
+	p, err := ReadRanking(bytes.NewReader(rankingFile(1, traceLayers, traceExperts, pairs...)), alike(traceLayers, traceExperts), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func replayPolicy(t *trace, seed *Profile, slots int) (outcome, *Policy) {
 	p := NewPolicy(seed)
 	var placed [traceLayers][]int
 	for layer := range placed {
-		placed[layer] = p.Place(layer, slots)
+		placed[layer] = p.Place(layer, slots)[:slots]
 	}
 	return replay(t, placed, following(t, p)), p
 }
@@ -82,9 +82,9 @@ func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
 }
 
 func TestWhatIsLearnedGivesAWarmStart(t *testing.T) {
-	_, learned := replayPolicy(newTrace(steady, 1, 6000), Uniform(traceLayers, traceExperts), 87)
+	_, learned := replayPolicy(newTrace(steady, 1, 6000), Uniform(alike(traceLayers, traceExperts)), 87)
 	next := newTrace(steady, 2, 60)
-	cold, _ := replayPolicy(next, Uniform(traceLayers, traceExperts), 87)
+	cold, _ := replayPolicy(next, Uniform(alike(traceLayers, traceExperts)), 87)
 	if warm, _ := replayPolicy(next, learned.Profile(), 87); warm.hits < cold.hits+10 {
 		t.Errorf("the first 60 tokens hit %.1f%% with the profile and %.1f%% without", warm.hits, cold.hits)
 	}
@@ -92,13 +92,13 @@ func TestWhatIsLearnedGivesAWarmStart(t *testing.T) {
 
 func TestEvenUseSwapsNextToNothing(t *testing.T) {
 	tr := newTrace(habits{}, 1, 3000)
-	if o, _ := replayPolicy(tr, Uniform(traceLayers, traceExperts), 205); o.uploads > 1.5 {
+	if o, _ := replayPolicy(tr, Uniform(alike(traceLayers, traceExperts)), 205); o.uploads > 1.5 {
 		t.Errorf("%.1f uploads in a hundred look-ups, though no expert is better than another", o.uploads)
 	}
 }
 
 func TestAPromptDoesNotEraseWhatIsKnown(t *testing.T) {
-	p := NewPolicy(Uniform(1, 4))
+	p := NewPolicy(Uniform(alike(1, 4)))
 	p.Place(0, 2)
 	for range 1000 {
 		p.Observe(0, 1, []int32{2, 3})
@@ -116,9 +116,10 @@ func TestSwapsAreBoundedAndCanBeCarriedOut(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		layers, experts := rapid.IntRange(1, 3).Draw(t, "layers"), rapid.IntRange(1, 24).Draw(t, "experts")
-		p, resident := NewPolicy(Uniform(layers, experts)), make([][]int, layers)
+		p, resident := NewPolicy(Uniform(alike(layers, experts))), make([][]int, layers)
 		for layer := range resident {
-			resident[layer] = p.Place(layer, rapid.IntRange(0, experts).Draw(t, "slots"))
+			slots := rapid.IntRange(0, experts).Draw(t, "slots")
+			resident[layer] = p.Place(layer, slots)[:slots]
 		}
 		for range 40 {
 			chosen := rapid.SliceOfN(rapid.Int32Range(0, int32(experts-1)), 1, 50).Draw(t, "chosen")
@@ -140,7 +141,7 @@ func TestSwapsAreBoundedAndCanBeCarriedOut(t *testing.T) {
 }
 
 func TestFollowingAllocatesNothing(t *testing.T) {
-	tr, p := newTrace(restless, 1, 600), NewPolicy(Uniform(traceLayers, traceExperts))
+	tr, p := newTrace(restless, 1, 600), NewPolicy(Uniform(alike(traceLayers, traceExperts)))
 	for layer := range traceLayers {
 		p.Place(layer, 87)
 	}
@@ -158,7 +159,7 @@ func TestFollowingAllocatesNothing(t *testing.T) {
 // BenchmarkPass is the policy's work for one verify window of the real model.
 func BenchmarkPass(b *testing.B) {
 	const layers = 48
-	tr, p := newTrace(restless, 1, 3000), NewPolicy(Uniform(layers, traceExperts))
+	tr, p := newTrace(restless, 1, 3000), NewPolicy(Uniform(alike(layers, traceExperts)))
 	for layer := range layers {
 		p.Place(layer, 205)
 	}

@@ -7,35 +7,49 @@ import (
 
 // Profile says how often each expert is expected to be used.
 type Profile struct {
-	Layers, Experts int
-	rates           []float32 // uses a token, by layer and expert
-	tokens          float64   // that the rates are worth, against new evidence
+	rates  [][]float32 // uses a token, by layer and expert
+	tokens float64     // that the rates are worth, against new evidence
 }
 
-// Uniform is the profile that knows nothing.
-func Uniform(layers, experts int) *Profile {
-	return &Profile{Layers: layers, Experts: experts, rates: make([]float32, layers*experts), tokens: heaviestPass}
+// Uniform is the profile that knows nothing of layers with so many experts each.
+func Uniform(counts []int) *Profile {
+	p := &Profile{tokens: heaviestPass}
+	for _, count := range counts {
+		p.rates = append(p.rates, make([]float32, count))
+	}
+	return p
 }
 
-func (p *Profile) layer(i int) []float32 { return p.rates[i*p.Experts:][:p.Experts] }
+func (p *Profile) counts() (counts []int) {
+	for _, rates := range p.rates {
+		counts = append(counts, len(rates))
+	}
+	return counts
+}
 
 // Allot divides a budget of bytes among the first layers, whose experts have the given sizes, and returns each layer's
 // slots. Saving a miss is worth the expert's size, which is also what it costs, so the hottest experts of all come
 // first. Layers that are alike get equal shares.
 func (p *Profile) Allot(budget int64, expertBytes []int64) []int {
-	// By place in its layer and then by layer, so that ties go round the layers.
-	layers := len(expertBytes)
-	rates := make([]float32, layers*p.Experts)
-	for layer := range layers {
-		for place, expert := range ranked(p.layer(layer)) {
-			rates[place*layers+layer] = p.layer(layer)[expert]
+	type entry struct {
+		rate        float32
+		rank, layer int
+	}
+	var entries []entry
+	for layer, rates := range p.rates[:len(expertBytes)] {
+		for rank, expert := range ranked(rates) {
+			entries = append(entries, entry{rates[expert], rank, layer})
 		}
 	}
-	slots := make([]int, layers)
-	for _, i := range ranked(rates) {
-		if layer := i % layers; expertBytes[layer] <= budget {
-			slots[layer]++
-			budget -= expertBytes[layer]
+	// Ties go round the layers.
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(b.rate, a.rate), a.rank-b.rank, a.layer-b.layer)
+	})
+	slots := make([]int, len(expertBytes))
+	for _, e := range entries {
+		if expertBytes[e.layer] <= budget {
+			slots[e.layer]++
+			budget -= expertBytes[e.layer]
 		}
 	}
 	return slots

@@ -21,7 +21,7 @@ func rankingFile(version, layers, experts uint32, pairs ...uint16) []byte {
 
 func mustRead(t *testing.T, file []byte, layers, draftLayers, experts int) *Profile {
 	t.Helper()
-	p, err := ReadRanking(bytes.NewReader(file), layers, draftLayers, experts)
+	p, err := ReadRanking(bytes.NewReader(file), alike(layers, experts), draftLayers)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,7 +36,7 @@ func TestARankingDecidesWhoStartsInVRAM(t *testing.T) {
 	}
 	policy := NewPolicy(p)
 	for layer, want := range [][]int{{5, 3, 0}, {4, 2, 0}, {0, 1, 2}} {
-		if got := policy.Place(layer, 3); !slices.Equal(got, want) {
+		if got := policy.Place(layer, 3)[:3]; !slices.Equal(got, want) {
 			t.Errorf("layer %d starts with %v, want %v", layer, got, want)
 		}
 	}
@@ -47,7 +47,7 @@ func TestAllotting(t *testing.T) {
 		budget int64
 		want   []int
 	}{{0, []int{0, 0, 0}}, {120, []int{2, 2, 2}}, {145, []int{4, 2, 2}}, {1000, []int{4, 4, 4}}} {
-		if got := Uniform(3, 4).Allot(c.budget, []int64{10, 20, 30}); !slices.Equal(got, c.want) {
+		if got := Uniform(alike(3, 4)).Allot(c.budget, []int64{10, 20, 30}); !slices.Equal(got, c.want) {
 			t.Errorf("%d bytes give %v, want %v", c.budget, got, c.want)
 		}
 	}
@@ -70,7 +70,7 @@ func TestABadRankingSaysWhatIsWrong(t *testing.T) {
 		{rankingFile(1, 2, 6, 2, 0), "expert 0 of layer 2"},
 		{rankingFile(1, 2, 6, 1, 6), "expert 6 of layer 1"},
 	} {
-		if _, err := ReadRanking(bytes.NewReader(c.file), 3, 1, 6); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := ReadRanking(bytes.NewReader(c.file), alike(3, 6), 1); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got %v, want %q", c.file, err, c.want)
 		}
 	}
@@ -81,7 +81,7 @@ func TestTheStoreContinuesItsOwnModelAndSeed(t *testing.T) {
 	seed := func(hottest uint16) *Profile { return mustRead(t, rankingFile(1, 1, 4, 0, hottest), 1, 0, 4) }
 	check := func(what string, s *Store, want int) {
 		t.Helper()
-		if got := NewPolicy(s.Load()).Place(0, 1)[0]; got != want {
+		if got := NewPolicy(s.Load()).Place(0, 1)[:1][0]; got != want {
 			t.Errorf("%s: expert %d is the hottest, want %d", what, got, want)
 		}
 	}

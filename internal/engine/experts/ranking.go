@@ -30,9 +30,13 @@ const (
 	usualRate = 0.02
 )
 
-// ReadRanking reads upstream Strata's expert-profile.bin for a model of the given layers and experts. The last
-// draftLayers of those layers may be absent from the file.
-func ReadRanking(r io.Reader, layers, draftLayers, experts int) (*Profile, error) {
+// ReadRanking reads upstream Strata's expert-profile.bin for a model whose layers have so many experts each.
+// The last draftLayers of those layers may be absent from the file.
+func ReadRanking(r io.Reader, counts []int, draftLayers int) (*Profile, error) {
+	layers, experts := len(counts), 0
+	if layers > 0 {
+		experts = counts[0]
+	}
 	var h rankingHeader
 	err := binary.Read(r, binary.LittleEndian, &h)
 	switch {
@@ -43,7 +47,8 @@ func ReadRanking(r io.Reader, layers, draftLayers, experts int) (*Profile, error
 	case h.Version != rankingVersion:
 		return nil, fmt.Errorf("the profile has version %d, and strata reads version %d", h.Version, rankingVersion)
 	case int(h.Experts) != experts || int(h.Layers) != layers && int(h.Layers) != layers-draftLayers:
-		return nil, fmt.Errorf("the profile is for %d layers of %d experts, and the model has %d of %d", h.Layers, h.Experts, layers-draftLayers, experts)
+		return nil, fmt.Errorf("the profile is for %d layers of %d experts, and the model has %d of %d",
+			h.Layers, h.Experts, layers-draftLayers, experts)
 	case h.Ranked > h.Layers*h.Experts:
 		return nil, fmt.Errorf("the profile claims to rank %d experts, of %d in all", h.Ranked, h.Layers*h.Experts)
 	}
@@ -53,13 +58,14 @@ func ReadRanking(r io.Reader, layers, draftLayers, experts int) (*Profile, error
 	} else if err != nil {
 		return nil, err
 	}
-	p := Uniform(layers, experts)
+	p := Uniform(counts)
 	p.tokens = rankingTokens
 	for rank, pair := range pairs {
-		if uint32(pair.Layer) >= h.Layers || uint32(pair.Expert) >= h.Experts {
-			return nil, fmt.Errorf("the profile ranks expert %d of layer %d, which the model does not have", pair.Expert, pair.Layer)
+		if uint32(pair.Layer) >= h.Layers || int(pair.Expert) >= min(experts, counts[pair.Layer]) {
+			return nil, fmt.Errorf("the profile ranks expert %d of layer %d, which the model does not have",
+				pair.Expert, pair.Layer)
 		}
-		rate := &p.layer(int(pair.Layer))[pair.Expert]
+		rate := &p.rates[pair.Layer][pair.Expert]
 		*rate = max(*rate, rateOfRank(rank, int(h.Layers)*experts))
 	}
 	return p, nil

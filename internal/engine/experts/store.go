@@ -4,11 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"strata/internal/files/statedir"
 )
 
-// A stored profile is the tokens that it is worth, as a float64, and then its rates, as float32s.
+// A stored profile is the tokens that it is worth, as a float64, and then each layer's rates, as float32s.
 var profileKind = statedir.Kind{Name: "expert profile", Version: 1}
 
 // Store keeps what is learned of one model, starting from one seed, between runs.
@@ -27,13 +28,16 @@ func (s *Store) name() string { return fmt.Sprintf("experts/%x", s.identity[:8])
 
 // Load returns the saved profile, or else the seed.
 func (s *Store) Load() *Profile {
-	stored, saved := s.seed.encode(), Uniform(s.seed.Layers, s.seed.Experts)
+	stored, saved := s.seed.encode(), Uniform(s.seed.counts())
 	if s.dir.ReadInto(s.name(), profileKind, s.identity, stored) != nil {
 		return s.seed
 	}
-	// Neither can fail: the sizes are the seed's.
+	// None of these can fail: the sizes are the seed's.
 	n, _ := binary.Decode(stored, binary.LittleEndian, &saved.tokens)
-	_, _ = binary.Decode(stored[n:], binary.LittleEndian, saved.rates)
+	for _, rates := range saved.rates {
+		stored = stored[n:]
+		n, _ = binary.Decode(stored, binary.LittleEndian, rates)
+	}
 	return saved
 }
 
@@ -42,6 +46,6 @@ func (s *Store) Save(p *Profile) { _ = s.dir.Write(s.name(), profileKind, s.iden
 
 func (p *Profile) encode() []byte {
 	stored, _ := binary.Append(nil, binary.LittleEndian, p.tokens)
-	stored, _ = binary.Append(stored, binary.LittleEndian, p.rates)
+	stored, _ = binary.Append(stored, binary.LittleEndian, slices.Concat(p.rates...))
 	return stored
 }

@@ -222,3 +222,5 @@ func following(t *trace, p *Policy) cache {
 		return p.Swaps(traceLayers)
 	}
 }
+
+func alike(layers, experts int) []int { return slices.Repeat([]int{experts}, layers) }

@@ -7,33 +7,30 @@ import (
 )
 
 // block computes a sublayer's output from its input.
-type block func(p *pass, x device.Buffer) device.Buffer
+type block func(p *batch, x device.Buffer) device.Buffer
 
 func (b *builder) feedForwardWeights(prefix, suffix string, hidden, count int) device.FeedForward {
-	gate, up := b.pair(prefix+"ffn_gate_up"+suffix, b.width, count,
+	gate, up := b.pair(prefix+"ffn_gate_up"+suffix, b.Width, count,
 		part{prefix + "ffn_gate" + suffix, hidden}, part{prefix + "ffn_up" + suffix, hidden})
-	return device.FeedForward{Gate: gate, Up: up, Down: b.matrices(prefix+"ffn_down"+suffix, hidden, b.width, count)}
+	return device.FeedForward{Gate: gate, Up: up, Down: b.matrices(prefix+"ffn_down"+suffix, hidden, b.Width, count)}
 }
 
 func (b *builder) feedForward(prefix string) block {
 	op := b.feedForwardWeights(prefix, "", b.count("feed_forward_length"), 1)
-	return func(p *pass, x device.Buffer) device.Buffer { return p.FeedForward(x, &op) }
+	return func(p *batch, x device.Buffer) device.Buffer { return p.FeedForward(x, &op) }
 }
 
 func (b *builder) mixture(prefix string) block {
 	experts := b.count("expert_count")
 	op := &device.Mixture{
-		Router:     b.matrix(prefix+"ffn_gate_inp", b.width, experts),
+		Router:     b.matrix(prefix+"ffn_gate_inp", b.Width, experts),
 		Used:       b.integer("expert_used_count", 1, experts),
 		Experts:    b.feedForwardWeights(prefix, "_exps", b.count("expert_feed_forward_length"), experts),
 		Shared:     b.feedForwardWeights(prefix, "_shexp", b.count("expert_shared_feed_forward_length"), 1),
-		SharedGate: b.matrix(prefix+"ffn_gate_inp_shexp", b.width, 1),
+		SharedGate: b.matrix(prefix+"ffn_gate_inp_shexp", b.Width, 1),
 	}
 	b.AddMixture(op)
-	return func(p *pass, x device.Buffer) device.Buffer {
-		p.lookups += int64(x.Rows * op.Used)
-		return p.Mixture(x, op, nil)
-	}
+	return func(p *batch, x device.Buffer) device.Buffer { return p.mixture(x, op) }
 }
 
 // isRecurrent reports whether a hybrid model's layer is DeltaNet rather than attention.
@@ -60,8 +57,8 @@ func (b *builder) deltaNet(prefix string, gate outputGate) block {
 		SiluGate:   gate == siluGate,
 	}
 	values := op.ValueHeads * op.Width
-	channels, gates := b.pair(prefix+"attn_qkv_gate", b.width, 1, part{prefix + "attn_qkv", op.Channels()}, part{prefix + "attn_gate", values})
-	rates, decays := b.pair(prefix+"ssm_beta_alpha", b.width, 1, part{prefix + "ssm_beta", op.ValueHeads}, part{prefix + "ssm_alpha", op.ValueHeads})
+	channels, gates := b.pair(prefix+"attn_qkv_gate", b.Width, 1, part{prefix + "attn_qkv", op.Channels()}, part{prefix + "attn_gate", values})
+	rates, decays := b.pair(prefix+"ssm_beta_alpha", b.Width, 1, part{prefix + "ssm_beta", op.ValueHeads}, part{prefix + "ssm_alpha", op.ValueHeads})
 	op.Conv = b.taps(prefix+"ssm_conv1d", b.count("ssm.conv_kernel"), op.Channels())
 	op.DecayScale = b.vector(prefix+"ssm_a", op.ValueHeads)
 	op.DecayBias = b.vector(prefix+"ssm_dt.bias", op.ValueHeads)
@@ -69,8 +66,8 @@ func (b *builder) deltaNet(prefix string, gate outputGate) block {
 	op.StateOffset = reserve(&b.StateBytes, op.StateBytes())
 
 	in := []*device.Weight{channels, gates, rates, decays}
-	out := []*device.Weight{b.matrix(prefix+"ssm_out", values, b.width)}
-	return func(p *pass, x device.Buffer) device.Buffer {
+	out := []*device.Weight{b.matrix(prefix+"ssm_out", values, b.Width)}
+	return func(p *batch, x device.Buffer) device.Buffer {
 		return p.MatMul(p.DeltaNet(p.MatMul(x, in), op, p.spans), out)
 	}
 }
@@ -86,16 +83,16 @@ type attentionKind struct {
 func (b *builder) attention(prefix string, kind attentionKind) block {
 	op := &device.Attention{Heads: b.count("attention.head_count"), Gated: kind.gated, Cache: b.options.Cache}
 	op.KeyHeads = b.countOr("attention.head_count_kv", op.Heads)
-	op.Width = b.countOr("attention.key_length", b.width/op.Heads)
+	op.Width = b.countOr("attention.key_length", b.Width/op.Heads)
 	if op.Width%op.Cache.BlockValues() != 0 {
 		op.Cache = quant.F16
 	}
 	b.check(op.Heads%op.KeyHeads == 0, "%d attention heads can't share %d key heads evenly", op.Heads, op.KeyHeads)
 	b.check(b.countOr("attention.value_length", op.Width) == op.Width, "keys and values of different lengths are not supported")
 	in := []*device.Weight{
-		b.matrix(prefix+"attn_q", b.width, op.QueryCols()),
-		b.matrix(prefix+"attn_k", b.width, op.KeyHeads*op.Width),
-		b.matrix(prefix+"attn_v", b.width, op.KeyHeads*op.Width),
+		b.matrix(prefix+"attn_q", b.Width, op.QueryCols()),
+		b.matrix(prefix+"attn_k", b.Width, op.KeyHeads*op.Width),
+		b.matrix(prefix+"attn_v", b.Width, op.KeyHeads*op.Width),
 	}
 	op.QueryNorm.Width, op.KeyNorm.Width = op.Width, op.Width
 	if kind.normed {
@@ -108,13 +105,14 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 	if kind.blockPositions > 0 {
 		op.Indexer = b.indexer(prefix+"indexer.", kind.blockPositions)
 		in = append(in,
-			b.matrix(prefix+"indexer.q_proj", b.width, op.Indexer.Heads*op.Indexer.Width),
-			b.matrix(prefix+"indexer.k_proj", b.width, op.Indexer.Width))
+			b.matrix(prefix+"indexer.q_proj", b.Width, op.Indexer.Heads*op.Indexer.Width),
+			b.matrix(prefix+"indexer.k_proj", b.Width, op.Indexer.Width))
 	}
+	b.Attentions = append(b.Attentions, op)
 	op.PageOffset = reserve(&b.PageBytes, op.PageBytes())
 
-	out := []*device.Weight{b.matrix(prefix+"attn_output", op.Heads*op.Width, b.width)}
-	return func(p *pass, x device.Buffer) device.Buffer {
+	out := []*device.Weight{b.matrix(prefix+"attn_output", op.Heads*op.Width, b.Width)}
+	return func(p *batch, x device.Buffer) device.Buffer {
 		return p.MatMul(p.Attention(p.MatMul(x, in), op, p.spans), out)
 	}
 }

@@ -17,7 +17,6 @@ type builder struct {
 	options Options
 	used    map[string]bool
 
-	width   int
 	epsilon float32
 	rope    *device.Rope
 	// describeDraft fills in what is the architecture's own, if it can have a draft layer.
@@ -26,12 +25,12 @@ type builder struct {
 
 func newBuilder(files *gguf.Files, architecture string, o Options) *builder {
 	b := &builder{
-		Model: &Model{streams: 1},
+		Model: &Model{Inventory: device.Inventory{Streams: 1}},
 		keys:  keys{meta: files.Meta, prefix: architecture + "."},
 		files: files, options: o, used: map[string]bool{},
 	}
 	b.Context = b.integer("context_length", 1, math.MaxInt32)
-	b.width = b.count("embedding_length")
+	b.Width = b.count("embedding_length")
 	b.epsilon = float32(b.positive("attention.layer_norm_rms_epsilon"))
 
 	if t := files.Tensor("token_embd.weight"); t != nil {
@@ -52,7 +51,13 @@ func (b *builder) eachLayer(build func(index int, prefix string) layer) {
 		layers -= b.integer("nextn_predict_layers", 0, layers-1)
 	}
 	for i := 0; i < layers && b.err == nil; i++ {
-		b.layers = append(b.layers, build(i, fmt.Sprintf("blk.%d.", i)))
+		mixtures, stateStart := len(b.Mixtures), b.StateBytes
+		l := build(i, fmt.Sprintf("blk.%d.", i))
+		l.state = stateRange{stateStart, b.StateBytes}
+		if len(b.Mixtures) > mixtures {
+			l.mixture = b.Mixtures[mixtures]
+		}
+		b.layers = append(b.layers, l)
 	}
 }
 
@@ -97,7 +102,7 @@ func (b *builder) matrices(name string, cols, rows, count int) *device.Weight {
 
 // vocabulary is a matrix with a row for each token.
 func (b *builder) vocabulary(name string) *device.Weight {
-	w := b.matrix(name, b.width, b.Vocab)
+	w := b.matrix(name, b.Width, b.Vocab)
 	w.Role = device.Vocabulary
 	return w
 }

@@ -23,7 +23,7 @@ func deepened(s *Sequence, depth int) *Sequence {
 	for i := range pages {
 		pages[i] = must(r.NewPage())
 		defer pages[i].Release()
-		r.pass.CopyPage(pages[i].Memory, s.Pages()[i%len(s.Pages())].Memory)
+		r.device.CopyPage(pages[i].Memory, s.Pages()[i%len(s.Pages())].Memory)
 	}
 	return must(r.Resume(snapshot, depth, slices.Repeat(s.Tokens(), depth/len(s.Tokens())), pages))
 }

@@ -44,13 +44,13 @@ func (b *builder) addDraftLayer(architecture string) {
 	if b.err != nil {
 		return
 	}
-	prefix, wide := fmt.Sprintf("blk.%d.", index), b.streams*b.width
+	prefix, wide := fmt.Sprintf("blk.%d.", index), b.Streams*b.Width
 	d := &draftLayer{
 		embedding:     b.embedding,
-		embeddingNorm: b.norm(prefix+"nextn.enorm", b.width, 1),
+		embeddingNorm: b.norm(prefix+"nextn.enorm", b.Width, 1),
 		// One norm over all streams, as in vLLM and SGLang. llama.cpp norms each stream.
 		hiddenNorm: b.norm(prefix+"nextn.hnorm", wide, 1),
-		projection: b.matrix(prefix+"nextn.eh_proj", 2*b.width, b.width),
+		projection: b.matrix(prefix+"nextn.eh_proj", 2*b.Width, b.Width),
 		delay:      device.Delay{Width: wide},
 		output:     b.output,
 	}
@@ -62,11 +62,12 @@ func (b *builder) addDraftLayer(architecture string) {
 		d.output = []*device.Weight{b.vocabulary(name)}
 	}
 	b.describeDraft(d, index, prefix)
+	d.layer.state = stateRange{d.delay.StateOffset, b.StateBytes}
 	b.draft, b.Draft = d, true
 }
 
 // mix runs the layer as far as its attention, and returns the residual.
-func (d *draftLayer) mix(p *pass, hidden device.Buffer) device.Buffer {
+func (d *draftLayer) mix(p *batch, hidden device.Buffer) device.Buffer {
 	earlier := p.Norm(p.Delay(hidden, &d.delay, p.spans), d.hiddenNorm)
 	residual := p.Fuse(p.Norm(p.Embed(d.embedding, p.tokens, 1), d.embeddingNorm), earlier, d.projection)
 	d.layer.mixer.forward(p, residual)
@@ -74,7 +75,7 @@ func (d *draftLayer) mix(p *pass, hidden device.Buffer) device.Buffer {
 }
 
 // follow fills the layer's cache for the rows that the model has just computed.
-func (d *draftLayer) follow(p *pass, m *Model, residual device.Buffer) {
+func (d *draftLayer) follow(p *batch, m *Model, residual device.Buffer) {
 	defer p.Release(p.Mark())
 	if d.followsHead {
 		residual, _ = m.head.read(p, residual)
@@ -83,12 +84,10 @@ func (d *draftLayer) follow(p *pass, m *Model, residual device.Buffer) {
 }
 
 // predict returns the logits after one more row of each sequence.
-func (d *draftLayer) predict(p *pass, m *Model) ([]float32, error) {
+func (d *draftLayer) predict(p *batch, m *Model) ([]float32, error) {
 	defer p.Release(p.Mark())
-	p.wait.Begin(1)
-	defer p.wait.End()
 	// The row's own hidden state is not known yet, so Delay is first given a stand-in of the right shape.
-	hidden := d.mix(p, p.Embed(d.embedding, p.tokens, m.streams))
+	hidden := d.mix(p, p.Embed(d.embedding, p.tokens, m.Streams))
 	d.layer.feed.forward(p, hidden)
 	x, _ := d.head.read(p, hidden)
 	if d.followsHead {

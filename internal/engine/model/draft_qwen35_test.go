@@ -27,7 +27,7 @@ func logitsOfDraftCase(t *testing.T, r *Runner, c modeltest.Case) (logits []floa
 		if err := s.Reserve(referenceGuesses); err != nil {
 			t.Fatal(err)
 		}
-		logits = append(logits, must(r.Draft([]Guess{{Sequence: s, Token: c.Tokens[row], Ahead: row - read}}))...)
+		logits = append(logits, must(r.Draft([]DraftToken{{Sequence: s, Token: c.Tokens[row], Ahead: row - read}}))...)
 	}
 	return logits
 }

@@ -38,7 +38,6 @@ type Model struct {
 
 	files     []*gguf.Files // that Open opened
 	embedding *device.Weight
-	streams   int
 	layers    []layer
 	head      connection
 	output    []*device.Weight

@@ -11,7 +11,7 @@ import (
 
 // buildQwen4Exp builds Qwen3.8-Flash-Next.
 func buildQwen4Exp(b *builder) {
-	b.streams = b.count("hyper_connection.count")
+	b.Streams = b.count("hyper_connection.count")
 	var ngramLayers []int
 	if b.has("ple.layers") {
 		ngramLayers = lookUp(&b.keys, "ple.layers", "an array of integers", gguf.Metadata.Ints)
@@ -57,13 +57,13 @@ func (b *builder) ngram(prefix string) *device.NGram {
 	length := b.integer("ple.ngram_size", 2, 64)
 	heads, rowWidth := (length-1)*b.count("ple.heads_per_ngram"), b.count("embedding_length_per_layer_input")
 	b.NGrams = b.ngramTable(length, heads, rowWidth)
-	wide := b.streams * b.width
+	wide := b.Streams * b.Width
 	op := &device.NGram{
 		Key:       b.matrix(prefix+"key", heads*rowWidth, wide),
-		Value:     b.matrix(prefix+"value", heads*rowWidth, b.width),
-		KeyNorm:   b.norm(prefix+"norm_key", b.width, b.streams),
-		QueryNorm: b.norm(prefix+"norm_query", b.width, b.streams),
-		ConvNorm:  b.norm(prefix+"norm_conv", b.width, b.streams),
+		Value:     b.matrix(prefix+"value", heads*rowWidth, b.Width),
+		KeyNorm:   b.norm(prefix+"norm_key", b.Width, b.Streams),
+		QueryNorm: b.norm(prefix+"norm_query", b.Width, b.Streams),
+		ConvNorm:  b.norm(prefix+"norm_conv", b.Width, b.Streams),
 		Conv:      b.taps(prefix+"conv1d", b.count("ple.conv_kernel"), wide),
 		Dilation:  length,
 	}

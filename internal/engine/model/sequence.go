@@ -19,7 +19,7 @@ type Sequence struct {
 
 // NewSequence returns an empty sequence.
 func (r *Runner) NewSequence() (*Sequence, error) {
-	state, err := r.pass.NewState(r.model.StateBytes)
+	state, err := r.device.NewState(r.model.StateBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,8 @@ func (s *Sequence) Reserve(n int) error {
 }
 
 func (s *Sequence) add(page *Page) {
-	s.pages, s.memory = append(s.pages, page), append(s.memory, page.Memory)
+	s.pages = append(s.pages, page)
+	s.memory = append(s.memory, page.Memory)
 }
 
 // Rewind takes back tentative tokens, so that n are left.
@@ -76,7 +77,7 @@ type Page struct {
 
 // NewPage returns a page that the caller holds.
 func (r *Runner) NewPage() (*Page, error) {
-	memory, err := r.pass.NewPage(r.model.PageBytes)
+	memory, err := r.device.NewPage(r.model.PageBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +93,8 @@ func (p *Page) Hold() *Page {
 
 // Release removes one.
 func (p *Page) Release() {
-	if p.holders--; p.holders == 0 {
+	p.holders--
+	if p.holders == 0 {
 		p.Memory.Free()
 		p.runner.used -= int64(p.runner.model.PageBytes)
 	}
@@ -121,11 +123,14 @@ func (s *Snapshot) Free() {
 }
 
 // Earliest is the fewest of the sequence's tokens that a snapshot taken now can be resumed with.
-func (s *Sequence) Earliest() int {
-	if s.runner.model.StateBytes == 0 {
+func (s *Sequence) Earliest() int { return s.runner.model.earliest(s.firm) }
+
+// earliest is 0 for a model without recurrent state: attention alone can be resumed anywhere.
+func (m *Model) earliest(firm int) int {
+	if m.StateBytes == 0 {
 		return 0
 	}
-	return s.firm
+	return firm
 }
 
 // Resume returns a sequence that has read tokens: at least earliest of those that the snapshot's sequence had. It
@@ -148,7 +153,7 @@ func (r *Runner) Resume(snapshot *Snapshot, earliest int, tokens []int32, pages 
 		return nil, err
 	}
 	if full < len(s.pages) {
-		r.pass.CopyPage(s.memory[full], pages[full].Memory)
+		r.device.CopyPage(s.memory[full], pages[full].Memory)
 	}
 	return s, nil
 }

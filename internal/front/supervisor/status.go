@@ -53,6 +53,9 @@ func (t *totals) endEngine() {
 
 // observe takes in an engine's status.
 func (s *Supervisor) observe(inst *instance, status *contract.Status) {
+	if status.Context > 0 {
+		s.model.Context = status.Context // a GPU that fails its self-test calls for another plan
+	}
 	s.totals.last = *status
 	s.totals.last.PID = inst.pid()
 	s.totals.last.Restarts = inst.number

@@ -25,8 +25,14 @@ type Device struct {
 	wait    *progress.Wait
 	weights [][]byte
 
-	slots []slot
-	depth int
+	// caller is the worker of the goroutine that calls the device.
+	caller *worker
+
+	stack stack
+	// borrowers counts the passes between Borrow and Return.
+	borrowers     int
+	chunkRowBytes int
+	ownWorkspace  []byte
 
 	rows      rowJob
 	product   productJob
@@ -37,11 +43,6 @@ type Device struct {
 }
 
 var _ device.Device = (*Device)(nil)
-
-type slot struct {
-	room   arena.Scratch[float32]
-	values []float32
-}
 
 // worker is one thread's kernels and scratch space.
 type worker struct {
@@ -66,18 +67,18 @@ func New(variant kernel.Variant, threads int, wait *progress.Wait) *Device {
 	for i := range workers {
 		workers[i] = &worker{Set: variant.New()}
 	}
-	return &Device{variant: variant, threads: threads, wait: wait, pool: pool.New(workers)}
+	return &Device{variant: variant, threads: threads, wait: wait, pool: pool.New(workers), caller: workers[0]}
 }
 
 // Name gives the kernels' variant and the thread count.
-func (d *Device) Name() string { return fmt.Sprintf("cpu (%s, %d threads)", d.variant.Name, d.threads) }
+func (d *Device) Name() string { return fmt.Sprintf("cpu (%s, %d threads)", d.variant, d.threads) }
 
 // Close stops the threads and frees the buffers.
 func (d *Device) Close() {
 	d.pool.Close()
-	for i := range d.slots {
-		d.slots[i].room.Free()
-	}
+	d.stack.free()
+	arena.Free(d.ownWorkspace)
+	d.ownWorkspace = nil
 	for i := range d.product.room {
 		d.product.room[i].Free()
 	}
@@ -87,48 +88,6 @@ func (d *Device) Close() {
 func (d *Device) run(job pool.Job[*worker], pieces int) {
 	d.pool.Run(job, pieces)
 	d.wait.Advance(0)
-}
-
-// Mark implements device.Device.
-func (d *Device) Mark() int { return d.depth }
-
-// Release implements device.Device.
-func (d *Device) Release(mark int) { d.depth = mark }
-
-// grid is a buffer's values.
-type grid struct {
-	values []float32
-	cols   int
-}
-
-func (g grid) row(i int) []float32 { return g.values[i*g.cols:][:g.cols] }
-func (g grid) rows() int           { return len(g.values) / g.cols }
-
-// push adds a buffer, whose values are undefined, to the stack.
-func (d *Device) push(rows, cols int) (device.Buffer, grid) {
-	if d.depth == len(d.slots) {
-		d.slots = append(d.slots, slot{})
-	}
-	s := &d.slots[d.depth]
-	s.values = s.room.Take(rows * cols)
-	d.depth++
-	return device.Buffer{Slot: d.depth - 1, Rows: rows, Cols: cols}, grid{s.values, cols}
-}
-
-// temporary is push for values that stay inside an operation.
-func (d *Device) temporary(rows, cols int) grid {
-	_, g := d.push(rows, cols)
-	return g
-}
-
-func (d *Device) grid(b device.Buffer) grid { return grid{d.slots[b.Slot].values, b.Cols} }
-
-// Rows implements device.Device.
-func (d *Device) Rows(x device.Buffer, first, count int) device.Buffer {
-	b, _ := d.push(0, x.Cols)
-	d.slots[b.Slot].values = d.slots[x.Slot].values[first*x.Cols:][:count*x.Cols]
-	b.Rows = count
-	return b
 }
 
 // Upload implements device.Device.
@@ -144,11 +103,10 @@ func (d *Device) Read(x device.Buffer) ([]float32, error) { return d.grid(x).val
 // Finish implements device.Device.
 func (d *Device) Finish() error { return nil }
 
-// Borrow implements device.Device.
-func (d *Device) Borrow(int) bool { return false }
-
-// Stream implements device.Device.
-func (d *Device) Stream(_, _ *device.Mixture) {}
-
-// Return implements device.Device.
-func (d *Device) Return() {}
+// NewKernels returns kernels for as many goroutines as keep the device's threads busy while one waits.
+func (d *Device) NewKernels() (sets []kernel.Set) {
+	for range d.threads + 1 {
+		sets = append(sets, d.variant.New())
+	}
+	return sets
+}

@@ -1,95 +1,116 @@
 package cpu
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	"strata/internal/engine/device"
-	"strata/internal/sys/progress"
+	"strata/internal/engine/device/cpu/expertcache"
+	"strata/internal/engine/experts"
 )
+
+// streamedChoices for each expert, on average, leave so few unchosen that reading a layer's before its routing is known
+// wastes little.
+const streamedChoices = 4
 
 // Partial is a device that holds only some experts in RAM, and reads the others from the file when they are chosen.
 // Its results are the same, bit for bit, as with all of them in RAM.
 type Partial struct {
 	*Device
-	held  [][]int
-	drive *progress.Wait
-	guest *Guest
-	err   error // of this pass
+	config  expertcache.Config
+	experts *CachedExperts
+
+	// streams is set while the loan has a ring. Current and next are as Stream was told, until the next Finish.
+	streams       bool
+	current, next *device.Mixture
 }
 
-// NewPartial makes d, which must not have loaded anything, hold the given experts of each layer. Its reads are counted
-// on drive. After a failed read the pass fails, and the device can go on. Closing the result closes d.
-func NewPartial(d *Device, held [][]int, drive *progress.Wait) *Partial {
-	return &Partial{Device: d, held: held, drive: drive}
+// NewPartial gives d, which must not have loaded anything, a cache for its experts. Closing the result closes d.
+func NewPartial(d *Device, config expertcache.Config) *Partial {
+	return &Partial{Device: d, config: config}
 }
 
-func (p *Partial) newGuest(inventory *device.Inventory) *Guest {
-	var places []int
-	for _, experts := range p.held {
-		places = append(places, len(experts))
-	}
-	return NewGuest(p.Device, inventory.Mixtures, places, p.drive)
-}
-
-// withoutExperts leaves the routed experts' weights in their places, with no matrices.
-func withoutExperts(inventory *device.Inventory) *device.Inventory {
-	weights := slices.Clone(inventory.Weights)
-	for i, w := range weights {
-		if w.Role == device.Expert {
-			weights[i] = new(*w)
-			weights[i].Count = 0
-		}
-	}
-	return &device.Inventory{Weights: weights}
-}
+func notExpert(w *device.Weight) bool { return w.Role != device.Expert }
 
 // RAMBytes implements device.Device.
 func (p *Partial) RAMBytes(inventory *device.Inventory) int64 {
-	return p.newGuest(inventory).RAMBytes() + p.Device.RAMBytes(withoutExperts(inventory))
+	return p.config.RAMBytes(inventory) + p.Device.RAMBytes(Only(inventory, notExpert))
 }
 
-// Load implements device.Device. Experts that stay in the file count as loaded.
+// Load implements device.Device.
 func (p *Partial) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
-	p.guest = p.newGuest(inventory)
-	if err := p.Device.Load(ctx, withoutExperts(inventory), ram[p.guest.RAMBytes():], loaded); err != nil {
+	if err := p.Device.Load(ctx, Only(inventory, notExpert), ram[p.config.RAMBytes(inventory):], loaded); err != nil {
 		return err
 	}
+	var contents []expertcache.Contents
 	for i, op := range inventory.Mixtures {
-		loaded(op.ExpertBytes() * int64(op.Count()-len(p.held[i])))
+		ranked := experts.Rank(p.config.Policy, op.Index, op.Count(), 0)
+		contents = append(contents, expertcache.Contents{Ranked: ranked, Count: p.config.Places[i]})
 	}
-	return p.guest.Load(ctx, ram, p.held, loaded)
+	p.experts = NewCachedExperts(p.Device, inventory, p.config)
+	return p.experts.Load(ctx, ram, contents, loaded)
+}
+
+// Borrow implements device.Device.
+func (p *Partial) Borrow(rows int) bool {
+	layers := p.experts.inventory.MainMixtures()
+	streams := len(layers) > 0 && rows > experts.DecodeRows && rows*layers[0].Used >= streamedChoices*layers[0].Count()
+	if !streams && rows <= BlockRows {
+		return false
+	}
+	var workspace []byte
+	if p.borrowers == 0 {
+		p.streams = streams
+		workspace = p.experts.Lend(p.workspaceBytes(rows), streams)
+	}
+	p.borrow(rows, workspace)
+	return true
+}
+
+// Stream implements device.Device.
+func (p *Partial) Stream(current, next *device.Mixture) {
+	if p.streams {
+		p.current, p.next = current, next
+		p.experts.Stream(current, next)
+	}
+}
+
+// Return implements device.Device.
+func (p *Partial) Return() {
+	p.Device.Return()
+	if p.borrowers == 0 {
+		p.experts.Reclaim()
+	}
 }
 
 // Mixture implements device.Operations.
 func (p *Partial) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
-	return p.mixture(x, op, func(j *expertJob) {
-		if p.err == nil {
-			p.err = p.guest.multiply(j, &p.guest.layers[op.Index])
-		}
-		if p.err != nil {
-			clear(j.results.values)
-		}
-	})
+	out, j := p.route(x, op)
+	defer p.Release(p.Mark())
+	if p.config.Policy != nil {
+		p.config.Policy.Observe(op.Index, x.Rows, j.experts)
+	}
+	p.experts.want(j, failed)
+	if op == p.current {
+		p.experts.Stream(p.next) // each buffer goes to the next layer as soon as its expert has been computed
+	}
+	p.experts.add(j, failed)
+	return out
 }
 
 // Read implements device.Device.
-func (p *Partial) Read(x device.Buffer) ([]float32, error) {
-	values, err := p.Device.Read(x)
-	return values, cmp.Or(p.Finish(), err)
-}
+func (p *Partial) Read(x device.Buffer) ([]float32, error) { return p.grid(x).values, p.Finish() }
 
 // Finish implements device.Device.
-func (p *Partial) Finish() (err error) {
-	err, p.err = p.err, nil
-	return err
+func (p *Partial) Finish() error {
+	p.current, p.next = nil, nil
+	p.experts.EndPass()
+	return nil
 }
 
 // Close implements device.Device.
 func (p *Partial) Close() {
-	if p.guest != nil {
-		p.guest.Close()
+	if p.experts != nil {
+		p.experts.Close()
 	}
 	p.Device.Close()
 }

@@ -9,8 +9,15 @@ import (
 func (d *Device) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, gates device.Buffer) {
 	x, mean := d.push(residual.Rows, op.Norm.Width)
 	gates, gateValues := d.push(residual.Rows, residual.Cols/op.Norm.Width)
-	defer d.Release(d.Mark())
+	for first := 0; first < residual.Rows; first += BlockRows {
+		mark, rows := d.Mark(), min(BlockRows, residual.Rows-first)
+		d.readStreams(mean.window(first, rows), gateValues.window(first, rows), d.Rows(residual, first, rows), op)
+		d.Release(mark)
+	}
+	return x, gates
+}
 
+func (d *Device) readStreams(mean, gateValues grid, residual device.Buffer, op *device.GatedRead) {
 	normed := d.Norm(residual, op.Norm)
 	var low grid
 	if op.Inject == nil {
@@ -36,7 +43,6 @@ func (d *Device) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, g
 			w.AddScaled(mean, gated, float32(len(mean))/float32(len(normed)))
 		}
 	}})
-	return x, gates
 }
 
 // WriteStreams implements device.Operations.

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -24,7 +25,7 @@ func heldBytes(w *device.Weight) int {
 	if w.Form == device.Matrix {
 		return w.Count * kernel.PackedBytes(w.Type, w.Rows, w.Cols)
 	}
-	return 4 * w.Rows * w.Cols
+	return w.Count * 4 * w.Rows * w.Cols
 }
 
 func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
@@ -36,6 +37,24 @@ func (d *Device) matrix(w *device.Weight, i int) kernel.Matrix {
 }
 
 func (d *Device) floats(w *device.Weight) []float32 { return arena.View[float32](d.weights[w.Index]) }
+
+// Only returns an inventory in which the weights that are not wanted keep their places, and have no matrices.
+func Only(inventory *device.Inventory, wanted func(*device.Weight) bool) *device.Inventory {
+	part := *inventory
+	part.Weights = slices.Clone(inventory.Weights)
+	for i, w := range part.Weights {
+		if !wanted(w) {
+			part.Weights[i] = new(*w)
+			part.Weights[i].Count = 0
+		}
+	}
+	return &part
+}
+
+// DenseBytes is the RAM that the weights take, other than routed experts.
+func DenseBytes(inventory *device.Inventory) int64 {
+	return ramBytes(Only(inventory, notExpert).Weights)
+}
 
 // loadPiece is some rows of one matrix.
 type loadPiece struct {
@@ -61,8 +80,9 @@ func loadPieces(weights []*device.Weight) (pieces []loadPiece) {
 }
 
 // RAMBytes implements device.Device. After the weights comes a byte for each piece, which is set once it is loaded.
-func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
-	weights := inventory.Weights
+func (d *Device) RAMBytes(inventory *device.Inventory) int64 { return ramBytes(inventory.Weights) }
+
+func ramBytes(weights []*device.Weight) int64 {
 	total := int64(len(loadPieces(weights)))
 	for _, w := range weights {
 		total += int64(roundUp(heldBytes(w), cacheLine))
@@ -74,9 +94,11 @@ func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
 func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
 	weights := inventory.Weights
 	d.weights = make([][]byte, len(weights))
+	d.chunkRowBytes = int(inventory.ChunkRowBytes())
 	all := ram
 	for i, w := range weights {
-		d.weights[i], ram = ram[:heldBytes(w)], ram[roundUp(heldBytes(w), cacheLine):]
+		d.weights[i] = ram[:heldBytes(w)]
+		ram = ram[roundUp(heldBytes(w), cacheLine):]
 	}
 	pieces, present := loadPieces(weights), ram
 	var next atomic.Int64

@@ -7,6 +7,7 @@ import (
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/files/quant"
 )
@@ -35,8 +36,8 @@ func TestTheCPUsFastestKernelsPass(t *testing.T) {
 
 func TestExpertsFromTheFilePass(t *testing.T) {
 	s := New([]quant.Type{quant.IQ2_XS})
-	held := slices.Repeat([][]int{{1}}, len(s.Mixtures))
-	for _, failure := range failures(t, s, cpu.NewPartial(cpu.New(kernel.Variants()[0], 2, nil), held, nil)) {
+	held := expertcache.Config{Places: slices.Repeat([]int{1}, len(s.Mixtures))}
+	for _, failure := range failures(t, s, cpu.NewPartial(cpu.New(kernel.Variants()[0], 2, nil), held)) {
 		t.Error(failure)
 	}
 }

@@ -41,6 +41,9 @@ type Config struct {
 	// has no copy of those in VRAM, and the coldest that fit in neither are read from the file when they are chosen.
 	// RAM also gets a spare place for each such layer, to swap through.
 	Held []int
+	// Lendable is how many of each layer's Slots lie in the memory that a long prefill borrows. RAM may have copies of
+	// their experts even if it has none of the others, so that they come back quickly. With nil, there are none.
+	Lendable []int
 	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, rather than the CPU
 	// computing them. With 0 it never is, and there is no ring for them in VRAM.
 	StreamRows int
@@ -49,6 +52,8 @@ type Config struct {
 	KVResident int
 	// Workspace is the bytes to set aside for a pass's buffers: see the function of that name. It grows if it must.
 	Workspace int64
+	// PrefillWorkspace is the bytes more that a pass of StreamRows or more needs. It borrows them, like the ring.
+	PrefillWorkspace int64
 
 	// Compute is told of finished work, and Drive of experts that are read from the file. Either may be nil.
 	Compute, Drive *progress.Wait

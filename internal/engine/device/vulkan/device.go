@@ -12,7 +12,7 @@ import (
 	"strata/internal/files/quant"
 )
 
-// Device is a device.Device. The ram that its Load takes holds experts alone.
+// Device is a device.Device. The ram that its Load takes holds experts and their routers alone.
 //
 // After a failure of the GPU, operations do nothing, and whatever waits reports it.
 type Device struct {
@@ -22,8 +22,6 @@ type Device struct {
 	limits limits
 	counts counts
 	err    error
-	// passErr is a failed read of the model's file, which fails one pass.
-	passErr error
 
 	pipelines map[variant]vk.Pipeline
 	buffers   map[*vk.Buffer]struct{}
@@ -167,10 +165,9 @@ func (d *Device) Finish() error {
 	if d.settle() == nil {
 		d.endExpertsPass()
 	}
-	d.inputs.top, d.exchange.top, d.batch.spans = height{}, height{}, d.batch.spans[:0]
-	err := cmp.Or(d.err, d.passErr)
-	d.passErr = nil
-	return err
+	d.inputs.top, d.exchange.top = height{}, height{}
+	d.batch.spans = d.batch.spans[:0]
+	return d.err
 }
 
 // stage returns room for the host to fill, and the place in VRAM where this pass's later commands find what it held

@@ -4,25 +4,34 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/expertcache"
+	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/engine/experts"
+	"strata/internal/files/storage"
 )
 
 // expertCache is the experts in VRAM, and the means of changing which they are.
 //
 // A layer's table is in RAM, and the host changes it only while no queued command reads it. An expert is in the table
-// only while its slot holds all of it. Every other expert is held by the guest or read from the file.
+// only while its slot holds all of it. Every other expert is in the host's cache or is read from the file.
 type expertCache struct {
-	layers  []*expertLayer
-	guest   *cpu.Guest // nil without a CPU
-	copiers []*cpu.Copier
-	side    side
-	swaps   []swap
-	stream  stream
+	layers []*expertLayer
+	host   *cpu.CachedExperts // nil without a CPU
+	side   side
+	swaps  []swap
+	stream stream
+	// refill is set once a loan has left slots empty.
+	refill bool
+	// unpackers has kernels for each goroutine that fills a staging chunk.
+	unpackers []kernel.Set
+	hostReads int64 // those of the host's that have been counted
 
 	// These are of the current pass.
 	routed  []routing
@@ -31,144 +40,149 @@ type expertCache struct {
 }
 
 type expertLayer struct {
-	index     int
 	op        *device.Mixture
 	slotBytes int
 	slots     []region // by expert; most have none
 	table     region   // an address or 0 for each expert
-	// exclusive is set if RAM has no copy of the experts in VRAM.
+	// exclusive is set if RAM has no copy of the experts in VRAM, but for those in lendable slots.
 	exclusive bool
-	// unprompted is set once a prompt has been seen not to reach the layer.
-	unprompted bool
 }
 
 func (l *expertLayer) addresses() []uint64 { return view[uint64](l.table) }
 func (l *expertLayer) complete() bool      { return !slices.Contains(l.addresses(), 0) }
 
-// appendPieces lists the pieces of an expert in a slot.
-func (l *expertLayer) appendPieces(pieces []piece, expert int, slot region) []piece {
+// appendPieces lists the pieces of an expert in a slot. Packed is its place in RAM, or nil if it is in the file alone.
+func (l *expertLayer) appendPieces(pieces []piece, expert int, slot region, packed []byte) []piece {
 	for _, m := range l.op.Experts.Matrices() {
-		pieces = appendRows(pieces, piece{region: slot, weight: m, layer: l.index, matrix: expert}, m.Rows)
+		pieces = appendRows(pieces, piece{region: slot, weight: m, mixture: l.op, matrix: expert, packed: packed}, m.Rows)
 		slot = slot.from(int(heldBytes(m)))
 	}
 	return pieces
 }
 
-func (c *Config) slots(layer, experts int) int {
-	if c.Slots == nil {
-		return experts
+// ofLayer is a layer's entry of one of Config's lists, or the fallback if that list is nil.
+func ofLayer(counts []int, op *device.Mixture, fallback int) int {
+	if counts == nil {
+		return fallback
 	}
-	return min(c.Slots[layer], experts)
+	return min(counts[op.Index], op.Count())
 }
 
-func (c *Config) held(layer, experts int) int {
-	if c.Held == nil {
-		return experts
+// hostConfig gives RAM a spare place in each layer, to swap through.
+func (d *Device) hostConfig(inventory *device.Inventory) expertcache.Config {
+	config := expertcache.Config{Policy: d.config.Policy, Compute: d.config.Compute, Drive: d.config.Drive}
+	for _, op := range inventory.Mixtures {
+		config.Places = append(config.Places, min(ofLayer(d.config.Held, op, op.Count())+1, op.Count()))
 	}
-	return min(c.Held[layer], experts)
+	return config
 }
 
-func (d *Device) newGuest(inventory *device.Inventory) *cpu.Guest {
-	if d.config.CPU == nil {
+// hostRouters are what the CPU needs to predict a layer's experts, which it does only if some are in the file alone.
+func (d *Device) hostRouters(inventory *device.Inventory) *device.Inventory {
+	inFile := func(op *device.Mixture) bool {
+		inVRAM := ofLayer(d.config.Slots, op, op.Count()) - ofLayer(d.config.Lendable, op, 0)
+		return inVRAM+ofLayer(d.config.Held, op, op.Count()) < op.Count()
+	}
+	if !slices.ContainsFunc(inventory.Mixtures, inFile) {
 		return nil
 	}
-	var places []int
-	layers := inventory.Mixtures
-	for i, op := range layers {
-		places = append(places, min(d.config.held(i, op.Count())+1, op.Count()))
-	}
-	return cpu.NewGuest(d.config.CPU, layers, places, d.config.Drive)
+	return cpu.Only(inventory, func(w *device.Weight) bool { return w.Role == device.Router })
 }
 
-// placeExperts allocates the slots, and gives them to their first experts.
-func (d *Device) placeExperts(inventory *device.Inventory) (err error) {
+// placeExperts allocates the slots, gives them to the hottest experts, and returns what RAM should start with.
+func (d *Device) placeExperts(inventory *device.Inventory) (inRAM []expertcache.Contents, err error) {
 	c, slotBytes := &d.experts, SlotBytes(inventory)
-	c.guest = d.newGuest(inventory)
-	var absentBytes int64
 	for i, op := range inventory.Mixtures {
-		count := op.Count()
-		l := &expertLayer{index: i, op: op, slotBytes: int(slotBytes[i]), slots: make([]region, count), exclusive: d.config.held(i, count) < count}
+		l := &expertLayer{op: op, slotBytes: int(slotBytes[i]), slots: make([]region, op.Count())}
+		l.exclusive = ofLayer(d.config.Held, op, op.Count()) < op.Count()
 		c.layers = append(c.layers, l)
 		offset := uint64(0)
 		for _, m := range op.Experts.Matrices() {
 			d.weights[m.Index].strips = []strip{{address: offset, rows: m.Rows, kind: m.Type}}
 			offset += uint64(heldBytes(m))
 		}
-		slots, err := d.place(slices.Repeat(slotBytes[i:i+1], d.config.slots(i, count)))
-		if err != nil {
-			return err
-		}
-		for n, expert := range d.hottest(l, len(slots)) {
-			l.slots[expert] = slots[n]
-		}
-		absentBytes = max(absentBytes, int64(count-len(slots))*slotBytes[i])
-		if l.table, err = d.allocate(8*int64(count), ram); err != nil {
-			return err
+		if l.table, err = d.allocate(8*int64(op.Count()), ram); err != nil {
+			return nil, err
 		}
 		clear(l.addresses())
 	}
-	if absentBytes == 0 {
-		return nil
+	if err := d.placeStream(inventory); err != nil {
+		return nil, err
 	}
-	if c.guest == nil {
-		return errors.New("some experts have no slot, and there is no CPU device to compute them")
-	}
-	if c.side.mover, err = d.newMover(); err != nil {
-		return err
-	}
-	return d.placeStream(absentBytes)
-}
 
-// hottest lists a layer's n hottest experts, which the policy then takes to be the resident ones.
-func (d *Device) hottest(l *expertLayer, n int) (experts []int) {
-	if d.config.Policy != nil {
-		return d.config.Policy.Place(l.index, n)
-	}
-	for expert := range n {
-		experts = append(experts, expert)
-	}
-	return experts
-}
-
-// inRAM lists the experts that a layer's guest starts with.
-func (d *Device) inRAM(l *expertLayer) []int {
-	count := len(l.slots)
-	ranked := d.hottest(l, count)
-	d.hottest(l, d.config.slots(l.index, count))
-	if l.exclusive {
-		ranked = slices.DeleteFunc(ranked, func(expert int) bool { return l.slots[expert].buffer != nil })
-	}
-	return ranked[:min(len(ranked), d.config.held(l.index, count))]
-}
-
-func (d *Device) loadExperts(ctx context.Context, ram []byte, loaded func(bytes int64)) error {
-	c := &d.experts
-	if c.guest != nil {
-		var wanted [][]int
-		for _, l := range c.layers {
-			wanted = append(wanted, d.inRAM(l))
+	lacksSome, loan := false, slices.Clone(c.stream.loan)
+	for _, l := range c.layers {
+		count := ofLayer(d.config.Slots, l.op, len(l.slots))
+		lendable := carve(loan, ofLayer(d.config.Lendable, l.op, 0), l.slotBytes)
+		fixed, err := d.place(slices.Repeat([]int64{int64(l.slotBytes)}, count-len(lendable)))
+		if err != nil {
+			return nil, err
 		}
-		if err := c.guest.Load(ctx, ram, wanted, loaded); err != nil {
+		ranked := experts.Rank(d.config.Policy, l.op.Index, len(l.slots), count)
+		for n, slot := range slices.Concat(fixed, lendable) {
+			l.slots[ranked[n]] = slot
+		}
+		if l.exclusive {
+			ranked = ranked[len(fixed):]
+		}
+		held := min(len(ranked), ofLayer(d.config.Held, l.op, len(l.slots)))
+		inRAM = append(inRAM, expertcache.Contents{Ranked: ranked, Count: held})
+		lacksSome = lacksSome || len(fixed) < len(l.slots)
+	}
+	if lacksSome && d.config.CPU == nil {
+		return nil, errors.New("some experts have no slot, and there is no CPU device to compute them")
+	}
+	if lacksSome {
+		c.side.mover, err = d.newMover()
+	}
+	return inRAM, err
+}
+
+// carve cuts up to count slots off the fronts of some regions.
+func carve(regions []region, count, slotBytes int) (slots []region) {
+	for i := range regions {
+		for len(slots) < count && int(regions[i].size) >= slotBytes {
+			slots = append(slots, regions[i].slice(0, slotBytes))
+			regions[i] = regions[i].from(slotBytes)
+		}
+	}
+	return slots
+}
+
+// loadHost fills RAM: the cache of experts, and after it the routers.
+func (d *Device) loadHost(
+	ctx context.Context, inventory *device.Inventory, ram []byte, inRAM []expertcache.Contents, loaded func(bytes int64),
+) error {
+	c, config := &d.experts, d.hostConfig(inventory)
+	c.side.compute, c.side.drive = d.config.Compute, d.config.Drive
+	if routers := d.hostRouters(inventory); routers != nil {
+		if err := d.config.CPU.Load(ctx, routers, ram[config.RAMBytes(inventory):], func(int64) {}); err != nil {
 			return err
 		}
-		for range c.guest.Threads() + 1 {
-			c.copiers = append(c.copiers, c.guest.NewCopier())
-		}
 	}
+	c.host = cpu.NewCachedExperts(d.config.CPU, inventory, config)
+	c.host.InVRAM = func(layer, expert int) bool { return c.layers[layer].addresses()[expert] != 0 }
+	c.unpackers = d.config.CPU.NewKernels()
+	return c.host.Load(ctx, ram, inRAM, loaded)
+}
+
+// loadSlots fills VRAM from RAM, or else from the file.
+func (d *Device) loadSlots(ctx context.Context, loaded func(bytes int64)) error {
+	c := &d.experts
 	for _, l := range c.layers {
 		var pieces []piece
 		for expert, slot := range l.slots {
-			if l.addresses()[expert] = slot.address(); slot.buffer != nil {
-				pieces = l.appendPieces(pieces, expert, slot)
-			} else if !c.holds(l.index, expert) {
-				loaded(l.op.ExpertBytes())
+			l.addresses()[expert] = slot.address()
+			if slot.buffer != nil {
+				pieces = l.appendPieces(pieces, expert, slot, c.held(l, expert))
 			}
 		}
 		err := d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			return c.fill(pieces, len(c.copiers), func(p *piece) { loaded(p.size) })
+			c.unpack(pieces, len(c.unpackers))
+			return readPieces(pieces, l.access(), func(p *piece) { loaded(p.size) })
 		})
 		if err != nil {
 			return err
@@ -177,32 +191,53 @@ func (d *Device) loadExperts(ctx context.Context, ram []byte, loaded func(bytes 
 	return nil
 }
 
-func (c *expertCache) holds(layer, expert int) bool {
-	return c.guest != nil && c.guest.Holds(layer, expert)
+// access passes the page cache by when RAM is short, since that would only hold the same experts a second time.
+func (l *expertLayer) access() storage.Access {
+	if l.exclusive {
+		return storage.Uncached
+	}
+	return storage.Sequential
 }
 
-// fill gets the pieces of experts from RAM or else from the file, on so many goroutines. It calls read for each piece
-// that came from the file.
-func (c *expertCache) fill(pieces []piece, goroutines int, read func(p *piece)) error {
-	var fillers errgroup.Group
-	goroutines = max(goroutines, 1)
+// held returns an expert's place in RAM, or nil.
+func (c *expertCache) held(l *expertLayer, expert int) []byte {
+	if c.host == nil {
+		return nil
+	}
+	return c.host.Held(l.op.Index, expert)
+}
+
+// unpack fills the pieces that are in RAM, on so many goroutines.
+func (c *expertCache) unpack(pieces []piece, goroutines int) {
+	var all sync.WaitGroup
 	for worker := range min(goroutines, len(pieces)) {
-		fillers.Go(func() error {
+		all.Go(func() {
 			for i := worker; i < len(pieces); i += goroutines {
-				p := &pieces[i]
-				if c.holds(p.layer, p.matrix) {
-					c.copiers[worker].Get(p.bytes, p.layer, p.matrix, p.weight, p.first)
-					continue
+				if p := &pieces[i]; p.packed != nil {
+					c.unpackers[worker].Unpack(p.bytes, p.inRAM())
 				}
-				if err := p.weight.ReadRows(p.bytes, p.matrix, p.first); err != nil {
-					return err
-				}
-				read(p)
 			}
-			return nil
 		})
 	}
-	return fillers.Wait()
+	all.Wait()
+}
+
+// readPieces fills the other pieces from the file, all at once, and calls read for each.
+func readPieces(pieces []piece, access storage.Access, read func(p *piece)) error {
+	var readers errgroup.Group
+	readers.SetLimit(readsAtOnce)
+	for i := range pieces {
+		if p := &pieces[i]; p.packed == nil {
+			readers.Go(func() error {
+				err := p.weight.VisitRows(p.matrix, p.first, p.rows(), access, func(stored []byte) { copy(p.bytes, stored) })
+				if err == nil {
+					read(p)
+				}
+				return err
+			})
+		}
+	}
+	return readers.Wait()
 }
 
 // endExpertsPass counts the pass's choices and tells the policy of them. The GPU is idle.
@@ -218,41 +253,27 @@ func (d *Device) endExpertsPass() {
 		d.counts.misses.Add(int64(len(chosen) - hits))
 		d.profile.countExperts(r, chosen)
 		if d.config.Policy != nil {
-			d.config.Policy.Observe(r.layer.index, r.rows, chosen)
+			d.config.Policy.Observe(r.op.Index, r.rows, chosen)
 		}
 	}
-	c.routed, c.meeting = c.routed[:0], region{}
-	if c.side.mover != nil {
-		d.counts.fileReads.Add(c.guest.FileReads.Swap(0))
-		d.endStream()
-		d.tendSwaps()
+	c.routed = c.routed[:0]
+	c.meeting = region{}
+	c.stream.current, c.stream.next = nil, nil
+	if c.side.mover == nil {
+		return
+	}
+	c.host.EndPass()
+	reads := c.host.Reads()
+	d.counts.fileReads.Add(reads - c.hostReads)
+	c.hostReads = reads
+	if c.stream.borrowers == 0 {
+		d.advanceSwaps()
 	}
 }
 
 func (c *expertCache) close() {
 	_ = c.side.join() // nothing is left to fail
-	if c.guest != nil {
-		c.guest.Close()
+	if c.host != nil {
+		c.host.Close()
 	}
-}
-
-// side runs one transfer at a time beside the compute. Until it has been joined, its mover and the copiers are its own.
-type side struct {
-	mover *mover
-	done  chan error // nil if it is idle
-}
-
-func (s *side) start(transfer func() error) {
-	done := make(chan error, 1)
-	s.done = done
-	go func() { done <- transfer() }()
-}
-
-func (s *side) running() bool { return s.done != nil && len(s.done) == 0 }
-
-func (s *side) join() (err error) {
-	if s.done != nil {
-		err, s.done = <-s.done, nil
-	}
-	return err
 }

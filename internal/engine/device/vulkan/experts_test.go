@@ -5,19 +5,23 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"strata/internal/engine/model"
 	"strata/internal/engine/model/modeltest"
 	"strata/internal/files/quant"
 	"strata/internal/sys/arena"
+	"strata/internal/sys/progress"
 )
 
 // drive stands between a model's experts and their file.
 type drive struct {
 	bytes  atomic.Int64
 	broken atomic.Bool
+	paused sync.RWMutex
 }
 
 var errDrive = errors.New("the drive has failed")
@@ -28,6 +32,8 @@ type onDrive struct {
 }
 
 func (o onDrive) ReadAt(p []byte, offset int64) (int, error) {
+	o.paused.RLock()
+	defer o.paused.RUnlock()
 	if o.broken.Load() {
 		return 0, errDrive
 	}
@@ -107,12 +113,12 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 	}
 	for _, l := range d.experts.layers {
 		for expert, address := range l.addresses() {
-			pieces := l.appendPieces(nil, expert, l.slots[expert])
+			pieces := l.appendPieces(nil, expert, l.slots[expert], d.experts.held(l, expert))
 			check := func(pieces []piece) error {
 				for _, p := range pieces {
 					want := make([]byte, p.size)
 					if must(0, p.weight.ReadRows(want, expert, p.first)); !slices.Equal(p.bytes, want) {
-						t.Errorf("expert %d of layer %d has changed", expert, l.index)
+						t.Errorf("expert %d of layer %d has changed", expert, l.op.Index)
 					}
 				}
 				return nil
@@ -124,9 +130,66 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 			for i := range pieces {
 				pieces[i].bytes = make([]byte, pieces[i].size)
 			}
-			must(0, d.experts.fill(pieces, 1, func(*piece) { t.Errorf("expert %d of layer %d is in neither memory", expert, l.index) }))
+			if d.experts.held(l, expert) == nil {
+				t.Fatalf("expert %d of layer %d is in neither memory", expert, l.op.Index)
+			}
+			d.experts.unpack(pieces, 1)
 			must(0, check(pieces))
 		}
+	}
+}
+
+func TestAPrefillBorrowsSlotsAndGivesThemBack(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	m, c := build(t, fixture.Path, "", quant.F32), fixture.Cases["long"]
+	file, config := watchExperts(m), sharing(t, m, 6)
+	config.Policy = nil // so that only the loan moves experts
+	config.Lendable = slices.Repeat([]int{4}, len(config.Slots))
+	config.Held = slices.Repeat([]int{m.Mixtures[0].Count() - 2}, len(config.Slots))
+	config.StreamRows, config.PrefillWorkspace = 13, 1<<20
+	d := open(t, config)
+	r := start(t, m, d)
+	r.SetSlicing(model.Slicing{MixerRows: 16, FeedRows: 13})
+	file.bytes.Store(0)
+
+	s := must(r.NewSequence())
+	defer s.Free()
+	var got []float32
+	for _, step := range []struct{ rows, inVRAM int }{{26, 2}, {1, 2}, {1, 6}, {13, 2}, {1, 2}, {4, 6}} {
+		got = append(got, r.forward(s, c.Tokens[len(s.Tokens()):][:step.rows], 0)...)
+		for _, l := range d.experts.layers {
+			absent := func(address uint64) bool { return address == 0 }
+			if n := len(slices.DeleteFunc(slices.Clone(l.addresses()), absent)); n != step.inVRAM {
+				t.Errorf("after %d tokens, %d of layer %d's experts are in VRAM", len(s.Tokens()), n, l.op.Index)
+			}
+		}
+	}
+	expectClose(t, got, fixture.Values(c.Logits)[:len(got)], modeltest.ToleranceF32)
+	if read := file.bytes.Load(); read > 0 {
+		t.Errorf("%d bytes were read, though RAM has copies of the lent experts", read)
+	}
+}
+
+func TestAWaitForStreamedExpertsIsTheDrivesAndNotComputes(t *testing.T) {
+	fixture := modeltest.Load(t, "qwen4exp")
+	m, board := build(t, fixture.Path, "", quant.F32), new(progress.Board)
+	file, config := watchExperts(m), sharing(t, m, 2)
+	config.Held, config.StreamRows = slices.Repeat([]int{2}, len(config.Slots)), 13
+	config.Compute, config.Drive = board.Add(progress.Compute, "", ""), board.Add(progress.Drive, "", "")
+	r := start(t, m, open(t, config))
+	config.Compute.Begin(1)
+	file.paused.Lock()
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		defer file.paused.Unlock()
+		for waits := board.Active(); len(waits) != 1 || waits[0].Kind != progress.Drive; waits = board.Active() {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	r.logits(fixture.Cases["long"].Tokens[:13], 13)
+	watching.Wait()
+	if waits := board.Active(); len(waits) != 1 || waits[0].Kind != progress.Compute {
+		t.Errorf("afterwards the waits are %+v", waits)
 	}
 }
 
@@ -152,9 +215,9 @@ func TestAFailedReadFailsOnePass(t *testing.T) {
 func TestALaterDeviceReadsOnlyWhatRAMLacks(t *testing.T) {
 	m := build(t, modeltest.Load(t, "qwen4exp").Path, "", quant.F32)
 	file, layers := watchExperts(m), m.Mixtures
-	var stored int64
-	for _, w := range m.Weights {
-		stored += w.StoredBytes()
+	stored := m.StoredBytes()
+	for _, op := range layers {
+		stored -= int64(op.Count()-4-6) * op.ExpertBytes() // these stay in the file
 	}
 	var ram *arena.Arena
 	for _, read := range []int{4 + 6, 4} {

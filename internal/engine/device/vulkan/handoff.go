@@ -1,7 +1,6 @@
 package vulkan
 
 import (
-	"cmp"
 	"slices"
 )
 
@@ -32,9 +31,10 @@ func (d *Device) beginHandOff(x grid) handOff {
 }
 
 // finishHandOff follows the GPU's experts, and returns where later commands find the sum of the others.
-func (d *Device) finishHandOff(h handOff, r *routing) region {
+func (d *Device) finishHandOff(h handOff, r *routing, failed []error) region {
 	d.flush()
-	if d.await(h.routed); d.err != nil {
+	d.await(h.routed)
+	if d.err != nil {
 		return region{}
 	}
 	c, choices, table := &d.experts, r.rows*r.op.Used, view[uint64](r.table)
@@ -44,11 +44,10 @@ func (d *Device) finishHandOff(h handOff, r *routing) region {
 			c.missed[i] = -1
 		}
 	}
-	if sum := view[float32](h.sum); slices.Max(c.missed) < 0 || d.passErr != nil {
+	if sum := view[float32](h.sum); slices.Max(c.missed) < 0 && !c.host.Predicts() {
 		clear(sum)
 	} else {
-		err := c.guest.Sum(sum, view[float32](h.x), r.layer.index, r.op, c.missed, view[float32](r.told)[choices:])
-		d.passErr = cmp.Or(d.passErr, err)
+		c.host.Sum(sum, view[float32](h.x), r.op, c.missed, view[float32](r.told)[choices:], failed)
 	}
 	sum := d.take(&d.work, int(h.sum.size))
 	d.copy(sum, h.sum)

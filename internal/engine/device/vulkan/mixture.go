@@ -1,8 +1,6 @@
 package vulkan
 
 import (
-	"fmt"
-
 	"strata/internal/engine/device"
 )
 
@@ -32,16 +30,13 @@ type routing struct {
 func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols, onlyFloats)
 	defer d.unwind(d.work.top)
-	if op.Router.Rows > mostExperts {
-		d.fail(fmt.Errorf("the GPU takes mixtures of up to %d experts, not %d; use --device cpu", mostExperts, op.Router.Rows))
-	}
-	if d.err != nil {
+	if d.fail(checkMixture(op)) {
 		return out
 	}
 	layer := d.experts.layers[op.Index]
 	input := d.rounded(d.grid(x), op.SharedGate, op.Router, op.Shared.Gate, op.Shared.Up, op.Experts.Gate, op.Experts.Up)
-	table, complete, streams := layer.table, layer.complete(), d.streams(layer, x.Rows)
-	if streams {
+	table, complete := layer.table, layer.complete()
+	if layer == d.experts.stream.current {
 		table, complete = d.awaitStream(layer)
 	}
 	r := d.route(input, op, layer, table)
@@ -52,11 +47,8 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) de
 	}
 	shared, results := d.runExperts(input, &r)
 	var missed region
-	if streams {
-		d.streamNext(layer)
-	}
 	if !complete {
-		missed = d.finishHandOff(meeting, &r)
+		missed = d.finishHandOff(meeting, &r, failed)
 	}
 	d.fill("combine", constants{}, dst).in(shared.floats).in(r.scores.floats).in(results.floats).in(r.weights).in(missed).numbers(r.scores.cols, op.Used)
 	return out

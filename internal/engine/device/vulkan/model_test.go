@@ -76,7 +76,7 @@ func speculate(r runner, tokens []int32) (logits []float32) {
 	for _, kept := range []int{0, 3, 1, 2} {
 		at := len(s.Tokens())
 		for ahead := range 2 {
-			logits = append(logits, must(r.Draft([]model.Guess{{Sequence: s, Token: tokens[at+ahead], Ahead: ahead}}))...)
+			logits = append(logits, must(r.Draft([]model.DraftToken{{Sequence: s, Token: tokens[at+ahead], Ahead: ahead}}))...)
 		}
 		logits = append(logits, r.forward(s, slices.Concat(tokens[at:at+1+kept], tokens[:3-kept]), 3)...)
 		s.Rewind(at + 1 + kept)

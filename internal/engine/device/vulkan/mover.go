@@ -2,6 +2,7 @@ package vulkan
 
 import (
 	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/engine/device/vulkan/vk"
 )
@@ -12,10 +13,20 @@ const pieceBytes = 1 << 20
 // piece is a region to be moved, and what it holds: some rows of one of a weight's matrices.
 type piece struct {
 	region
-	weight               *device.Weight
-	layer, matrix, first int
+	weight        *device.Weight
+	matrix, first int
+	// For an expert: packed is its place in RAM, or nil if it is in the file alone.
+	mixture *device.Mixture
+	packed  []byte
 	// bytes is its room in the staging buffer.
 	bytes []byte
+}
+
+func (p *piece) rows() int { return int(p.size) / p.weight.Type.RowBytes(p.weight.Cols) }
+
+// inRAM is the piece's rows in its expert's place.
+func (p *piece) inRAM() kernel.Matrix {
+	return expertcache.Matrix(p.mixture, p.weight, p.packed).Strip(p.first, p.rows())
 }
 
 // appendRows cuts rows of a matrix, which lie end to end in p's region, into pieces.
@@ -81,7 +92,8 @@ func (m *mover) move(pieces []piece, way direction, after vk.Point, host func([]
 		if way == download && len(c.pieces) > 0 && err == nil {
 			err = host(c.pieces)
 		}
-		if c.pieces = nil; len(pieces) == 0 || err != nil {
+		c.pieces = nil
+		if len(pieces) == 0 || err != nil {
 			idle++
 			continue
 		}

@@ -1,6 +1,9 @@
 package vulkan
 
 import (
+	"cmp"
+	"fmt"
+
 	"strata/internal/engine/device"
 )
 
@@ -50,22 +53,34 @@ func SlotBytes(inventory *device.Inventory) (sizes []int64) {
 func Workspace(inventory *device.Inventory, rows int) int64 {
 	// The fixed part is for the indexer's scores and some rows of logits.
 	const fixedBytes = 96 << 20
-	return fixedBytes + 4*int64(rows)*int64(workspaceCols(inventory))
+	return fixedBytes + int64(rows)*inventory.RowBytes()
 }
 
-// workspaceCols is the most numbers that a row has at once.
-func workspaceCols(inventory *device.Inventory) int {
-	// In rows of the widest matrix: a residual with a mixer's buffers; a residual with a mixture's input and shared expert;
-	// and what a draft layer keeps below its mixer.
-	const mixer, mixture, draft = 6, 2, 3
-	wide, routed := 0, 0
-	for _, w := range inventory.Weights {
-		if w.Role == device.Dense && w.Form == device.Matrix {
-			wide = max(wide, w.Rows, w.Cols)
-		}
-	}
+// Check reports a shape that the shaders can't take.
+func Check(inventory *device.Inventory) (err error) {
 	for _, op := range inventory.Mixtures {
-		routed = max(routed, op.Used*(op.Experts.Down.Rows+4*op.Experts.Gate.Rows))
+		err = cmp.Or(err, checkMixture(op))
 	}
-	return max((mixer+draft*flag(inventory.Draft))*wide, mixture*wide+routed)
+	for _, op := range inventory.Attentions {
+		err = cmp.Or(err, checkAttention(op))
+	}
+	return err
+}
+
+func checkMixture(op *device.Mixture) error {
+	if op.Count() > mostExperts {
+		return fmt.Errorf("it takes mixtures of up to %d experts, and the model has one of %d", mostExperts, op.Count())
+	}
+	return nil
+}
+
+func checkAttention(op *device.Attention) error {
+	fits := op.Width%ownValues == 0 && op.Width <= mostQueryValues
+	if index := op.Indexer; index != nil {
+		fits = fits && index.Width%ownValues == 0 && index.Width*index.Heads <= mostQueryValues
+	}
+	if !fits {
+		return fmt.Errorf("its attention needs heads of a multiple of %d numbers, up to %d", ownValues, mostQueryValues)
+	}
+	return nil
 }

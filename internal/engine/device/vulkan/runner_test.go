@@ -31,7 +31,7 @@ func sharing(t *testing.T, m *model.Model, slots int) Config {
 	layers, config := m.Mixtures, Config{CPU: newCPU()}
 	t.Cleanup(config.CPU.Close)
 	if len(layers) > 0 {
-		config.Slots, config.Policy = slices.Repeat([]int{slots}, len(layers)), experts.NewPolicy(experts.Uniform(len(layers), layers[0].Count()))
+		config.Slots, config.Policy = slices.Repeat([]int{slots}, len(layers)), experts.NewPolicy(experts.Uniform(m.ExpertCounts()))
 	}
 	return config
 }
@@ -86,6 +86,7 @@ func (r runner) try(part model.Part) ([]float32, error) {
 				must(n.Table.ReadAt(stored, row*int64(len(stored))))
 				n.Table.Type.Decode(dst[i*width:][:width], stored)
 			}
+			rows = rows[count:]
 		})
 	}
 	logits, err := r.Forward(r.t.Context(), []model.Part{part})

@@ -1,121 +1,199 @@
 package vulkan
 
 import (
-	"cmp"
 	"slices"
 
 	"strata/internal/engine/device"
-	"strata/internal/engine/device/vulkan/vk"
 )
 
-// stream sends a long prompt the experts that have no slot. A prompt chooses nearly all of them, so each layer's are
-// sent whole, before its routing is known and while the layer before is computed. The ring's halves take turns.
+// stream sends a long prefill the experts that have no slot. A prefill chooses nearly all of them, so each layer's are
+// sent whole, before its routing is known and while the layer before is computed. The halves of a ring take turns.
+//
+// The ring and the prefill's workspace are a loan: between prefills they hold the lendable slots.
 type stream struct {
-	halves [2]region
-	// readBy is the last work that reads each half.
-	readBy [2]vk.Point
-	// layer is on its way, or nil. Its table has the experts in its slots and in the ring.
-	layer *expertLayer
-	table region
+	// loan is the two halves, and then the workspace's blocks.
+	loan      []region
+	halves    [2]half
+	borrowers int
+	// sending is the half whose transfer has not been joined.
+	sending *half
+	// current and next are as Stream was told, until the next Finish.
+	current, next *expertLayer
 }
 
-func (d *Device) placeStream(absentBytes int64) (err error) {
-	for i := range d.experts.stream.halves {
-		if d.config.StreamRows > 0 && err == nil {
-			d.experts.stream.halves[i], err = d.allocate(min(absentBytes, d.limits.bufferBytes), vram)
-		}
+type half struct {
+	room region
+	// table has the addresses of layer's experts, in their slots or in room. It is good if arrived is set.
+	layer   *expertLayer
+	table   region
+	arrived bool
+}
+
+// placeStream allocates the loan.
+func (d *Device) placeStream(inventory *device.Inventory) error {
+	s, absentBytes, mostExperts := &d.experts.stream, 0, 0
+	for _, op := range inventory.MainMixtures() {
+		fixed := ofLayer(d.config.Slots, op, op.Count()) - ofLayer(d.config.Lendable, op, 0)
+		absentBytes = max(absentBytes, (op.Count()-fixed)*d.experts.layers[op.Index].slotBytes)
+		mostExperts = max(mostExperts, op.Count())
 	}
+	if d.config.StreamRows == 0 || absentBytes == 0 {
+		return nil
+	}
+	var (
+		workspace stack
+		err       error
+	)
+	for i := range s.halves {
+		h := &s.halves[i]
+		if h.room, err = d.allocate(min(int64(absentBytes), d.limits.bufferBytes), vram); err != nil {
+			return err
+		}
+		if h.table, err = d.allocate(8*int64(mostExperts), ram); err != nil {
+			return err
+		}
+		s.loan = append(s.loan, h.room)
+	}
+	err = d.reserve(&workspace, d.config.PrefillWorkspace)
+	s.loan = append(s.loan, workspace.blocks...)
 	return err
 }
 
-func (d *Device) streams(l *expertLayer, rows int) bool {
-	return d.config.StreamRows > 0 && rows >= d.config.StreamRows && !l.complete()
-}
-
-// send starts a layer's transfer. Experts that the ring has no room for are left to the CPU.
-func (d *Device) send(l *expertLayer) {
-	c, s := &d.experts, &d.experts.stream
-	if s.table = d.take(&d.exchange, int(l.table.size)); d.err != nil {
-		return
-	}
-	var pieces []piece
-	room, table, fromFile := s.halves[l.index%2], view[uint64](s.table), 0
-	copy(table, l.addresses())
-	for expert, address := range table {
-		if address == 0 && int(room.size) >= l.slotBytes {
-			table[expert], pieces, room = room.address(), l.appendPieces(pieces, expert, room), room.from(l.slotBytes)
-			fromFile += flag(!c.holds(l.index, expert))
-		}
-	}
-	s.layer = l
-	after := s.readBy[l.index%2]
-	c.side.start(func() error {
-		if fromFile > 0 {
-			d.config.Drive.Begin(int64(fromFile))
-			defer d.config.Drive.End()
-		}
-		return c.side.mover.move(pieces, upload, after, func(pieces []piece) error {
-			defer d.config.Compute.Advance(0)
-			return c.fill(pieces, len(c.copiers), func(p *piece) {
-				whole := int64(flag(p.weight == l.op.Experts.Down && p.first == 0))
-				d.counts.fileReads.Add(whole)
-				d.config.Drive.Advance(whole)
-				d.config.Compute.Advance(0)
-			})
-		})
-	})
-}
-
-// awaitStream returns the table to route a layer by, and whether it has every expert.
-func (d *Device) awaitStream(l *expertLayer) (table region, complete bool) {
-	c, s := &d.experts, &d.experts.stream
-	d.flush() // so that the GPU has work meanwhile
-	if l.unprompted = false; s.layer != l {
-		if s.layer != nil {
-			d.endStream()
-		} else if c.side.done != nil && (len(c.routed) == 0 || d.settle() == nil) {
-			d.finishTransfers()
-		}
-		if d.passErr == nil && d.err == nil {
-			d.send(l)
-		}
-	}
-	if s.layer == nil {
-		return l.table, false
-	}
-	s.layer = nil
-	if err := c.side.join(); err != nil {
-		d.failsGPU(err)
-		d.passErr = cmp.Or(d.passErr, err)
-		return l.table, false
-	}
-	d.after = c.side.mover.queue.Last()
-	return s.table, !slices.Contains(view[uint64](s.table), 0)
-}
-
-// streamNext follows a layer's experts, and starts the next layer's transfer.
-func (d *Device) streamNext(l *expertLayer) {
-	c := &d.experts
-	d.flush()
-	c.stream.readBy[l.index%2] = d.queue.Last()
-	if next := l.index + 1; next < len(c.layers) && !c.layers[next].unprompted && !c.layers[next].complete() && d.passErr == nil {
-		d.send(c.layers[next])
-	}
-}
-
-// endStream waits for a layer that was sent in vain: a prompt needs no experts of the last layer, or of a draft layer.
-func (d *Device) endStream() {
-	if s := &d.experts.stream; s.layer != nil {
-		s.layer.unprompted, s.layer = true, nil
-		d.failsGPU(d.experts.side.join())
-	}
+// isLendable reports whether a region lies in the loan.
+func (s *stream) isLendable(r region) bool {
+	return slices.ContainsFunc(s.loan, func(part region) bool { return part.buffer == r.buffer })
 }
 
 // Borrow implements device.Device.
-func (d *Device) Borrow(int) bool { return false }
+func (d *Device) Borrow(rows int) bool {
+	c, s := &d.experts, &d.experts.stream
+	if s.loan == nil || rows < d.config.StreamRows || d.err != nil {
+		return false
+	}
+	s.borrowers++
+	if s.borrowers > 1 {
+		return true
+	}
+	if d.settle() == nil {
+		d.finishTransfers()
+	}
+	for _, l := range c.layers {
+		for expert, slot := range l.slots {
+			if s.isLendable(slot) {
+				l.addresses()[expert] = 0
+			}
+		}
+	}
+	if d.Mark() == 0 {
+		d.work.blocks = slices.Concat(s.loan[len(s.halves):], d.work.blocks)
+	}
+	return true
+}
+
+// Return implements device.Device. The lendable slots are filled again on the side, between the next passes.
+func (d *Device) Return() {
+	c, s := &d.experts, &d.experts.stream
+	s.borrowers--
+	if s.borrowers > 0 {
+		return
+	}
+	d.joinStream()
+	for i := range s.halves {
+		s.halves[i].layer = nil
+	}
+	d.work.blocks = slices.DeleteFunc(d.work.blocks, s.isLendable)
+	c.refill = true
+}
 
 // Stream implements device.Device.
-func (d *Device) Stream(_, _ *device.Mixture) {}
+func (d *Device) Stream(current, next *device.Mixture) {
+	s := &d.experts.stream
+	s.current, s.next = d.incomplete(current), d.incomplete(next)
+	d.sendAhead()
+}
 
-// Return implements device.Device.
-func (d *Device) Return() {}
+// incomplete returns a mixture's layer if VRAM lacks some of its experts, and otherwise nil.
+func (d *Device) incomplete(op *device.Mixture) *expertLayer {
+	if op == nil || d.experts.layers[op.Index].complete() {
+		return nil
+	}
+	return d.experts.layers[op.Index]
+}
+
+// halfOf returns the half that has a layer, or is being sent it, or else nil.
+func (s *stream) halfOf(l *expertLayer) *half {
+	for i := range s.halves {
+		if l != nil && s.halves[i].layer == l {
+			return &s.halves[i]
+		}
+	}
+	return nil
+}
+
+// sendAhead starts the transfer of the current layer or else of the next, unless one is running. It never waits.
+func (d *Device) sendAhead() {
+	s := &d.experts.stream
+	if d.experts.side.running() {
+		return
+	}
+	d.joinStream()
+	for _, l := range [...]*expertLayer{s.current, s.next} {
+		if l != nil && s.halfOf(l) == nil && d.err == nil {
+			d.send(l)
+			return
+		}
+	}
+}
+
+// send starts a layer's transfer, to a half that no queued command reads. Experts that it has no room for are left to
+// the CPU.
+func (d *Device) send(l *expertLayer) {
+	c, s := &d.experts, &d.experts.stream
+	h := &s.halves[0]
+	if h.layer != nil && (h.layer == s.current || h.layer == s.next) {
+		h = &s.halves[1]
+	}
+	h.layer, h.arrived = l, false
+	var pieces []piece
+	room, table := h.room, view[uint64](h.table)[:len(l.slots)]
+	copy(table, l.addresses())
+	for expert, address := range table {
+		if address == 0 && int(room.size) >= l.slotBytes {
+			table[expert] = room.address()
+			pieces = l.appendPieces(pieces, expert, room, c.pin(l, expert))
+			room = room.from(l.slotBytes)
+		}
+	}
+	s.sending = h
+	after := d.queue.Last()
+	c.side.start(func() error { return d.uploadOnSide(pieces, after, len(c.unpackers)) })
+}
+
+// joinStream waits for the layer that is on its way, if any.
+func (d *Device) joinStream() {
+	if s := &d.experts.stream; s.sending != nil {
+		s.sending.arrived = d.joinSide() == nil
+		s.sending = nil
+	}
+}
+
+// awaitStream returns the table to route the current layer by, and whether it has every expert. After a failed read
+// that is the layer's own, so the CPU reads the experts that are really chosen, and fails only the rows that need them.
+func (d *Device) awaitStream(l *expertLayer) (table region, complete bool) {
+	s := &d.experts.stream
+	d.flush() // so that the GPU has work meanwhile
+	if s.halfOf(l) == nil {
+		d.joinStream()
+		d.sendAhead()
+	}
+	h := s.halfOf(l)
+	if h == s.sending {
+		d.joinStream()
+	}
+	d.sendAhead()
+	if h == nil || !h.arrived {
+		return l.table, false
+	}
+	table = h.table.slice(0, int(l.table.size))
+	return table, !slices.Contains(view[uint64](table), 0)
+}

@@ -1,18 +1,17 @@
 package vulkan
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
-	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/engine/experts"
 )
 
 // swapsAtOnce take the bus for about as long as a decode step.
 const swapsAtOnce = 96
 
-// swap is one that the policy has proposed. It moves on only between passes, and its bytes move on the side.
+// swap is one that the policy has proposed, or with In equal to Out the refilling of an empty slot. It moves on only
+// between passes, and its bytes move on the side.
 //
 // An outgoing expert that RAM lacks is first read back into the layer's spare place, while it still serves from VRAM.
 // Then it leaves the table, and the incoming one is uploaded while the CPU computes both. Last, that one enters the
@@ -28,16 +27,22 @@ type swapStep int
 const (
 	waiting swapStep = iota
 	readingBack
+	// readBack is not tried again, even if the expert has lost its place in RAM since.
+	readBack
 	uploading
 )
 
-// tendSwaps starts the next transfers, if the last have ended.
-func (d *Device) tendSwaps() {
+// advanceSwaps starts the next transfers, if the last have ended.
+func (d *Device) advanceSwaps() {
 	c := &d.experts
-	if d.config.Policy == nil || c.side.running() {
+	if c.side.running() {
 		return
 	}
-	if d.finishTransfers(); len(c.swaps) == 0 {
+	d.finishTransfers()
+	if len(c.swaps) == 0 && c.refill {
+		c.listEmptySlots()
+	}
+	if len(c.swaps) == 0 && d.config.Policy != nil {
 		for _, s := range d.config.Policy.Swaps(swapsAtOnce) {
 			c.swaps = append(c.swaps, swap{Swap: s})
 		}
@@ -47,40 +52,51 @@ func (d *Device) tendSwaps() {
 	}
 }
 
+// listEmptySlots takes a few at a time, so that a prefill that comes next does not wait for them all.
+func (c *expertCache) listEmptySlots() {
+	for layer, l := range c.layers {
+		for expert, address := range l.addresses() {
+			if address == 0 && l.slots[expert].buffer != nil && len(c.swaps) < swapsAtOnce {
+				c.swaps = append(c.swaps, swap{Swap: experts.Swap{Layer: layer, In: expert, Out: expert}})
+			}
+		}
+	}
+	c.refill = len(c.swaps) == swapsAtOnce
+}
+
 func (d *Device) startTransfers() {
 	c := &d.experts
 	var down, up []piece
-	places := map[[2]int]int{}
 	for i := range c.swaps {
 		s, l := &c.swaps[i], c.layers[c.swaps[i].Layer]
-		if l.addresses()[s.Out] != 0 && !c.holds(s.Layer, s.Out) {
-			var free bool
-			if s.place, free = c.guest.Reserve(s.Layer); free {
-				s.step, places[[2]int{s.Layer, s.Out}] = readingBack, s.place
-				down = l.appendPieces(down, s.Out, l.slots[s.Out])
-				continue
-			}
-			// Another swap will free a place. If none will, the expert is left to the file.
-			if slices.ContainsFunc(c.swaps[:i], func(other swap) bool { return other.Layer == s.Layer && c.holds(s.Layer, other.In) }) {
+		slot := l.slots[s.Out]
+		if s.step == waiting && l.addresses()[s.Out] != 0 && c.held(l, s.Out) == nil {
+			// If RAM has no place that it is worth, the expert is left to the file.
+			if place, room, ok := c.host.Reserve(s.Layer, s.Out); ok {
+				s.step, s.place = readingBack, place
+				down = l.appendPieces(down, s.Out, slot, room)
 				continue
 			}
 		}
-		s.step, l.addresses()[s.Out], l.slots[s.In], l.slots[s.Out] = uploading, 0, l.slots[s.Out], region{}
-		up = l.appendPieces(up, s.In, l.slots[s.In])
+		s.step = uploading
+		l.addresses()[s.Out] = 0
+		l.slots[s.Out] = region{}
+		l.slots[s.In] = slot
+		up = l.appendPieces(up, s.In, slot, c.pin(l, s.In))
 	}
-	// One goroutine, since the cores are the CPU's experts'.
-	mover, after := c.side.mover, d.queue.Last()
+	// One goroutine packs and unpacks, since the cores are busy with the CPU's experts.
+	after := d.queue.Last()
 	c.side.start(func() error {
-		err := mover.move(down, download, after, func(pieces []piece) error {
-			for _, p := range pieces {
-				c.copiers[0].Put(p.bytes, p.layer, places[[2]int{p.layer, p.matrix}], p.weight, p.first)
+		err := c.side.mover.move(down, download, after, func(pieces []piece) error {
+			for i := range pieces {
+				c.unpackers[0].Pack(pieces[i].inRAM(), pieces[i].bytes)
 			}
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		return mover.move(up, upload, after, func(pieces []piece) error { return c.fill(pieces, 1, func(*piece) {}) })
+		return d.uploadOnSide(up, after, 1)
 	})
 }
 
@@ -90,32 +106,27 @@ func (d *Device) finishTransfers() {
 	if c.side.done == nil {
 		return
 	}
-	err := c.side.join()
-	if d.failsGPU(err) {
+	err := d.joinSide()
+	if d.err != nil {
 		return
 	}
 	if err != nil {
-		// Their slots stay empty until they are swapped again. A pass that needs one of them reads it for itself.
+		// Their slots stay empty until the next swap or refill. A pass that needs one of them reads it for itself.
 		d.config.Log.Warn(fmt.Sprintf("some experts could not be moved to the GPU: %v", err))
+		c.refill = false
 	}
 	for i := range c.swaps {
 		switch s, l := &c.swaps[i], c.layers[c.swaps[i].Layer]; {
 		case s.step == readingBack:
-			c.guest.Hold(s.Layer, s.place, s.Out)
-			s.step = waiting
+			c.host.Hold(s.Layer, s.place, s.Out)
+			s.step = readBack
 		case s.step == uploading && err == nil:
-			if l.addresses()[s.In] = l.slots[s.In].address(); l.exclusive {
-				c.guest.Drop(s.Layer, s.In)
+			l.addresses()[s.In] = l.slots[s.In].address()
+			if l.exclusive && !c.stream.isLendable(l.slots[s.In]) {
+				c.host.Drop(s.Layer, s.In)
 			}
-			d.counts.swaps.Add(1)
+			d.counts.swaps.Add(int64(flag(s.In != s.Out)))
 		}
 	}
 	c.swaps = slices.DeleteFunc(c.swaps, func(s swap) bool { return s.step == uploading })
-	d.after = c.side.mover.queue.Last()
-}
-
-// failsGPU fails the device if a transfer's error is the driver's, rather than the drive's.
-func (d *Device) failsGPU(err error) bool {
-	_, drivers := errors.AsType[vk.Result](err)
-	return drivers && d.fail(err)
 }

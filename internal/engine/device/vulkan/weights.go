@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/files/quant"
 	"strata/internal/sys/arena"
@@ -30,19 +31,24 @@ func (d *Device) vector(w *device.Weight) uint64 {
 
 // RAMBytes implements device.Device.
 func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
-	if guest := d.newGuest(inventory); guest != nil {
-		return guest.RAMBytes()
+	if d.config.CPU == nil {
+		return 0
 	}
-	return 0
+	config := d.hostConfig(inventory)
+	total := config.RAMBytes(inventory)
+	if routers := d.hostRouters(inventory); routers != nil {
+		total += d.config.CPU.RAMBytes(routers)
+	}
+	return total
 }
 
-// Load implements device.Device. It takes all the VRAM that it needs before it reads anything. Experts that stay in
-// the file count as loaded.
+// Load implements device.Device. It takes all the VRAM that it needs before it reads anything.
 func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
 	d.weights = make([]weight, len(inventory.Weights))
 	pieces, err := d.placeDense(inventory)
+	var inRAM []expertcache.Contents
 	if err == nil {
-		err = d.placeExperts(inventory)
+		inRAM, err = d.placeExperts(inventory)
 	}
 	if err == nil {
 		err = d.reserve(&d.work, d.config.Workspace)
@@ -53,8 +59,11 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 	if err == nil {
 		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error { return readDense(ctx, pieces, loaded) })
 	}
+	if err == nil && d.config.CPU != nil {
+		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)
+	}
 	if err == nil {
-		err = d.loadExperts(ctx, ram, loaded)
+		err = d.loadSlots(ctx, loaded)
 	}
 	d.after = d.front.queue.Last()
 	return explain(err)
