@@ -184,7 +184,10 @@ func answer(t *testing.T, m *Model, s contract.Settings) (logprobs []float64) {
 }
 
 func TestEveryReleaseAnswersOnTheCPU(t *testing.T) {
-	eachRelease(t, func(t *testing.T, m *Model) { answer(t, m, contract.Settings{Device: contract.DeviceCPU}) })
+	eachRelease(t, func(t *testing.T, m *Model) {
+		t.Helper()
+		answer(t, m, contract.Settings{Device: contract.DeviceCPU})
+	})
 }
 
 func TestEveryReleaseAnswersOnVulkanAsOnTheCPU(t *testing.T) {
@@ -194,7 +197,9 @@ func TestEveryReleaseAnswersOnVulkanAsOnTheCPU(t *testing.T) {
 		t.Skip("needs a Vulkan device, and time to compile shaders")
 	}
 	eachRelease(t, func(t *testing.T, m *Model) {
-		got, want := answer(t, m, s), answer(t, m, contract.Settings{Device: contract.DeviceCPU})
+		t.Helper()
+		got := answer(t, m, s)
+		want := answer(t, m, contract.Settings{Device: contract.DeviceCPU})
 		var squares float64
 		for i := range want {
 			squares += (got[i] - want[i]) * (got[i] - want[i])

@@ -237,6 +237,23 @@ func TestWrittenFilesHaveTheSameBytesAndCanChat(t *testing.T) {
 	if got := text.Tokenizer.Decode(prompt.Tokens); got != want {
 		t.Errorf("got %q", got)
 	}
+
+	prompt, err = text.Prompt(chat.Conversation{
+		Tools: []chat.Tool{{Name: "read", Description: "Reads a file", Parameters: []byte(`{"type":"object"}`)}},
+		Messages: []chat.Message{
+			{Role: chat.RoleUser, Content: "Go"},
+			{Role: chat.RoleAssistant, ToolCalls: []chat.ToolCall{{ID: "1", Name: "read"}}},
+			{Role: chat.RoleTool, ToolCallID: "1", Content: "The result"},
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"Reads a file", `<tool_call>{"name": "read"`, "tool\nThe result"} {
+		if got := text.Tokenizer.Decode(prompt.Tokens); !strings.Contains(got, want) {
+			t.Errorf("%q is not in %q", want, got)
+		}
+	}
 }
 
 func TestAWriteThatCannotFinishLeavesNothing(t *testing.T) {

@@ -23,10 +23,25 @@ const (
 	userDefinedToken = 4
 )
 
-// chatTemplate is ChatML, with reasoning unless that is turned off.
-const chatTemplate = `{% for m in messages %}<|im_start|>{{ m.role }}{{ '\n' + m.content }}<|im_end|>{{ '\n' }}` +
-	`{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\n<think>\n' }}` +
-	`{% if enable_thinking is defined and not enable_thinking %}{{ '\n</think>\n\n' }}{% endif %}{% endif %}`
+// chatTemplate is ChatML with tools, so that an agent's request keeps its length, and with reasoning by default.
+const chatTemplate = `
+{%- if tools %}
+	{{- '<|im_start|>system\nCall a tool with <tool_call>{"name": ..., "arguments": ...}</tool_call>. The tools:' }}
+	{%- for tool in tools %}{{ '\n' }}{{ tool | tojson }}{% endfor %}
+	{{- '<|im_end|>\n' }}
+{%- endif %}
+{%- for m in messages %}
+	{{- '<|im_start|>' + m.role + '\n' }}
+	{%- if m.content %}{{ m.content }}{% endif %}
+	{%- if m.tool_calls %}
+		{%- for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}
+	{%- endif %}
+	{{- '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+	{{- '<|im_start|>assistant\n<think>\n' }}
+	{%- if enable_thinking is defined and not enable_thinking %}{{ '\n</think>\n\n' }}{% endif %}
+{%- endif %}`
 
 func addedTokenID(vocab int, text string) int {
 	return vocab - len(addedTokens) + slices.Index(addedTokens, text)
