@@ -37,7 +37,7 @@ type Token struct {
 type Result struct {
 	Stopped      bool // by a stop token, rather than by MaxTokens or the end of the context
 	CachedTokens int  // prompt tokens that did not have to be computed
-	// Drafted tokens were guessed for the answer, and Accepted ones were right.
+	// Drafted tokens were drafted for the answer, and Accepted ones were right.
 	Drafted, Accepted int
 	// ExpertLookups and ExpertHits, those found in VRAM, cover the steps that the request took part in.
 	ExpertLookups, ExpertHits int64

@@ -72,7 +72,8 @@ func (l *loop) runDraftLayer() (more bool, err error) {
 		}
 		last := model.DraftToken{Sequence: j.sequence, Token: j.lastToken()}
 		if drafted := j.drafter.Guesses(); len(drafted) > 0 {
-			last.Token, last.Ahead = drafted[len(drafted)-1], len(drafted)
+			last.Token = drafted[len(drafted)-1]
+			last.Ahead = len(drafted)
 		}
 		l.jobs = append(l.jobs, j)
 		l.draftTokens = append(l.draftTokens, last)

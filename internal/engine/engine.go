@@ -61,7 +61,9 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: mailbox.NewSignal()}
+	e := &Engine{
+		settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: mailbox.NewSignal(),
+	}
 	e.compute = e.board.Add(progress.Compute, "computing a step", "layers")
 	e.loading = e.board.Add(progress.Drive, "loading the weights", "bytes")
 	e.compiler = sync.OnceValues(func() (*grammar.Compiler, error) {
@@ -79,7 +81,9 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 		m.Close()
 		return nil, err
 	}
-	e.status = contract.Status{Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes()}
+	e.status = contract.Status{
+		Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes(),
+	}
 	return e, nil
 }
 

@@ -75,7 +75,8 @@ func TestAShortRequestPassesALongPrompt(t *testing.T) {
 	gate.pass(4)
 	gate.hold()
 	s := e.Status()
-	if len(s.Requests) != 1 || s.Requests[0].ID != 1 || s.Requests[0].Stage != contract.Prefill || s.Requests[0].Done < 32 || s.GeneratedTokens != 4 {
+	if len(s.Requests) != 1 || s.Requests[0].ID != 1 || s.Requests[0].Stage != contract.Prefill ||
+		s.Requests[0].Done < 32 || s.GeneratedTokens != 4 {
 		t.Errorf("after five steps, %d tokens are generated and these are left: %+v", s.GeneratedTokens, s.Requests)
 	}
 	gate.open()
@@ -176,7 +177,9 @@ func TestWhenMemoryRunsOutRequestsAreParkedNotFailed(t *testing.T) {
 		Options
 	}{
 		"by its budget": {Settings: Settings{CacheRAM: 2 * roomy.model.SequenceBytes(512)}},
-		"in the system": {Options: Options{WrapDevice: func(d device.Device) device.Device { return scarce{d, &pages} }}},
+		"in the system": {Options: Options{WrapDevice: func(d device.Device) device.Device {
+			return scarce{d, &pages}
+		}}},
 	} {
 		e := startFixture(t, "qwen35moe", o.Settings, o.Options)
 		for i, got := range e.askAtOnce(requests) {
@@ -188,7 +191,8 @@ func TestWhenMemoryRunsOutRequestsAreParkedNotFailed(t *testing.T) {
 			t.Errorf("%s: nothing was parked", name)
 		}
 		if o.WrapDevice != nil {
-			if err := e.try(contract.Request{Prompt: text(rng, 1100), MaxTokens: 1}).err; err == nil || !strings.Contains(err.Error(), "no more pages") {
+			if err := e.try(contract.Request{Prompt: text(rng, 1100), MaxTokens: 1}).err; err == nil ||
+				!strings.Contains(err.Error(), "no more pages") {
 				t.Errorf("a request that can't fit alone: got %v", err)
 			}
 		}
@@ -201,7 +205,8 @@ func TestNonFiniteLogitsFailOnlyTheirOwnRequest(t *testing.T) {
 	binary.LittleEndian.PutUint32(embedding.Data[4*7*embedding.Shape[0]:], math.Float32bits(float32(math.NaN())))
 	e := start(t, m.Write(), Settings{})
 	for range 2 {
-		if got := e.try(contract.Request{Prompt: []int32{5, 7, 9}, MaxTokens: 3}); len(got.ids) > 0 || got.err == nil || !strings.Contains(got.err.Error(), "not finite") {
+		if got := e.try(contract.Request{Prompt: []int32{5, 7, 9}, MaxTokens: 3}); len(got.ids) > 0 || got.err == nil ||
+			!strings.Contains(got.err.Error(), "not finite") {
 			t.Errorf("got %v and %v", got.ids, got.err)
 		}
 		if got := e.ask(contract.Request{Prompt: []int32{5, 8, 9}, MaxTokens: 3}); len(got.ids) != 3 {
@@ -212,7 +217,9 @@ func TestNonFiniteLogitsFailOnlyTheirOwnRequest(t *testing.T) {
 
 func TestRequestsAreCheckedAndAnswersEndWithTheContext(t *testing.T) {
 	e := startFixture(t, "llama", Settings{MaxContext: 10})
-	for want, prompt := range map[string][]int32{"empty": nil, "more than the context of 10": make([]int32, 11), "token -1": {-1}, "token 367": {367}} {
+	for want, prompt := range map[string][]int32{
+		"empty": nil, "more than the context of 10": make([]int32, 11), "token -1": {-1}, "token 367": {367},
+	} {
 		if err := e.try(contract.Request{Prompt: prompt}).err; err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -237,11 +244,14 @@ func (u unreadable) Read(x device.Buffer) ([]float32, error) {
 
 func TestAFailedReadEndsItsRequestsAndAnyOtherFaultTheEngine(t *testing.T) {
 	var fault atomic.Pointer[error]
-	e := startFixture(t, "llama", Settings{}, Options{WrapDevice: func(d device.Device) device.Device { return unreadable{d, &fault} }})
+	e := startFixture(t, "llama", Settings{}, Options{WrapDevice: func(d device.Device) device.Device {
+		return unreadable{d, &fault}
+	}})
 	request := contract.Request{Prompt: []int32{1, 2, 3}, MaxTokens: 3}
 	read, lost := error(&device.ReadError{Err: errors.New("model.gguf: no answer")}), errors.New("lost")
 	fault.Store(&read)
-	if err := e.try(request).err; !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "model.gguf") {
+	if err := e.try(request).err; !errors.Is(err, contract.ErrUnavailable) ||
+		!strings.Contains(err.Error(), "model.gguf") {
 		t.Errorf("got %v", err)
 	}
 	fault.Store(nil)
@@ -261,7 +271,10 @@ func TestASteadyDecodeStepAllocatesNothing(t *testing.T) {
 	allocations := func(tokens int) float64 {
 		return testing.AllocsPerRun(3, func() {
 			seed++
-			request := contract.Request{Prompt: []int32{int32(seed)}, MaxTokens: tokens, Sampling: sample.Params{Temperature: 1, TopK: 20, Seed: seed}}
+			request := contract.Request{
+				Prompt: []int32{int32(seed)}, MaxTokens: tokens,
+				Sampling: sample.Params{Temperature: 1, TopK: 20, Seed: seed},
+			}
 			if _, err := e.Generate(t.Context(), request, func(contract.Token) error { return nil }); err != nil {
 				t.Error(err)
 			}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"testing"
 	"time"
 
 	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/model/modeltest"
 )
 
@@ -95,4 +97,12 @@ func text(rng *rand.Rand, n int) []int32 {
 		tokens[i] = rng.Int32N(endOfTurn)
 	}
 	return tokens
+}
+
+func needVulkan(t *testing.T) {
+	t.Helper()
+	machine, _ := backend.Machine(Settings{Device: contract.DeviceVulkan})
+	if testing.Short() || machine.GPU == nil && os.Getenv("CI") != "true" {
+		t.Skip("needs a Vulkan device, and time to compile shaders")
+	}
 }

@@ -91,7 +91,9 @@ func (j *job) prefillLeft() int {
 
 // Generate runs a request, and calls emit with each token as it comes. It waits while the model loads. The work stops
 // if ctx ends or emit returns an error.
-func (e *Engine) Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error) {
+func (e *Engine) Generate(
+	ctx context.Context, r contract.Request, emit func(contract.Token) error,
+) (contract.Result, error) {
 	j, err := e.newJob(r)
 	if err != nil {
 		return contract.Result{}, err
@@ -118,7 +120,9 @@ func (e *Engine) newJob(r contract.Request) (*job, error) {
 	j := &job{
 		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt),
 		tokensOut: mailbox.New[contract.Token](),
-		progress:  contract.Progress{ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered)},
+		progress: contract.Progress{
+			ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered),
+		},
 	}
 	if r.PromptLogprobs && len(r.Answered) == 0 {
 		j.scored = 1

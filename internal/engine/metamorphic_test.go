@@ -3,14 +3,12 @@ package engine
 import (
 	"math"
 	"math/rand/v2"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"strata/internal/contract"
-	"strata/internal/engine/backend"
 	"strata/internal/engine/draft"
 	"strata/internal/engine/model/modeltest"
 	"strata/internal/text/sample"
@@ -24,7 +22,9 @@ func greedyCases(fixture *modeltest.Fixture) []modeltest.Case {
 func checkGreedy(e *running, cases []modeltest.Case) {
 	var requests []contract.Request
 	for _, c := range cases {
-		requests = append(requests, contract.Request{Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10})
+		requests = append(requests, contract.Request{
+			Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10,
+		})
 	}
 	for i, got := range e.askAtOnce(requests) {
 		if !slices.Equal(got.ids, cases[i].Greedy) {
@@ -33,8 +33,10 @@ func checkGreedy(e *running, cases []modeltest.Case) {
 		for step, token := range got.tokens {
 			for rank, id := range cases[i].Top5IDs[step] {
 				at := slices.IndexFunc(token.Top, func(l sample.Logprob) bool { return l.Token == id })
-				if want := cases[i].Top5Logprobs[step][rank]; at < 0 || math.Abs(float64(token.Top[at].Logprob-want)) > modeltest.ToleranceF16 {
-					e.t.Fatalf("with %+v, step %d: token %d should have %v; got %v", e.settings, step, id, want, token.Top)
+				if want := cases[i].Top5Logprobs[step][rank]; at < 0 ||
+					math.Abs(float64(token.Top[at].Logprob-want)) > modeltest.ToleranceF16 {
+					e.t.Fatalf("with %+v, step %d: token %d should have %v; got %v",
+						e.settings, step, id, want, token.Top)
 				}
 			}
 		}
@@ -50,9 +52,7 @@ func TestGreedyAnswersMatchTransformers(t *testing.T) {
 }
 
 func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
-	if machine, _ := backend.Machine(Settings{Device: contract.DeviceVulkan}); testing.Short() || machine.GPU == nil && os.Getenv("CI") != "true" {
-		t.Skip("needs a Vulkan device, and time to compile shaders")
-	}
+	needVulkan(t)
 	rng, fixture, state := rand.New(rand.NewPCG(13, 14)), modeltest.Load(t, "qwen4exp"), t.TempDir()
 	cases, total := greedyCases(fixture), contract.Status{}
 	var texts [][]int32
@@ -62,10 +62,13 @@ func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
 	for _, experts := range []int{0, 40, 1000} {
 		seed := rng.Uint64()
 		e := start(t, fixture.Path, Settings{
-			Threads: 1 + rng.IntN(2), Chunk: 9 + rng.IntN(90), Parallel: 2 + rng.IntN(3), Window: 3 + rng.IntN(contract.MaxWindow-2), StateDir: state,
+			Threads: 1 + rng.IntN(2), Chunk: 9 + rng.IntN(90), Parallel: 2 + rng.IntN(3),
+			Window: 3 + rng.IntN(contract.MaxWindow-2), StateDir: state,
 			Device: contract.DeviceVulkan, ExpertCache: contract.Some(experts),
 		}, Options{
-			NewDrafter: func(*draft.Costs) Drafter { return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts} },
+			NewDrafter: func(*draft.Costs) Drafter {
+				return &oracle{rng: rand.New(rand.NewPCG(seed, 0)), texts: texts}
+			},
 		})
 		rng.Shuffle(len(cases), func(a, b int) { cases[a], cases[b] = cases[b], cases[a] })
 		checkGreedy(e, cases[:4])
@@ -74,7 +77,9 @@ func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
 		if !strings.HasPrefix(s.Device, "vulkan") {
 			t.Fatalf("it ran on %s", s.Device)
 		}
-		total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
+		total.Drafted = total.Drafted + s.Drafted
+		total.Accepted = total.Accepted + s.Accepted
+		total.CachedTokens = total.CachedTokens + s.CachedTokens
 		_ = e.stop()
 	}
 	checkCoverage(t, total)
@@ -83,30 +88,31 @@ func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
 func checkCoverage(t *testing.T, total contract.Status) {
 	t.Helper()
 	if total.Accepted == 0 || total.Accepted == total.Drafted || total.CachedTokens == 0 {
-		t.Errorf("%d of %d guesses were right and %d tokens cached, so something went untested", total.Accepted, total.Drafted, total.CachedTokens)
+		t.Errorf("%d of %d drafted tokens were right and %d tokens cached, so something went untested",
+			total.Accepted, total.Drafted, total.CachedTokens)
 	}
 }
 
-// oracle knows the answers, and guesses them wholly, partly or not at all.
+// oracle knows the answers, and drafts them wholly, partly or not at all.
 type oracle struct {
 	rng     *rand.Rand
 	texts   [][]int32
-	guesses []int32
+	drafted []int32
 }
 
 func (o *oracle) Begin(text []int32, limit, _ int, _ bool) {
-	o.guesses = nil
+	o.drafted = nil
 	for _, whole := range o.texts {
 		if len(whole) > len(text) && slices.Equal(whole[:len(text)], text) {
-			o.guesses = slices.Clone(whole[len(text):][:min(o.rng.IntN(limit+1), len(whole)-len(text))])
+			o.drafted = slices.Clone(whole[len(text):][:min(o.rng.IntN(limit+1), len(whole)-len(text))])
 		}
 	}
-	if wrong := o.rng.IntN(2*len(o.guesses) + 1); wrong < len(o.guesses) {
-		o.guesses[wrong] = o.rng.Int32N(endOfTurn)
+	if wrong := o.rng.IntN(2*len(o.drafted) + 1); wrong < len(o.drafted) {
+		o.drafted[wrong] = o.rng.Int32N(endOfTurn)
 	}
 }
 
-func (o *oracle) Guesses() []int32            { return o.guesses }
+func (o *oracle) Guesses() []int32            { return o.drafted }
 func (*oracle) WantsLayer() bool              { return false }
 func (*oracle) Offer(int32, float32, float32) {}
 
@@ -114,9 +120,14 @@ func (*oracle) Offer(int32, float32, float32) {}
 func relatedRequests(rng *rand.Rand, longest int) (requests []contract.Request) {
 	trunk := slices.Concat(text(rng, 70), []int32{endOfTurn}, text(rng, longest-71))
 	for i, shared := range []int{0, 71, 130, 253, 256, 259, longest, longest} {
-		r := contract.Request{Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true, TopLogprobs: 2}
+		r := contract.Request{
+			Prompt: slices.Concat(trunk[:shared], text(rng, 1+i%3*9)), MaxTokens: 8 + rng.IntN(24), Logprobs: true,
+			TopLogprobs: 2,
+		}
 		if r.StopTokens = []int32{endOfTurn}; i%2 == 1 {
-			r.Sampling = sample.Params{Temperature: 0.9, TopP: 0.95, PresencePenalty: 0.5, RepetitionPenalty: 1.1, Seed: rng.Uint64()}
+			r.Sampling = sample.Params{
+				Temperature: 0.9, TopP: 0.95, PresencePenalty: 0.5, RepetitionPenalty: 1.1, Seed: rng.Uint64(),
+			}
 		}
 		r.PromptLogprobs = i == 2
 		requests = append(requests, r)
@@ -140,7 +151,9 @@ func newReference(t *testing.T, rng *rand.Rand, path string, longest int) (r ref
 		generated := a.ids[slices.IndexFunc(a.tokens, func(t contract.Token) bool { return !t.InPrompt }):]
 		r.answers, r.texts = append(r.answers, a), append(r.texts, slices.Concat(r.requests[i].Prompt, generated))
 		if i == 3 || i == 6 {
-			r.requests = append(r.requests, contract.Request{Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9})
+			r.requests = append(r.requests, contract.Request{
+				Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9,
+			})
 		}
 		_ = alone.stop()
 	}
@@ -176,8 +189,10 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 			want, state, total := newReference(t, rng, path, 301), t.TempDir(), contract.Status{}
 			for round := range 6 {
 				o := Settings{
-					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6), Window: 2 + rng.IntN(contract.MaxWindow-1),
-					StateDir: state, CacheDisk: contract.Some(int64(1) << (20 + rng.IntN(6))), CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
+					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6),
+					Window:   2 + rng.IntN(contract.MaxWindow-1),
+					StateDir: state, CacheDisk: contract.Some(int64(1) << (20 + rng.IntN(6))),
+					CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
 				}
 				var options Options
 				if seed := rng.Uint64(); round%3 < 2 {
@@ -188,7 +203,9 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 				e := start(t, path, o, options)
 				want.check(rng, e)
 				s := e.Status()
-				total.Drafted, total.Accepted, total.CachedTokens = total.Drafted+s.Drafted, total.Accepted+s.Accepted, total.CachedTokens+s.CachedTokens
+				total.Drafted = total.Drafted + s.Drafted
+				total.Accepted = total.Accepted + s.Accepted
+				total.CachedTokens = total.CachedTokens + s.CachedTokens
 				_ = e.stop()
 			}
 			checkCoverage(t, total)
@@ -214,7 +231,8 @@ func TestPromptLogprobsMatchTransformers(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
 	c, e := fixture.Cases["long"], start(t, fixture.Path, Settings{Chunk: 64})
 	e.ask(contract.Request{Prompt: c.Tokens}) // a cached prompt must be computed all the same
-	got, logits := e.ask(contract.Request{Prompt: c.Tokens, Logprobs: true, PromptLogprobs: true}), fixture.Values(c.Logits)
+	got := e.ask(contract.Request{Prompt: c.Tokens, Logprobs: true, PromptLogprobs: true})
+	logits := fixture.Values(c.Logits)
 	if !slices.Equal(got.ids, c.Tokens[1:]) {
 		t.Fatalf("got %v", got.ids)
 	}
@@ -223,7 +241,8 @@ func TestPromptLogprobsMatchTransformers(t *testing.T) {
 		for _, logit := range row {
 			sum += math.Exp(float64(logit))
 		}
-		if want := float64(row[token.ID]) - math.Log(sum); !token.InPrompt || math.Abs(float64(token.Logprob)-want) > modeltest.ToleranceF16 {
+		if want := float64(row[token.ID]) - math.Log(sum); !token.InPrompt ||
+			math.Abs(float64(token.Logprob)-want) > modeltest.ToleranceF16 {
 			t.Errorf("token %d: got %+v, want %v", i+1, token, want)
 		}
 	}
@@ -231,20 +250,22 @@ func TestPromptLogprobsMatchTransformers(t *testing.T) {
 
 // The GPU is sent the experts that it lacks, and captures a save in the middle of the chunk.
 func TestALongPrefillOnVulkanMatchesTheCPU(t *testing.T) {
-	if machine, _ := backend.Machine(Settings{Device: contract.DeviceVulkan}); testing.Short() || machine.GPU == nil && os.Getenv("CI") != "true" {
-		t.Skip("needs a Vulkan device, and time to compile shaders")
-	}
+	needVulkan(t)
 	rng, path := rand.New(rand.NewPCG(15, 16)), modeltest.Load(t, "qwen4exp").Path
 	first := contract.Request{Prompt: text(rng, 700), MaxTokens: 1, Marks: []int{300}, Logprobs: true, TopLogprobs: 20}
 	second := first
 	second.Prompt = slices.Concat(first.Prompt[:300], text(rng, 5))
 	cpu := start(t, path, Settings{})
-	gpu := start(t, path, Settings{Device: contract.DeviceVulkan, ExpertCache: contract.Some(20), KVResident: contract.Some(256)})
+	gpu := start(t, path, Settings{
+		Device: contract.DeviceVulkan, ExpertCache: contract.Some(20), KVResident: contract.Some(256),
+	})
 	for i, request := range []contract.Request{first, second} {
 		got, want := gpu.ask(request), cpu.ask(request).tokens[0]
 		at := slices.IndexFunc(got.tokens[0].Top, func(l sample.Logprob) bool { return l.Token == want.ID })
-		if math.Abs(float64(got.tokens[0].Top[at].Logprob-want.Logprob)) > modeltest.ToleranceF16 || got.CachedTokens != 300*i {
-			t.Errorf("request %d: got %v with %d tokens cached, want %v", i, got.tokens[0].Top[at], got.CachedTokens, want.Logprob)
+		if math.Abs(float64(got.tokens[0].Top[at].Logprob-want.Logprob)) > modeltest.ToleranceF16 ||
+			got.CachedTokens != 300*i {
+			t.Errorf("request %d: got %v with %d tokens cached, want %v",
+				i, got.tokens[0].Top[at], got.CachedTokens, want.Logprob)
 		}
 	}
 }

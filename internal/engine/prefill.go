@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// A prompt overtakes a prefill that has overtakingRatio times its tokens. That bounds the memory of their residuals.
+	// A prompt overtakes a prefill that has overtakingRatio times its tokens. That bounds the memory of their
+	// residuals.
 	overtakingRatio = 4
 	// A prefill whose clients have hung up stops, but is kept for hangUpGrace: a client that gave up waiting sends the
 	// same prompt again, and would never get further if each try began afresh.
@@ -37,8 +38,8 @@ func (p *prefill) yieldsTo(tokens int) bool {
 	return tokens <= p.rows/overtakingRatio && tokens < p.tokensLeft()
 }
 
-// wanted reports whether the prefill should go on. Giving it up also spoils what its sequences computed since their last
-// saves, so it is finished even for nobody if that costs less.
+// wanted reports whether the prefill should go on. Giving it up also spoils what its sequences computed since their
+// last saves, so it is finished even for nobody if that costs less.
 func (p *prefill) wanted() bool {
 	for i, j := range p.jobs {
 		unsaved := len(j.sequence.Tokens()) - len(p.parts[i].Tokens) - j.saved

@@ -11,7 +11,8 @@ import (
 	"strata/internal/engine/device"
 )
 
-// stepper is a device that lets a test run code in the middle of a long prefill, at the start of a given layer's experts.
+// stepper is a device that lets a test run code in the middle of a long prefill, at the start of a given layer's
+// experts.
 type stepper struct {
 	device.Device
 	at func(layer int)
@@ -33,7 +34,9 @@ func startStepping(t *testing.T, at func(layer int)) *running {
 func TestALongPrefillShowsProgressAndLetsShorterRequestsBy(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	long := contract.Request{ID: 1, Prompt: text(rng, 900), MaxTokens: 3}
-	others := []contract.Request{{ID: 2, Prompt: text(rng, 5), MaxTokens: 1}, {ID: 3, Prompt: text(rng, 100), MaxTokens: 1}}
+	others := []contract.Request{
+		{ID: 2, Prompt: text(rng, 5), MaxTokens: 1}, {ID: 3, Prompt: text(rng, 100), MaxTokens: 1},
+	}
 	want := startFixture(t, "qwen4exp", Settings{Chunk: 50}).askAtOnce(append(others, long))
 
 	var (
@@ -97,7 +100,8 @@ func TestAHangUpStopsAPrefillAndARetryGoesOnWithIt(t *testing.T) {
 		}
 		close(gone)
 		e.await(func(s contract.Status) bool { return s.Running == 0 })
-		if got, want := e.ask(c.next), reference.ask(c.next); !slices.Equal(got.ids, want.ids) || !slices.Equal(layers, c.layers) {
+		if got, want := e.ask(c.next), reference.ask(c.next); !slices.Equal(got.ids, want.ids) ||
+			!slices.Equal(layers, c.layers) {
 			t.Errorf("%s: got %v after the layers %v; want %v after %v", name, got.ids, layers, want.ids, c.layers)
 		}
 	}

@@ -15,11 +15,13 @@ import (
 	"strata/internal/text/sample"
 )
 
-// turn asks for an answer that never ends early. Its prompt ends as a chat's does, in a few tokens that open the answer.
+// turn asks for an answer that never ends early. Its prompt ends as a chat's does, in a few tokens that open the
+// answer.
 func turn(history []int32) contract.Request {
 	return contract.Request{
-		Prompt: slices.Concat(history, []int32{endOfTurn, 1, 2, 3, 4, 5}), MaxTokens: 20, StopTokens: []int32{endOfTurn},
-		Sampling: sample.Params{LogitBias: map[int32]float32{endOfTurn: -100}},
+		Prompt: slices.Concat(history, []int32{endOfTurn, 1, 2, 3, 4, 5}), MaxTokens: 20,
+		StopTokens: []int32{endOfTurn},
+		Sampling:   sample.Params{LogitBias: map[int32]float32{endOfTurn: -100}},
 	}
 }
 
@@ -31,7 +33,9 @@ func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 			rng := rand.New(rand.NewPCG(1, 2))
 			// There is room for the conversation and a little more, and no disk to fall back on.
 			probe := startFixture(t, architecture, Settings{})
-			e := startFixture(t, architecture, Settings{CacheRAM: probe.model.SequenceBytes(1800)*3/2 + 8*probe.model.SequenceBytes(1)})
+			e := startFixture(t, architecture, Settings{
+				CacheRAM: probe.model.SequenceBytes(1800)*3/2 + 8*probe.model.SequenceBytes(1),
+			})
 			history := slices.Concat(text(rng, 700), []int32{endOfTurn}, text(rng, 30))
 			subagent := slices.Concat(text(rng, 200), []int32{endOfTurn})
 			fresh := len(history)
@@ -46,9 +50,12 @@ func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 					history = slices.Concat(request.Prompt, answer.ids, result)
 				} else {
 					// The answer comes back without its reasoning.
-					history, fresh = slices.Concat(request.Prompt[:len(request.Prompt)-2], answer.ids[10:], result), fresh+10
+					history = slices.Concat(request.Prompt[:len(request.Prompt)-2], answer.ids[10:], result)
+					fresh = fresh + 10
 				}
-				e.askAtOnce([]contract.Request{turn(text(rng, 90)), turn(text(rng, 90)), turn(slices.Concat(subagent, text(rng, 20)))})
+				e.askAtOnce([]contract.Request{
+					turn(text(rng, 90)), turn(text(rng, 90)), turn(slices.Concat(subagent, text(rng, 20))),
+				})
 			}
 			if s := e.Status().Cache; s.Saves >= 60 && architecture == "qwen35moe" {
 				t.Errorf("nothing was evicted: %+v", s)
@@ -121,7 +128,9 @@ func TestTheCacheKeepsWithinItsBounds(t *testing.T) {
 	const ram, disk = 2 << 20, 3 << 20
 	rng, folder := rand.New(rand.NewPCG(7, 8)), t.TempDir()
 	for _, architecture := range []string{"qwen35", "qwen3"} {
-		e := startFixture(t, architecture, Settings{CacheRAM: ram, CacheDisk: contract.Some[int64](disk), StateDir: folder})
+		e := startFixture(t, architecture, Settings{
+			CacheRAM: ram, CacheDisk: contract.Some[int64](disk), StateDir: folder,
+		})
 		for range 25 {
 			e.ask(turn(text(rng, 100)))
 		}

@@ -101,10 +101,12 @@ func (l *loop) chunkLength(j *job, ready int) (n int, wait time.Duration) {
 	if ready == 0 {
 		return 0, contract.Forever
 	}
-	if wait = l.rowPatience() - time.Since(j.stepped); ready < min(n, mostAwaited) && wait > 0 {
+	wait = l.rowPatience() - time.Since(j.stepped)
+	if ready < min(n, mostAwaited) && wait > 0 {
 		return 0, wait
 	}
-	if n = j.sparingTheEnd(min(n, ready)); n > ready {
+	n = j.sparingTheEnd(min(n, ready))
+	if n > ready {
 		n = 0
 	}
 	return n, contract.Forever

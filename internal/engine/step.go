@@ -125,7 +125,8 @@ func (l *loop) verify(j *job, drafted []int32, logits []float32) (done bool, err
 	for row := range slices.Chunk(logits, l.Vocab()) {
 		position++
 		if !sample.Finite(row) {
-			return true, fmt.Errorf("the logits for position %d are not finite; the model's file may be damaged", position)
+			return true, fmt.Errorf("the logits for position %d are not finite; the model's file may be damaged",
+				position)
 		}
 		if position < len(j.Prompt) {
 			t := contract.Token{ID: j.Prompt[position], InPrompt: true}

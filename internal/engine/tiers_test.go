@@ -71,7 +71,8 @@ func (m *manyExperts) holding(share float64, s Settings) Settings {
 	return s
 }
 
-// expertDrive has the model's file in memory. It counts the reads of routed experts, and lets a test delay or fail them.
+// expertDrive has the model's file in memory. It counts the reads of routed experts, and lets a test delay or fail
+// them.
 type expertDrive struct {
 	*bytes.Reader
 	model *model.Model
@@ -111,6 +112,9 @@ func (m *manyExperts) start(s Settings, o Options) (*running, *expertDrive) {
 
 func TestNoTierChunkOrSaveChangesABit(t *testing.T) {
 	for _, architecture := range []string{"qwen4exp", "qwen35moe"} {
+		if testing.Short() && architecture == "qwen4exp" {
+			continue
+		}
 		t.Run(architecture, func(t *testing.T) {
 			rng, m := rand.New(rand.NewPCG(23, 24)), newManyExperts(t, architecture)
 			// The longest prompts have several slices, and their choices of experts several waves.
@@ -149,7 +153,8 @@ func TestAPromptReadsEachAbsentExpertOnceWhereverItIsSaved(t *testing.T) {
 	status := e.Status()
 	absent := m.StoredBytes() - status.LoadedBytes
 	if status.LoadedBytes != status.WeightBytes || absent < m.expertBytes()/2 {
-		t.Fatalf("%d of %d bytes are loaded, of the model's %d", status.LoadedBytes, status.WeightBytes, m.StoredBytes())
+		t.Fatalf("%d of %d bytes are loaded, of the model's %d",
+			status.LoadedBytes, status.WeightBytes, m.StoredBytes())
 	}
 	prompt := text(rand.New(rand.NewPCG(1, 2)), 1000)
 	e.ask(contract.Request{Prompt: prompt, MaxTokens: 1, Marks: []int{100, 333, 700}})
@@ -258,7 +263,8 @@ func TestAWaitForExpertsIsTheDrivesAndNotComputes(t *testing.T) {
 			waits = s.Waits
 			return slices.ContainsFunc(waits, func(w progress.State) bool { return w.Stage == "reading experts" })
 		})
-		if waits = e.Status().Waits; slices.ContainsFunc(waits, func(w progress.State) bool { return w.Kind == progress.Compute }) {
+		waits = e.Status().Waits
+		if slices.ContainsFunc(waits, func(w progress.State) bool { return w.Kind == progress.Compute }) {
 			t.Errorf("%d tokens: the watchdog would see %+v", tokens, waits)
 		}
 		close(paused)

@@ -41,7 +41,8 @@ func TestVRAMIsChargedToWindowsCommit(t *testing.T) {
 func TestACommitThatCannotHoldTheGPUsShareIsExplained(t *testing.T) {
 	machine := windowsPC(32, 24, 0)
 	machine.Commit = 20 * gib
-	if _, err := Make(released(), machine, contract.Settings{}); err == nil || !strings.Contains(err.Error(), "page file") {
+	if _, err := Make(released(), machine, contract.Settings{}); err == nil ||
+		!strings.Contains(err.Error(), "page file") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -49,7 +50,8 @@ func TestACommitThatCannotHoldTheGPUsShareIsExplained(t *testing.T) {
 func TestADraftLayerMayHaveMoreExpertsThanTheModel(t *testing.T) {
 	m := released()
 	m.Experts = append(slices.Repeat([]int{256}, 48), 512)
-	if p := mustMake(t, m, noGPU, contract.Settings{}); p.item("experts").RAM != 256*m.bytesOf(m.everyLayer(1))+256*m.ExpertBytes[48] {
+	p := mustMake(t, m, noGPU, contract.Settings{})
+	if p.item("experts").RAM != 256*m.bytesOf(m.everyLayer(1))+256*m.ExpertBytes[48] {
 		t.Errorf("%+v", p)
 	}
 	if p := mustMake(t, m, targetPC, contract.Settings{}); p.Slots[48] != 512 {

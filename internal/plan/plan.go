@@ -2,7 +2,8 @@
 // model's sizes, the machine and the flags, so a plan can be made for a model that has not been downloaded.
 //
 // Invariants:
-//   - The items' VRAM never exceeds what is free less the reserve: Windows would page silently, at a seventh of the speed.
+//   - The items' VRAM never exceeds what is free less the reserve: Windows would page silently, at a seventh of the
+//     speed.
 //   - Their RAM, with an integrated GPU's VRAM, never exceeds what is free.
 //   - Where commit is limited, as on Windows, RAM and VRAM together never exceed it.
 //   - RAM or VRAM has room for one sequence of the plan's Context.
@@ -72,8 +73,8 @@ type Plan struct {
 	Experts, Slots []int
 	// Held is how many are in RAM: others, and copies of those in lendable slots. If it is nil, RAM has them all.
 	Held []int
-	// Lendable is how many lie in memory that a long prefill borrows: of the Slots with a GPU, and otherwise of those Held.
-	// It may be nil.
+	// Lendable is how many lie in memory that a long prefill borrows: of the Slots with a GPU, and otherwise of those
+	// Held. It may be nil.
 	Lendable []int
 	// ExpertsInFile is the bytes of those that are in neither, and are read when they are chosen.
 	ExpertsInFile int64

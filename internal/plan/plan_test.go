@@ -20,7 +20,8 @@ func released() Model {
 	const weights, values, down = 39225954592, 2 * 640 * 2560 / 256, 640 * 2560 / 64 * 18
 	m := FlashNext(weights+28800138432, 28800138432, 512)
 	m.ExpertBytes = slices.Concat(
-		slices.Repeat([]int64{values*82 + down}, 34), slices.Repeat([]int64{values*66 + down}, 11), slices.Repeat([]int64{values*56 + down}, 3))
+		slices.Repeat([]int64{values*82 + down}, 34), slices.Repeat([]int64{values*66 + down}, 11),
+		slices.Repeat([]int64{values*56 + down}, 3))
 	m.Dense = weights - m.allExperts()
 	m.ExpertBytes, m.Experts = append(m.ExpertBytes, 3*down), append(m.Experts, 512)
 	m.Draft = true
@@ -110,7 +111,8 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 			ram += total.VRAM
 		}
 	}
-	if experts := p.item("experts"); experts.RAM < inRAM || experts.VRAM != inVRAM || experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
+	if experts := p.item("experts"); experts.RAM < inRAM || experts.VRAM != inVRAM ||
+		experts.VRAM+experts.RAM+experts.Disk < m.allExperts() {
 		t.Fatalf("the experts' item is %+v, with %d bytes in slots and %d held", experts, inVRAM, inRAM)
 	}
 	if ram > p.RAM || o.RAM == 0 && machine.Commit == 0 && p.RAM != machine.RAM {
@@ -125,7 +127,8 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 			t.Fatalf("a context of %d has %d bytes", p.Context, room)
 		}
 	}
-	if table := p.item("n-gram table"); table.RAM+table.Disk != m.Table || p.Chunk < 1 || p.Context < min(context, 4096) {
+	if table := p.item("n-gram table"); table.RAM+table.Disk != m.Table || p.Chunk < 1 ||
+		p.Context < min(context, 4096) {
 		t.Fatalf("the table is %+v, the chunk %d and the context %d", table, p.Chunk, p.Context)
 	}
 	for _, item := range p.Items {
@@ -167,7 +170,8 @@ func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
 		p.Context < 131072 || p.Chunk < 8192 {
 		t.Errorf("%+v, with a context of %d", experts, p.Context)
 	}
-	if notes := strings.Join(p.Notes, "\n"); !strings.Contains(notes, "read from the drive") || !strings.Contains(notes, "of the context's 262144") {
+	if notes := strings.Join(p.Notes, "\n"); !strings.Contains(notes, "read from the drive") ||
+		!strings.Contains(notes, "of the context's 262144") {
 		t.Errorf("the notes are %q", notes)
 	}
 }
@@ -183,7 +187,8 @@ func TestAnIntegratedGPUSharesTheRAM(t *testing.T) {
 func TestWithoutAGPUWeightsAreInRAMIfTheyFit(t *testing.T) {
 	m := released()
 	p := mustMake(t, m, noGPU, contract.Settings{})
-	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" || len(p.Notes) > 0 {
+	if p.Total().VRAM > 0 || p.item("experts").RAM != m.allExperts() || p.Summary() != "all in RAM" ||
+		len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
 	}
 	p = mustMake(t, m, Machine{RAM: 28 * gib, TotalRAM: 32 * gib}, contract.Settings{})
@@ -197,20 +202,24 @@ func TestWithoutAGPUWeightsAreInRAMIfTheyFit(t *testing.T) {
 }
 
 func TestASmallModelIsAllInVRAM(t *testing.T) {
-	if p := mustMake(t, Estimate(5e9), smallCard, contract.Settings{}); p.KVResident > 0 || p.Summary() != "all in VRAM" || p.Chunk != 2048 {
+	if p := mustMake(t, Estimate(5e9), smallCard, contract.Settings{}); p.KVResident > 0 ||
+		p.Summary() != "all in VRAM" || p.Chunk != 2048 {
 		t.Errorf("%+v", p)
 	}
 }
 
 func TestTheExpertCacheIsCountedInLargestExperts(t *testing.T) {
 	m := released()
-	if got := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(4000)}).item("experts").VRAM; got > 4000*m.ExpertBytes[0] || got < 3950*m.ExpertBytes[0] {
+	got := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(4000)}).item("experts").VRAM
+	if got > 4000*m.ExpertBytes[0] || got < 3950*m.ExpertBytes[0] {
 		t.Errorf("%d bytes", got)
 	}
-	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(0)}); sum(p.Slots) > 0 || len(p.Notes) > 0 {
+	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(0)}); sum(p.Slots) > 0 ||
+		len(p.Notes) > 0 {
 		t.Errorf("%+v", p)
 	}
-	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(20000)}); len(p.Notes) != 1 || !strings.Contains(p.Notes[0], "asks for 20000") {
+	if p := mustMake(t, m, targetPC, contract.Settings{ExpertCache: contract.Some(20000)}); len(p.Notes) != 1 ||
+		!strings.Contains(p.Notes[0], "asks for 20000") {
 		t.Errorf("the notes are %q", p.Notes)
 	}
 }
@@ -222,7 +231,8 @@ func TestAShortageSaysWhatWouldFit(t *testing.T) {
 		options contract.Settings
 		want    string
 	}{
-		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, contract.Settings{}, "of RAM, and 3.00 GiB is free; add RAM, or choose a model with at most"},
+		{Machine{RAM: 3 * gib, TotalRAM: 4 * gib}, contract.Settings{},
+			"of RAM, and 3.00 GiB is free; add RAM, or choose a model with at most"},
 		{Machine{RAM: 3 * gib, TotalRAM: 64 * gib}, contract.Settings{}, "GiB more, or choose"},
 		{noGPU, contract.Settings{RAM: 2 * gib}, "a larger --ram-mib"},
 		{card(2 * gib), contract.Settings{}, "of VRAM, and 2.00 GiB is free"},
@@ -257,7 +267,8 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o contract.Settings) {
 	some := func(name string, value int64) int64 { return rapid.SampledFrom([]int64{0, value}).Draw(t, "has "+name) }
 	m = Model{
 		Dense: bytes("dense", 32), Table: some("table", bytes("table", 35)), Context: int(bytes("context", 18)),
-		State: some("state", bytes("state", 27)), Page: bytes("page", 23), Row: bytes("row", 20), Workspace: 96 << 20, Staging: 64 << 20,
+		State: some("state", bytes("state", 27)), Page: bytes("page", 23), Row: bytes("row", 20), Workspace: 96 << 20,
+		Staging:  64 << 20,
 		ChunkRow: bytes("chunk row", 17), Routers: bytes("routers", 27), Draft: rapid.Bool().Draw(t, "draft"),
 	}
 	for range rapid.IntRange(0, 8).Draw(t, "layers") {
@@ -272,7 +283,8 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o contract.Settings) {
 	}
 	return m, machine, contract.Settings{
 		MaxContext: int(some("context", bytes("max context", 19))), Parallel: rapid.IntRange(0, 16).Draw(t, "parallel"),
-		Chunk: int(some("chunk", bytes("chunk", 13))), RAM: some("limit", bytes("limit", 37)), CacheRAM: some("cache", bytes("cache", 34)),
+		Chunk: int(some("chunk", bytes("chunk", 13))), RAM: some("limit", bytes("limit", 37)),
+		CacheRAM:    some("cache", bytes("cache", 34)),
 		ExpertCache: maybe("expert cache", 5000), KVResident: maybe("resident", 1<<16),
 		VRAMReserve: optional(t, "reserve", rapid.Int64Range(0, gib)),
 	}
@@ -290,7 +302,8 @@ func TestNoPlanOverfillsAnything(t *testing.T) {
 		}
 		if err == nil {
 			checkInvariants(t, &m, machine, o, p)
-		} else if short, _ := errors.AsType[*Shortage](err); short.Need <= short.Free || strings.Contains(err.Error(), " -") && !strings.Contains(err.Error(), " --") {
+		} else if short, _ := errors.AsType[*Shortage](err); short.Need <= short.Free ||
+			strings.Contains(err.Error(), " -") && !strings.Contains(err.Error(), " --") {
 			t.Fatal(err)
 		}
 	})

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// A chunk of longChunk tokens holds an agent's first prompt, so each absent expert is moved once for it. Twice that is
-	// taken where memory is plentiful.
+	// A chunk of longChunk tokens holds an agent's first prompt, so each absent expert is moved once for it. Twice that
+	// is taken where memory is plentiful.
 	longChunk = 8192
 	// With less than leastContext, an agent's first prompt has no chance, so the model is refused.
 	leastContext = 4096
@@ -133,7 +133,8 @@ func (p *planner) spareExperts() int64 {
 }
 
 // roomForExperts is how many of so many bytes of experts RAM should hold. They give way to the wanted context, but with
-// those in VRAM they keep at least half of what there is to share: past that it is no longer a few experts that the context costs.
+// those in VRAM they keep at least half of what there is to share: past that it is no longer a few experts that the
+// context costs.
 func (p *planner) roomForExperts(bytes int64) int64 {
 	left, spare := p.ramLeft(), p.spareExperts()
 	if bytes+max(p.contextBytes(leastSaves), p.leastCache()) <= left {
@@ -154,8 +155,8 @@ func (p *planner) hold(counts []int) {
 	p.experts.Disk = p.ExpertsInFile
 }
 
-// holdExperts gives RAM to the experts that a GPU lacks, or lacks during a prefill. The others get copies only from what
-// nothing else wants: a copy saves no more than a read from VRAM at a swap, and one from the drive at a restart.
+// holdExperts gives RAM to the experts that a GPU lacks, or lacks during a prefill. The others get copies only from
+// what nothing else wants: a copy saves no more than a read from VRAM at a swap, and one from the drive at a restart.
 func (p *planner) holdExperts() *Shortage {
 	m, fixed := p.model, p.fixedSlots()
 	wanted := max(p.mostCache(), p.leastCache(), p.contextBytes(leastSaves))

@@ -15,7 +15,8 @@ type Shortage struct { //nolint:errname // callers also show it as a finding, wh
 }
 
 func (s *Shortage) Error() string {
-	return fmt.Sprintf("the model needs %s of %s, and %s is free; %s", units.Memory(s.Need), s.Tier, units.Memory(s.Free), s.advice)
+	return fmt.Sprintf("the model needs %s of %s, and %s is free; %s",
+		units.Memory(s.Need), s.Tier, units.Memory(s.Free), s.advice)
 }
 
 // advise looks for one flag that would make the model fit, and otherwise says how much smaller it would have to be.
@@ -46,7 +47,9 @@ func (s *Shortage) advise(m *Model, machine Machine, o contract.Settings) {
 	if s.Tier == "RAM" && s.Need > machine.TotalRAM {
 		s.advice = "add RAM"
 	}
-	if fitting := m.Dense - (s.Need - s.Free); fitting > 0 && (s.Tier == "VRAM" || machine.GPU == nil || machine.GPU.Integrated) {
-		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s", units.Memory(fitting), what, units.Memory(m.Dense))
+	fitting := m.Dense - (s.Need - s.Free)
+	if fitting > 0 && (s.Tier == "VRAM" || machine.GPU == nil || machine.GPU.Integrated) {
+		s.advice += fmt.Sprintf(", or choose a model with at most %s of %s, where this has %s",
+			units.Memory(fitting), what, units.Memory(m.Dense))
 	}
 }

@@ -138,7 +138,8 @@ func (o *Loader) openCPU(ctx context.Context) (*Backend, error) {
 		partial := cpu.NewPartial(whole, expertcache.Config{
 			Places: p.Held, Lendable: p.Lendable, Policy: policy, Compute: o.Compute, Drive: o.drive,
 		})
-		b.Device, b.close = partial, partial.Close
+		b.Device = partial
+		b.close = partial.Close
 		b.closeAlso(o.saveProfile(policy))
 	}
 	if err := o.load(ctx, b, p); err != nil {
@@ -192,8 +193,8 @@ func (o *Loader) weightsArena(layout [32]byte, size int64) (*arena.Arena, error)
 	if err != nil || !o.handover.changeWeights(layout) {
 		return ram, err
 	}
-	// These replace an earlier engine's weights and may need more room, but its share of the table is not given up until
-	// this engine has loaded.
+	// These replace an earlier engine's weights and may need more room, but its share of the table is not given up
+	// until this engine has loaded.
 	if total, available := hardware.Memory(); total > 0 && available < size+plan.Headroom(size) {
 		o.Shared.Release(arena.Table)
 	}

@@ -34,12 +34,19 @@ func TestChoosingAGPU(t *testing.T) {
 	}{
 		{[]vulkan.GPU{software, builtIn, small, card}, contract.Settings{Device: contract.DeviceAuto}, "card"},
 		{[]vulkan.GPU{software, builtIn, card}, contract.Settings{Device: contract.DeviceVulkan}, "card"},
-		{[]vulkan.GPU{card, builtIn}, contract.Settings{Device: contract.DeviceAuto, GPU: contract.Some(1)}, "built-in"},
+		{[]vulkan.GPU{card, builtIn}, contract.Settings{
+			Device: contract.DeviceAuto, GPU: contract.Some(1),
+		}, "built-in"},
 		{[]vulkan.GPU{old, builtIn}, contract.Settings{Device: contract.DeviceAuto}, "built-in"},
 		{[]vulkan.GPU{software}, contract.Settings{Device: contract.DeviceVulkan}, "llvmpipe"},
-		{[]vulkan.GPU{software}, contract.Settings{Device: contract.DeviceAuto}, "CPU: llvmpipe is software, which only --device vulkan uses"},
-		{[]vulkan.GPU{card, old}, contract.Settings{Device: contract.DeviceVulkan, GPU: contract.Some(1)}, "CPU: old can't be used: it lacks Vulkan 1.3"},
-		{[]vulkan.GPU{card, builtIn}, contract.Settings{Device: contract.DeviceAuto, GPU: contract.Some(2)}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
+		{[]vulkan.GPU{software}, contract.Settings{Device: contract.DeviceAuto},
+			"CPU: llvmpipe is software, which only --device vulkan uses"},
+		{[]vulkan.GPU{card, old}, contract.Settings{
+			Device: contract.DeviceVulkan, GPU: contract.Some(1),
+		}, "CPU: old can't be used: it lacks Vulkan 1.3"},
+		{[]vulkan.GPU{card, builtIn}, contract.Settings{
+			Device: contract.DeviceAuto, GPU: contract.Some(2),
+		}, "--gpu 2 is not in the driver's list: 0 is card, 1 is built-in"},
 	} {
 		for i := range c.all {
 			c.all[i].Index = i
@@ -57,7 +64,8 @@ func TestChoosingAGPU(t *testing.T) {
 	}
 }
 
-// successors returns a function that makes openers for the fixture, which share a handover as a supervisor's engines do.
+// successors returns a function that makes openers for the fixture, which share a handover as a supervisor's engines
+// do.
 func successors(t *testing.T) func() *Loader {
 	t.Helper()
 	settings := contract.Settings{Model: modeltest.Load(t, "qwen4exp").Path}.WithDefaults()
@@ -119,7 +127,8 @@ func TestCrampedRAMRefusesPages(t *testing.T) {
 	}
 	d := cpu.New(kernel.Variants()[0], 1, nil)
 	defer d.Close()
-	if _, err := (&crampedDevice{d, 1 << 60}).NewPage(4096); err == nil || !strings.Contains(err.Error(), "RAM has no room") {
+	if _, err := (&crampedDevice{d, 1 << 60}).NewPage(4096); err == nil ||
+		!strings.Contains(err.Error(), "RAM has no room") {
 		t.Errorf("without room: %v", err)
 	}
 	page, err := (&crampedDevice{d, 0}).NewPage(4096)

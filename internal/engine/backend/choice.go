@@ -53,19 +53,23 @@ func findGPU(o contract.Settings) (vulkan.GPU, error) {
 func chooseGPU(all []vulkan.GPU, o contract.Settings) (vulkan.GPU, error) {
 	candidates := slices.Clone(all)
 	if o.GPU.Set {
-		if candidates = slices.DeleteFunc(candidates, func(g vulkan.GPU) bool { return g.Index != o.GPU.Value }); len(candidates) == 0 {
+		candidates = slices.DeleteFunc(candidates, func(g vulkan.GPU) bool { return g.Index != o.GPU.Value })
+		if len(candidates) == 0 {
 			var names []string
 			for _, g := range all {
 				names = append(names, fmt.Sprintf("%d is %s", g.Index, g.Name))
 			}
-			return vulkan.GPU{}, fmt.Errorf("--gpu %d is not in the driver's list: %s", o.GPU.Value, strings.Join(names, ", "))
+			return vulkan.GPU{}, fmt.Errorf("--gpu %d is not in the driver's list: %s",
+				o.GPU.Value, strings.Join(names, ", "))
 		}
 	}
 	rank := func(g vulkan.GPU) int {
 		return slices.Index([]vulkan.Kind{vulkan.Software, vulkan.Integrated, vulkan.Discrete}, g.Kind)
 	}
 	// By size rather than by what is free, so that a restarted engine makes the same choice.
-	slices.SortStableFunc(candidates, func(a, b vulkan.GPU) int { return cmp.Or(rank(b)-rank(a), cmp.Compare(b.Heap, a.Heap)) })
+	slices.SortStableFunc(candidates, func(a, b vulkan.GPU) int {
+		return cmp.Or(rank(b)-rank(a), cmp.Compare(b.Heap, a.Heap))
+	})
 	var reasons []string
 	for _, g := range candidates {
 		switch {
@@ -78,7 +82,8 @@ func chooseGPU(all []vulkan.GPU, o contract.Settings) (vulkan.GPU, error) {
 		}
 	}
 	found := len(candidates) > 0 && candidates[0].Kind != vulkan.Software
-	return vulkan.GPU{}, &noGPUError{errors.New(cmp.Or(strings.Join(reasons, "; "), "the Vulkan driver lists no device")), found}
+	cause := errors.New(cmp.Or(strings.Join(reasons, "; "), "the Vulkan driver lists no device"))
+	return vulkan.GPU{}, &noGPUError{cause, found}
 }
 
 // checkDriver runs the short self-test on a driver that has not passed it yet. A failure is not remembered: it may

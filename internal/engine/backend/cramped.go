@@ -19,7 +19,8 @@ type crampedDevice struct {
 
 func (d *crampedDevice) NewPage(bytes int) (device.Memory, error) {
 	if total, available := hardware.Memory(); total > 0 && available < d.margin+int64(bytes) {
-		return nil, fmt.Errorf("%w: RAM has no room for a longer sequence: %s is free; close other programs, or try --kv int8",
+		return nil, fmt.Errorf("%w: RAM has no room for a longer sequence: %s is free; "+
+			"close other programs, or try --kv int8",
 			contract.ErrContextFull, units.Memory(available))
 	}
 	return d.Device.NewPage(bytes)

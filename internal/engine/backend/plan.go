@@ -67,7 +67,8 @@ func Preview(m plan.Model, machine plan.Machine, s contract.Settings) (p *plan.P
 	if err == nil || machine.GPU == nil {
 		return p, nil, err
 	}
-	notOnGPU, machine.GPU = err, nil
+	notOnGPU = err
+	machine.GPU = nil
 	p, err = plan.Make(m, machine, s)
 	return p, notOnGPU, err
 }
@@ -78,7 +79,8 @@ func (o *Loader) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
 	machine, target := o.handover.machine(), "cpu"
 	machine.SlowDrive = o.Settings.TableMayTakeRAM()
 	if gpu != nil {
-		machine.GPU, target = describeGPU(*gpu), fmt.Sprint(gpu.Index, gpu.Identity)
+		machine.GPU = describeGPU(*gpu)
+		target = fmt.Sprint(gpu.Index, gpu.Identity)
 	}
 	if p := o.handover.earlierPlan(target, machine.GPU); p != nil {
 		return p, nil

@@ -68,8 +68,8 @@ type Resources interface {
 	// RAMBytes is the size of the memory that Load needs.
 	RAMBytes(inventory *Inventory) int64
 	// Load reads the weights. The ram is zero, or as an earlier Load of the same
-	// weights left it, even a cut-off one, and what it holds is not read again. Load may call loaded from any goroutine,
-	// with the number of stored bytes that are newly in place.
+	// weights left it, even a cut-off one, and what it holds is not read again. Load may call loaded from any
+	// goroutine, with the number of stored bytes that are newly in place.
 	Load(ctx context.Context, inventory *Inventory, ram []byte, loaded func(bytes int64)) error
 	NewState(bytes int) (Memory, error)
 	NewPage(bytes int) (Memory, error)
@@ -89,12 +89,12 @@ type Resources interface {
 	// Finish ends a pass that has nothing to read.
 	Finish() error
 
-	// Borrow comes before a pass, and reports whether it is long enough for the device to set memory aside for it. If so,
-	// the caller calls Finish at least once a layer, and Return at the end. Other passes may run, from start to end,
-	// after each Finish.
+	// Borrow comes before a pass, and reports whether it is long enough for the device to set memory aside for it. If
+	// so, the caller calls Finish at least once a layer, and Return at the end. Other passes may run, from start to
+	// end, after each Finish.
 	Borrow(rows int) bool
-	// Stream says which mixture the operations up to the next Finish are for, and which comes next. Either may be nil. A long
-	// pass chooses nearly every expert, so the device starts moving the absent ones before it knows the routing.
+	// Stream says which mixture the operations up to the next Finish are for, and which comes next. Either may be nil.
+	// A long pass chooses nearly every expert, so the device starts moving the absent ones before it knows the routing.
 	Stream(current, next *Mixture)
 	// Return gives back what Borrow took.
 	Return()

@@ -19,7 +19,8 @@ func rankingOf(t *testing.T, history *trace) *Profile {
 			pairs = append(pairs, uint16(layer), uint16(order[place]))
 		}
 	}
-	p, err := ReadRanking(bytes.NewReader(rankingFile(1, traceLayers, traceExperts, pairs...)), alike(traceLayers, traceExperts), 0)
+	p, err := ReadRanking(bytes.NewReader(rankingFile(1, traceLayers, traceExperts, pairs...)),
+		alike(traceLayers, traceExperts), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,12 +70,16 @@ func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
 		for _, slots := range []int{87, 205, 364} {
 			placed := hottest(history, slots)
 			ours, _ := replayPolicy(tr, rankingOf(t, history), slots)
-			rivals := []outcome{replay(tr, placed, static), replay(tr, placed, leastRecentlyUsed(tr)), replay(tr, placed, upstream(tr))}
+			rivals := []outcome{
+				replay(tr, placed, static), replay(tr, placed, leastRecentlyUsed(tr)), replay(tr, placed, upstream(tr)),
+			}
 			best := replay(tr, placed, belady(tr))
-			t.Logf("%s, %d slots: static, LRU and upstream's rule %.1f, ours %.1f, Belady %.1f", h.name, slots, rivals, ours, best)
+			t.Logf("%s, %d slots: static, LRU and upstream's rule %.1f, ours %.1f, Belady %.1f",
+				h.name, slots, rivals, ours, best)
 			for _, rival := range rivals {
 				if ours.cost() >= rival.cost() || rival.hits > best.hits {
-					t.Errorf("%s, %d slots: ours is %.1f, a rival %.1f and the best possible %.1f", h.name, slots, ours, rival, best)
+					t.Errorf("%s, %d slots: ours is %.1f, a rival %.1f and the best possible %.1f",
+						h.name, slots, ours, rival, best)
 				}
 			}
 		}

@@ -14,7 +14,9 @@ import (
 
 // rankingFile lays out upstream's expert-profile.bin, up to its table of ranks.
 func rankingFile(version, layers, experts uint32, pairs ...uint16) []byte {
-	file, _ := binary.Append([]byte("STRP"), binary.LittleEndian, []uint32{version, layers, experts, 0, uint32(len(pairs) / 2)})
+	file, _ := binary.Append([]byte("STRP"), binary.LittleEndian, []uint32{
+		version, layers, experts, 0, uint32(len(pairs) / 2),
+	})
 	file, _ = binary.Append(file, binary.LittleEndian, pairs)
 	return file
 }
@@ -70,7 +72,8 @@ func TestABadRankingSaysWhatIsWrong(t *testing.T) {
 		{rankingFile(1, 2, 6, 2, 0), "expert 0 of layer 2"},
 		{rankingFile(1, 2, 6, 1, 6), "expert 6 of layer 1"},
 	} {
-		if _, err := ReadRanking(bytes.NewReader(c.file), alike(3, 6), 1); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := ReadRanking(bytes.NewReader(c.file), alike(3, 6), 1); err == nil ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got %v, want %q", c.file, err, c.want)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"math"
 )
 
-// Upstream Strata's expert-profile.bin is a header, and then pairs of layer and expert from the hottest down. A table of
-// ranks follows, which says nothing more.
+// Upstream Strata's expert-profile.bin is a header, and then pairs of layer and expert from the hottest down. A table
+// of ranks follows, which says nothing more.
 const (
 	rankingMagic   = "STRP"
 	rankingVersion = 1

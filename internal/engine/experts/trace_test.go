@@ -97,8 +97,8 @@ func byUse(chosen []int32) []int {
 // outcome is a cache's hits, as a percentage of look-ups, and its uploads for each hundred look-ups.
 type outcome struct{ hits, uploads float64 }
 
-// cost counts an upload as two misses: a miss reads an expert from RAM once, and an upload also writes it to the staging
-// buffer, on the side.
+// cost counts an upload as two misses: a miss reads an expert from RAM once, and an upload also writes it to the
+// staging buffer, on the side.
 func (o outcome) cost() float64 { return 100 - o.hits + 2*o.uploads }
 
 // cache is a way to fill slots. After each pass it returns the swaps to make.
@@ -164,7 +164,9 @@ func byPriority(t *trace, lead float64, update func(priority []float64, layer, l
 }
 
 func leastRecentlyUsed(t *trace) cache {
-	return byPriority(t, 0, func(priority []float64, layer, lookup int) { priority[t[layer][lookup]] = float64(lookup + 1) })
+	return byPriority(t, 0, func(priority []float64, layer, lookup int) {
+		priority[t[layer][lookup]] = float64(lookup + 1)
+	})
 }
 
 // belady knows the future, and keeps the experts whose next use is soonest.

@@ -57,8 +57,10 @@ func (b *builder) deltaNet(prefix string, gate outputGate) block {
 		SiluGate:   gate == siluGate,
 	}
 	values := op.ValueHeads * op.Width
-	channels, gates := b.pair(prefix+"attn_qkv_gate", b.Width, 1, part{prefix + "attn_qkv", op.Channels()}, part{prefix + "attn_gate", values})
-	rates, decays := b.pair(prefix+"ssm_beta_alpha", b.Width, 1, part{prefix + "ssm_beta", op.ValueHeads}, part{prefix + "ssm_alpha", op.ValueHeads})
+	channels, gates := b.pair(prefix+"attn_qkv_gate", b.Width, 1,
+		part{prefix + "attn_qkv", op.Channels()}, part{prefix + "attn_gate", values})
+	rates, decays := b.pair(prefix+"ssm_beta_alpha", b.Width, 1,
+		part{prefix + "ssm_beta", op.ValueHeads}, part{prefix + "ssm_alpha", op.ValueHeads})
 	op.Conv = b.taps(prefix+"ssm_conv1d", b.count("ssm.conv_kernel"), op.Channels())
 	op.DecayScale = b.vector(prefix+"ssm_a", op.ValueHeads)
 	op.DecayBias = b.vector(prefix+"ssm_dt.bias", op.ValueHeads)
@@ -88,7 +90,8 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 		op.Cache = quant.F16
 	}
 	b.check(op.Heads%op.KeyHeads == 0, "%d attention heads can't share %d key heads evenly", op.Heads, op.KeyHeads)
-	b.check(b.countOr("attention.value_length", op.Width) == op.Width, "keys and values of different lengths are not supported")
+	b.check(b.countOr("attention.value_length", op.Width) == op.Width,
+		"keys and values of different lengths are not supported")
 	in := []*device.Weight{
 		b.matrix(prefix+"attn_q", b.Width, op.QueryCols()),
 		b.matrix(prefix+"attn_k", b.Width, op.KeyHeads*op.Width),
@@ -96,7 +99,8 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 	}
 	op.QueryNorm.Width, op.KeyNorm.Width = op.Width, op.Width
 	if kind.normed {
-		op.QueryNorm, op.KeyNorm = b.norm(prefix+"attn_q_norm", op.Width, 1), b.norm(prefix+"attn_k_norm", op.Width, 1)
+		op.QueryNorm = b.norm(prefix+"attn_q_norm", op.Width, 1)
+		op.KeyNorm = b.norm(prefix+"attn_k_norm", op.Width, 1)
 	}
 	if b.rope == nil {
 		b.rope = b.newRope(op.Width, kind.adjacentPairs)
@@ -124,7 +128,8 @@ func (b *builder) indexer(prefix string, blockPositions int) *device.Indexer {
 		BlockPositions: blockPositions,
 		Blocks:         b.integer("attention.indexer.top_k", blockPositions, largestCount) / blockPositions,
 	}
-	op.QueryNorm, op.KeyNorm = b.norm(prefix+"q_norm", op.Width, 1), b.norm(prefix+"k_norm", op.Width, 1)
+	op.QueryNorm = b.norm(prefix+"q_norm", op.Width, 1)
+	op.KeyNorm = b.norm(prefix+"k_norm", op.Width, 1)
 	op.StateOffset = reserve(&b.StateBytes, op.StateBytes())
 	return op
 }

@@ -67,7 +67,8 @@ func (b *builder) checkAllUsed() {
 		var layer int
 		_, err := fmt.Sscanf(t.Name, "blk.%d.", &layer)
 		inDraftLayer := err == nil && layer >= len(b.layers) && layer < b.count("block_count")
-		b.check(b.used[t.Name] || inDraftLayer, "the tensor %.80q is not part of the architecture as strata knows it", t.Name)
+		b.check(b.used[t.Name] || inDraftLayer, "the tensor %.80q is not part of the architecture as strata knows it",
+			t.Name)
 	}
 }
 
@@ -83,12 +84,16 @@ func withoutOnes(shape []int) []int {
 func (b *builder) weight(name string, form device.Form, cols, rows, count int) device.Weight {
 	w := device.Weight{Form: form, Rows: rows, Cols: cols, Count: count}
 	t, shape := b.files.Tensor(name), withoutOnes([]int{cols, rows, count})
-	if b.check(t != nil, "the tensor %s is missing", name); b.err != nil {
+	b.check(t != nil, "the tensor %s is missing", name)
+	if b.err != nil {
 		return w
 	}
-	b.check(slices.Equal(withoutOnes(t.Shape), shape), "the tensor %s has the shape %v, but the model's keys call for %v", name, t.Shape, shape)
+	b.check(slices.Equal(withoutOnes(t.Shape), shape),
+		"the tensor %s has the shape %v, but the model's keys call for %v", name, t.Shape, shape)
 	b.used[name] = true
-	w.Type, w.Source, w.Stride = t.Type, t, int64(rows)*int64(t.Type.RowBytes(cols))
+	w.Type = t.Type
+	w.Source = t
+	w.Stride = int64(rows) * int64(t.Type.RowBytes(cols))
 	return w
 }
 
@@ -134,7 +139,9 @@ func (b *builder) pair(merged string, cols, count int, first, second part) (_, _
 	}
 	upper := b.weight(merged+".weight", device.Matrix, cols, first.rows+second.rows, count)
 	lower := upper
-	upper.Rows, lower.Rows, lower.Offset = first.rows, second.rows, int64(first.rows)*int64(upper.Type.RowBytes(cols))
+	upper.Rows = first.rows
+	lower.Rows = second.rows
+	lower.Offset = int64(first.rows) * int64(upper.Type.RowBytes(cols))
 	return b.Add(upper), b.Add(lower)
 }
 

@@ -27,7 +27,8 @@ func (b *builder) gatedStreams(prefix string, writes bool) connection {
 	rank, wide := b.count("hyper_connection.low_rank"), b.Streams*b.Width
 	c := &gatedStreams{device.GatedRead{Norm: b.norm(prefix+"norm", b.Width, b.Streams)}}
 	if writes {
-		c.Down, c.Inject = b.pair(prefix+"down_inject", wide, 1, part{prefix + "down", rank}, part{prefix + "inject", b.Streams})
+		c.Down, c.Inject = b.pair(prefix+"down_inject", wide, 1,
+			part{prefix + "down", rank}, part{prefix + "inject", b.Streams})
 	} else {
 		c.Down = b.matrix(prefix+"down", wide, rank)
 	}

@@ -34,13 +34,15 @@ func HasDraftLayer(files *gguf.Files) bool {
 
 // addDraftLayer uses the model's embedding and head: a draft file's are copies of those.
 func (b *builder) addDraftLayer(architecture string) {
-	b.files, b.meta = b.options.Draft, b.options.Draft.Meta
+	b.files = b.options.Draft
+	b.meta = b.options.Draft.Meta
 	name, _ := b.meta.String("general.architecture")
 	b.check(b.describeDraft != nil, "the architecture %s has no draft layer", architecture)
 	b.check(name == architecture, "this is for the architecture %.40q, and the model is %s", name, architecture)
 	b.check(HasDraftLayer(b.files), "there is no draft layer in this file")
 	index := len(b.layers)
-	b.check(b.count("block_count")-b.count("nextn_predict_layers") == index, "this draft layer is not for a model of %d layers", index)
+	b.check(b.count("block_count")-b.count("nextn_predict_layers") == index,
+		"this draft layer is not for a model of %d layers", index)
 	if b.err != nil {
 		return
 	}
@@ -63,7 +65,8 @@ func (b *builder) addDraftLayer(architecture string) {
 	}
 	b.describeDraft(d, index, prefix)
 	d.layer.state = stateRange{d.delay.StateOffset, b.StateBytes}
-	b.draft, b.Draft = d, true
+	b.draft = d
+	b.Draft = true
 }
 
 // mix runs the layer as far as its attention, and returns the residual.

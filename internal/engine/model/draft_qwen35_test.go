@@ -51,9 +51,11 @@ func TestUpstreamsFolderDraftsAsAGGUFFileOfItsWeights(t *testing.T) {
 	f := modeltest.Load(t, "qwen4exp")
 	rounded := gguftest.Load(t, f.DraftPath)
 	folder := converttest.UpstreamDraft(t, rounded)
-	converted := must(hub.ResolveDraft(t.Context(), folder, gguftest.Open(t, f.Path), hub.Options{StateDir: t.TempDir()}))
+	converted := must(hub.ResolveDraft(t.Context(), folder, gguftest.Open(t, f.Path),
+		hub.Options{StateDir: t.TempDir()}))
 	c := f.MTP.Whole["long"]
-	got, want := logitsOfDraftCase(t, usual.start(t, f.Path, converted), c), logitsOfDraftCase(t, usual.start(t, f.Path, rounded.Write()), c)
+	got := logitsOfDraftCase(t, usual.start(t, f.Path, converted), c)
+	want := logitsOfDraftCase(t, usual.start(t, f.Path, rounded.Write()), c)
 	if len(got) == 0 || !slices.Equal(got, want) {
 		t.Errorf("%d draft logits differ by up to %g", len(got), largestDifference(got, want))
 	}

@@ -132,8 +132,8 @@ func (p *Pass) takeNGrams(s *slice) []float32 {
 	return values
 }
 
-// capture copies a layer's state into the checkpoint at a slice's end, if there is one. So a checkpoint in the middle of
-// a pass is put together a layer at a time, and does not cut the pass in two.
+// capture copies a layer's state into the checkpoint at a slice's end, if there is one. So a checkpoint in the middle
+// of a pass is put together a layer at a time, and does not cut the pass in two.
 func (p *Pass) capture(s *slice, state stateRange) error {
 	if s.snapshot == nil || state.from == state.to {
 		return nil

@@ -68,7 +68,8 @@ func (k *keys) positiveOr(name string, fallback float64) float64 {
 // ofLayer reads one layer's entry of an array.
 func ofLayer[T any](k *keys, name string, layer int, get func(gguf.Metadata, string) ([]T, bool)) (entry T) {
 	all := lookUp(k, name, "an array of the right type", get)
-	if k.check(layer < len(all), "%s%s has no entry for layer %d", k.prefix, name, layer); k.err != nil {
+	k.check(layer < len(all), "%s%s has no entry for layer %d", k.prefix, name, layer)
+	if k.err != nil {
 		return entry
 	}
 	return all[layer]

@@ -84,11 +84,13 @@ func New(files *gguf.Files, o Options) (*Model, error) {
 	}
 	b := newBuilder(files, name, o)
 	build(b)
-	if b.checkAllUsed(); b.err != nil {
+	b.checkAllUsed()
+	if b.err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Path, b.err)
 	}
 	if o.Draft != nil {
-		if b.addDraftLayer(name); b.err != nil {
+		b.addDraftLayer(name)
+		if b.err != nil {
 			return nil, fmt.Errorf("%s: %w", o.Draft.Path, b.err)
 		}
 	}
@@ -100,7 +102,8 @@ func identity(architecture string, cache quant.Type, all ...*gguf.Files) [32]byt
 	sum := sha256.New()
 	fmt.Fprintln(sum, cache)
 	for _, files := range all {
-		if fmt.Fprintln(sum); files == nil {
+		fmt.Fprintln(sum)
+		if files == nil {
 			continue
 		}
 		fmt.Fprint(sum, files.Identity())

@@ -110,7 +110,9 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	for _, architecture := range modeltest.Architectures {
 		fixture := modeltest.Load(t, architecture)
 		for _, variant := range kernel.Variants() {
-			for cache, tolerance := range map[quant.Type]float64{quant.F32: modeltest.ToleranceF32, quant.F16: modeltest.ToleranceF16} {
+			for cache, tolerance := range map[quant.Type]float64{
+				quant.F32: modeltest.ToleranceF32, quant.F16: modeltest.ToleranceF16,
+			} {
 				t.Run(fmt.Sprint(architecture, "/", variant.Name, "/", cache), func(t *testing.T) {
 					checkLogits(t, setup{variant, 2, cache}, fixture, tolerance)
 				})
@@ -171,7 +173,8 @@ func TestMergedNamesAndOtherShardsGiveTheSameLogits(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
 	m := gguftest.Load(t, fixture.Path)
 	merged := merge(m, "_down", "_inject", "_down_inject") + merge(m, "attn_qkv", "attn_gate", "attn_qkv_gate") +
-		merge(m, "ssm_beta", "ssm_alpha", "ssm_beta_alpha") + merge(m, "ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps")
+		merge(m, "ssm_beta", "ssm_alpha", "ssm_beta_alpha") + merge(m, "ffn_gate_exps", "ffn_up_exps",
+		"ffn_gate_up_exps")
 	if merged != 16+6+6+8 {
 		t.Fatalf("merged %d pairs", merged)
 	}
@@ -207,7 +210,9 @@ func TestBatchMatesChunksAndThreadsChangeNoBit(t *testing.T) {
 				var expected []float32
 				for _, i := range rng.Perm(len(left)) {
 					if n := min(len(left[i]), 1<<rng.IntN(7)+rng.IntN(2)); n > 0 {
-						parts = append(parts, Part{Sequence: sequences[i], Tokens: left[i][:n], Outputs: rng.IntN(n + 1)})
+						parts = append(parts, Part{
+							Sequence: sequences[i], Tokens: left[i][:n], Outputs: rng.IntN(n + 1),
+						})
 						expected = append(expected, want[i][(n-parts[len(parts)-1].Outputs)*vocab:n*vocab]...)
 						left[i], want[i] = left[i][n:], want[i][n*vocab:]
 					}
@@ -260,10 +265,13 @@ func TestRopeScalingMatchesTransformers(t *testing.T) {
 		frequencies       []float32
 	}{
 		{"linear", 2.5, 1, []float32{0.4, 0.1264911, 0.04, 0.01264911, 0.004, 0.001264911, 0.0004, 0.0001264911}},
-		{"yarn", 4, 1.1386294, []float32{1, 0.3162278, 0.08125, 0.01976424, 0.004375, 0.0007905695, 0.00025, 7.905695e-05}},
+		{"yarn", 4, 1.1386294, []float32{
+			1, 0.3162278, 0.08125, 0.01976424, 0.004375, 0.0007905695, 0.00025, 7.905695e-05,
+		}},
 	} {
 		b := builder{Model: new(Model), files: new(gguf.Files), keys: keys{meta: gguf.Metadata{
-			"rope.scaling.type": c.kind, "rope.scaling.factor": c.factor, "rope.scaling.original_context_length": uint32(1024),
+			"rope.scaling.type": c.kind, "rope.scaling.factor": c.factor,
+			"rope.scaling.original_context_length": uint32(1024),
 		}}}
 		got, near := b.newRope(16, false), func(a, b float32) bool { return math.Abs(float64(a/b-1)) < 1e-6 }
 		if !slices.EqualFunc(got.Frequencies, c.frequencies, near) || !near(got.Magnitude, c.magnitude) {

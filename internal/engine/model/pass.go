@@ -62,7 +62,8 @@ type slice struct {
 }
 
 // Begin starts a pass that extends each sequence, for which Reserve has made room. The sequences count the new tokens
-// from now on, but until the pass has ended they can't be used. Those that it fails, or does not finish, can only be freed.
+// from now on, but until the pass has ended they can't be used. Those that it fails, or does not finish, can only be
+// freed.
 func (r *Runner) Begin(parts []Part) *Pass {
 	p := r.sparePass()
 	p.given = append(p.given, parts...)
@@ -123,7 +124,9 @@ func (p *Pass) cut(part device.Span, checkpoints []int) {
 				span.Tentative = part.Tentative
 			}
 			index := len(p.allSpans)
-			p.slices = append(p.slices, slice{first: part.First + done, rows: rows, firstSpan: index, endSpan: index + 1})
+			p.slices = append(p.slices, slice{
+				first: part.First + done, rows: rows, firstSpan: index, endSpan: index + 1,
+			})
 			p.allSpans = append(p.allSpans, span)
 			done += rows
 		}

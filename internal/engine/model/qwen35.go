@@ -19,6 +19,8 @@ func buildHybrid(b *builder, feed func(prefix string) block) {
 	})
 	b.head = b.preNorm("output_norm")
 	b.describeDraft = func(d *draftLayer, _ int, prefix string) {
-		d.layer, d.head, d.followsHead = build(prefix, attention(prefix)), b.preNorm(prefix+"nextn.shared_head_norm"), true
+		d.layer = build(prefix, attention(prefix))
+		d.head = b.preNorm(prefix + "nextn.shared_head_norm")
+		d.followsHead = true
 	}
 }

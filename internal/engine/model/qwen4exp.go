@@ -36,16 +36,19 @@ func buildQwen4Exp(b *builder) {
 	})
 	b.head = b.gatedStreams("output_hc_", false)
 	b.describeDraft = func(d *draftLayer, index int, prefix string) {
-		d.layer, d.head = build(prefix, b.sparseAttention(index, prefix)), b.gatedStreams(prefix+"nextn.hc_head_", false)
+		d.layer = build(prefix, b.sparseAttention(index, prefix))
+		d.head = b.gatedStreams(prefix+"nextn.hc_head_", false)
 	}
 }
 
-// sparseAttention goes by the layer's tensors, since some draft files give a block size of 0 to a layer with an indexer.
+// sparseAttention goes by the layer's tensors, since some draft files give a block size of 0 to a layer with an
+// indexer.
 func (b *builder) sparseAttention(index int, prefix string) block {
 	kind := attentionKind{normed: true, gated: true}
 	if b.files.Tensor(prefix+"indexer.q_proj.weight") != nil {
 		const key = "attention.compress_ratios"
-		if kind.blockPositions = ofLayer(&b.keys, key, index, gguf.Metadata.Ints); kind.blockPositions == 0 && b.err == nil {
+		kind.blockPositions = ofLayer(&b.keys, key, index, gguf.Metadata.Ints)
+		if kind.blockPositions == 0 && b.err == nil {
 			kind.blockPositions = slices.Max(lookUp(&b.keys, key, "an array of integers", gguf.Metadata.Ints))
 		}
 		b.check(kind.blockPositions > 0, "%s%s gives no block size for layer %d", b.prefix, key, index)
@@ -88,15 +91,18 @@ func (b *builder) ngramTable(length, heads, rowWidth int) *NGrams {
 			Boundary:    int32(b.integer("ple.eos_token_id", 0, largestCount)),
 		},
 	}
-	if b.check(n.Table != nil, "the n-gram table, %s, is not in %s", name, files.Path); b.err != nil {
+	b.check(n.Table != nil, "the n-gram table, %s, is not in %s", name, files.Path)
+	if b.err != nil {
 		return n
 	}
 	b.used[name] = true
-	b.check(n.Table.Shape[0] == rowWidth, "the n-gram table in %s has rows of %d numbers, not %d", files.Path, n.Table.Shape[0], rowWidth)
+	b.check(n.Table.Shape[0] == rowWidth, "the n-gram table in %s has rows of %d numbers, not %d",
+		files.Path, n.Table.Shape[0], rowWidth)
 	for head, size := range n.Sizes {
 		rows := uint64(n.Table.Rows())
 		b.check(0 < size && size <= rows && n.Offsets[head] <= rows-size,
-			"the n-gram table in %s has %d rows, but head %d needs %d from row %d on", files.Path, rows, head, size, n.Offsets[head])
+			"the n-gram table in %s has %d rows, but head %d needs %d from row %d on",
+			files.Path, rows, head, size, n.Offsets[head])
 	}
 	return n
 }

@@ -11,7 +11,8 @@ import (
 // their axes have the same position.
 func (b *builder) newRope(width int, adjacent bool) *device.Rope {
 	turned, base := b.countOr("rope.dimension_count", width), b.positiveOr("rope.freq_base", 10000)
-	b.check(turned%2 == 0 && turned <= width, "%d rotated numbers are not whole pairs within a head of %d", turned, width)
+	b.check(turned%2 == 0 && turned <= width, "%d rotated numbers are not whole pairs within a head of %d",
+		turned, width)
 	if b.err != nil {
 		return &device.Rope{}
 	}

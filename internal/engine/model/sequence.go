@@ -144,7 +144,8 @@ func (r *Runner) Resume(snapshot *Snapshot, earliest int, tokens []int32, pages 
 	for _, page := range pages[:full] {
 		s.add(page.Hold())
 	}
-	s.tokens, s.firm = slices.Clone(tokens), earliest
+	s.tokens = slices.Clone(tokens)
+	s.firm = earliest
 	if err = s.Reserve(0); err == nil {
 		err = s.state.Restore(snapshot.Bytes)
 	}

@@ -64,14 +64,18 @@ func TestEveryFormOfTheDraftLayerMatchesTheReference(t *testing.T) {
 	if len(fixture.MTP.Whole) != 2 {
 		t.Fatal("the fixture lacks its cases")
 	}
-	t.Run("a file of its own", func(t *testing.T) { checkDraftLogits(t, exact.start(t, fixture.Path, fixture.DraftPath), fixture) })
+	t.Run("a file of its own", func(t *testing.T) {
+		checkDraftLogits(t, exact.start(t, fixture.Path, fixture.DraftPath), fixture)
+	})
 
 	shared := gguftest.Load(t, fixture.DraftPath)
 	shared.Remove("token_embd.weight")
 	shared.Remove("output.weight")
 	shared.Meta["qwen4exp.nextn_shared_target_tensors"] = true
 	shared.Meta["qwen4exp.attention.compress_ratios"] = []int32{0, 0, 0, 4, 0, 0, 0, 4, 0}
-	t.Run("borrowing the embedding", func(t *testing.T) { checkDraftLogits(t, exact.start(t, fixture.Path, shared.Write()), fixture) })
+	t.Run("borrowing the embedding", func(t *testing.T) {
+		checkDraftLogits(t, exact.start(t, fixture.Path, shared.Write()), fixture)
+	})
 
 	whole := gguftest.Load(t, fixture.Path)
 	whole.Tensors = append(whole.Tensors, shared.Tensors...)
@@ -82,7 +86,8 @@ func TestEveryFormOfTheDraftLayerMatchesTheReference(t *testing.T) {
 	t.Run("inside the model", func(t *testing.T) { checkDraftLogits(t, exact.start(t, path, path), fixture) })
 	t.Run("inside the model, and unused", func(t *testing.T) {
 		c := fixture.Cases["short"]
-		if difference := largestDifference(allLogits(t, exact.start(t, path), c.Tokens, 4), fixture.Values(c.Logits)); !(difference <= modeltest.ToleranceF32) {
+		difference := largestDifference(allLogits(t, exact.start(t, path), c.Tokens, 4), fixture.Values(c.Logits))
+		if !(difference <= modeltest.ToleranceF32) {
 			t.Errorf("logits are off by %g", difference)
 		}
 	})
@@ -98,8 +103,12 @@ func TestRewindingAndResumingLeaveNoTrace(t *testing.T) {
 			want, s := allLogits(t, r, tokens, 100), must(r.NewSequence())
 			for at := 0; at < len(tokens); {
 				right := min(1+rng.IntN(9), len(tokens)-at)
-				part := Part{Sequence: s, Tokens: slices.Concat(tokens[at:][:right], randomTokens(rng, r, rng.IntN(device.MaxTentative+1)))}
-				part.Outputs, part.Tentative = len(part.Tokens), min(len(part.Tokens)-right+rng.IntN(right+1), device.MaxTentative)
+				part := Part{
+					Sequence: s, Tokens: slices.Concat(tokens[at:][:right],
+						randomTokens(rng, r, rng.IntN(device.MaxTentative+1))),
+				}
+				part.Outputs = len(part.Tokens)
+				part.Tentative = min(len(part.Tokens)-right+rng.IntN(right+1), device.MaxTentative)
 				if !slices.Equal(forward(t, r, part)[:right*vocab], want[at*vocab:][:right*vocab]) {
 					t.Fatalf("other bits at position %d", at)
 				}
@@ -136,10 +145,12 @@ func TestAnInt8CacheStaysCloseAndIsSmaller(t *testing.T) {
 		fixture := modeltest.Load(t, architecture)
 		r, c := setup{usual.variant, 2, quant.Q8_0}.start(t, fixture.Path), fixture.Cases["short"]
 		// Eight bits err 16 times as much as the 11 of F16, with which llama.cpp is off by 0.006 here.
-		if difference := largestDifference(allLogits(t, r, c.Tokens, 4), fixture.Values(c.Logits)); !(difference <= 0.2) {
+		difference := largestDifference(allLogits(t, r, c.Tokens, 4), fixture.Values(c.Logits))
+		if !(difference <= 0.2) {
 			t.Errorf("%s: logits are off by %g", architecture, difference)
 		}
-		if half := must(New(gguftest.Open(t, fixture.Path), Options{Cache: quant.F16})); 10*r.model.PageBytes > 6*half.PageBytes || r.model.Identity == half.Identity {
+		half := must(New(gguftest.Open(t, fixture.Path), Options{Cache: quant.F16}))
+		if 10*r.model.PageBytes > 6*half.PageBytes || r.model.Identity == half.Identity {
 			t.Errorf("%s: a page has %d bytes, against %d", architecture, r.model.PageBytes, half.PageBytes)
 		}
 	}
@@ -168,18 +179,22 @@ func TestABadModelIsRefusedByName(t *testing.T) {
 		"head 3 needs 9000 from":                 set("qwen4exp.ple.head_vocab_sizes", []uint64{1, 1, 1, 9000}),
 		"the n-gram table, per_layer_token_embd": func(m *gguftest.Model) { m.Remove("per_layer_token_embd.weight") },
 		`"blk.3.attn_q.bias" is not part`: func(m *gguftest.Model) {
-			m.Tensors = append(m.Tensors, &gguftest.Tensor{Name: "blk.3.attn_q.bias", Shape: []int{1}, Data: make([]byte, 4)})
+			m.Tensors = append(m.Tensors, &gguftest.Tensor{
+				Name: "blk.3.attn_q.bias", Shape: []int{1}, Data: make([]byte, 4),
+			})
 		},
 	} {
 		m := gguftest.Load(t, fixture.Path)
 		damage(m)
 		path := m.Write()
-		if _, err := New(gguftest.Open(t, path), Options{}); err == nil || !strings.HasPrefix(err.Error(), path) || !strings.Contains(err.Error(), want) {
+		if _, err := New(gguftest.Open(t, path), Options{}); err == nil || !strings.HasPrefix(err.Error(), path) ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want the path and %q", err, want)
 		}
 	}
 	other := gguftest.Open(t, modeltest.Load(t, "qwen3").Path)
-	if _, err := New(gguftest.Open(t, fixture.Path), Options{Draft: other}); err == nil || !strings.HasPrefix(err.Error(), other.Path) {
+	if _, err := New(gguftest.Open(t, fixture.Path), Options{Draft: other}); err == nil ||
+		!strings.HasPrefix(err.Error(), other.Path) {
 		t.Errorf("another model as the draft layer: got %v", err)
 	}
 }

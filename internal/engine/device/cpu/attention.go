@@ -53,7 +53,8 @@ func (d *Device) Attention(x device.Buffer, op *device.Attention, spans []device
 
 func (j *attentionJob) locate(row int) (span *device.Span, position int) {
 	for i := range j.spans {
-		if span = &j.spans[i]; row < span.First+span.Rows {
+		span = &j.spans[i]
+		if row < span.First+span.Rows {
 			break
 		}
 	}
@@ -71,7 +72,8 @@ func (j *attentionJob) valueOffset() int {
 }
 
 func (j *attentionJob) key(span *device.Span, keyHead, position int) []byte {
-	return j.page(span, position)[2*keyHead*j.valueOffset()+position%device.PagePositions*j.op.Cache.RowBytes(j.op.Width):]
+	inHead := position % device.PagePositions * j.op.Cache.RowBytes(j.op.Width)
+	return j.page(span, position)[2*keyHead*j.valueOffset()+inHead:]
 }
 
 func (j *storeJob) Do(w *worker, row int) {
@@ -128,7 +130,8 @@ func (j *attentionJob) visible(w *worker, row, keyHead int) []*byte {
 	add := func(from, to int) {
 		for from < to {
 			n := min(to-from, device.PagePositions-from%device.PagePositions)
-			keys, from = appendRows(keys, j.key(span, keyHead, from), n, rowBytes), from+n
+			keys = appendRows(keys, j.key(span, keyHead, from), n, rowBytes)
+			from += n
 		}
 	}
 	tail := 0

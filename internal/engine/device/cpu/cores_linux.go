@@ -16,7 +16,8 @@ func physicalCores() int {
 	cores := map[string]bool{}
 	for cpu, left := 0, allowed.Count(); left > 0; cpu++ {
 		if allowed.IsSet(cpu) {
-			siblings, err := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu))
+			path := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu)
+			siblings, err := os.ReadFile(path)
 			if err != nil {
 				return 0
 			}

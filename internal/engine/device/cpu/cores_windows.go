@@ -13,7 +13,8 @@ func physicalCores() (cores int) {
 	query := windows.NewLazySystemDLL("kernel32.dll").NewProc("GetLogicalProcessorInformationEx")
 	records := make([]byte, 64<<10)
 	size := uint32(len(records))
-	if ok, _, _ := query.Call(relationProcessorCore, uintptr(unsafe.Pointer(&records[0])), uintptr(unsafe.Pointer(&size))); ok == 0 {
+	ok, _, _ := query.Call(relationProcessorCore, uintptr(unsafe.Pointer(&records[0])), uintptr(unsafe.Pointer(&size)))
+	if ok == 0 {
 		return 0
 	}
 	// Each record is one core, and has its own size as its second field.

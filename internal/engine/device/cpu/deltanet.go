@@ -74,7 +74,9 @@ func (p *deltaNetPiece) replay() {
 	for h := p.keyHead; h < p.op.ValueHeads; h += p.op.KeyHeads {
 		for i := range steps {
 			key, value, factors := p.note(p.span.Position-len(steps)+i, h)
-			steps[i] = kernel.DeltaStep{Out: unused, Query: key, Key: key, Value: value, Decay: factors[0], Rate: factors[1]}
+			steps[i] = kernel.DeltaStep{
+				Out: unused, Query: key, Key: key, Value: value, Decay: factors[0], Rate: factors[1],
+			}
 		}
 		p.w.Delta(p.matrices.row(h), p.matrices.row(h), steps)
 	}
@@ -103,7 +105,8 @@ func (p *deltaNetPiece) advance(first, n int, tentative bool) {
 			s, rates := &steps[i], p.x.row(row + i)[op.Channels()+op.ValueHeads*width:]
 			convolve(s.Value, i, 2*op.KeyHeads+h)
 			s.Decay = float32(math.Exp(float64(decayScale[h]) * softplus(float64(rates[op.ValueHeads+h]+decayBias[h]))))
-			s.Rate, s.Out = kernel.Logistic(rates[h]), p.out.row(row + i)[h*width:][:width]
+			s.Rate = kernel.Logistic(rates[h])
+			s.Out = p.out.row(row + i)[h*width:][:width]
 			if tentative {
 				key, value, factors := p.note(position+i, h)
 				copy(key, s.Key)
@@ -118,7 +121,8 @@ func (p *deltaNetPiece) advance(first, n int, tentative bool) {
 		w.Delta(next, p.matrices.row(h), steps)
 		for i := range steps {
 			out, gate := steps[i].Out, p.x.row(row + i)[op.Channels()+h*width:]
-			if norm.apply(w, out, out); op.SiluGate {
+			norm.apply(w, out, out)
+			if op.SiluGate {
 				w.Silu(out, gate, out)
 			} else {
 				w.Sigmoid(out, gate, out)

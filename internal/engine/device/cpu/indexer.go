@@ -89,7 +89,8 @@ func (j *attentionJob) blockKeys(span *device.Span, block int) (keys []byte, n i
 
 func (j *blockKeyJob) Do(w *worker, piece int) {
 	index, span := j.op.Indexer, &j.spans[piece]
-	raw, key := newRing(state(span, index.StateOffset, index.StateBytes()), index.Width), sized(&w.floats[0], index.Width)
+	raw := newRing(state(span, index.StateOffset, index.StateBytes()), index.Width)
+	key := sized(&w.floats[0], index.Width)
 	for i := range span.Rows {
 		copy(raw.at(span.Position+i), j.x.row(span.First + i)[j.x.cols-index.Width:])
 		end := span.Position + i + 1

@@ -42,7 +42,8 @@ func (a *lookahead) score(op *device.Mixture, chosen []int32) {
 			}
 		}
 	}
-	a.layer, a.predicted = nil, a.predicted[:0]
+	a.layer = nil
+	a.predicted = a.predicted[:0]
 }
 
 // due reports whether to predict the next layer.

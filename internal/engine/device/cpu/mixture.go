@@ -103,7 +103,8 @@ func (j *expertJob) skipRow(row int) {
 	}
 }
 
-// group sorts the choices by expert, and lists each expert's tokens in tiles. It leaves out choices of a negative expert.
+// group sorts the choices by expert, and lists each expert's tokens in tiles. It leaves out choices of a negative
+// expert.
 func (j *expertJob) group() {
 	counts := sized(&j.counts, j.op.Router.Rows)
 	clear(counts)
@@ -118,7 +119,9 @@ func (j *expertJob) group() {
 		counts[expert] = int32(place)
 		for end := place + int(count); place < end; {
 			tokens := evenTile(end-place, kernel.MaxTokens)
-			j.groups = append(j.groups, expertPiece{expert: expert, place: place, tokens: tokens, last: place+tokens == end})
+			j.groups = append(j.groups, expertPiece{
+				expert: expert, place: place, tokens: tokens, last: place+tokens == end,
+			})
 			place += tokens
 		}
 	}

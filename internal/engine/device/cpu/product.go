@@ -118,7 +118,9 @@ func (d *Device) project(x device.Buffer, matrices ...*device.Weight) grid {
 
 func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 	j, rows := &d.product, x.rows()
-	j.x, j.out, j.pieces = x, out, j.pieces[:0]
+	j.x = x
+	j.out = out
+	j.pieces = j.pieces[:0]
 	j.tileTokens = evenTile(rows, kernel.MaxTokens)
 	leftBytes, limitBytes := 0, streamedStripBytes
 	if rows > j.tileTokens {
@@ -129,7 +131,8 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 	}
 	needed := formsFor(matrices...)
 	for i, group := range groups {
-		if j.rounded[i] = nil; needed.rounded[i] {
+		j.rounded[i] = nil
+		if needed.rounded[i] {
 			j.rounded[i] = j.room[i].Take(group.Bytes(len(x.values)))
 		}
 	}
@@ -147,7 +150,9 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 			for first := 0; first < rows; first += tokens {
 				j.pieces = append(j.pieces, productPiece{strip, col, first, min(tokens, rows-first)})
 			}
-			row, col, leftBytes = row+strip.Rows, col+strip.Rows, leftBytes-strip.Rows*rowBytes
+			row += strip.Rows
+			col += strip.Rows
+			leftBytes -= strip.Rows * rowBytes
 		}
 	}
 	d.run(j, len(j.pieces))

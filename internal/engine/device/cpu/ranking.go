@@ -24,7 +24,8 @@ func (w *worker) best(dst []int32, scores []float32) {
 		r.sink(i, rank(scores[i], i))
 	}
 	for i := len(heap); ; i++ {
-		if i += w.FirstAbove(scores[i:], scores[indexOf(heap[0])]); i == len(scores) {
+		i += w.FirstAbove(scores[i:], scores[indexOf(heap[0])])
+		if i == len(scores) {
 			break
 		}
 		r.sink(0, rank(scores[i], i))

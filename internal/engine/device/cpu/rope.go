@@ -23,7 +23,8 @@ func (r *rotation) moveTo(rope *device.Rope, position int) {
 	for i, frequency := range rope.Frequencies {
 		// The angle is rounded to float32 because it was in training.
 		sin, cos := math.Sincos(float64(float32(position) * frequency))
-		cosines[i], sines[i] = float32(cos)*rope.Magnitude, float32(sin)*rope.Magnitude
+		cosines[i] = float32(cos) * rope.Magnitude
+		sines[i] = float32(sin) * rope.Magnitude
 	}
 }
 

@@ -34,7 +34,8 @@ func (d *Device) readStreams(mean, gateValues grid, residual device.Buffer, op *
 			gates[stream] = 2 * kernel.Logistic(logit)
 		}
 	}})
-	d.eachRow(rowJob{dst: mean, x: d.project(hidden, op.Up), y: d.grid(normed), do: func(j *rowJob, w *worker, row int) {
+	gateLogits := d.project(hidden, op.Up)
+	d.eachRow(rowJob{dst: mean, x: gateLogits, y: d.grid(normed), do: func(j *rowJob, w *worker, row int) {
 		mean, logits, normed := j.dst.row(row), j.x.row(row), j.y.row(row)
 		gated := sized(&w.floats[0], len(mean))
 		clear(mean)

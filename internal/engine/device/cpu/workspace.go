@@ -8,8 +8,8 @@ import (
 	"strata/internal/sys/arena"
 )
 
-// BlockRows is the most rows that a mixer should be given. A feed-forward sublayer with experts takes a whole chunk, and
-// works through it in blocks of as many.
+// BlockRows is the most rows that a mixer should be given. A feed-forward sublayer with experts takes a whole chunk,
+// and works through it in blocks of as many.
 const BlockRows = contract.SliceRows
 
 func (d *Device) workspaceBytes(rows int) int {

@@ -32,7 +32,8 @@ var onlyFloats, bothForms = forms{floats: true}, forms{true, true}
 // formsFor is what matrices need their input as.
 func formsFor(matrices ...*device.Weight) (f forms) {
 	for _, m := range matrices {
-		f.floats, f.runs = f.floats || m.Type.IsFloat(), f.runs || !m.Type.IsFloat()
+		f.floats = f.floats || m.Type.IsFloat()
+		f.runs = f.runs || !m.Type.IsFloat()
 	}
 	return f
 }
@@ -78,7 +79,8 @@ func (d *Device) Mark() int { return len(d.slots) }
 // Release implements device.Device.
 func (d *Device) Release(mark int) {
 	if mark < len(d.slots) {
-		d.work.top, d.slots = d.slots[mark].below, d.slots[:mark]
+		d.work.top = d.slots[mark].below
+		d.slots = d.slots[:mark]
 	}
 }
 
@@ -93,7 +95,8 @@ func (d *Device) Rows(x device.Buffer, first, count int) device.Buffer {
 func (d *Device) Upload(values []float32, cols int) device.Buffer {
 	b, g := d.push(len(values)/cols, cols, onlyFloats)
 	host := d.take(&d.exchange, 4*len(values))
-	if d.copy(g.floats, host); d.err == nil {
+	d.copy(g.floats, host)
+	if d.err == nil {
 		copy(view[float32](host), values)
 	}
 	return b

@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	// ErrOutOfMemory is wrapped by the error for memory that the driver refused. Open, Load or a pass that fails with it
-	// leaves a device that can only be closed; NewState and NewPage leave it as it was.
+	// ErrOutOfMemory is wrapped by the error for memory that the driver refused. Open, Load or a pass that fails with
+	// it leaves a device that can only be closed; NewState and NewPage leave it as it was.
 	ErrOutOfMemory = errors.New("the GPU is out of memory")
 	// ErrLost is wrapped by every error after the driver has reset or removed the GPU.
 	ErrLost = contract.ErrDeviceLost
@@ -37,9 +37,9 @@ type Config struct {
 	Policy *experts.Policy
 	// CPU computes the experts that are not in VRAM. It must not have loaded anything, and its caller closes it.
 	CPU *cpu.Device
-	// Held is how many of each layer's experts RAM has room for. With nil, it has all, those in VRAM too. With fewer, RAM
-	// has no copy of those in VRAM, and the coldest that fit in neither are read from the file when they are chosen.
-	// RAM also gets a spare place for each such layer, to swap through.
+	// Held is how many of each layer's experts RAM has room for. With nil, it has all, those in VRAM too. With fewer,
+	// RAM has no copy of those in VRAM, and the coldest that fit in neither are read from the file when they are
+	// chosen. RAM also gets a spare place for each such layer, to swap through.
 	Held []int
 	// Lendable is how many of each layer's Slots lie in the memory that a long prefill borrows. RAM may have copies of
 	// their experts even if it has none of the others, so that they come back quickly. With nil, there are none.

@@ -38,7 +38,8 @@ type Device struct {
 	after    vk.Point
 	families int
 	profile  *profile
-	// backwards reverses the commands between barriers, so that tests notice a missing one on a device that runs them in order.
+	// backwards reverses the commands between barriers, so that tests notice a missing one on a device that runs them
+	// in order.
 	backwards bool
 
 	weights   []weight
@@ -88,7 +89,10 @@ func Open(gpu GPU, config Config) (*Device, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	d := &Device{
 		gpu: opened, kind: gpu.Kind, config: config,
-		limits:    limits{min(opened.MaxAllocationBytes, largestBuffer), dispatchRows, maxGroups, workLimits[gpu.Kind], chooseShape(gpu.physical)},
+		limits: limits{
+			min(opened.MaxAllocationBytes, largestBuffer), dispatchRows, maxGroups, workLimits[gpu.Kind],
+			chooseShape(gpu.physical),
+		},
 		pipelines: map[variant]vk.Pipeline{}, buffers: map[*vk.Buffer]struct{}{}, pools: map[poolKind]*pool{},
 		recordings: map[uint64]*recording{}, frames: map[*device.Attention]*frames{},
 		work: stack{growth: 32 << 20}, inputs: stack{growth: 4 << 20}, exchange: stack{tier: ram, growth: 16 << 20},
@@ -144,7 +148,8 @@ func (d *Device) Counters() Counters {
 	c := &d.counts
 	return Counters{
 		Hits: c.hits.Load(), Misses: c.misses.Load(), Swaps: c.swaps.Load(), FileReads: c.fileReads.Load(),
-		Dispatches: c.dispatches.Load(), Barriers: c.barriers.Load(), Submissions: c.submissions.Load(), HostWaits: c.hostWaits.Load(),
+		Dispatches: c.dispatches.Load(), Barriers: c.barriers.Load(), Submissions: c.submissions.Load(),
+		HostWaits:  c.hostWaits.Load(),
 		Recordings: c.recordings.Load(), Allocations: c.allocations.Load(), BusBytes: c.busBytes.Load(),
 	}
 }
@@ -174,7 +179,8 @@ func (d *Device) Finish() error {
 // when they were submitted. It must be filled before the next command is listed.
 func stage[T any](d *Device, count, bytesEach int) ([]T, region) {
 	host, staged := d.take(&d.exchange, count*bytesEach), d.take(&d.inputs, count*bytesEach)
-	if d.copy(staged, host); d.err != nil {
+	d.copy(staged, host)
+	if d.err != nil {
 		return make([]T, count), staged
 	}
 	return view[T](host), staged

@@ -54,7 +54,8 @@ func (l *expertLayer) complete() bool      { return !slices.Contains(l.addresses
 // appendPieces lists the pieces of an expert in a slot. Packed is its place in RAM, or nil if it is in the file alone.
 func (l *expertLayer) appendPieces(pieces []piece, expert int, slot region, packed []byte) []piece {
 	for _, m := range l.op.Experts.Matrices() {
-		pieces = appendRows(pieces, piece{region: slot, weight: m, mixture: l.op, matrix: expert, packed: packed}, m.Rows)
+		whole := piece{region: slot, weight: m, mixture: l.op, matrix: expert, packed: packed}
+		pieces = appendRows(pieces, whole, m.Rows)
 		slot = slot.from(int(heldBytes(m)))
 	}
 	return pieces
@@ -151,7 +152,8 @@ func carve(regions []region, count, slotBytes int) (slots []region) {
 
 // loadHost fills RAM: the cache of experts, and after it the routers.
 func (d *Device) loadHost(
-	ctx context.Context, inventory *device.Inventory, ram []byte, inRAM []expertcache.Contents, loaded func(bytes int64),
+	ctx context.Context, inventory *device.Inventory, ram []byte, inRAM []expertcache.Contents,
+	loaded func(bytes int64),
 ) error {
 	c, config := &d.experts, d.hostConfig(inventory)
 	c.side.compute, c.side.drive = d.config.Compute, d.config.Drive
@@ -229,7 +231,9 @@ func readPieces(pieces []piece, access storage.Access, read func(p *piece)) erro
 	for i := range pieces {
 		if p := &pieces[i]; p.packed == nil {
 			readers.Go(func() error {
-				err := p.weight.VisitRows(p.matrix, p.first, p.rows(), access, func(stored []byte) { copy(p.bytes, stored) })
+				err := p.weight.VisitRows(p.matrix, p.first, p.rows(), access, func(stored []byte) {
+					copy(p.bytes, stored)
+				})
 				if err == nil {
 					read(p)
 				}

@@ -82,7 +82,8 @@ func TestExpertsInEveryTierMatchTransformers(t *testing.T) {
 				got := r.logits(tokens, 13, 1, 1, 4, 1, 9, 1, 1)
 				expectClose(t, got, fixture.Values(fixture.Cases["long"].Logits)[:len(got)], modeltest.ToleranceF32)
 				n := d.Counters()
-				if n.Hits+n.Misses != int64(len(tokens)*len(m.Mixtures)*m.Mixtures[0].Used) || n.Hits > 0 != (c.slots > 0) || n.Misses == 0 ||
+				if n.Hits+n.Misses != int64(len(tokens)*len(m.Mixtures)*m.Mixtures[0].Used) ||
+					n.Hits > 0 != (c.slots > 0) || n.Misses == 0 ||
 					n.Swaps > 0 != c.swaps || n.FileReads > 0 != c.reads || file.bytes.Load() > 0 != c.reads {
 					t.Errorf("%+v, and %d bytes of experts read", n, file.bytes.Load())
 				}
@@ -236,7 +237,8 @@ func TestALaterDeviceReadsOnlyWhatRAMLacks(t *testing.T) {
 			want += int64(read) * op.ExpertBytes()
 		}
 		if got := file.bytes.Swap(0); got != want || loaded.Load() != stored {
-			t.Errorf("read %d bytes of experts, want %d; reported %d bytes as loaded, want %d", got, want, loaded.Load(), stored)
+			t.Errorf("read %d bytes of experts, want %d; reported %d bytes as loaded, want %d",
+				got, want, loaded.Load(), stored)
 		}
 	}
 }

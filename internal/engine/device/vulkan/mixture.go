@@ -34,7 +34,8 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) de
 		return out
 	}
 	layer := d.experts.layers[op.Index]
-	input := d.rounded(d.grid(x), op.SharedGate, op.Router, op.Shared.Gate, op.Shared.Up, op.Experts.Gate, op.Experts.Up)
+	input := d.rounded(d.grid(x), op.SharedGate, op.Router, op.Shared.Gate, op.Shared.Up,
+		op.Experts.Gate, op.Experts.Up)
 	table, complete := layer.table, layer.complete()
 	if layer == d.experts.stream.current {
 		table, complete = d.awaitStream(layer)
@@ -50,7 +51,8 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) de
 	if !complete {
 		missed = d.finishHandOff(meeting, &r, failed)
 	}
-	d.fill("combine", constants{}, dst).in(shared.floats).in(r.scores.floats).in(results.floats).in(r.weights).in(missed).numbers(r.scores.cols, op.Used)
+	d.fill("combine", constants{}, dst).in(shared.floats).in(r.scores.floats).in(results.floats).in(r.weights).
+		in(missed).numbers(r.scores.cols, op.Used)
 	return out
 }
 
@@ -58,9 +60,12 @@ func (d *Device) route(x grid, op *device.Mixture, layer *expertLayer, table reg
 	choices := x.rows * op.Used
 	r := routing{layer: layer, op: op, rows: x.rows, table: table, told: d.take(&d.exchange, 8*choices)}
 	r.scores = d.project(x, op.SharedGate, op.Router)
-	r.tiles, r.experts, r.weights = d.take(&d.work, tileBytes*choices), d.take(&d.work, 4*choices), d.take(&d.work, 4*choices)
+	r.tiles = d.take(&d.work, tileBytes*choices)
+	r.experts = d.take(&d.work, 4*choices)
+	r.weights = d.take(&d.work, 4*choices)
 	b := d.dispatch("route", constants{op.Router.Rows, op.Used}, d.subgroups(x.rows), 1, 1).
-		in(r.scores.floats).constant(table.address()).out(r.tiles).out(r.experts).out(r.weights).out(r.told).numbers(x.rows)
+		in(r.scores.floats).constant(table.address()).out(r.tiles).out(r.experts).out(r.weights).out(r.told).
+		numbers(x.rows)
 	b.list.busBytes += r.told.size
 	d.experts.routed = append(d.experts.routed, r)
 	return r
@@ -77,7 +82,8 @@ func (d *Device) tile(r *routing) product {
 		p.tokens = tileTokens
 	}
 	p.tileCount = min(choices, experts+choices/p.tokens)
-	p.tiles, p.order = d.take(&d.work, tileBytes*p.tileCount), d.take(&d.work, 4*choices)
+	p.tiles = d.take(&d.work, tileBytes*p.tileCount)
+	p.order = d.take(&d.work, 4*choices)
 	d.dispatch("group", constants{experts}, 1, 1, 1).
 		in(r.experts).constant(r.table.address()).out(p.tiles).out(p.order).numbers(choices, p.tokens, p.tileCount)
 	return p
@@ -87,7 +93,8 @@ func (d *Device) tile(r *routing) product {
 func (d *Device) runExperts(x grid, r *routing) (shared, results grid) {
 	common, routed, choices := &r.op.Shared, &r.op.Experts, r.rows*r.op.Used
 	p := d.tile(r)
-	shared, results = d.temporary(x.rows, x.cols, onlyFloats), d.temporary(choices, x.cols, onlyFloats)
+	shared = d.temporary(x.rows, x.cols, onlyFloats)
+	results = d.temporary(choices, x.cols, onlyFloats)
 
 	// If the shared expert is as wide as the others, its rows follow theirs, and one dispatch activates them all.
 	extra := x.rows * flag(common.Gate.Rows == routed.Gate.Rows)
@@ -95,18 +102,23 @@ func (d *Device) runExperts(x grid, r *routing) (shared, results grid) {
 	hidden := d.temporary(choices+extra, routed.Gate.Rows, formsFor(routed.Down, common.Down))
 	sharedBoth, sharedHidden := both.window(choices, extra), hidden.window(choices, extra)
 	if extra == 0 {
-		sharedBoth, sharedHidden = d.temporary(x.rows, 2*common.Gate.Rows, onlyFloats), d.temporary(x.rows, common.Gate.Rows, formsFor(common.Down))
+		sharedBoth = d.temporary(x.rows, 2*common.Gate.Rows, onlyFloats)
+		sharedHidden = d.temporary(x.rows, common.Gate.Rows, formsFor(common.Down))
 	}
 
 	d.multiply(sharedBoth, x, common.Gate, common.Up)
-	p.dst, p.x, p.divisor = both.window(0, choices), x, r.op.Used
+	p.dst = both.window(0, choices)
+	p.x = x
+	p.divisor = r.op.Used
 	d.runProduct(&p, routed.Gate, routed.Up)
 	d.fill("glu", constants{}, hidden).in(both.floats)
 	if extra == 0 {
 		d.fill("glu", constants{}, sharedHidden).in(sharedBoth.floats)
 	}
 	d.multiply(shared, sharedHidden, common.Down)
-	p.dst, p.x, p.divisor = results, hidden.window(0, choices), 1
+	p.dst = results
+	p.x = hidden.window(0, choices)
+	p.divisor = 1
 	d.runProduct(&p, routed.Down)
 	return shared, results
 }

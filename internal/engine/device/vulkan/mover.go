@@ -35,7 +35,8 @@ func appendRows(pieces []piece, p piece, rows int) []piece {
 	step := max(1, pieceBytes/rowBytes/kernel.StripRows) * kernel.StripRows
 	for row := 0; row < rows; row += step {
 		next := p
-		next.region, next.first = p.slice(row*rowBytes, min(step, rows-row)*rowBytes), p.first+row
+		next.region = p.slice(row*rowBytes, min(step, rows-row)*rowBytes)
+		next.first = p.first + row
 		pieces = append(pieces, next)
 	}
 	return pieces

@@ -41,7 +41,8 @@ func DenseBytes(inventory *device.Inventory) (total int64) {
 
 // SlotBytes gives the VRAM that one expert takes, for each layer.
 //
-// With Config.StreamRows there is also a ring of two layers' worth: twice the most that any layer has outside its slots.
+// With Config.StreamRows there is also a ring of two layers' worth: twice the most that any layer has outside its
+// slots.
 func SlotBytes(inventory *device.Inventory) (sizes []int64) {
 	for _, op := range inventory.Mixtures {
 		sizes = append(sizes, heldBytes(op.Experts.Gate)+heldBytes(op.Experts.Up)+heldBytes(op.Experts.Down))

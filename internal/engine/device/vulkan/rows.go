@@ -11,8 +11,9 @@ func (d *Device) Embed(table *device.Weight, tokens []int32, streams int) device
 	out, dst := d.push(len(tokens), streams*table.Cols, onlyFloats)
 	list, family := d.stageNumbers(tokens), d.newFamily()
 	for _, s := range d.weights[table.Index].strips {
-		d.dispatch("embed", typeConstants(table.Type), ceilDiv(table.Cols, runValues*groupThreads), len(tokens), 1).among(family).
-			out(dst.floats).in(list).constant(s.address).constant(d.codebooks[table.Type]).numbers(s.first, s.rows, table.Cols, streams)
+		d.dispatch("embed", typeConstants(table.Type), ceilDiv(table.Cols, runValues*groupThreads), len(tokens), 1).
+			among(family).out(dst.floats).in(list).constant(s.address).constant(d.codebooks[table.Type]).
+			numbers(s.first, s.rows, table.Cols, streams)
 	}
 	return out
 }
@@ -65,7 +66,9 @@ func (d *Device) norm(dst, x grid, n device.Norm) {
 	var a addition
 	if d.joinsLastAdd(dst, x, n.Width) {
 		last := len(d.list.notes) - 1
-		a, d.list.commands, d.list.notes = d.lastAdd, d.list.commands[:last], d.list.notes[:last]
+		a = d.lastAdd
+		d.list.commands = d.list.commands[:last]
+		d.list.notes = d.list.notes[:last]
 	}
 	b := d.normTeams("norm", dst, n.Width, x.cols/n.Width, 0).
 		in(x.floats).constant(d.vector(n.Weight)).in(a.y.floats).in(a.gates).float(n.Epsilon)

@@ -31,7 +31,8 @@ func sharing(t *testing.T, m *model.Model, slots int) Config {
 	layers, config := m.Mixtures, Config{CPU: newCPU()}
 	t.Cleanup(config.CPU.Close)
 	if len(layers) > 0 {
-		config.Slots, config.Policy = slices.Repeat([]int{slots}, len(layers)), experts.NewPolicy(experts.Uniform(m.ExpertCounts()))
+		config.Slots = slices.Repeat([]int{slots}, len(layers))
+		config.Policy = experts.NewPolicy(experts.Uniform(m.ExpertCounts()))
 	}
 	return config
 }
@@ -40,7 +41,8 @@ func since(d *Device, before Counters) Counters {
 	c := d.Counters()
 	return Counters{
 		c.Hits - before.Hits, c.Misses - before.Misses, c.Swaps - before.Swaps, c.FileReads - before.FileReads,
-		c.Dispatches - before.Dispatches, c.Barriers - before.Barriers, c.Submissions - before.Submissions, c.HostWaits - before.HostWaits,
+		c.Dispatches - before.Dispatches, c.Barriers - before.Barriers, c.Submissions - before.Submissions,
+		c.HostWaits - before.HostWaits,
 		c.Recordings - before.Recordings, c.Allocations - before.Allocations, c.BusBytes - before.BusBytes,
 	}
 }

@@ -12,7 +12,8 @@ import (
 // readsAtOnce are about the pieces of a staging chunk.
 const readsAtOnce = 24
 
-// side runs one transfer at a time beside the compute. Until it has been joined, its mover and the unpackers are its own.
+// side runs one transfer at a time beside the compute. Until it has been joined, its mover and the unpackers are its
+// own.
 type side struct {
 	mover          *mover
 	compute, drive *progress.Wait
@@ -20,7 +21,8 @@ type side struct {
 	// pinned are the experts in RAM that the transfer reads.
 	pinned [][2]int
 
-	// While the device's goroutine is joining and the transfer is reading, the wait is the drive's, and compute is paused.
+	// While the device's goroutine is joining and the transfer is reading, the wait is the drive's, and compute is
+	// paused.
 	mutex            sync.Mutex
 	joining, reading bool
 	paused           bool

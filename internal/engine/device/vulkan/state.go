@@ -43,7 +43,9 @@ func (d *Device) lease(bytes int, where tier) (lease, error) {
 	i := slices.IndexFunc(p.slabs, func(s *slab) bool { return len(s.free) > 0 })
 	if i < 0 {
 		// Slabs start small, so that a small model takes little.
-		s := &slab{pool: p, count: max(1, min(int(min(slabBytes, d.limits.bufferBytes))/kind.bytes, 8<<min(len(p.slabs), 16)))}
+		s := &slab{
+			pool: p, count: max(1, min(int(min(slabBytes, d.limits.bufferBytes))/kind.bytes, 8<<min(len(p.slabs), 16))),
+		}
 		var err error
 		if s.whole, err = d.allocate(int64(s.count*kind.bytes), where); err != nil {
 			return lease{}, err
@@ -51,7 +53,8 @@ func (d *Device) lease(bytes int, where tier) (lease, error) {
 		for n := s.count - 1; n >= 0; n-- {
 			s.free = append(s.free, s.whole.slice(n*kind.bytes, kind.bytes))
 		}
-		i, p.slabs = len(p.slabs), append(p.slabs, s)
+		i = len(p.slabs)
+		p.slabs = append(p.slabs, s)
 	}
 	s := p.slabs[i]
 	l := lease{s.free[len(s.free)-1], s}
@@ -115,7 +118,8 @@ func (d *Device) CopyPage(dst, src device.Memory) {
 func (m *memory) replaced() {
 	d := m.device
 	d.serial++
-	m.serial, d.batch.spans = d.serial, d.batch.spans[:0]
+	m.serial = d.serial
+	d.batch.spans = d.batch.spans[:0]
 	for _, keys := range m.blockKeys {
 		if keys.slab != nil {
 			d.giveBack(keys)

@@ -153,7 +153,8 @@ func (d *Device) send(l *expertLayer) {
 	if h.layer != nil && (h.layer == s.current || h.layer == s.next) {
 		h = &s.halves[1]
 	}
-	h.layer, h.arrived = l, false
+	h.layer = l
+	h.arrived = false
 	var pieces []piece
 	room, table := h.room, view[uint64](h.table)[:len(l.slots)]
 	copy(table, l.addresses())

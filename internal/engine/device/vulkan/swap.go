@@ -73,7 +73,8 @@ func (d *Device) startTransfers() {
 		if s.step == waiting && l.addresses()[s.Out] != 0 && c.held(l, s.Out) == nil {
 			// If RAM has no place that it is worth, the expert is left to the file.
 			if place, room, ok := c.host.Reserve(s.Layer, s.Out); ok {
-				s.step, s.place = readingBack, place
+				s.step = readingBack
+				s.place = place
 				down = l.appendPieces(down, s.Out, slot, room)
 				continue
 			}

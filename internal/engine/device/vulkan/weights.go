@@ -57,7 +57,9 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 		err = d.loadCodebooks()
 	}
 	if err == nil {
-		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error { return readDense(ctx, pieces, loaded) })
+		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
+			return readDense(ctx, pieces, loaded)
+		})
 	}
 	if err == nil && d.config.CPU != nil {
 		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)
@@ -71,7 +73,9 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 
 func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err error) {
 	var sizes []int64
-	dense := slices.DeleteFunc(slices.Clone(inventory.Weights), func(w *device.Weight) bool { return w.Role == device.Expert })
+	dense := slices.DeleteFunc(slices.Clone(inventory.Weights), func(w *device.Weight) bool {
+		return w.Role == device.Expert
+	})
 	for _, w := range dense {
 		step, rowBytes := w.Rows, 4*w.Cols
 		if w.Form == device.Matrix {
@@ -80,7 +84,8 @@ func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err er
 		}
 		for first := 0; first < w.Rows; first += step {
 			s := strip{first: first, rows: min(step, w.Rows-first), kind: w.Type}
-			d.weights[w.Index].strips, sizes = append(d.weights[w.Index].strips, s), append(sizes, int64(s.rows)*int64(rowBytes))
+			d.weights[w.Index].strips = append(d.weights[w.Index].strips, s)
+			sizes = append(sizes, int64(s.rows)*int64(rowBytes))
 		}
 	}
 	regions, err := d.place(sizes)
@@ -90,7 +95,9 @@ func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err er
 	for _, w := range dense {
 		for i := range d.weights[w.Index].strips {
 			s, p := &d.weights[w.Index].strips[i], piece{region: regions[0], weight: w}
-			s.address, p.first, regions = p.address(), s.first, regions[1:]
+			s.address = p.address()
+			p.first = s.first
+			regions = regions[1:]
 			if w.Form == device.Matrix {
 				pieces = appendRows(pieces, p, s.rows)
 			} else {
@@ -135,7 +142,8 @@ func readDense(ctx context.Context, pieces []piece, loaded func(bytes int64)) er
 func codebookBytes() map[quant.Type][]byte {
 	var levels []byte
 	for pair := range 256 {
-		levels = binary.LittleEndian.AppendUint32(levels, uint32(uint8(quant.IQ4Levels[pair%16]))|uint32(uint8(quant.IQ4Levels[pair/16]))<<16)
+		levels = binary.LittleEndian.AppendUint32(levels,
+			uint32(uint8(quant.IQ4Levels[pair%16]))|uint32(uint8(quant.IQ4Levels[pair/16]))<<16)
 	}
 	mapped := func(c *quant.Codebook, factor, bias int8) (bytes []byte) {
 		for _, value := range c.Values {
@@ -146,7 +154,8 @@ func codebookBytes() map[quant.Type][]byte {
 	return map[quant.Type][]byte{
 		quant.IQ4_NL: levels, quant.IQ4_XS: levels,
 		quant.IQ1_S: mapped(quant.IQ1Codebook, 8, 9), quant.IQ1_M: mapped(quant.IQ1Codebook, 8, 9),
-		quant.IQ2_XXS: mapped(quant.IQ2XXSCodebook, 1, 0), quant.IQ2_XS: mapped(quant.IQ2XSCodebook, 1, 0), quant.IQ2_S: mapped(quant.IQ2SCodebook, 1, 0),
+		quant.IQ2_XXS: mapped(quant.IQ2XXSCodebook, 1, 0), quant.IQ2_XS: mapped(quant.IQ2XSCodebook, 1, 0),
+		quant.IQ2_S:   mapped(quant.IQ2SCodebook, 1, 0),
 		quant.IQ3_XXS: mapped(quant.IQ3XXSCodebook, 1, 0), quant.IQ3_S: mapped(quant.IQ3SCodebook, 1, 0),
 	}
 }
@@ -155,7 +164,8 @@ func (d *Device) loadCodebooks() error {
 	var all []byte
 	offsets := map[quant.Type]int{}
 	for t, bytes := range codebookBytes() {
-		offsets[t], all = len(all), append(all, bytes...)
+		offsets[t] = len(all)
+		all = append(all, bytes...)
 	}
 	r, err := d.allocate(int64(len(all)), vram)
 	if err != nil {

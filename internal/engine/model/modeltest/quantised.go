@@ -38,7 +38,9 @@ func Requantise(rng *rand.Rand, m *gguftest.Model) {
 		for _, v := range all {
 			squares += float64(v * v)
 		}
-		fitting := slices.DeleteFunc(quant.Types(), func(typ quant.Type) bool { return t.Shape[0]%typ.BlockValues() != 0 })
+		fitting := slices.DeleteFunc(quant.Types(), func(typ quant.Type) bool {
+			return t.Shape[0]%typ.BlockValues() != 0
+		})
 		t.Type = fitting[rng.IntN(len(fitting))]
 		t.Data = quanttest.Weights(rng, t.Type, len(all), float32(math.Sqrt(squares/float64(len(all)))))
 	}

@@ -6,7 +6,8 @@
 // Invariants:
 //   - The cache's RAM begins with a directory, which names a place's expert only while the place holds all of it. So a
 //     restarted engine can trust what it finds there, however the last one ended.
-//   - Only the caller's goroutine changes the directory. Readers write only to the memory of a fetch that is not cancelled.
+//   - Only the caller's goroutine changes the directory. Readers write only to the memory of a fetch that is not
+//     cancelled.
 //   - A pinned expert keeps its place.
 package expertcache
 
@@ -122,7 +123,8 @@ func (c *Cache) Unpin(layer, expert int) { c.layers[layer].pins[expert]-- }
 func (c *Cache) Reserve(layer, expert int) (place int, room []byte, ok bool) {
 	l := &c.layers[layer]
 	c.appraise(l)
-	if place, ok = c.claim(l, l.worth[expert]); !ok {
+	place, ok = c.claim(l, l.worth[expert])
+	if !ok {
 		return 0, nil, false
 	}
 	return place, l.places[place], true

@@ -28,7 +28,8 @@ func (b *buffers) give(f *fetch) bool {
 	if last < 0 || b.size < f.layer.size {
 		return false
 	}
-	f.room, f.buffers = b.free[last], b
+	f.room = b.free[last]
+	f.buffers = b
 	b.free = b.free[:last]
 	return true
 }
@@ -44,7 +45,8 @@ func (c *Cache) newFetch(l *layer, expert int) *fetch {
 func (c *Cache) givePlace(f *fetch, worth float32) bool {
 	place, ok := c.claim(f.layer, worth)
 	if ok {
-		f.place, f.room = place, f.layer.places[place]
+		f.place = place
+		f.room = f.layer.places[place]
 	}
 	return ok
 }

@@ -9,12 +9,13 @@ import (
 // A long prefill needs memory that decoding does not: for its residual, and for a ring of buffers into which a layer's
 // absent experts are read before they are chosen. It borrows the lendable places, whose experts later reads bring back.
 
-// Lend empties places for a prefill, and returns its workspace, or nil if the loan is too small for that. With ring set,
-// it also takes as much as a layer's absent experts need, as far as the loan goes. No expert may be pinned.
+// Lend empties places for a prefill, and returns its workspace, or nil if the loan is too small for that. With ring
+// set, it also takes as much as a layer's absent experts need, as far as the loan goes. No expert may be pinned.
 func (c *Cache) Lend(workspaceBytes int, ring bool) (workspace []byte) {
 	used := 0
 	if size := wholeLines(workspaceBytes); size <= len(c.loan) {
-		workspace, used = c.loan[:size], size
+		workspace = c.loan[:size]
+		used = size
 	}
 	if ring {
 		size, count := 0, 0
