@@ -63,8 +63,9 @@ type Drive struct {
 func Mount(tb testing.TB, path string, seed uint64) *Drive {
 	tb.Helper()
 	d := &Drive{changed: make(chan struct{}), random: rand.New(rand.NewPCG(seed, 0)), slotFree: make([]time.Time, 1)}
+	folder := path + string(filepath.Separator) // joined here, so that reads of other files do not allocate
 	d.FS.Intercept = func(c storage.Call) error {
-		if c.Path != path && !strings.HasPrefix(c.Path, path+string(filepath.Separator)) {
+		if c.Path != path && !strings.HasPrefix(c.Path, folder) {
 			return nil
 		}
 		return d.read(c.Offset, c.Size, c.Access)
