@@ -2,159 +2,176 @@ package prefix
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"strata/internal/files/statedir"
 )
 
-const (
-	// patience is how long requests wait for the state folder to answer, before they do without it.
-	patience = 10 * time.Second
-	// fileOverhead is a file's header and checksum, and its share of a file system's block.
-	fileOverhead = 4096
-)
+// fileOverhead is a file's header and checksum, and its share of a file system's block.
+const fileOverhead = 4096
 
-var errClosed = errors.New("the cache is closed")
-
-// disk is the state of the cache's file I/O. One save is written and one read at a time, each by a goroutine of its
-// own, which hands whatever touches the tree or the device back to the engine's goroutine.
+// disk is what the cache has in the state folder, and the I/O under way. One save is written and one read at a time,
+// each by a goroutine of its own, so a folder that hangs takes up two goroutines at most.
 type disk struct {
-	errands chan func()
-	closed  chan struct{}
-	wake    func()
+	taskQueue
+	// The read timer also covers the listing at the start.
+	readTimer, writeTimer *stallTimer
 
-	enabled, listed bool
-	// heard is when a listing or a read that requests wait for last got anywhere.
-	heard                      atomic.Pointer[time.Time]
-	reading, writing, spilling bool
-	// stale is set when some save may be worth writing.
-	stale bool
+	enabled, listed  bool
+	reading, writing bool
+	// spilling says that the save which is being written is to leave RAM.
+	spilling bool
+	// rescan is set when some save may have become worth writing.
+	rescan bool
+
+	// bytes is the size of the stored saves and the unclaimed files.
 	bytes int64
-	// strangers are files of other models, or left by a killed writer, the oldest first. They are the first to go.
-	strangers []statedir.Entry
-	doomed    []string
+	// unclaimed files belong to no save: they are other models', or were left by a writer that was killed. They are
+	// deleted before any save is, the oldest first.
+	unclaimed []statedir.Entry
+	// These files wait for the next write.
+	toDelete, toTouch []string
 }
 
-func (d *disk) usable() bool  { return d.enabled && d.listed }
-func (d *disk) opening() bool { return d.enabled && !d.listed && !d.silent() }
-func (d *disk) silent() bool  { return time.Since(*d.heard.Load()) > patience }
+func (d *disk) usable() bool       { return d.enabled && d.listed }
+func (d *disk) awaitingList() bool { return d.enabled && !d.listed && !d.readTimer.expired() }
+func (d *disk) readStalled() bool  { return d.reading && d.readTimer.expired() }
+func (d *disk) writeStalled() bool { return d.writing && d.writeTimer.expired() }
 
-// hear notes progress, and makes sure that the engine looks again if there is no more.
-func (d *disk) hear() {
-	d.heard.Store(new(time.Now()))
-	time.AfterFunc(patience+time.Millisecond, d.wake)
-}
-
-// onLoop runs an errand on the engine's goroutine.
-func (d *disk) onLoop(errand func() error) error {
-	result := make(chan error, 1)
-	d.errands <- func() { result <- errand() }
-	d.wake()
-	select {
-	case err := <-result:
-		return err
-	case <-d.closed:
-		return errClosed
-	}
-}
-
-// conclude runs a goroutine's last errand.
-func (d *disk) conclude(errand func()) {
-	d.errands <- errand
-	d.wake()
-}
-
-func (d *disk) serve() {
-	for len(d.errands) > 0 {
-		(<-d.errands)()
-	}
+func (d *disk) delete(bytes int64, names ...string) {
+	d.bytes -= bytes
+	d.toDelete = append(d.toDelete, names...)
 }
 
 func (c *Cache) pageBytes() int64 { return int64(c.runner.Model().PageBytes) + fileOverhead }
 
+// saveBytes is the size of a save's state and entry.
 func (c *Cache) saveBytes(s *save) int64 {
 	return int64(c.runner.Model().StateBytes) + 4*int64(s.length) + 2*fileOverhead
 }
 
 func (c *Cache) openDisk() {
-	// Each goroutine has at most two errands out, so none ever blocks on sending one.
-	c.disk = disk{errands: make(chan func(), 8), closed: make(chan struct{}), wake: c.options.Wake}
-	if c.disk.enabled = c.options.Dir != nil && c.options.Disk > 0; !c.disk.enabled {
+	o := &c.options
+	c.disk = disk{
+		taskQueue:  newTaskQueue(o.Wake),
+		readTimer:  newStallTimer(o.Wake),
+		writeTimer: newStallTimer(o.Wake),
+		enabled:    o.Dir != nil && o.Disk > 0,
+	}
+	if !c.disk.enabled {
 		return
 	}
-	c.disk.hear()
+	c.disk.readTimer.reset()
 	go func() {
-		files, entries := c.options.Dir.List(folder), map[string]entry{}
-		for _, file := range files {
-			if strings.HasPrefix(file.Name, c.namePrefix()) && strings.HasSuffix(file.Name, ".entry") {
-				if data, err := c.options.Dir.Read(file.Name, entryFile, c.options.Identity); err == nil {
-					if e, err := decodeEntry(data); err == nil {
-						entries[file.Name] = e
-					}
-				}
-			}
-		}
-		c.disk.conclude(func() { c.adopt(files, entries) })
+		files := o.Dir.List(folder)
+		entries := c.readEntries(files)
+		c.disk.post(func() { c.addListed(files, entries) })
 	}()
 }
 
-// adopt puts the saves of earlier engines in the tree.
-func (c *Cache) adopt(files []statedir.Entry, entries map[string]entry) {
+// readEntries returns this model's entries by their files' names, but for those that can't be read.
+func (c *Cache) readEntries(files []statedir.Entry) map[string]entry {
+	entries := map[string]entry{}
+	for _, file := range files {
+		if !strings.HasPrefix(file.Name, c.namePrefix()) || !strings.HasSuffix(file.Name, ".entry") {
+			continue
+		}
+		data, err := c.options.Dir.Read(file.Name, entryFile, c.options.Identity)
+		if err != nil {
+			continue
+		}
+		if e, ok := decodeEntry(data); ok {
+			entries[file.Name] = e
+		}
+	}
+	return entries
+}
+
+// addListed puts the saves of earlier engines in the tree.
+func (c *Cache) addListed(files []statedir.Entry, entries map[string]entry) {
 	d := &c.disk
-	d.strangers = slices.SortedFunc(slices.Values(files), func(a, b statedir.Entry) int { return a.Modified.Compare(b.Modified) })
+	oldestFirst := func(a, b statedir.Entry) int { return a.Modified.Compare(b.Modified) }
+	d.unclaimed = slices.SortedFunc(slices.Values(files), oldestFirst)
 	for _, file := range files {
 		d.bytes += file.Size
 	}
 	for _, file := range files {
-		if e, ok := entries[file.Name]; ok {
-			s := c.at(c.root.grow(e.tokens), e.earliest, e.kind)
-			if !s.onDisk {
-				s.used = file.Modified
-				c.markStored(s)
-			}
-			c.claimStrangers(s)
+		e, ok := entries[file.Name]
+		if !ok {
+			continue
+		}
+		s := c.findOrAdd(e.tokens, e.earliest, e.kind)
+		if !s.onDisk {
+			s.used = file.Modified
+			c.addToDisk(s)
 		}
 	}
-	d.listed, d.stale = true, true
+	d.listed = true
+	d.rescan = true
 	c.trimDisk(nil)
 }
 
-func (c *Cache) markStored(s *save) {
+// addToDisk counts a save's files as stored.
+func (c *Cache) addToDisk(s *save) {
 	s.onDisk = true
 	c.disk.bytes += c.saveBytes(s)
 	for _, n := range s.path {
-		if n.onDisk++; n.onDisk == 1 {
+		n.onDisk++
+		if n.onDisk == 1 {
 			c.disk.bytes += c.pageBytes()
 		}
 	}
+	c.claimFiles(s)
+}
+
+// claimFiles takes a save's files off the unclaimed list, so that they are neither counted twice nor deleted.
+func (c *Cache) claimFiles(s *save) {
+	d := &c.disk
+	if len(d.unclaimed) == 0 {
+		return
+	}
+	claimed := map[string]bool{c.saveName(s, "entry"): true, c.saveName(s, "state"): true}
+	for _, n := range s.path {
+		claimed[c.pageName(n)] = true
+	}
+	rest := d.unclaimed[:0]
+	for _, file := range d.unclaimed {
+		if claimed[file.Name] {
+			d.bytes -= file.Size
+		} else {
+			rest = append(rest, file)
+		}
+	}
+	d.unclaimed = rest
 }
 
 func (c *Cache) dropFromDisk(s *save) {
-	d := &c.disk
 	s.onDisk = false
-	d.bytes, d.doomed = d.bytes-c.saveBytes(s), append(d.doomed, c.saveName(s, "entry"), c.saveName(s, "state"))
+	c.disk.delete(c.saveBytes(s), c.saveName(s, "entry"), c.saveName(s, "state"))
 	for _, n := range s.path {
-		if n.onDisk--; n.onDisk == 0 {
-			d.bytes, d.doomed = d.bytes-c.pageBytes(), append(d.doomed, c.pageName(n))
+		n.onDisk--
+		if n.onDisk == 0 {
+			c.disk.delete(c.pageBytes(), c.pageName(n))
 		}
 	}
 	c.forgetIfNowhere(s)
 }
 
-// trimDisk deletes what is worth less than newcomer, if that is given, and reports whether the files then fit.
-func (c *Cache) trimDisk(newcomer *save) bool {
+// trimDisk deletes files until the rest fit, and reports whether they do. To make room for an incoming save, it
+// deletes only saves that are worth less: two of equal value would replace each other for ever.
+func (c *Cache) trimDisk(incoming *save) bool {
 	d := &c.disk
+	now := time.Now()
 	for d.bytes > c.options.Disk {
-		if len(d.strangers) > 0 {
-			d.bytes, d.doomed, d.strangers = d.bytes-d.strangers[0].Size, append(d.doomed, d.strangers[0].Name), d.strangers[1:]
+		if len(d.unclaimed) > 0 {
+			d.delete(d.unclaimed[0].Size, d.unclaimed[0].Name)
+			d.unclaimed = d.unclaimed[1:]
 			continue
 		}
 		s := c.leastValuable(func(s *save) bool { return s.onDisk })
-		if s == nil || newcomer != nil && s.value(time.Now()) > newcomer.value(time.Now()) {
+		if s == nil || incoming != nil && s.value(now) >= incoming.value(now) {
 			return false
 		}
 		c.dropFromDisk(s)
@@ -162,25 +179,18 @@ func (c *Cache) trimDisk(newcomer *save) bool {
 	return true
 }
 
+// touch marks a save as used. Its entry's date tells that to a later engine.
 func (c *Cache) touch(s *save) {
-	if s.used = time.Now(); s.onDisk {
-		go c.options.Dir.Touch(c.saveName(s, "entry"))
+	s.used = time.Now()
+	if !s.onDisk {
+		return
+	}
+	if name := c.saveName(s, "entry"); !slices.Contains(c.disk.toTouch, name) {
+		c.disk.toTouch = append(c.disk.toTouch, name)
 	}
 }
 
-// mayWaitForDisk bounds the excess of RAM that a slow disk can cause: a quarter, or else one request's saves.
-func (c *Cache) mayWaitForDisk() bool {
-	const savesOfARequest = 6
-	inRAM := 0
-	for _, s := range c.saves {
-		if s.snapshot != nil {
-			inRAM++
-		}
-	}
-	return inRAM <= savesOfARequest || c.runner.Used() < c.options.RAM+c.options.RAM/4
-}
-
-// spill reports whether a save that must leave RAM is first going to the disk.
+// spill reports whether a save that must leave RAM stays there for now, so that it can be written first.
 func (c *Cache) spill(s *save) bool {
 	if s.kind == Waypoint || !c.storable(s) {
 		return false
@@ -192,56 +202,71 @@ func (c *Cache) spill(s *save) bool {
 	return c.disk.spilling
 }
 
-// storeNext starts on the most lasting kind of save that qualifies, and on the shortest, which may make others needless.
-func (c *Cache) storeNext(qualifies func(*save) bool) {
+// writeNext starts to write a save that qualifies, or else to delete and touch files. The kind that is likeliest to be
+// used again goes first, and then the shortest, since storing that may make longer ones no longer qualify.
+func (c *Cache) writeNext(qualifies func(*save) bool) {
 	d := &c.disk
 	if d.writing || !d.usable() {
 		return
 	}
-	if d.stale {
+	if d.rescan {
 		order := func(a, b *save) int { return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.length, b.length)) }
 		for _, s := range slices.SortedFunc(slices.Values(c.saves), order) {
-			if c.storable(s) && qualifies(s) && c.store(s) {
+			if !c.storable(s) || !qualifies(s) {
+				continue
+			}
+			if c.store(s) {
 				return
 			}
 		}
-		d.stale = false
+		d.rescan = false
 	}
-	if len(d.doomed) > 0 {
-		c.write(func() error { return nil }, func(error) {})
+	if len(d.toDelete) > 0 || len(d.toTouch) > 0 {
+		c.startWrite(func() error { return nil }, func(error) {})
 	}
 }
 
-// write deletes the doomed files and then runs work, on the one goroutine that changes the folder.
-func (c *Cache) write(work func() error, done func(error)) {
-	d, doomed := &c.disk, c.disk.doomed
-	d.writing, d.doomed = true, nil
+// startWrite starts the one goroutine that may change the folder. That deletes and touches the waiting files, runs
+// write, and has the step loop call done.
+func (c *Cache) startWrite(write func() error, done func(error)) {
+	d := &c.disk
+	toDelete, toTouch := d.toDelete, d.toTouch
+	d.toDelete = nil
+	d.toTouch = nil
+	d.writing = true
+	d.writeTimer.reset()
 	go func() {
-		for _, name := range doomed {
+		for _, name := range toDelete {
 			c.options.Dir.Remove(name)
+			d.writeTimer.reset()
 		}
-		err := work()
-		d.conclude(func() {
-			d.writing, d.spilling, d.stale = false, false, true
+		for _, name := range toTouch {
+			c.options.Dir.Touch(name)
+		}
+		err := write()
+		d.post(func() {
+			d.writing = false
+			d.spilling = false
+			d.rescan = true
 			done(err)
 		})
 	}()
 }
 
-// flush writes the saves that a restarted server would resume from.
+// flush writes the saves that a restarted server would resume from, and ends the cache's I/O.
 func (c *Cache) flush(limit time.Duration) {
-	d, deadline := &c.disk, time.After(limit)
+	d := &c.disk
 	defer close(d.closed)
-	for d.stale = true; ; {
-		c.storeNext(func(s *save) bool {
-			return s.kind != Waypoint && (s.kind == Opening || c.unstoredTokens(s) > readWorth)
-		})
-		if !d.writing && !d.reading && !d.opening() {
+	deadline := time.After(limit)
+	d.rescan = true
+	for {
+		c.writeNext(c.worthWritingAtClose)
+		if !d.writing && !d.reading && !d.awaitingList() {
 			return
 		}
 		select {
-		case errand := <-d.errands:
-			errand()
+		case task := <-d.tasks:
+			task()
 		case <-deadline:
 			return
 		}

@@ -3,19 +3,19 @@ package prefix
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"fmt"
 
 	"strata/internal/files/statedir"
 )
 
-// A save is three kinds of file in the state folder. Its entry is written last, so an entry implies the rest.
+// A save is three kinds of file in the state folder. Its entry is written last and deleted first, so an entry
+// implies the rest.
 //
 //	prefix/MODEL-NODE.page            a node's page
 //	prefix/MODEL-NODE-EARLIEST.state  a snapshot
 //	prefix/MODEL-NODE-EARLIEST.entry  little-endian int32: the kind, earliest, and then the tokens
 //
-// The version of pages and states changes with the order of their bytes in any back end.
+// The version of pages and states must change whenever any back end changes the order of their bytes.
 const folder = "prefix"
 
 var (
@@ -35,6 +35,7 @@ func (c *Cache) saveName(s *save, extension string) string {
 	return fmt.Sprintf("%s%x-%d.%s", c.namePrefix(), s.last().id, s.earliest, extension)
 }
 
+// entry is what the cache must know of a stored save before it reads the rest.
 type entry struct {
 	kind     Kind
 	earliest int
@@ -42,15 +43,16 @@ type entry struct {
 }
 
 func (e entry) encode() []byte {
-	data, _ := binary.Append(nil, binary.LittleEndian, append([]int32{int32(e.kind), int32(e.earliest)}, e.tokens...))
+	words := append([]int32{int32(e.kind), int32(e.earliest)}, e.tokens...)
+	data, _ := binary.Append(nil, binary.LittleEndian, words)
 	return data
 }
 
-func decodeEntry(data []byte) (entry, error) {
+func decodeEntry(data []byte) (e entry, ok bool) {
 	words := make([]int32, len(data)/4)
-	_, err := binary.Decode(data, binary.LittleEndian, words)
-	if err != nil || len(words) < 3 || Kind(words[0]) > Opening || words[1] < 0 || int(words[1]) > len(words)-2 {
-		return entry{}, errors.New("it is malformed")
+	if _, err := binary.Decode(data, binary.LittleEndian, words); err != nil || len(words) < 3 {
+		return entry{}, false
 	}
-	return entry{Kind(words[0]), int(words[1]), words[2:]}, nil
+	e = entry{Kind(words[0]), int(words[1]), words[2:]}
+	return e, e.kind <= Opening && 0 <= e.earliest && e.earliest <= len(e.tokens)
 }

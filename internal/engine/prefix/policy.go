@@ -15,58 +15,63 @@ const (
 	Waypoint Kind = iota
 	// End is where a prompt or an answer ends, and so where the next turn begins.
 	End
-	// Opening is where conversations part: after the tools or the system text, or at an observed fork.
+	// Opening is where conversations fork: after the tools or the system text, or where two prompts did.
 	Opening
 )
 
 const (
-	// fullWorth tokens make a save as valuable as any. Longer ones save more work but take as much more room.
-	fullWorth = 8192
-	// halfWorthAfter is slow, so that a conversation outlasts a coffee break's worth of title requests.
-	halfWorthAfter = time.Hour
-	// readWorth is the tokens that could be computed in the time that a file takes to read.
-	readWorth = 16
+	// fullValueTokens make a save as valuable as any. Longer ones spare more work, but take as much more room.
+	fullValueTokens = 8192
+	// halfValueAfter is how long an unused save takes to lose half its value. It is long, so that a conversation that
+	// pauses is not evicted by the short requests that come meanwhile.
+	halfValueAfter = time.Hour
+	// tokensPerRead could be computed in the time that one file takes to read.
+	tokensPerRead = 16
 )
 
-// Turn is a request's place in its conversation, as far as resuming from each other's saves shows it.
+// Turn is a request's place in its conversation. Clients don't name their conversations, so a request counts as the
+// next turn of the one whose save it resumes.
 type Turn struct {
 	conversation *conversation
 	number       int
-	prompt       int // its length
+	promptLength int
 }
 
+// conversation has the number of its latest turn that made a save.
 type conversation struct{ latest int }
 
-func firstTurn(prompt int) Turn { return Turn{new(conversation), 0, prompt} }
+func firstTurn(promptLength int) Turn { return Turn{new(conversation), 0, promptLength} }
 
 // First reports whether the request continues no earlier one.
 func (t Turn) First() bool { return t.number == 0 }
 
-// continuedAt tells a next turn from a request that merely begins with some of the same tokens.
+// continuedAt reports whether a request that resumes a save at a length is a next turn, which repeats nearly all of the
+// earlier prompt. Otherwise it merely begins with some of the same tokens.
 func (s *save) continuedAt(length int) bool {
-	return length >= min(s.length, s.turn.prompt)-2*device.MaxTentative
+	return length >= min(s.length, s.turn.promptLength)-2*device.MaxTentative
 }
 
-func (s *save) nextTurn(length, prompt int) Turn {
+func (s *save) nextTurn(length, promptLength int) Turn {
 	switch number := s.turn.number + 1; {
 	case s.kind == Opening || !s.continuedAt(length):
-		return firstTurn(prompt)
+		return firstTurn(promptLength)
 	case s.turn.number < s.turn.conversation.latest:
 		// Another request has gone on from here already, and neither branch supersedes the other.
-		return Turn{&conversation{number}, number, prompt}
+		return Turn{&conversation{number}, number, promptLength}
 	default:
-		return Turn{s.turn.conversation, number, prompt}
+		return Turn{s.turn.conversation, number, promptLength}
 	}
 }
 
-// superseded spares the turn before the latest, since that may have been a side request that borrowed the history.
+// superseded reports whether a save's conversation has gone on by two turns. One is not enough, since that may have
+// been a side request, such as for a title, that only borrowed the history.
 func (s *save) superseded() bool {
 	return s.kind != Opening && s.turn.number < s.turn.conversation.latest-1
 }
 
 // value ranks saves for eviction. Side requests are short and have one turn, so they go before a conversation does.
 func (s *save) value(now time.Time) float64 {
-	value := float64(min(s.length, fullWorth))
+	value := float64(min(s.length, fullValueTokens))
 	switch {
 	case s.superseded():
 		value /= 64
@@ -75,10 +80,12 @@ func (s *save) value(now time.Time) float64 {
 	case !s.turn.First() && s.turn.number == s.turn.conversation.latest:
 		value *= 2
 	}
-	return value / (1 + float64(now.Sub(s.used))/float64(halfWorthAfter))
+	// A stored save's date is in the future if the clock has been set back.
+	unusedFor := max(now.Sub(s.used), 0)
+	return value / (1 + float64(unusedFor)/float64(halfValueAfter))
 }
 
-// leastValuable returns the save to give up first among those that qualify, or nil.
+// leastValuable returns the save to evict first among those that qualify, or nil.
 func (c *Cache) leastValuable(qualifies func(*save) bool) (least *save) {
 	now := time.Now()
 	for _, s := range c.saves {
@@ -89,10 +96,28 @@ func (c *Cache) leastValuable(qualifies func(*save) bool) (least *save) {
 	return least
 }
 
+// mayWaitForDisk reports whether RAM may stay over its bound while saves are written. A slow drive may cause an excess
+// of a quarter, or else of one request's saves. A drive that has stalled may cause none.
+func (c *Cache) mayWaitForDisk() bool {
+	if c.disk.writeStalled() {
+		return false
+	}
+	const savesOfARequest = 6
+	inRAM := 0
+	for _, s := range c.saves {
+		if s.inRAM() {
+			inRAM++
+		}
+	}
+	return inRAM <= savesOfARequest || c.runner.Used() < c.options.RAM+c.options.RAM/4
+}
+
 // storable reports whether a save could go to the disk, and is likely enough to be used again.
 func (c *Cache) storable(s *save) bool {
-	return c.disk.usable() && s.snapshot != nil && !s.onDisk && !s.busy && !s.unstorable && !s.superseded() &&
-		s.length > readWorth && c.runner.Model().SequenceBytes(s.length) <= c.options.Disk
+	if !c.disk.usable() || !s.inRAM() || s.onDisk || s.busy || s.writeFailed {
+		return false
+	}
+	return !s.superseded() && s.length > tokensPerRead && c.runner.Model().SequenceBytes(s.length) <= c.options.Disk
 }
 
 // unstoredTokens is how many of a save's tokens would have to be computed again if the engine died now.
@@ -106,10 +131,15 @@ func (c *Cache) unstoredTokens(s *save) int {
 	return s.length - stored
 }
 
-// worthWriting weighs the wear of writing a snapshot against the tokens that it secures. The model that this is made
-// for writes one of 130 MiB for every 650 new tokens at most.
+// worthWriting weighs the drive's wear from writing a snapshot against the tokens that it would keep from being lost.
+// Their pages must be an eighth of its size, so Flash-Next writes one of 130 MiB for every 650 new tokens at most.
 func (c *Cache) worthWriting(s *save) bool {
 	m := c.runner.Model()
 	tokensOfEqualSize := m.StateBytes * device.PagePositions / max(m.PageBytes, 1)
-	return s.kind == Opening || c.unstoredTokens(s) > max(min(tokensOfEqualSize/8, 1024), 2*readWorth)
+	return s.kind == Opening || c.unstoredTokens(s) > max(min(tokensOfEqualSize/8, 1024), 2*tokensPerRead)
+}
+
+// worthWritingAtClose asks only that reading the save back be quicker than computing it.
+func (c *Cache) worthWritingAtClose(s *save) bool {
+	return s.kind == Opening || s.kind == End && c.unstoredTokens(s) > tokensPerRead
 }

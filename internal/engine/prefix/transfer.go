@@ -9,10 +9,10 @@ import (
 	"strata/internal/files/statedir"
 )
 
-// errandBytes of a GPU's pages are copied between two steps.
-const errandBytes = 64 << 20
+// batchBytes bounds how much of a GPU's pages the step loop copies between two steps.
+const batchBytes = 64 << 20
 
-// pageTransfer is a page on its way to or from its file. Its bytes are nil until they are in the host's memory.
+// pageTransfer is a page on its way to or from its file. Its bytes are nil while they are only in a GPU's memory.
 type pageTransfer struct {
 	name  string
 	page  *model.Page
@@ -27,20 +27,21 @@ func (c *Cache) transferOf(n *node, page *model.Page) pageTransfer {
 	return t
 }
 
-// inBatches calls move with a few pages at a time, and a buffer for each that is not in the host's memory.
+// inBatches calls move with a few pages at a time. Those that had no bytes are given a buffer, and listed as buffered.
 func (c *Cache) inBatches(pages []pageTransfer, move func(batch, buffered []pageTransfer) error) error {
 	size := c.runner.Model().PageBytes
 	var buffer []byte
-	for batch := range slices.Chunk(pages, max(1, errandBytes/max(size, 1))) {
+	for batch := range slices.Chunk(pages, max(1, batchBytes/max(size, 1))) {
 		var buffered []pageTransfer
 		for i := range batch {
-			if batch[i].bytes == nil {
-				if buffer == nil {
-					buffer = make([]byte, len(batch)*size)
-				}
-				batch[i].bytes = buffer[i*size:][:size]
-				buffered = append(buffered, batch[i])
+			if batch[i].bytes != nil {
+				continue
 			}
+			if buffer == nil {
+				buffer = make([]byte, len(batch)*size)
+			}
+			batch[i].bytes = buffer[i*size:][:size]
+			buffered = append(buffered, batch[i])
 		}
 		if err := move(batch, buffered); err != nil {
 			return err
@@ -49,42 +50,31 @@ func (c *Cache) inBatches(pages []pageTransfer, move func(batch, buffered []page
 	return nil
 }
 
-// copyOnLoop has the engine's goroutine save or restore pages.
-func (c *Cache) copyOnLoop(pages []pageTransfer, copyPage func(device.Memory, []byte) error) error {
+// copyOnLoop has the step loop copy pages to or from their buffers.
+func (c *Cache) copyOnLoop(pages []pageTransfer, copyPage func(device.Memory, []byte) error, timer *stallTimer) error {
 	if len(pages) == 0 {
 		return nil
 	}
-	return c.disk.onLoop(func() (err error) {
+	return c.disk.call(func() (err error) {
 		for _, t := range pages {
 			err = errors.Join(err, copyPage(t.page.Memory, t.bytes))
 		}
+		// The wait for a long step to end was no fault of the drive's.
+		timer.reset()
 		return err
 	})
 }
 
-// store begins to write a save, unless there is no room for it.
+// store begins to write a save, and reports whether it did: there may be no room.
 func (c *Cache) store(s *save) bool {
-	var pages []pageTransfer
-	var err error
-	for _, n := range s.path {
-		if n.onDisk > 0 {
-			continue
-		}
-		t := c.transferOf(n, n.page)
-		// A sequence may still be writing to the rest of a page that is not full.
-		if len(n.tokens) < device.PagePositions {
-			t.bytes = make([]byte, c.runner.Model().PageBytes)
-			err = n.page.Memory.Save(t.bytes)
-		}
-		pages = append(pages, t)
-	}
-	// Counted as stored from now on, its pages can't be deleted to make room for itself.
-	c.markStored(s)
-	c.claimStrangers(s)
+	pages, err := c.pagesToWrite(s)
+	// It counts as stored from now on, so that its pages can't be deleted to make room for itself.
+	c.addToDisk(s)
 	s.busy = true
 	finish := func(stored bool) {
-		if s.busy = false; !stored {
-			s.unstorable = true
+		s.busy = false
+		if !stored {
+			s.writeFailed = true
 			c.dropFromDisk(s)
 		}
 	}
@@ -92,116 +82,150 @@ func (c *Cache) store(s *save) bool {
 		finish(false)
 		return false
 	}
-	dir, identity, snapshot := c.options.Dir, c.options.Identity, s.snapshot
-	data := entry{s.kind, s.earliest, s.tokens()}.encode()
-	c.write(func() error {
-		err := c.inBatches(pages, func(batch, buffered []pageTransfer) error {
-			err := c.copyOnLoop(buffered, device.Memory.Save)
-			for i := 0; i < len(batch) && err == nil; i++ {
-				err = dir.Write(batch[i].name, pageFile, identity, batch[i].bytes)
-			}
-			return err
-		})
-		if err == nil {
-			err = dir.Write(c.saveName(s, "state"), stateFile, identity, snapshot.Bytes)
-		}
-		if err == nil {
-			err = dir.Write(c.saveName(s, "entry"), entryFile, identity, data)
-		}
-		return err
-	}, func(err error) { finish(err == nil) })
+	state := s.snapshot.Bytes
+	e := entry{s.kind, s.earliest, s.tokens()}
+	c.startWrite(func() error { return c.write(s, pages, state, e) }, func(err error) { finish(err == nil) })
 	return true
 }
 
-// claimStrangers takes a stored save's files off the list of those to delete first.
-func (c *Cache) claimStrangers(s *save) {
-	d := &c.disk
-	if len(d.strangers) == 0 {
-		return
-	}
-	ours := map[string]bool{c.saveName(s, "entry"): true, c.saveName(s, "state"): true}
+// pagesToWrite lists those of a save's pages that no stored save has.
+func (c *Cache) pagesToWrite(s *save) (pages []pageTransfer, err error) {
 	for _, n := range s.path {
-		ours[c.pageName(n)] = true
-	}
-	d.strangers = slices.DeleteFunc(d.strangers, func(file statedir.Entry) bool {
-		if ours[file.Name] {
-			d.bytes -= file.Size
+		if n.onDisk > 0 {
+			continue
 		}
-		return ours[file.Name]
-	})
+		t := c.transferOf(n, n.page)
+		// A sequence may still be writing to the rest of a page that is not full, so that one is copied now.
+		if len(n.tokens) < device.PagePositions {
+			t.bytes = make([]byte, c.runner.Model().PageBytes)
+			if err := n.page.Memory.Save(t.bytes); err != nil {
+				return nil, err
+			}
+		}
+		pages = append(pages, t)
+	}
+	return pages, nil
 }
 
-// fetch begins to read a save, unless another is being read. One that can't be read is forgotten.
+// write runs on the writing goroutine.
+func (c *Cache) write(s *save, pages []pageTransfer, state []byte, e entry) error {
+	writeFile := func(name string, kind statedir.Kind, data []byte) error {
+		defer c.disk.writeTimer.reset()
+		return c.options.Dir.Write(name, kind, c.options.Identity, data)
+	}
+	err := c.inBatches(pages, func(batch, buffered []pageTransfer) error {
+		if err := c.copyOnLoop(buffered, device.Memory.Save, c.disk.writeTimer); err != nil {
+			return err
+		}
+		for _, t := range batch {
+			if err := writeFile(t.name, pageFile, t.bytes); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := writeFile(c.saveName(s, "state"), stateFile, state); err != nil {
+		return err
+	}
+	return writeFile(c.saveName(s, "entry"), entryFile, e.encode())
+}
+
+// fetch begins to read a save, unless another is being read. One that can't be read is dropped from the disk.
 func (c *Cache) fetch(s *save) {
 	d := &c.disk
 	if d.reading {
 		return
 	}
-	snapshot, pages, missing, err := c.makeRoomFor(s)
-	release := func() {
-		for _, page := range pages {
-			page.Release()
-		}
+	dst, err := c.allocateFor(s)
+	for err != nil && c.Shed(Match{}) {
+		dst, err = c.allocateFor(s)
 	}
 	if err != nil {
-		release()
-		s.tooLarge = !c.Shed(Match{})
+		s.tooLarge = true
 		d.wake()
 		return
 	}
-	d.reading, s.busy = true, true
-	d.hear()
+	s.busy = true
+	d.reading = true
+	d.readTimer.reset()
 	go func() {
-		err := c.read(s, snapshot, missing)
-		d.conclude(func() {
-			defer release()
-			if d.reading, s.busy = false, false; err == nil {
-				c.bringIn(s, snapshot, pages)
+		err := c.read(s, dst)
+		d.post(func() {
+			defer dst.releasePages()
+			s.busy = false
+			d.reading = false
+			if err != nil {
+				dst.snapshot.Free()
+				c.dropAllSharing(s)
 				return
 			}
-			snapshot.Free()
-			c.dropWithPages(s)
+			c.addToRAM(s, dst.snapshot, dst.pages)
 		})
 	}()
 }
 
-// makeRoomFor holds a page for each of a save's nodes, or on an error for some, and lists those that are to be read.
-func (c *Cache) makeRoomFor(s *save) (_ *model.Snapshot, pages []*model.Page, missing []pageTransfer, _ error) {
+// destination is the memory that a save is read into.
+type destination struct {
+	snapshot *model.Snapshot
+	// pages has a hold on a page for each node. Those that were not in RAM yet are also in toRead.
+	pages  []*model.Page
+	toRead []pageTransfer
+}
+
+func (dst *destination) releasePages() {
+	for _, page := range dst.pages {
+		page.Release()
+	}
+}
+
+func (c *Cache) allocateFor(s *save) (*destination, error) {
+	dst := new(destination)
 	for _, n := range s.path {
 		if n.page != nil {
-			pages = append(pages, n.page.Hold())
+			dst.pages = append(dst.pages, n.page.Hold())
 			continue
 		}
 		page, err := c.runner.NewPage()
 		if err != nil {
-			return nil, pages, nil, err
+			dst.releasePages()
+			return nil, err
 		}
-		pages, missing = append(pages, page), append(missing, c.transferOf(n, page))
+		dst.pages = append(dst.pages, page)
+		dst.toRead = append(dst.toRead, c.transferOf(n, page))
 	}
 	snapshot, err := c.runner.NewSnapshot()
-	return snapshot, pages, missing, err
+	if err != nil {
+		dst.releasePages()
+		return nil, err
+	}
+	dst.snapshot = snapshot
+	return dst, nil
 }
 
-func (c *Cache) read(s *save, snapshot *model.Snapshot, pages []pageTransfer) error {
+// read runs on the reading goroutine.
+func (c *Cache) read(s *save, dst *destination) error {
 	dir, identity := c.options.Dir, c.options.Identity
-	err := c.inBatches(pages, func(batch, buffered []pageTransfer) error {
+	err := c.inBatches(dst.toRead, func(batch, buffered []pageTransfer) error {
 		for _, t := range batch {
 			if err := dir.ReadInto(t.name, pageFile, identity, t.bytes); err != nil {
 				return err
 			}
-			c.disk.hear()
+			c.disk.readTimer.reset()
 		}
-		return c.copyOnLoop(buffered, device.Memory.Restore)
+		return c.copyOnLoop(buffered, device.Memory.Restore, c.disk.readTimer)
 	})
 	if err != nil {
 		return err
 	}
-	return dir.ReadInto(c.saveName(s, "state"), stateFile, identity, snapshot.Bytes)
+	return dir.ReadInto(c.saveName(s, "state"), stateFile, identity, dst.snapshot.Bytes)
 }
 
-// dropWithPages gives up on a save that failed to read, and on the stored ones that share pages with it. Otherwise a
-// damaged page would count as stored for ever, and spoil every later save.
-func (c *Cache) dropWithPages(failed *save) {
+// dropAllSharing drops a save that could not be read from the disk, and all that share pages with it. Otherwise a
+// damaged page would count as stored for ever, and spoil every later save that has it.
+func (c *Cache) dropAllSharing(failed *save) {
 	for _, s := range slices.Clone(c.saves) {
 		if s.onDisk && !s.busy && s.path[0] == failed.path[0] {
 			c.dropFromDisk(s)

@@ -9,7 +9,7 @@ import (
 	"strata/internal/engine/model"
 )
 
-// node is a page's worth of tokens. One with fewer has no children.
+// node is the tokens of one page. A node that has fewer than a full page has no children.
 type node struct {
 	parent   *node
 	children []*node
@@ -19,13 +19,13 @@ type node struct {
 	id    [16]byte
 	saves []*save // that end in it
 
-	// page is in RAM while any save in or below the node is, and on disk likewise.
-	page *model.Page
-	// The number of those saves: in all, in RAM and on disk.
+	// The number of saves that end in or below the node: in all, in RAM and on disk.
 	users, inRAM, onDisk int
+	// page is nil unless one of those is in RAM. Likewise, its file exists only while one of them is on disk.
+	page *model.Page
 }
 
-// CommonLength counts the tokens that a and b begin with alike.
+// CommonLength is the length of the longest prefix that a and b share.
 func CommonLength(a, b []int32) (n int) {
 	for n < min(len(a), len(b)) && a[n] == b[n] {
 		n++
@@ -37,34 +37,34 @@ func CommonLength(a, b []int32) (n int) {
 func (n *node) grow(tokens []int32) (path []*node) {
 	parent := n
 	for run := range slices.Chunk(tokens, device.PagePositions) {
-		i := slices.IndexFunc(parent.children, func(child *node) bool { return slices.Equal(child.tokens, run) })
-		if i < 0 {
-			text, _ := binary.Append(slices.Clone(parent.id[:]), binary.LittleEndian, run)
-			digest := sha256.Sum256(text)
-			i = len(parent.children)
-			parent.children = append(parent.children,
-				&node{parent: parent, start: len(path) * device.PagePositions, tokens: slices.Clone(run), id: [16]byte(digest[:])})
-		}
-		parent = parent.children[i]
+		parent = parent.child(run)
 		path = append(path, parent)
 	}
 	return path
 }
 
-// leave takes a save's hold off a node, and the node out of the tree if it was the last.
-func (n *node) leave() {
-	if n.users--; n.users == 0 {
-		n.parent.children = slices.DeleteFunc(n.parent.children, func(child *node) bool { return child == n })
+// child returns the child that has exactly the given tokens, and adds it if there is none.
+func (n *node) child(tokens []int32) *node {
+	for _, child := range n.children {
+		if slices.Equal(child.tokens, tokens) {
+			return child
+		}
 	}
+	text, _ := binary.Append(slices.Clone(n.id[:]), binary.LittleEndian, tokens)
+	digest := sha256.Sum256(text)
+	child := &node{parent: n, start: n.start + len(n.tokens), tokens: slices.Clone(tokens), id: [16]byte(digest[:])}
+	n.children = append(n.children, child)
+	return child
 }
 
-// search calls visit with each save below n that can stand for some of tokens, and with how many. It returns the most
-// of tokens that any save begins with.
+// search calls visit with each save below n that can be resumed with a prefix of tokens, and with that prefix's length.
+// It returns the length of the longest prefix that tokens share with any save, whether or not it can be resumed there.
 func (n *node) search(tokens []int32, visit func(s *save, length int)) (common int) {
 	for _, child := range n.children {
-		agreed := child.start + CommonLength(child.tokens, tokens[child.start:])
-		if common = max(common, agreed); agreed < child.start+device.PagePositions {
-			child.offer(agreed, visit)
+		shared := child.start + CommonLength(child.tokens, tokens[child.start:])
+		common = max(common, shared)
+		if shared < child.start+device.PagePositions {
+			child.visitResumableAt(shared, visit)
 			continue
 		}
 		for _, s := range child.saves {
@@ -75,14 +75,14 @@ func (n *node) search(tokens []int32, visit func(s *save, length int)) (common i
 	return common
 }
 
-// offer visits the saves in and below n that can be taken back to agreed tokens.
-func (n *node) offer(agreed int, visit func(s *save, length int)) {
+// visitResumableAt visits the saves in and below n that can be resumed with only their first length tokens.
+func (n *node) visitResumableAt(length int, visit func(s *save, length int)) {
 	for _, s := range n.saves {
-		if s.earliest <= agreed {
-			visit(s, agreed)
+		if s.earliest <= length {
+			visit(s, length)
 		}
 	}
 	for _, child := range n.children {
-		child.offer(agreed, visit)
+		child.visitResumableAt(length, visit)
 	}
 }
