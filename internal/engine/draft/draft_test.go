@@ -13,10 +13,12 @@ type machine struct {
 	perRow, layerCost, layerOdds float64
 }
 
-// answer goes through text from start on as an engine would, and returns its speed relative to one that never guesses.
+// answer goes through text from start on as an engine would, and returns its speed relative to one without drafts.
 func (m machine) answer(text []int32, start int) float64 {
 	var costs Costs
-	d, rng, total := New(&costs), rand.New(rand.NewPCG(1, 2)), 0.0
+	d := New(&costs)
+	rng := rand.New(rand.NewPCG(1, 2))
+	total := 0.0
 	spend := func(ms float64) time.Duration {
 		total += ms
 		return time.Duration(ms * (0.9 + 0.2*rng.Float64()) * 1e6)
@@ -32,8 +34,8 @@ func (m machine) answer(text []int32, start int) float64 {
 			costs.Layer(spend(m.layerCost))
 		}
 		costs.Step(1+len(d.Guesses()), spend(1+m.perRow*float64(len(d.Guesses()))))
-		for _, guess := range d.Guesses() {
-			if guess != text[at] {
+		for _, draft := range d.Guesses() {
+			if draft != text[at] {
 				break
 			}
 			at++
@@ -66,9 +68,9 @@ func TestDepthFollowsOddsAndCosts(t *testing.T) {
 	}{
 		// At best 8 tokens for 1 + 7·0.15.
 		"a rewrite":                {machine{perRow: 0.15}, rewrite, 3.3},
-		"a rewrite with dear rows": {machine{perRow: 1}, rewrite, 0.97},
+		"a rewrite with slow rows": {machine{perRow: 1}, rewrite, 0.97},
 		"prose":                    {machine{perRow: 0.3}, prose, 0.98},
-		// At best, with three guesses, 1 + 0.8 + 0.64 + 0.51 tokens for 1 + 3·0.25.
+		// At best, with three drafts, 1 + 0.8 + 0.64 + 0.51 tokens for 1 + 3·0.25.
 		"a good draft layer":           {machine{0.15, 0.1, 0.8}, prose, 1.55},
 		"a useless draft layer":        {machine{0.3, 0.1, 0}, prose, 0.97},
 		"a rewrite with a draft layer": {machine{0.15, 0.1, 0.6}, rewrite, 3.2},
@@ -81,8 +83,10 @@ func TestDepthFollowsOddsAndCosts(t *testing.T) {
 
 func TestLookUp(t *testing.T) {
 	for _, c := range []struct{ text, want []int32 }{
-		{[]int32{1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 4, 5, 0, 1, 2, 3, 4, 5}, []int32{6, 7, 8}}, // the longest match, not the latest
-		{[]int32{1, 2, 1, 2, 1, 2, 1, 2, 1, 2}, []int32{1, 2, 1}},                         // runs on into its own guesses
+		// The longest match wins, not the latest.
+		{[]int32{1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 4, 5, 0, 1, 2, 3, 4, 5}, []int32{6, 7, 8}},
+		// The source runs on into the drafts.
+		{[]int32{1, 2, 1, 2, 1, 2, 1, 2, 1, 2}, []int32{1, 2, 1}},
 		{[]int32{1, 2, 3, 4, 2}, nil},
 		{[]int32{1}, nil},
 	} {
@@ -91,13 +95,14 @@ func TestLookUp(t *testing.T) {
 			costs.Step(1+rows%4, time.Second)
 		}
 		d := New(&costs)
-		if d.Begin(c.text, 3, 1, false); !slices.Equal(d.Guesses(), c.want) {
+		d.Begin(c.text, 3, 1, false)
+		if !slices.Equal(d.Guesses(), c.want) {
 			t.Errorf("after %v: got %v, want %v", c.text, d.Guesses(), c.want)
 		}
 	}
 }
 
-func TestAnUnsureGuessEndsTheWindow(t *testing.T) {
+func TestAnUnsureDraftEndsTheWindow(t *testing.T) {
 	d := New(new(Costs))
 	d.Begin([]int32{1, 2, 3}, 7, 1, true)
 	d.Offer(4, 0.9, 0.5)

@@ -1,11 +1,10 @@
-// Package draft guesses an answer's next tokens, and decides how many guesses are worth checking. Guesses only
-// propose: the model samples every position as it would have, so nothing here can change an answer.
 package draft
 
 const (
 	// lookupSlots keeps chains short in a context of 100,000 tokens.
 	lookupSlots = 1 << 15
-	// candidates are the latest places with the same two tokens. Older ones are rarely better, and each costs a miss.
+	// candidates is how many of the latest places after the same two tokens are compared. Older ones are rarely better,
+	// and each costs a miss in the processor's cache.
 	candidates = 24
 	// longMatch is as sure a sign of copying as any longer one.
 	longMatch = 32
@@ -13,13 +12,16 @@ const (
 
 // lookup finds where a text's end occurred before. A model that edits code mostly copies it.
 type lookup struct {
-	// latest and earlier chain the places that follow the same hash of two tokens. 0 ends a chain.
+	// The places that follow two tokens with the same hash form a chain: latest has its head, by the hash, and earlier
+	// has the next link, by the place. 0 ends a chain.
 	latest  [lookupSlots]int32
 	earlier []int32
-	// following is where the last match would now have got to. It wins ties, so a copy stays on its source.
-	following, length int
+	// lastPlace is what find last returned, for a text of lastLength tokens. Its continuation wins ties, so that a copy
+	// keeps to one source.
+	lastPlace, lastLength int
 }
 
+// slotOf hashes the two tokens before a place.
 func slotOf(tokens []int32, place int) uint32 {
 	return (uint32(tokens[place-2])*0x9e3779b1 + uint32(tokens[place-1])) * 0x85ebca6b >> 17
 }
@@ -32,32 +34,40 @@ func matchAt(tokens []int32, place int) (n int) {
 	return n
 }
 
+// index adds the places that are new since the last call to their chains.
+func (l *lookup) index(tokens []int32) {
+	for place := len(l.earlier); place < len(tokens); place++ {
+		l.earlier = append(l.earlier, 0)
+		if place >= 2 {
+			slot := slotOf(tokens, place)
+			l.earlier[place] = l.latest[slot]
+			l.latest[slot] = int32(place)
+		}
+	}
+}
+
 // find returns the place that follows the longest earlier match of the text's end, and the match's length, which is 0
 // if there is none. Each call's text must extend the one before.
 func (l *lookup) find(tokens []int32) (place, matched int) {
-	for next := len(l.earlier); next < len(tokens); next++ {
-		l.earlier = append(l.earlier, 0)
-		if next >= 2 {
-			slot := slotOf(tokens, next)
-			l.earlier[next], l.latest[slot] = l.latest[slot], int32(next)
-		}
-	}
+	l.index(tokens)
 	if len(tokens) < 2 {
 		return 0, 0
 	}
-	if l.following > 0 {
-		place = l.following + len(tokens) - l.length
+	if l.lastPlace > 0 {
+		place = l.lastPlace + len(tokens) - l.lastLength
 		matched = matchAt(tokens, place)
 	}
 	candidate := int(l.latest[slotOf(tokens, len(tokens))])
-	for i := 0; i < candidates && candidate > 0; i, candidate = i+1, int(l.earlier[candidate]) {
+	for i := 0; i < candidates && candidate > 0; i++ {
 		if n := matchAt(tokens, candidate); n > matched {
 			place, matched = candidate, n
 		}
+		candidate = int(l.earlier[candidate])
 	}
 	if matched < 2 {
 		place, matched = 0, 0
 	}
-	l.following, l.length = place, len(tokens)
+	l.lastPlace = place
+	l.lastLength = len(tokens)
 	return place, matched
 }
