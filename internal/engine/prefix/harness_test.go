@@ -65,9 +65,10 @@ type fakeDevice struct {
 }
 
 type fakeMemory struct {
-	owner *fakeDevice
-	bytes []byte
-	freed bool
+	device.Memory // nil: the cache uses none of its other methods
+	owner         *fakeDevice
+	bytes         []byte
+	freed         bool
 }
 
 type hostMemory struct{ *fakeMemory }
