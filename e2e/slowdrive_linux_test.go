@@ -143,7 +143,11 @@ func TestSlowDriveServesTheReportsRequests(t *testing.T) {
 	t.Logf("a fast drive: first tokens after %v and %v; %d distinct rows, or %.1fs of the slow drive's single reads",
 		want[0].first, want[1].first, distinct, float64(distinct)/slowRate)
 
-	settings := map[string][]string{"default": nil, "little RAM": {"--ram-mib", "500"}, "direct": {"--ple-io", "direct"}}
+	settings := map[string][]string{
+		"default":    nil,
+		"little RAM": {"--ram-mib", "500"},
+		"direct":     {"--ple-io", "direct"},
+	}
 	// timeBoth returns what the drive did meanwhile.
 	timeBoth := func(t *testing.T, program, setting string) driveCounts {
 		t.Helper()

@@ -77,7 +77,8 @@ func (m *slowMount) send(command string) (c driveCounts) {
 	defer m.mutex.Unlock()
 	must(fmt.Fprintln(m.input, command))
 	reply := must(m.replies.ReadString('\n'))
-	must(fmt.Sscanf(reply, "reads=%d bytes=%d in_flight=%d peak_in_flight=%d", &c.reads, &c.bytes, &c.inFlight, &c.peak))
+	must(fmt.Sscanf(reply, "reads=%d bytes=%d in_flight=%d peak_in_flight=%d",
+		&c.reads, &c.bytes, &c.inFlight, &c.peak))
 	return c
 }
 

@@ -78,21 +78,24 @@ func (t *Table) copyLayout() *source {
 	}
 }
 
-// useExistingCopy reads rows from the copy from now on, if there is a whole one of this table.
-func (t *Table) useExistingCopy() bool {
+// useExistingCopy reads rows from the copy from now on, unless there is no whole one of this table.
+func (t *Table) useExistingCopy() error {
 	file, err := t.options.FS.Open(t.copyPath())
 	if err != nil {
-		return false
+		return err
 	}
-	header := io.NewSectionReader(file, 0, copyHeaderBytes)
-	if file.Size() != CopyBytes(t.tensor) || statedir.CheckHeader(header, statedir.Header(copyKind, t.identity)) != nil {
+	err = statedir.CheckHeader(io.NewSectionReader(file, 0, copyHeaderBytes), statedir.Header(copyKind, t.identity))
+	if err == nil && file.Size() != CopyBytes(t.tensor) {
+		err = storage.ErrCutOff
+	}
+	if err != nil {
 		_ = file.Close()
-		return false
+		return err
 	}
 	copied := t.copyLayout()
 	copied.file = file
 	t.locked(func() { t.switchTo(copied) })
-	return true
+	return nil
 }
 
 func (t *Table) switchTo(s *source) {
@@ -148,8 +151,9 @@ func (t *Table) tryCopy(ctx context.Context, wait *progress.Wait) error {
 		return errCopyLocked
 	}
 	defer lock.Close()
-	if t.useExistingCopy() { // another server has finished it
-		return nil
+	// Another server may have finished the copy. One that lies on a hung drive may be sound, so it is not replaced.
+	if err := t.useExistingCopy(); err == nil || errors.Is(err, storage.ErrHung) {
+		return err
 	}
 	_ = os.Remove(path) // a stale copy takes the room
 	partial := path + ".partial"
@@ -163,10 +167,7 @@ func (t *Table) tryCopy(ctx context.Context, wait *progress.Wait) error {
 		}
 		return err
 	}
-	if !t.useExistingCopy() {
-		return errors.New("it can't be read back")
-	}
-	return nil
+	return t.useExistingCopy()
 }
 
 // writeCopy writes the rows as the sweeper brings them.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"strata/internal/contract"
+	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
 )
 
@@ -122,12 +123,18 @@ func TestAHungCopyGivesWayToTheOriginal(t *testing.T) {
 		closeTable()
 
 		began := time.Now()
-		table, _ = r.open(o)
+		table, closeTable = r.open(o)
 		r.read(table, r.fresh(100))
 		if took := time.Since(began); took > openWait {
 			r.Errorf("with the copy hung from the start, rows took %v", took)
 		}
+		time.Sleep(3 * storage.DefaultLimit)
+		r.wantLogged(1, "can't be copied")
+		closeTable()
+
 		copyDrive.Set(storagetest.Faults{})
-		r.await(table, usesCopy)
+		if table, _ := r.open(o); !usesCopy(table.Stats()) {
+			r.Error("the copy did not outlast its drive's hang")
+		}
 	})
 }

@@ -211,7 +211,8 @@ func TestABadSpotFailsOnlyThoseWhoNeedIt(t *testing.T) {
 			r.Errorf("the error is %v", err)
 		}
 		lucky.finish()
-		if err := r.ask(table, []int64{tableRows}).take(1); err == nil || !strings.Contains(err.Error(), "no row 400000") {
+		err := r.ask(table, []int64{tableRows}).take(1)
+		if err == nil || !strings.Contains(err.Error(), "no row 400000") {
 			r.Errorf("past the end: %v", err)
 		}
 	})

@@ -35,6 +35,8 @@ const (
 	stallTime = 5 * time.Second
 	// A sweep for prompts reads through up to maxFillGap pieces that they don't need, if that lets it go on filling.
 	maxFillGap = 8
+	// Filling RAM may take half of the time of a sweep for prompts, or storeAllowance if that is more.
+	storeAllowance = 500 * time.Millisecond
 	// A sweep is logged if it will take longSweep or more.
 	longSweep = 5 * time.Second
 
@@ -65,13 +67,16 @@ type sweeper struct {
 	failedAt    time.Time
 	// fillBlocked is set from a failed read until filling gets further, since it may be stuck at a bad spot.
 	fillBlocked bool
+	// storeTime is the time spent on filling RAM since the sweep for prompts began.
+	sweepBegan time.Time
+	storeTime  time.Duration
 
 	// The meters are of the drive that holds metered.
 	metered   *source
 	singles   singleMeter
 	pieces    pieceMeter
 	decidedAt time.Time
-	// trial is set if prompts joined before the sweep's speed was known, in order to measure it.
+	// trial is set while prompts are in the sweep only so that its speed can be measured.
 	trial bool
 }
 
@@ -146,15 +151,22 @@ func (w *sweeper) assignPrompts() {
 		return
 	}
 
-	// Until it is measured, a piece is given the least that any read can cost.
-	c := costs{single: 1 / w.singles.rate, piece: 1 / w.singles.rate, underWay: wasSweeping && !w.trial}
-	w.trial = !w.pieces.known()
-	if !w.trial {
-		c.piece = w.pieces.secondsEach()
+	c := costs{single: 1 / w.singles.rate, piece: w.pieces.secondsEach(), underWay: wasSweeping && !w.trial}
+	var joined []*Stream
+	if w.pieces.known() {
+		joined = c.choose(w.streams)
 	}
-	joined := c.choose(w.streams)
-	if next, fills := w.nextToFill(); len(joined) > 0 && !wasSweeping && fills && !w.fillBlocked {
-		w.cursor = next
+	w.trial = len(joined) == 0 && !w.pieces.conclusive(float64(len(w.pending))*c.single)
+	if w.trial {
+		// A piece is given the least that any read can cost, so those prompts join that could possibly gain.
+		joined = costs{single: c.single, piece: c.single}.choose(w.streams)
+	}
+	if len(joined) > 0 && !wasSweeping {
+		w.sweepBegan = time.Now()
+		w.storeTime = 0
+		if next, fills := w.nextToFill(); fills && !w.fillBlocked {
+			w.cursor = next
+		}
 	}
 	w.rateBeforeSweep = w.singles.rate
 	w.setJoined(joined)
@@ -175,8 +187,11 @@ func (w *sweeper) updateMeters() {
 	} else {
 		w.singles.interrupt()
 	}
-	if !w.sweeping() && w.pieces.stale() {
-		w.pieces = pieceMeter{}
+	switch {
+	case !w.sweeping() && w.bulkReads > 0:
+		w.pieces.expire()
+	case !w.sweeping() || !w.trial:
+		w.pieces.retrials = 0
 	}
 }
 
@@ -203,7 +218,8 @@ func (w *sweeper) announce(joined []*Stream, c costs) {
 	duration := func(seconds float64) time.Duration { return time.Duration(seconds+0.5) * time.Second }
 	if sweep := duration(c.sweepSeconds(joined...)); sweep >= longSweep {
 		w.logf(slog.LevelInfo, "reading through the n-gram table for the prompt's rows: about %v at %.0f MB/s, "+
-			"where single reads would take %v", sweep, storage.MaxRead/c.piece/1e6, duration(c.singleSeconds(joined...)))
+			"where single reads would take %v",
+			sweep, storage.MaxRead/c.piece/1e6, duration(c.singleSeconds(joined...)))
 	}
 }
 
@@ -316,7 +332,10 @@ func (w *sweeper) finishPiece(err error) {
 	w.buffers = append(w.buffers, p.data)
 	w.noteRefusal(p.from.file)
 	// RAM takes its rows first. A row that is asked for meanwhile is then either found in RAM, or picked out below.
-	stored := err == nil && w.ram.store(p.first, p.data)
+	stored := false
+	if err == nil {
+		stored = w.store(p)
+	}
 
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -340,6 +359,20 @@ func (w *sweeper) finishPiece(err error) {
 	w.stats.RowsRead += w.deliverPiece(p.index, func(row int64) []byte {
 		return p.data[int(row-p.first)*w.rowBytes:][:w.rowBytes]
 	})
+}
+
+// store offers a piece to RAM, unless that has been holding up the prompts in the sweep. Some systems, such as virtual
+// machines, provide new memory more slowly than a disk reads. RAM is then filled later, when the drive is idle.
+func (w *sweeper) store(p *piece) bool {
+	var forPrompts bool
+	w.locked(func() { forPrompts = w.sweeping() })
+	if forPrompts && w.storeTime > max(storeAllowance, time.Since(w.sweepBegan)/2) {
+		return false
+	}
+	began := time.Now()
+	stored := w.ram.store(p.first, p.data)
+	w.storeTime += time.Since(began)
+	return stored
 }
 
 // measure times a piece, less the time that the drive gave to single reads meanwhile.

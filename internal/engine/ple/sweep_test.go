@@ -11,6 +11,7 @@ import (
 	"strata/internal/contract"
 	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
+	"strata/internal/sys/arena"
 	"strata/internal/sys/progress"
 )
 
@@ -168,7 +169,7 @@ func TestAPromptTakesTheQuickerWay(t *testing.T) {
 	}{
 		"many rows":          {foundingDrive, contract.TableAuto, 10_000, 5700 * time.Millisecond, 1},
 		"few rows":           {foundingDrive, contract.TableAuto, 1200, 3300 * time.Millisecond, 0.03},
-		"slow in sequence":   {slowInSequence, contract.TableAuto, 10_000, 25 * time.Second, 0.02},
+		"slow in sequence":   {slowInSequence, contract.TableAuto, 10_000, 26 * time.Second, 0.05},
 		"a fast drive":       {fast, contract.TableAuto, 40_000, 3500 * time.Millisecond, 0},
 		"direct, as is told": {foundingDrive, contract.TableDirect, 5000, 12 * time.Second, 0},
 	} {
@@ -185,6 +186,31 @@ func TestAPromptTakesTheQuickerWay(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASweepThatMetABadMomentIsSoonTriedAgain(t *testing.T) {
+	onFoundingDrive(t, 28, func(r *rig, sweep time.Duration) {
+		r.drive.Set(storagetest.Faults{ReadsPerSecond: 430, BytesPerSecond: 10e6})
+		table, _ := r.open(Options{})
+		c := r.ask(table, r.fresh(20_000))
+		time.Sleep(2 * time.Second)
+		r.drive.Set(foundingDrive)
+		began := time.Now()
+		c.finish()
+		r.wantWithin(sweep+3*time.Second, began, "the prompt")
+	})
+}
+
+func TestMemoryThatIsSlowToGetDoesNotEndASweep(t *testing.T) {
+	onFoundingDrive(t, 28, func(r *rig, sweep time.Duration) {
+		table, _ := r.open(Options{RAM: -1, Shared: arena.SourceFunc(func(key arena.Key) (*arena.Arena, error) {
+			time.Sleep(200 * time.Millisecond) // 50 MB a second
+			return arena.New(key.Size)
+		})})
+		began := time.Now()
+		r.read(table, r.fresh(20_000))
+		r.wantWithin(sweep+2*time.Second, began, "the prompt")
+	})
 }
 
 func TestADiskThatSpinsUpIsNotTakenForSlower(t *testing.T) {

@@ -3,6 +3,7 @@ package ple
 // This file decides when a sweep is quicker than single reads, from speeds measured on the reads that prompts make.
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -107,19 +108,26 @@ func (m *singleMeter) interrupt() { *m = singleMeter{rate: m.rate} }
 func (m *singleMeter) current() bool { return m.windows >= 2 }
 
 const (
-	// A sweep's speed is known after trialPieces, or after trialSeconds.
-	trialPieces, trialSeconds = 4, 0.25
+	// A sweep's speed is known after knownPieces, or after knownSeconds.
+	knownPieces, knownSeconds = 4, 0.25
+	// Its first pieces are often slow, since their memory is new and the cores are busy. So it is given up only after
+	// a trial of trialShare of the time that single reads would take, or of mostTrialSeconds.
+	trialShare, mostTrialSeconds = 0.03, 5
 	// The mean is over about the last meanPieces, so that a short pause does not end a sweep.
 	meanPieces = 1024
-	// A sweep that proved slow may have met a bad moment. It is tried again after retrialTime plus the time of
-	// retrialPieces, so that the trials cost a prompt a few percent at most.
-	retrialTime, retrialPieces = 10 * time.Second, 200
+	// A sweep that proved slow may have met a bad moment, as is common just after a start. It is tried again after
+	// retrialTime plus the time of retrialPieces. Each further wait is retrialGrowth times longer, for mostGrowths,
+	// so that the trials cost little on a drive that really is slow in sequence.
+	retrialTime, retrialPieces = time.Second, 8
+	retrialGrowth, mostGrowths = 4, 3
 )
 
 // pieceMeter measures how long a sweep takes for a piece.
 type pieceMeter struct {
 	pieces, seconds float64
 	addedAt         time.Time
+	// retrials counts those since the sweep last paid, or no prompt was waiting.
+	retrials int
 }
 
 func (m *pieceMeter) add(pieces, seconds float64) {
@@ -132,9 +140,21 @@ func (m *pieceMeter) add(pieces, seconds float64) {
 	m.addedAt = time.Now()
 }
 
-func (m *pieceMeter) known() bool          { return m.pieces >= trialPieces || m.seconds >= trialSeconds }
+func (m *pieceMeter) known() bool          { return m.pieces >= knownPieces || m.seconds >= knownSeconds }
 func (m *pieceMeter) secondsEach() float64 { return m.seconds / m.pieces }
 
-func (m *pieceMeter) stale() bool {
-	return m.pieces > 0 && (time.Since(m.addedAt)-retrialTime).Seconds() > retrialPieces*m.secondsEach()
+// conclusive reports whether the sweep has run for long enough to be given up for singleSeconds of single reads.
+func (m *pieceMeter) conclusive(singleSeconds float64) bool {
+	return m.known() && m.seconds >= min(trialShare*singleSeconds, mostTrialSeconds)
+}
+
+// expire forgets a speed that is due for another trial.
+func (m *pieceMeter) expire() {
+	if m.pieces == 0 {
+		return
+	}
+	wait := (retrialTime.Seconds() + retrialPieces*m.secondsEach()) * math.Pow(retrialGrowth, float64(m.retrials))
+	if time.Since(m.addedAt).Seconds() > wait {
+		*m = pieceMeter{retrials: min(m.retrials+1, mostGrowths)}
+	}
 }

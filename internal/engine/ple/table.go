@@ -119,9 +119,12 @@ func open(tensor *gguf.Tensor, o Options, tuning tuning) (*Table, error) {
 		t.journal.run(ctx)
 	})
 	t.background.Go(func() {
-		needsCopy := o.CopyDir != "" && !t.useExistingCopy()
+		var noCopy error
+		if o.CopyDir != "" {
+			noCopy = t.useExistingCopy()
+		}
 		close(copyOpened)
-		if needsCopy {
+		if noCopy != nil {
 			t.makeCopy(ctx)
 		}
 		if t.options.Mode == contract.TableAuto {

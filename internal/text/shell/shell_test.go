@@ -10,7 +10,8 @@ func TestAShellReadsTheWordBack(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("there is no sh")
 	}
-	for _, text := range []string{"/mnt/ssd", "/media/My Games/x", "/home/o'neil", `$HOME "a" \ * ; &`, "~", "", "é\n"} {
+	texts := []string{"/mnt/ssd", "/media/My Games/x", "/home/o'neil", `$HOME "a" \ * ; &`, "~", "", "é\n"}
+	for _, text := range texts {
 		got, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '[%s]' "+Quote(text)).Output()
 		if err != nil || string(got) != "["+text+"]" {
 			t.Errorf("%s was read as %s, %v", Quote(text), got, err)

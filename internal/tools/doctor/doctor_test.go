@@ -9,10 +9,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/files/storage/storagetest"
 	"strata/internal/hub"
 	"strata/internal/plan"
+	"strata/internal/text/shell"
 )
 
 func onDrive(t *testing.T, faults storagetest.Faults) (d Drive, err error) {
@@ -36,13 +38,16 @@ func onDrive(t *testing.T, faults storagetest.Faults) (d Drive, err error) {
 
 func TestDriveIsMeasured(t *testing.T) {
 	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.05 }
-	if d, err := onDrive(t, storagetest.Faults{ReadsPerSecond: 430, Depth: 1}); err != nil || !near(d.ReadsPerSecond, 430) {
+	d, err := onDrive(t, storagetest.Faults{ReadsPerSecond: 430, Depth: 1})
+	if err != nil || !near(d.ReadsPerSecond, 430) {
 		t.Errorf("a drive of 430 reads a second gave %+v, %v", d, err)
 	}
-	if d, err := onDrive(t, storagetest.Faults{BytesPerSecond: 20e6, Depth: 1}); err != nil || !near(d.BytesPerSecond, 20e6) {
+	d, err = onDrive(t, storagetest.Faults{BytesPerSecond: 20e6, Depth: 1})
+	if err != nil || !near(d.BytesPerSecond, 20e6) {
 		t.Errorf("a drive of 20 MB/s gave %+v, %v", d, err)
 	}
-	if _, err := onDrive(t, storagetest.Hung); err == nil || !strings.Contains(err.Error(), "model.gguf: the drive gave no answer") {
+	_, err = onDrive(t, storagetest.Hung)
+	if err == nil || !strings.Contains(err.Error(), "model.gguf: the drive gave no answer") {
 		t.Errorf("a hung drive gave %v", err)
 	}
 }
@@ -60,21 +65,28 @@ func wantFinding(t *testing.T, r *Report, want string) {
 
 func TestSlowDriveIsExplained(t *testing.T) {
 	disk, ssd := Drive{ReadsPerSecond: 400, BytesPerSecond: 160e6}, Drive{ReadsPerSecond: 200e3, BytesPerSecond: 3e9}
+	slowInSequence := Drive{ReadsPerSecond: 400, BytesPerSecond: 50e6}
+	command := "strata serve --model org/repo:Q4 --ple-copy " + shell.Quote("my ssd")
+	// On the disk, 128,000 single reads take 320 s and a sweep of 28.8 GB takes 180 s.
 	for want, c := range map[string]struct {
-		drive    Drive
-		tableRAM int64
-		copyDir  string
+		drive Drive
+		use   tableUse
 	}{
-		"waits up to 5m20s":                   {drive: disk},
+		"waits up to 3m0s":                    {drive: disk},
+		"waits up to 5m20s for this drive":    {drive: slowInSequence},
+		"waits up to 5m20s":                   {disk, tableUse{mode: contract.TableDirect}},
+		"mmap, which brings that down to":     {disk, tableUse{mode: contract.TableMmap}},
 		"28.8 GB n-gram table on one with --": {drive: disk},
+		command:                               {disk, tableUse{fasterDir: "my ssd"}},
 		"each start takes about 4m10s":        {drive: disk},
-		"wait about 3m0s after each start":    {drive: disk, tableRAM: 30e9},
-		"nothing, if fast is on an SSD":       {drive: disk, copyDir: "fast"},
-		"":                                    {drive: ssd},
+		"wait about 3m0s after each start":    {disk, tableUse{ram: 30e9}},
+		"nothing, if fast is on an SSD":       {disk, tableUse{copyDir: "fast", fasterDir: "other"}},
+		"":                                    {ssd, tableUse{fasterDir: "other"}},
 	} {
-		r := &Report{Model: &Model{WeightBytes: 40e9, TableBytes: 28.8e9}}
+		r := &Report{Model: &Model{WeightBytes: 40e9, TableBytes: 28.8e9, argument: "org/repo:Q4"}}
 		r.judgeLoad(c.drive)
-		r.judgeTable(c.drive, 16*firstPrompt, c.tableRAM, c.copyDir)
+		c.use.rows = 16 * firstPrompt
+		r.judgeTable(c.drive, c.use)
 		wantFinding(t, r, want)
 	}
 }
@@ -84,10 +96,10 @@ func TestSlowGPUIsExplained(t *testing.T) {
 		free   int64
 		speeds vulkan.Speeds
 	}{
-		"":                       {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
-		"only 3.0 GiB of the 12": {3 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
-		"receives only 1.5 GB/s": {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 1.5e9}},
-		"takes 2ms to answer":    {11 << 30, vulkan.Speeds{RoundTrip: 2 * time.Millisecond, Upload: 24e9}},
+		"":                        {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
+		"only 3.00 GiB of the 12": {3 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 24e9}},
+		"receives only 1.5 GB/s":  {11 << 30, vulkan.Speeds{RoundTrip: 40 * time.Microsecond, Upload: 1.5e9}},
+		"takes 2ms to answer":     {11 << 30, vulkan.Speeds{RoundTrip: 2 * time.Millisecond, Upload: 24e9}},
 	} {
 		r, card := new(Report), vulkan.GPU{Kind: vulkan.Discrete, Heap: 12 << 30, Budget: c.free}
 		r.judgeGPU(card)
@@ -112,7 +124,8 @@ func TestRecommendationSuitsThePC(t *testing.T) {
 			machine.GPU = &plan.GPU{VRAM: c.vram<<30 - 500<<20}
 		}
 		pc := idle(machine)
-		if got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).InMemory }); !strings.HasPrefix(got.Name, c.want) {
+		got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).InMemory })
+		if !strings.HasPrefix(got.Name, c.want) {
 			t.Errorf("%v: got %q, want %s", pc, got.Name, c.want)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// Each measurement starts no more reads after probeTime, or after so many.
+	// A measurement starts no more reads after probeTime, or after randomReads or streamReads of them.
 	probeTime                = time.Second
 	randomReads, streamReads = 20_000, 1024
 	// Random reads are as the n-gram table's are: one sector each, with a full queue.
@@ -34,39 +34,55 @@ type Drive struct {
 
 // measureDrive reads from size bytes of a file, which begin at offset.
 func measureDrive(ctx context.Context, file *storage.File, offset, size int64) (d Drive, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, driveLimit, fmt.Errorf("%s: the drive gave no answer in %v", file.Name(), driveLimit))
+	hung := fmt.Errorf("%s: the drive gave no answer in %v", file.Name(), driveLimit)
+	ctx, cancel := context.WithTimeoutCause(ctx, driveLimit, hung)
 	defer cancel()
 	d.File = file.Name()
 	piece := min(randomBytes, size)
-	d.ReadsPerSecond, err = readRate(ctx, file, randomDepth, randomReads, piece, func(int64) int64 {
-		return (offset + rand.Int64N(size-piece+1)) &^ (randomBytes - 1)
+	d.ReadsPerSecond, err = readRate(ctx, file, reads{
+		depth: randomDepth, most: randomReads, bytes: piece,
+		offset: func(int64) int64 { return (offset + rand.Int64N(size-piece+1)) &^ (randomBytes - 1) },
 	})
 	if err != nil {
 		return d, err
 	}
 	piece = min(streamBytes, file.Size())
-	pieces, err := readRate(ctx, file, streamDepth, min(streamReads, file.Size()/piece), piece, func(i int64) int64 { return i * piece })
-	d.BytesPerSecond, d.Cached = pieces*float64(piece), file.Refusal() != nil
+	pieces, err := readRate(ctx, file, reads{
+		depth: streamDepth, most: min(streamReads, file.Size()/piece), bytes: piece,
+		offset: func(i int64) int64 { return i * piece },
+	})
+	d.BytesPerSecond = pieces * float64(piece)
+	d.Cached = file.Refusal() != nil
 	return d, err
 }
 
-// readRate returns the reads a second that the drive gives to depth readers. place gives the offset of each.
-func readRate(ctx context.Context, file *storage.File, depth int, most, bytes int64, place func(i int64) int64) (float64, error) {
+// reads are those of one measurement, of which depth are in flight at once.
+type reads struct {
+	depth       int
+	most, bytes int64
+	offset      func(i int64) int64
+}
+
+// readRate returns the reads a second that the drive gives.
+func readRate(ctx context.Context, file *storage.File, r reads) (float64, error) {
 	var (
 		readers       errgroup.Group
 		started, done atomic.Int64
 	)
 	began := time.Now()
-	for range depth {
+	for range r.depth {
 		readers.Go(func() error {
-			buffer := make([]byte, bytes)
-			for i := started.Add(1) - 1; i < most && (i == 0 || time.Since(began) < probeTime); i = started.Add(1) - 1 {
-				if _, err := file.Read(ctx, buffer, place(i), storage.Uncached); err != nil {
+			buffer := make([]byte, r.bytes)
+			for {
+				i := started.Add(1) - 1
+				if i >= r.most || i > 0 && time.Since(began) >= probeTime {
+					return nil
+				}
+				if _, err := file.Read(ctx, buffer, r.offset(i), storage.Uncached); err != nil {
 					return err
 				}
 				done.Add(1)
 			}
-			return nil
 		})
 	}
 	if err := readers.Wait(); ctx.Err() != nil {

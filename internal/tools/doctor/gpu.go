@@ -8,6 +8,7 @@ import (
 	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/plan"
+	"strata/internal/text/units"
 )
 
 const (
@@ -46,9 +47,13 @@ func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, w
 	all, _ := vulkan.GPUs() // whyNone has the error
 	wanted, found := o.Engine.GPU, false
 	for _, g := range all {
-		entry := GPU{Index: g.Index, Name: g.Name, Kind: g.Kind, Driver: g.Driver, VRAM: g.Heap, Free: g.Budget, Unusable: g.Unusable}
+		entry := GPU{
+			Index: g.Index, Name: g.Name, Kind: g.Kind, Driver: g.Driver, VRAM: g.Heap, Free: g.Budget,
+			Unusable: g.Unusable,
+		}
 		if chosen != nil && !found && g.Name == chosen.Name && wanted.Or(g.Index) == g.Index {
-			entry.Chosen, found = true, true
+			entry.Chosen = true
+			found = true
 			r.judgeGPU(g)
 		}
 		if entry.Chosen && o.SelfTest {
@@ -61,19 +66,23 @@ func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, w
 	case o.SelfTest:
 		r.find(Fault, driverAdvice, "there is no GPU to test: %s", whyNone)
 	case o.Engine.Device != contract.DeviceCPU:
-		r.find(Slow, "if this PC has a graphics card, "+driverAdvice, "the CPU does all the work, which makes long prompts slow: %s", whyNone)
+		r.find(Slow, "if this PC has a graphics card, "+driverAdvice,
+			"the CPU does all the work, which makes long prompts slow: %s", whyNone)
 	}
 }
 
 func (r *Report) judgeGPU(g vulkan.GPU) {
 	switch {
 	case g.Kind == vulkan.Software:
-		r.find(Slow, "use --device auto", "%s is software, and much slower than the CPU's own kernels", g.Name)
+		r.find(Slow, "use --device auto",
+			"%s is software, and much slower than the CPU's own kernels", g.Name)
 	case g.Kind == vulkan.Integrated:
-		r.find(Note, "compare `strata bench` with and without --device cpu", "%s shares the CPU's RAM, so it writes answers little faster than the CPU", g.Name)
+		r.find(Note, "compare `strata bench` with and without --device cpu",
+			"%s shares the CPU's RAM, so it writes answers little faster than the CPU", g.Name)
 	case g.Budget < g.Heap*2/3:
 		r.find(Slow, "if that is not strata itself, close games and other programs that use the card",
-			"only %s of the %s of VRAM is free, so fewer experts fit in it", gibibytes(g.Budget), gibibytes(g.Heap))
+			"only %s of the %s of VRAM is free, so fewer experts fit in it",
+			units.Memory(g.Budget), units.Memory(g.Heap))
 	}
 }
 
@@ -89,12 +98,15 @@ func (r *Report) selfTest(ctx context.Context, g vulkan.GPU, o Options) *SelfTes
 	}
 	if err != nil {
 		result.Error = err.Error()
-		r.find(Fault, "try another version of the driver, and report this with `strata doctor --self-test --json`; --device cpu works meanwhile",
+		r.find(Fault, "try another version of the driver, and report this with "+
+			"`strata doctor --self-test --json`; --device cpu works meanwhile",
 			"%s failed the self-test: %v", g.Name, err)
 		return result
 	}
 	result.RoundTripUS = float64(speeds.RoundTrip) / float64(time.Microsecond)
-	result.Upload, result.Download, result.Memory = speeds.Upload, speeds.Download, speeds.Memory
+	result.Upload = speeds.Upload
+	result.Download = speeds.Download
+	result.Memory = speeds.Memory
 	r.judgeSpeeds(g, speeds)
 	return result
 }
@@ -102,10 +114,12 @@ func (r *Report) selfTest(ctx context.Context, g vulkan.GPU, o Options) *SelfTes
 func (r *Report) judgeSpeeds(g vulkan.GPU, speeds vulkan.Speeds) {
 	if g.Kind == vulkan.Discrete && speeds.Upload < slowBus {
 		r.find(Slow, "move the card to the PCIe slot nearest the CPU",
-			"the card receives only %.1f GB/s, and a long prompt sends it every expert that is not in VRAM", speeds.Upload/1e9)
+			"the card receives only %.1f GB/s, and a long prompt sends it every expert that is not in VRAM",
+			speeds.Upload/1e9)
 	}
 	if g.Kind != vulkan.Software && speeds.RoundTrip > slowRoundTrip {
 		r.find(Slow, "close other programs that use the card, and choose the driver's setting for most performance",
-			"the GPU takes %v to answer, and each token waits for it once a layer", speeds.RoundTrip.Round(time.Microsecond))
+			"the GPU takes %v to answer, and each token waits for it once a layer",
+			speeds.RoundTrip.Round(time.Microsecond))
 	}
 }

@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"os"
 	"runtime"
 
@@ -11,9 +9,11 @@ import (
 
 	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/files/storage"
 	"strata/internal/hub"
 	"strata/internal/plan"
 	"strata/internal/sys/hardware"
+	"strata/internal/text/units"
 )
 
 // CPU is the processor.
@@ -40,7 +40,10 @@ type Folder struct {
 }
 
 func (r *Report) examineCPU(threads int) {
-	r.CPU = CPU{Name: cmp.Or(cpuName(), runtime.GOARCH), Cores: cpu.DefaultThreads(), Logical: runtime.NumCPU(), Features: []string{}, Kernels: kernel.Variants()[0].Name}
+	r.CPU = CPU{
+		Name: cmp.Or(cpuName(), runtime.GOARCH), Cores: cpu.DefaultThreads(), Logical: runtime.NumCPU(),
+		Features: []string{}, Kernels: kernel.Variants()[0].Name,
+	}
 	x86, arm := &features.X86, &features.ARM64
 	for _, f := range []struct {
 		name string
@@ -58,7 +61,8 @@ func (r *Report) examineCPU(threads int) {
 			"the fast CPU kernels need an x86 processor with AVX2, so whatever the CPU computes is many times slower")
 	}
 	if threads > r.CPU.Logical {
-		r.find(Slow, "leave out --threads and --pool-workers", "%d threads were asked for, and %d can run at once", threads, r.CPU.Logical)
+		r.find(Slow, "leave out --threads and --pool-workers",
+			"%d threads were asked for, and %d can run at once", threads, r.CPU.Logical)
 	}
 }
 
@@ -66,7 +70,8 @@ func (r *Report) examineMemory(m plan.Machine) {
 	r.Memory = Memory{m.TotalRAM, m.RAM}
 	if m.RAM < m.TotalRAM/2 {
 		r.find(Note, "if that is not strata itself, close other programs before starting it",
-			"only %s of the %s of RAM is free, and the plan makes do with that", gibibytes(m.RAM), gibibytes(m.TotalRAM))
+			"only %s of the %s of RAM is free, and the plan makes do with that",
+			units.Memory(m.RAM), units.Memory(m.TotalRAM))
 	}
 }
 
@@ -78,7 +83,8 @@ func (r *Report) examineFolders(stateDir string) {
 		return
 	}
 	if err := tryWriting(stateDir); err != nil {
-		r.find(Slow, "name another with --state-dir", "the state folder can't be written (%v), so every start is cold", err)
+		r.find(Slow, "name another with --state-dir",
+			"the state folder can't be written (%v), so every start is cold", err)
 	}
 	free, known = hardware.FreeSpace(stateDir)
 	r.addFolder("state", stateDir, free, known)
@@ -102,8 +108,5 @@ func tryWriting(dir string) error {
 		_, err = probe.WriteString("x")
 		err = cmp.Or(err, probe.Close(), os.Remove(probe.Name()))
 	}
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return cause.Err
-	}
-	return err
+	return storage.Cause(err)
 }

@@ -3,24 +3,21 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"strata/internal/engine/backend"
 	"strata/internal/engine/model"
+	"strata/internal/engine/ple"
 	"strata/internal/files/gguf"
 	"strata/internal/hub"
 	"strata/internal/plan"
+	"strata/internal/sys/hardware"
 	"strata/internal/text/units"
 )
 
-const (
-	// firstPrompt is what a coding agent sends before its user's first word.
-	firstPrompt = 8000
-	// These are the waits that are worth a finding.
-	slowPrompt, slowLoad = 15 * time.Second, 2 * time.Minute
-)
+// slowLoad is the time to load the weights that is worth a finding.
+const slowLoad = 2 * time.Minute
 
 // Model is the model that was examined.
 type Model struct {
@@ -32,13 +29,15 @@ type Model struct {
 	DraftLayer   bool   `json:"draft_layer"`
 	// Drive holds the n-gram table if there is one, and otherwise the weights.
 	Drive *Drive `json:"drive"`
-	// LoadS is the time to read the weights. FirstPromptS is the most that 8,000 new tokens wait for the table's rows.
+	// LoadS is the time to read the weights. FirstPromptS is the most that 8,000 new tokens wait for the table.
 	LoadS        float64 `json:"load_s"`
 	FirstPromptS float64 `json:"first_prompt_drive_s"`
 	// Plan is empty if the model does not fit.
 	Plan []PlanItem `json:"plan"`
 
 	planLines []string
+	// argument is how the user named the model.
+	argument string
 }
 
 // PlanItem is a part of the model, and the bytes that it takes in each tier.
@@ -65,16 +64,21 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 	defer m.Close()
 	files := m.Files()
 
-	r.Model = &Model{Name: source.Name, Path: files.Path, DraftLayer: m.CanDraft(), Plan: []PlanItem{}}
+	r.Model = &Model{
+		Name: source.Name, Path: files.Path, DraftLayer: m.CanDraft(), Plan: []PlanItem{}, argument: o.Model,
+	}
 	r.Model.Architecture, _ = files.Meta.String("general.architecture")
 	r.Model.WeightBytes = m.StoredBytes()
 	if m.NGrams != nil {
 		r.Model.TableBytes = m.NGrams.Table.Size()
 		if !m.CanDraft() && o.Engine.Window != 1 {
-			r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp", "there is no draft layer, so answers are slower than they could be")
+			r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp",
+				"there is no draft layer, so answers are slower than they could be")
 		}
 	}
-	r.examineDrives(ctx, files, m.NGrams, r.examinePlan(backend.Sizes(m), machine, o), o)
+	tableRAM := r.examinePlan(backend.Sizes(m), machine, o)
+	use := tableUse{ram: tableRAM, mode: o.Engine.TableMode, copyDir: o.Engine.TableCopyDir}
+	r.examineDrives(ctx, files, m.NGrams, use)
 	return nil
 }
 
@@ -99,10 +103,12 @@ func (r *Report) examinePlan(sizes plan.Model, machine plan.Machine, o Options) 
 	return p.TableRAM
 }
 
-func (r *Report) examineDrives(ctx context.Context, files *gguf.Files, ngrams *model.NGrams, tableRAM int64, o Options) {
-	weights := slices.DeleteFunc(slices.Clone(files.Tensors), func(t *gguf.Tensor) bool { return ngrams != nil && t.Name == ngrams.Table.Name })
-	file := slices.MaxFunc(weights, func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) }).File
-	drive, err := measureDrive(ctx, file, 0, file.Size())
+func (r *Report) examineDrives(ctx context.Context, files *gguf.Files, ngrams *model.NGrams, use tableUse) {
+	weights := slices.DeleteFunc(slices.Clone(files.Tensors), func(t *gguf.Tensor) bool {
+		return ngrams != nil && t.Name == ngrams.Table.Name
+	})
+	largest := slices.MaxFunc(weights, func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) })
+	drive, err := measureDrive(ctx, largest.File, 0, largest.File.Size())
 	if err == nil {
 		r.judgeLoad(drive)
 		if ngrams != nil {
@@ -113,40 +119,26 @@ func (r *Report) examineDrives(ctx context.Context, files *gguf.Files, ngrams *m
 		r.find(Fault, "check the drive and its cable, or move the model to another", "%v", err)
 		return
 	}
-	if r.Model.Drive = &drive; drive.Cached {
-		r.find(Note, "", "the model's file system reads only through its cache, so the drive may be slower than measured")
+	r.Model.Drive = &drive
+	if drive.Cached {
+		r.find(Note, "",
+			"the model's file system reads only through its cache, so the drive may be slower than measured")
 	}
 	if ngrams != nil {
-		r.judgeTable(drive, min(firstPrompt*ngrams.Heads(), ngrams.Table.Rows()), tableRAM, o.Engine.TableCopyDir)
+		use.rows = min(firstPrompt*ngrams.Heads(), ngrams.Table.Rows())
+		use.fasterDir, _ = hardware.ListDrives().FasterFolder(drive.File, ple.CopyBytes(ngrams.Table))
+		r.judgeTable(drive, use)
 	}
 }
 
 func (r *Report) judgeLoad(d Drive) {
-	if r.Model.LoadS = float64(r.Model.WeightBytes) / d.BytesPerSecond; r.Model.LoadS > slowLoad.Seconds() {
-		r.find(Slow, "move the model to an SSD; HF_HUB_CACHE sets where downloads go",
-			"each start takes about %v, to read %s at %s/s", span(r.Model.LoadS), units.File(r.Model.WeightBytes), units.File(int64(d.BytesPerSecond)))
-	}
-}
-
-func (r *Report) judgeTable(d Drive, reads int, tableRAM int64, copyDir string) {
 	m := r.Model
-	passS := float64(m.TableBytes) / d.BytesPerSecond
-	if m.FirstPromptS = float64(reads) / d.ReadsPerSecond; tableRAM >= m.TableBytes {
-		m.FirstPromptS = min(m.FirstPromptS, passS) // by then all of it is in RAM
+	m.LoadS = float64(m.WeightBytes) / d.BytesPerSecond
+	if m.LoadS > slowLoad.Seconds() {
+		r.find(Slow, "move the model to an SSD; HF_HUB_CACHE sets where downloads go",
+			"each start takes about %v, to read %s at %s/s",
+			span(m.LoadS), units.File(m.WeightBytes), units.File(int64(d.BytesPerSecond)))
 	}
-	if m.FirstPromptS < slowPrompt.Seconds() {
-		return
-	}
-	pass := span(passS)
-	advice := fmt.Sprintf("move the model to an SSD, or keep a copy of its %s n-gram table on one with --ple-copy DIR", units.File(m.TableBytes))
-	switch {
-	case copyDir != "":
-		advice = fmt.Sprintf("nothing, if %s is on an SSD: the table is read from there once it has been copied, which takes about %v", copyDir, pass)
-	case tableRAM >= m.TableBytes:
-		advice = fmt.Sprintf("wait about %v after each start, while the table is read into RAM; or %s", pass, advice)
-	}
-	r.find(Slow, advice, "a first 8,000-token prompt waits up to %v for this drive, which gives %.0f random reads a second; "+
-		"it is served all the same, and text that was seen before is quick", span(m.FirstPromptS), d.ReadsPerSecond)
 }
 
 // span rounds a time to what is worth saying.

@@ -8,12 +8,13 @@ import (
 	"strata/internal/engine/backend"
 	"strata/internal/hub"
 	"strata/internal/plan"
+	"strata/internal/text/units"
 )
 
-// What a desktop keeps for itself when other programs are closed.
+// With other programs closed, a desktop keeps desktopRAM for itself, or one part in desktopShare if that is less.
 const (
 	desktopRAM   = 5 << 30
-	desktopShare = 4 // but no more than one part in so many
+	desktopShare = 4
 )
 
 // PC is this machine as it would be with other programs closed, to choose a model for.
@@ -31,14 +32,14 @@ func idle(m plan.Machine) PC {
 }
 
 func (pc PC) String() string {
-	text := gibibytes(pc.machine.TotalRAM) + " of RAM and "
+	text := units.Memory(pc.machine.TotalRAM) + " of RAM and "
 	switch gpu := pc.machine.GPU; {
 	case gpu == nil:
 		return text + "no GPU that strata can use"
 	case gpu.Integrated:
 		return text + gpu.Name + ", which shares it"
 	default:
-		return text + gpu.Name + " with " + gibibytes(gpu.VRAM) + " of VRAM free"
+		return text + gpu.Name + " with " + units.Memory(gpu.VRAM) + " of VRAM free"
 	}
 }
 
@@ -53,7 +54,7 @@ type Fit struct {
 func (pc PC) Fit(m plan.Model) Fit {
 	p, _, err := backend.Preview(m, pc.machine, contract.Settings{})
 	if short, ok := errors.AsType[*plan.Shortage](err); ok {
-		return Fit{Text: fmt.Sprintf("too large: needs %s of %s", gibibytes(short.Need), short.Tier)}
+		return Fit{Text: fmt.Sprintf("too large: needs %s of %s", units.Memory(short.Need), short.Tier)}
 	}
 	if p.ExpertsInFile > 0 {
 		return Fit{Text: "slow: " + p.Summary()}
@@ -69,6 +70,3 @@ func (pc PC) Recommend(o hub.Options) (hub.Release, bool) {
 		return pc.Fit(release.Sizes).InMemory && (!known || held.Complete || release.Bytes-held.Bytes < free)
 	})
 }
-
-// gibibytes is for memory, which is sold and shown by Windows in binary units.
-func gibibytes(bytes int64) string { return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30)) }

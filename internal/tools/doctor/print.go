@@ -20,7 +20,8 @@ func (r *Report) WriteJSON(out io.Writer) error {
 	}
 	if home, _ := os.UserHomeDir(); len(home) > 1 {
 		quoted, _ := json.Marshal(strings.TrimRight(home, `/\`))
-		text = regexp.MustCompile(`(?i)([" ])`+regexp.QuoteMeta(string(bytes.Trim(quoted, `"`)))+`(["/\\])`).ReplaceAll(text, []byte("$1~$2"))
+		pattern := `(?i)(["' ])` + regexp.QuoteMeta(string(bytes.Trim(quoted, `"`))) + `(["/\\])`
+		text = regexp.MustCompile(pattern).ReplaceAll(text, []byte("$1~$2"))
 	}
 	_, err = out.Write(append(text, '\n'))
 	return err
@@ -32,15 +33,18 @@ func (r *Report) Print(out io.Writer) {
 		fmt.Fprintf(out, "%-11s"+format+"\n", append([]any{label}, args...)...)
 	}
 	line("strata", "%s on %s", r.Version, r.System)
-	line("CPU", "%s: %d cores, %d threads; %s kernels (%s)", r.CPU.Name, r.CPU.Cores, r.CPU.Logical, r.CPU.Kernels, strings.Join(r.CPU.Features, ", "))
-	line("RAM", "%s free of %s", gibibytes(r.Memory.Free), gibibytes(r.Memory.Total))
+	line("CPU", "%s: %d cores, %d threads; %s kernels (%s)",
+		r.CPU.Name, r.CPU.Cores, r.CPU.Logical, r.CPU.Kernels, strings.Join(r.CPU.Features, ", "))
+	line("RAM", "%s free of %s", units.Memory(r.Memory.Free), units.Memory(r.Memory.Total))
 	if len(r.GPUs) == 0 {
 		line("GPU", "none")
 	}
 	for _, g := range r.GPUs {
-		line(fmt.Sprint("GPU ", g.Index), "%s (%s): %s free of %s; %s%s", g.Name, g.Kind, gibibytes(g.Free), gibibytes(g.VRAM), g.Driver, g.verdict())
+		line(fmt.Sprint("GPU ", g.Index), "%s (%s): %s free of %s; %s%s",
+			g.Name, g.Kind, units.Memory(g.Free), units.Memory(g.VRAM), g.Driver, g.verdict())
 		if t := g.SelfTest; t != nil && t.Error == "" {
-			line("", "all %d checks passed; round trip %.0f µs; %.1f GB/s to it, %.1f from it, %.1f within it", t.Passed, t.RoundTripUS, t.Upload/1e9, t.Download/1e9, t.Memory/1e9)
+			line("", "all %d checks passed; round trip %.0f µs; %.1f GB/s to it, %.1f from it, %.1f within it",
+				t.Passed, t.RoundTripUS, t.Upload/1e9, t.Download/1e9, t.Memory/1e9)
 		}
 	}
 	for _, f := range r.Folders {
@@ -61,7 +65,8 @@ func (r *Report) Print(out io.Writer) {
 		fmt.Fprintln(out, "Nothing here should be slow. `strata bench` measures the model's speed.")
 	}
 	for _, f := range r.Findings {
-		if fmt.Fprintf(out, "%s: %s\n", f.Level, f.Text); f.Advice != "" {
+		fmt.Fprintf(out, "%s: %s\n", f.Level, f.Text)
+		if f.Advice != "" {
 			fmt.Fprintf(out, "  what to do: %s\n", f.Advice)
 		}
 	}
@@ -80,7 +85,8 @@ func (g *GPU) verdict() string {
 func (m *Model) print(line func(label, format string, args ...any)) {
 	line("model", "%s (%s, %s of weights) in %s", m.Name, m.Architecture, units.File(m.WeightBytes), m.Path)
 	if d := m.Drive; d != nil {
-		line("drive", "%.0f random reads a second, %s/s in sequence; loading takes about %v", d.ReadsPerSecond, units.File(int64(d.BytesPerSecond)), span(m.LoadS))
+		line("drive", "%.0f random reads a second, %s/s in sequence; loading takes about %v",
+			d.ReadsPerSecond, units.File(int64(d.BytesPerSecond)), span(m.LoadS))
 		if m.TableBytes > 0 {
 			line("", "a first 8,000-token prompt waits up to %v for the n-gram table", span(m.FirstPromptS))
 		}

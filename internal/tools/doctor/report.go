@@ -84,8 +84,9 @@ func (r *Report) Faults() (n int) {
 // Examine takes a few seconds, without the self-test. It downloads nothing. What goes wrong becomes a finding.
 func Examine(ctx context.Context, o Options) *Report {
 	r := &Report{
-		Format: reportFormat, Version: o.Version, System: runtime.GOOS + "/" + runtime.GOARCH + " " + systemVersion(),
-		GPUs: []GPU{}, Settings: append([]Setting{}, o.Settings...), Findings: []Finding{},
+		Format: reportFormat, Version: o.Version,
+		System: runtime.GOOS + "/" + runtime.GOARCH + " " + systemVersion(),
+		GPUs:   []GPU{}, Settings: append([]Setting{}, o.Settings...), Findings: []Finding{},
 	}
 	machine, whyNoGPU := backend.Machine(o.Engine)
 	r.examineCPU(o.Engine.Threads)
@@ -94,11 +95,12 @@ func Examine(ctx context.Context, o Options) *Report {
 	r.examineFolders(o.Hub.StateDir)
 	if o.Model != "" {
 		if err := r.examineModel(ctx, o, machine); err != nil {
-			r.find(Fault, "`strata models` lists what is on this PC, and `strata pull` fetches the rest", "the model can't be used: %v", err)
+			r.find(Fault, "`strata models` lists what is on this PC, and `strata pull` fetches the rest",
+				"the model can't be used: %v", err)
 		}
 	} else if best, ok := idle(machine).Recommend(o.Hub); ok {
-		r.find(Note, "the best that fits is "+best.Name+"; `strata doctor --model NAME` examines one that is here",
-			"no model has been served yet, so no drive was measured")
+		advice := "the best that fits is " + best.Name + "; `strata doctor --model NAME` examines one that is here"
+		r.find(Note, advice, "no model has been served yet, so no drive was measured")
 	}
 	return r
 }

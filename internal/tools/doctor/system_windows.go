@@ -14,7 +14,8 @@ func systemVersion() string {
 }
 
 func cpuName() string {
-	key, err := registry.OpenKey(registry.LOCAL_MACHINE, `HARDWARE\DESCRIPTION\System\CentralProcessor\0`, registry.QUERY_VALUE)
+	const path = `HARDWARE\DESCRIPTION\System\CentralProcessor\0`
+	key, err := registry.OpenKey(registry.LOCAL_MACHINE, path, registry.QUERY_VALUE)
 	if err != nil {
 		return ""
 	}
