@@ -45,6 +45,7 @@ var rateKind = statedir.Kind{Name: "drive rate", Version: 1}
 type modeChooser struct {
 	*Table
 	probed     *source
+	foundFast  bool
 	reprobedAt time.Time
 }
 
@@ -60,7 +61,7 @@ func (c *modeChooser) run(ctx context.Context) {
 
 func (c *modeChooser) choose(ctx context.Context) {
 	now, from := c.Stats(), c.currentSource()
-	slowInUse := now.RowsRead > probeReads && now.ReadsPerSecond < SlowRate
+	slowInUse := c.foundFast && now.RowsRead > probeReads && now.ReadsPerSecond < SlowRate
 	if c.probed == from && (!slowInUse || time.Since(c.reprobedAt) <= reprobePeriod) {
 		return
 	}
@@ -70,6 +71,7 @@ func (c *modeChooser) choose(ctx context.Context) {
 		if !ok {
 			return
 		}
+		c.foundFast = rate >= SlowRate
 		mode = c.modeFor(rate)
 		if rate < SlowRate && mode != now.Mode {
 			go c.warnOfSlowDrive(from.file.Name(), rate) // it asks the system about other drives, which may be hung

@@ -168,8 +168,8 @@ func TestAPromptTakesTheQuickerWay(t *testing.T) {
 		share float64
 	}{
 		"many rows":          {foundingDrive, contract.TableAuto, 10_000, 5700 * time.Millisecond, 1},
-		"few rows":           {foundingDrive, contract.TableAuto, 1200, 3300 * time.Millisecond, 0.03},
-		"slow in sequence":   {slowInSequence, contract.TableAuto, 10_000, 26 * time.Second, 0.05},
+		"few rows":           {foundingDrive, contract.TableAuto, 1200, 3300 * time.Millisecond, 0.06},
+		"slow in sequence":   {slowInSequence, contract.TableAuto, 10_000, 26 * time.Second, 0.06},
 		"a fast drive":       {fast, contract.TableAuto, 40_000, 3500 * time.Millisecond, 0},
 		"direct, as is told": {foundingDrive, contract.TableDirect, 5000, 12 * time.Second, 0},
 	} {
