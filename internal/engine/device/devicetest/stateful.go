@@ -35,24 +35,37 @@ type sequence struct {
 	stateBytes, pageBytes int
 }
 
-// renew gives the sequence new memory with the contents of its old, if it had any, and room for end positions.
+// renew gives the sequence new memory with the contents of its old, if it had any, and room for end positions. The
+// state and the first page go through Save and Restore, and the other pages through CopyPage.
 func (q *sequence) renew(t *trial, end int) {
 	old := *q
 	defer old.free()
-	replace := func(m device.Memory, bytes int, create func(int) (device.Memory, error)) device.Memory {
-		fresh, err := create(bytes)
-		if saved := make([]byte, bytes); t.must(err) && m != nil && t.must(m.Save(saved)) {
-			t.must(fresh.Restore(saved))
-		}
-		return fresh
+	var err error
+	q.State, err = t.NewState(q.stateBytes)
+	if t.must(err) && old.State != nil {
+		t.saveAndRestore(q.State, old.State, q.stateBytes)
 	}
-	q.State, q.Pages = replace(old.State, q.stateBytes, t.NewState), nil
+	q.Pages = nil
 	for i := 0; i*device.PagePositions < end && t.err == nil; i++ {
-		if i == 0 && len(old.Pages) > 0 {
-			q.Pages = append(q.Pages, replace(old.Pages[0], q.pageBytes, t.NewPage))
-		} else if q.Pages = append(q.Pages, replace(nil, q.pageBytes, t.NewPage)); i < len(old.Pages) && t.err == nil {
-			t.CopyPage(q.Pages[i], old.Pages[i])
+		page, err := t.NewPage(q.pageBytes)
+		if !t.must(err) {
+			return
 		}
+		q.Pages = append(q.Pages, page)
+		switch {
+		case i >= len(old.Pages):
+		case i == 0:
+			t.saveAndRestore(page, old.Pages[i], q.pageBytes)
+		default:
+			t.CopyPage(page, old.Pages[i])
+		}
+	}
+}
+
+func (t *trial) saveAndRestore(dst, src device.Memory, bytes int) {
+	saved := make([]byte, bytes)
+	if t.must(src.Save(saved)) {
+		t.must(dst.Restore(saved))
 	}
 }
 
@@ -66,6 +79,7 @@ func (q *sequence) free() {
 
 // play runs the script. Halfway, the sequences move to other memory.
 func (t *trial) play(prompt, stateBytes, pageBytes int, step func(rows int, spans []device.Span) device.Buffer) {
+	// Only the first sequence has the prompt. Apart from that, neither gets more than so many rows.
 	const longestRest = 50
 	var sequences [2]sequence
 	for n, moves := range script(prompt) {
@@ -74,13 +88,18 @@ func (t *trial) play(prompt, stateBytes, pageBytes int, step func(rows int, span
 		for i, m := range moves {
 			q := &sequences[i]
 			if n%4 == 0 {
-				q.stateBytes, q.pageBytes = offset+stateBytes, offset+pageBytes
+				q.stateBytes = offset + stateBytes
+				q.pageBytes = offset + pageBytes
 				q.renew(t, prompt*(1-i)+longestRest)
 			}
 			if m.rows > 0 {
-				q.First, q.Rows, q.Tentative = rows, m.rows, m.tentative
-				spans, rows = append(spans, q.Span), rows+m.rows
-				q.Position, q.Replay = q.Position+m.rows-m.tentative+m.kept, m.kept
+				q.First = rows
+				q.Rows = m.rows
+				q.Tentative = m.tentative
+				spans = append(spans, q.Span)
+				rows += m.rows
+				q.Position += m.rows - m.tentative + m.kept
+				q.Replay = m.kept
 			}
 		}
 		if t.err != nil {
@@ -95,8 +114,13 @@ func (t *trial) play(prompt, stateBytes, pageBytes int, step func(rows int, span
 }
 
 func (s *Suite) addRecurrent() {
-	for _, op := range []*device.DeltaNet{{KeyHeads: 2, ValueHeads: 6, Width: 24, SiluGate: true}, {KeyHeads: 1, ValueHeads: 2, Width: 128}} {
-		op.Conv, op.Norm, op.StateOffset = s.weight(device.Taps, quant.F16, op.Channels(), 4, 1, 0.5), s.norm(op.Width, 1), offset
+	for _, op := range []*device.DeltaNet{
+		{KeyHeads: 2, ValueHeads: 6, Width: 24, SiluGate: true},
+		{KeyHeads: 1, ValueHeads: 2, Width: 128},
+	} {
+		op.Conv = s.weight(device.Taps, quant.F16, op.Channels(), 4, 1, 0.5)
+		op.Norm = s.norm(op.Width, 1)
+		op.StateOffset = offset
 		stored := quanttest.Weights(s.rng, quant.F32, op.ValueHeads, 0.3)
 		for i := 3; i < len(stored); i += 4 {
 			stored[i] |= 0x80 // the scales are negative
@@ -116,7 +140,7 @@ func (s *Suite) addRecurrent() {
 		KeyNorm: s.norm(width, streams), QueryNorm: s.norm(width, streams), ConvNorm: s.norm(width, streams),
 		Conv: s.weight(device.Taps, quant.F32, streams*width, 4, 1, 0.5), Dilation: 3, StateOffset: offset,
 	}
-	// The gate's square root magnifies the error of an agreement near 0.
+	// The gate takes the square root of a dot product, which magnifies the error of one near 0.
 	s.add("n-gram", halves, func(t *trial) {
 		t.play(21, ngram.StateBytes(), 0, func(rows int, spans []device.Span) device.Buffer {
 			residual := t.random(rows, streams*width)
@@ -143,7 +167,9 @@ func rope(pairs int, adjacent bool) *device.Rope {
 
 func (s *Suite) addAttention() {
 	sparse := func(cache quant.Type, heads, width int, index device.Indexer) device.Attention {
-		index.QueryNorm, index.KeyNorm, index.StateOffset = s.norm(index.Width, 1), s.norm(index.Width, 1), offset
+		index.QueryNorm = s.norm(index.Width, 1)
+		index.KeyNorm = s.norm(index.Width, 1)
+		index.StateOffset = offset
 		return device.Attention{
 			Heads: heads, KeyHeads: 2, Width: width, Gated: true, Cache: cache, Rope: rope(4, false), Indexer: &index,
 			QueryNorm: s.norm(width, 1), KeyNorm: s.norm(width, 1),
@@ -156,22 +182,30 @@ func (s *Suite) addAttention() {
 		prompt    int
 		op        device.Attention
 	}{
-		{"dense", halves, 250, device.Attention{Heads: 3, KeyHeads: 3, Width: 40, Cache: quant.F16, Rope: rope(20, true), QueryNorm: plain, KeyNorm: plain}},
-		{"full size", 2 * halves, 20, sparse(quant.F16, 24, 256, device.Indexer{Heads: 4, Width: 128, BlockPositions: 4, Blocks: 5})},
-		{"int8", rounded, 250, sparse(quant.Q8_0, 4, 96, device.Indexer{Heads: 2, Width: 40, BlockPositions: 3, Blocks: 9})},
+		{"dense", halves, 250, device.Attention{
+			Heads: 3, KeyHeads: 3, Width: 40, Cache: quant.F16, Rope: rope(20, true), QueryNorm: plain, KeyNorm: plain,
+		}},
+		{"full size", 2 * halves, 20, sparse(quant.F16, 24, 256,
+			device.Indexer{Heads: 4, Width: 128, BlockPositions: 4, Blocks: 5})},
+		{"int8", rounded, 250, sparse(quant.Q8_0, 4, 96,
+			device.Indexer{Heads: 2, Width: 40, BlockPositions: 3, Blocks: 9})},
 		// With one head, half of all blocks score 0, and some of those must be chosen.
-		{"ties", exact, 250, sparse(quant.F32, 2, 16, device.Indexer{Heads: 1, Width: 8, BlockPositions: 1, Blocks: 170})},
+		{"ties", exact, 250, sparse(quant.F32, 2, 16,
+			device.Indexer{Heads: 1, Width: 8, BlockPositions: 1, Blocks: 170})},
 	} {
 		op := &c.op
 		op.PageOffset = offset
-		cols, stateBytes := op.QueryCols()+2*op.KeyHeads*op.Width, 0
+		cols := op.QueryCols() + 2*op.KeyHeads*op.Width
+		stateBytes := 0
 		if index := op.Indexer; index != nil {
-			cols, stateBytes = cols+(index.Heads+1)*index.Width, index.StateBytes()
+			cols += (index.Heads + 1) * index.Width
+			stateBytes = index.StateBytes()
 		}
-		s.add("attention/"+c.name, c.tolerance, func(t *trial) {
+		check := s.add("attention/"+c.name, c.tolerance, func(t *trial) {
 			t.play(c.prompt, stateBytes, op.PageBytes(), func(rows int, spans []device.Span) device.Buffer {
 				return t.Attention(t.random(rows, cols), op, spans)
 			})
-		}).chooses = op.Indexer != nil
+		})
+		check.chooses = op.Indexer != nil
 	}
 }

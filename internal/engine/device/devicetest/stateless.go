@@ -13,13 +13,24 @@ import (
 // batches are a decode step, a verify window, a few sequences' windows and a prompt, none of them whole tiles.
 var batches = []int{1, 3, 11, 45}
 
+// bothKinds are a float type and a quantised one, since back ends round activations only against the second.
+var bothKinds = []quant.Type{quant.F32, quant.Q8_0}
+
+func toleranceOf(kind quant.Type) float64 {
+	if kind.IsFloat() {
+		return exact
+	}
+	return rounded
+}
+
 func (s *Suite) addRows() {
 	s.add("gather", exact, func(t *trial) { t.compare(t.Gather(t.random(9, 37), []int32{8, 0, 3, 3})) })
 	for _, width := range []int{21, 2560} {
 		n := s.norm(width, 2)
 		s.add(fmt.Sprint("norm/", width), exact, func(t *trial) { t.compare(t.Norm(t.random(5, 2*width), n)) })
 	}
-	n, after := s.norm(96, 1), s.matrix(quant.Q8_0, 10, 96)
+	n := s.norm(96, 1)
+	after := s.matrix(quant.Q8_0, 10, 96)
 	s.add("add", exact, func(t *trial) {
 		residual, y := t.random(5, 96), t.random(5, 96)
 		t.Add(residual, y)
@@ -33,13 +44,15 @@ func (s *Suite) addRows() {
 		t.Add(x, t.random(3, 96))
 		t.compare(t.MatMul(x, []*device.Weight{after}))
 	})
-	for kind, tolerance := range each(exact, rounded) {
+	for _, kind := range bothKinds {
 		const width, streams, rank = 96, 3, 32
 		op := &device.GatedRead{
-			Norm: s.norm(width, streams),
-			Down: s.matrix(kind, rank, streams*width), Up: s.matrix(kind, streams*width, rank), Inject: s.matrix(quant.F32, streams, streams*width),
+			Norm:   s.norm(width, streams),
+			Down:   s.matrix(kind, rank, streams*width),
+			Up:     s.matrix(kind, streams*width, rank),
+			Inject: s.matrix(quant.F32, streams, streams*width),
 		}
-		s.add(fmt.Sprint("streams/", kind), tolerance, func(t *trial) {
+		s.add(fmt.Sprint("streams/", kind), toleranceOf(kind), func(t *trial) {
 			residual := t.random(3, streams*width)
 			for range 2 {
 				mark := t.Mark()
@@ -54,15 +67,12 @@ func (s *Suite) addRows() {
 	}
 }
 
-// each gives a float type and a quantised one, with their tolerances.
-func each(float, quantised float64) func(yield func(quant.Type, float64) bool) {
-	return func(yield func(quant.Type, float64) bool) {
-		_ = yield(quant.F32, float) && yield(quant.Q8_0, quantised)
-	}
-}
-
 func (s *Suite) feedForward(t quant.Type, width, hidden, count int) device.FeedForward {
-	return device.FeedForward{Gate: s.matrices(t, hidden, width, count), Up: s.matrices(t, hidden, width, count), Down: s.matrices(t, width, hidden, count)}
+	return device.FeedForward{
+		Gate: s.matrices(t, hidden, width, count),
+		Up:   s.matrices(t, hidden, width, count),
+		Down: s.matrices(t, width, hidden, count),
+	}
 }
 
 func (s *Suite) product(name string, tolerance float64, batches []int, matrices ...*device.Weight) {
@@ -81,21 +91,27 @@ func (s *Suite) addProducts() {
 	s.product("product/many matrices", halves, []int{2, 150}, mixed...)
 	s.product("product/odd columns", exact, []int{1, 20}, s.matrix(quant.F32, 7, 37))
 	s.product("product/long rows", exact, []int{1, 3}, s.matrix(quant.F32, 5, 4128), s.matrix(quant.Q8_0, 5, 4128))
-	for kind, tolerance := range each(exact, rounded) {
-		op, projection := s.feedForward(kind, 64, 96, 1), s.matrix(kind, 32, 64)
-		s.add(fmt.Sprint("feed forward/", kind), tolerance, func(t *trial) { t.compare(t.FeedForward(t.random(3, 64), &op)) })
-		s.add(fmt.Sprint("fuse/", kind), tolerance, func(t *trial) { t.compare(t.Fuse(t.random(2, 32), t.random(2, 96), projection)) })
+	for _, kind := range bothKinds {
+		op := s.feedForward(kind, 64, 96, 1)
+		s.add(fmt.Sprint("feed forward/", kind), toleranceOf(kind), func(t *trial) {
+			t.compare(t.FeedForward(t.random(3, 64), &op))
+		})
+		projection := s.matrix(kind, 32, 64)
+		s.add(fmt.Sprint("fuse/", kind), toleranceOf(kind), func(t *trial) {
+			t.compare(t.Fuse(t.random(2, 32), t.random(2, 96), projection))
+		})
 	}
 }
 
 func (s *Suite) mixture(name string, tolerance float64, batches []int, op *device.Mixture) {
-	s.add(name, tolerance, func(t *trial) {
+	check := s.add(name, tolerance, func(t *trial) {
 		for _, rows := range batches {
 			borrowed := t.Borrow(rows)
 			if borrowed {
 				t.Stream(op, nil)
 			}
-			mark, failed := t.Mark(), make([]error, rows)
+			mark := t.Mark()
+			failed := make([]error, rows)
 			t.compare(t.Mixture(t.whole(rows, op.Router.Cols), op, failed))
 			t.must(errors.Join(failed...))
 			t.Release(mark)
@@ -103,7 +119,8 @@ func (s *Suite) mixture(name string, tolerance float64, batches []int, op *devic
 				t.Return()
 			}
 		}
-	}).chooses = true
+	})
+	check.chooses = true
 }
 
 func (s *Suite) newMixture(t quant.Type, width, hidden, sharedHidden, experts, used int) *device.Mixture {

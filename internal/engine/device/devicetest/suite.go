@@ -23,9 +23,9 @@ import (
 const (
 	// exact allows for another order of float32 sums.
 	exact = 2e-4
-	// halves allows for factors in float16, as matrix units and the cache have them.
+	// halves allows for factors in float16, as matrix units and the KV cache have them.
 	halves = 6e-3
-	// rounded allows for activations that are rounded to int8 in other groups, or that tip the other way.
+	// rounded allows for activations that are rounded to int8 in other groups, or that round the other way.
 	rounded = 8e-2
 )
 
@@ -65,15 +65,17 @@ func (s *Suite) add(name string, tolerance float64, run func(t *trial)) *Check {
 }
 
 func (s *Suite) keep(w device.Weight, stored []byte) *device.Weight {
-	w.Source, w.Stride = bytes.NewReader(stored), int64(len(stored)/w.Count)
+	w.Source = bytes.NewReader(stored)
+	w.Stride = int64(len(stored) / w.Count)
 	return s.Add(w)
 }
 
 func (s *Suite) weight(form device.Form, t quant.Type, rows, cols, count int, size float32) *device.Weight {
-	return s.keep(device.Weight{Form: form, Type: t, Rows: rows, Cols: cols, Count: count}, quanttest.Weights(s.rng, t, count*rows*cols, size))
+	stored := quanttest.Weights(s.rng, t, count*rows*cols, size)
+	return s.keep(device.Weight{Form: form, Type: t, Rows: rows, Cols: cols, Count: count}, stored)
 }
 
-// matrices keep the size of their input.
+// matrices are scaled so that their results are about as large as their inputs.
 func (s *Suite) matrices(t quant.Type, rows, cols, count int) *device.Weight {
 	return s.weight(device.Matrix, t, rows, cols, count, float32(1/math.Sqrt(float64(cols))))
 }
@@ -131,13 +133,16 @@ func (s *Session) Run(c Check) error {
 	if len(got.rows) != len(want.rows) {
 		return fmt.Errorf("%s: %d rows, not %d", c.Name, len(got.rows), len(want.rows))
 	}
-	excused := !c.chooses
+	mayExcuseRow := c.chooses
 	for i, right := range want.rows {
 		err := compare(got.rows[i], right.values, c.tolerance*right.size)
-		if err != nil && excused {
+		if err == nil {
+			continue
+		}
+		if !mayExcuseRow {
 			return fmt.Errorf("%s: row %d: %w", c.Name, i, err)
 		}
-		excused = excused || err != nil
+		mayExcuseRow = false
 	}
 	return nil
 }
@@ -174,6 +179,7 @@ func attempt(d device.Device, c Check) *trial {
 	return t
 }
 
+// must notes the first error, and reports whether there has been none.
 func (t *trial) must(err error) bool {
 	t.err = cmp.Or(t.err, err)
 	return t.err == nil
@@ -184,8 +190,8 @@ func (t *trial) random(rows, cols int) device.Buffer {
 	return t.Upload(quanttest.Floats(t.rng, rows*cols), cols)
 }
 
-// whole uploads numbers that int8 holds exactly, in groups of 32 and of 256 alike. Every other run of 32 is one size
-// with random signs, so that runs differ in scale.
+// whole uploads numbers that int8 holds exactly, in groups of 32 and of 256 alike. Every other run of 32 has only 0
+// and one magnitude, so that runs differ in scale.
 func (t *trial) whole(rows, cols int) device.Buffer {
 	values := make([]float32, rows*cols)
 	for row := range slices.Chunk(values, cols) {
@@ -193,7 +199,8 @@ func (t *trial) whole(rows, cols int) device.Buffer {
 		for n, run := range slices.Collect(slices.Chunk(row, 32)) {
 			size := 1 + t.rng.IntN(127)
 			for i := range run {
-				if run[i] = unit * float32(t.rng.IntN(255)-127); n%2 == 1 {
+				run[i] = unit * float32(t.rng.IntN(255)-127)
+				if n%2 == 1 {
 					run[i] = unit * float32(size*(t.rng.IntN(3)-1))
 				}
 			}

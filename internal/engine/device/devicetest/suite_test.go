@@ -52,7 +52,8 @@ func (d forgetful) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device
 }
 
 func (d forgetful) Attention(x device.Buffer, op *device.Attention, spans []device.Span) device.Buffer {
-	if op = new(*op); op.Indexer != nil {
+	op = new(*op)
+	if op.Indexer != nil {
 		op.Indexer = new(*op.Indexer)
 		op.Indexer.Blocks--
 	}
@@ -65,7 +66,8 @@ func TestAFaultyDeviceFailsJustWhereItIsWrong(t *testing.T) {
 		name, _, _ := strings.Cut(failure, ":")
 		names = append(names, name)
 	}
-	if want := []string{"deltanet/24", "deltanet/128", "attention/full size", "attention/int8", "attention/ties"}; !slices.Equal(names, want) {
+	want := []string{"deltanet/24", "deltanet/128", "attention/full size", "attention/int8", "attention/ties"}
+	if !slices.Equal(names, want) {
 		t.Errorf("failed %q, want %q", names, want)
 	}
 }

@@ -31,8 +31,9 @@ type pageEntry struct {
 const spanBytes, pageBytes = 40, 16
 
 func sameSpan(a, b device.Span) bool {
-	return a.First == b.First && a.Rows == b.Rows && a.Position == b.Position && a.Tentative == b.Tentative && a.Replay == b.Replay &&
-		a.State == b.State && len(a.Pages) == len(b.Pages) && (len(a.Pages) == 0 || &a.Pages[0] == &b.Pages[0])
+	sameRows := a.First == b.First && a.Rows == b.Rows && a.Position == b.Position
+	samePages := len(a.Pages) == len(b.Pages) && (len(a.Pages) == 0 || &a.Pages[0] == &b.Pages[0])
+	return sameRows && samePages && a.Tentative == b.Tentative && a.Replay == b.Replay && a.State == b.State
 }
 
 // describe returns the tables for spans.
@@ -41,15 +42,18 @@ func (d *Device) describe(spans []device.Span) *batch {
 	if slices.EqualFunc(b.spans, spans, sameSpan) {
 		return b
 	}
-	b.spans, b.rotations = append(b.spans[:0], spans...), b.rotations[:0]
+	b.spans = append(b.spans[:0], spans...)
+	b.rotations = b.rotations[:0]
 	b.stamp++
 	var entries []spanEntry
 	entries, b.table = stage[spanEntry](d, len(spans), spanBytes)
 	firstPage := 0
 	for i, s := range spans {
 		entries[i] = spanEntry{
-			s.State.(*memory).address(), uint32(s.First), uint32(s.Rows), uint32(s.Position), uint32(s.Tentative), uint32(s.Replay),
-			uint32(firstPage), b.stamp, uint32(flag(i == len(spans)-1)),
+			state: s.State.(*memory).address(),
+			first: uint32(s.First), rows: uint32(s.Rows), position: uint32(s.Position),
+			tentative: uint32(s.Tentative), replay: uint32(s.Replay),
+			firstPage: uint32(firstPage), stamp: b.stamp, last: uint32(flag(i == len(spans)-1)),
 		}
 		firstPage += len(s.Pages)
 	}
@@ -57,7 +61,8 @@ func (d *Device) describe(spans []device.Span) *batch {
 	return b
 }
 
-// stagePages lists an address for each of the batch's pages. The list's size seldom changes, so its copy's doesn't.
+// stagePages lists an address for each of the batch's pages. The list is padded to a power of two, so that the
+// command that copies it stays the same from step to step.
 func (d *Device) stagePages(address func(page *memory) uint64) region {
 	const least = 64
 	count := 0
@@ -69,26 +74,30 @@ func (d *Device) stagePages(address func(page *memory) uint64) region {
 		d.assignFrames(s.Pages)
 		for _, page := range s.Pages {
 			m := page.(*memory)
-			entries[0], entries = pageEntry{address(m), m.serial, m.frame}, entries[1:]
+			entries[0] = pageEntry{address(m), m.serial, m.frame}
+			entries = entries[1:]
 		}
 	}
 	return staged
 }
 
-// rotations is a rope's cosines and sines at so many positions before each row's.
+// rotations is a rope's cosines and sines for each row, at the position that is back positions before the row's own.
 type rotations struct {
 	rope *device.Rope
 	back int
 	region
 }
 
-// rotate computes them on the host: a GPU's sine is too coarse at the angles of a long context.
+// rotate computes rotations on the host, since a GPU's sine is too coarse at the angles of a long context.
 func (d *Device) rotate(rope *device.Rope, back int) region {
 	b := &d.batch
-	if i := slices.IndexFunc(b.rotations, func(r rotations) bool { return r.rope == rope && r.back == back }); i >= 0 {
-		return b.rotations[i].region
+	for _, r := range b.rotations {
+		if r.rope == rope && r.back == back {
+			return r.region
+		}
 	}
-	last, pairs := b.spans[len(b.spans)-1], len(rope.Frequencies)
+	last := b.spans[len(b.spans)-1]
+	pairs := len(rope.Frequencies)
 	turns, staged := stage[[2]float32](d, max(1, (last.First+last.Rows)*pairs), 8)
 	for _, s := range b.spans {
 		for row := range s.Rows {
@@ -103,7 +112,8 @@ func (d *Device) rotate(rope *device.Rope, back int) region {
 	return staged
 }
 
-// ring is a shader's Ring: cols columns of source, from col on, whose last rows are kept at an offset in each state.
+// ring is a shader's Ring struct: cols columns of source, from col on. Each sequence keeps its latest rows of them in a
+// ring buffer, at an offset in its state.
 type ring struct {
 	spans              region
 	source             grid
@@ -117,6 +127,7 @@ func (b builder) ring(r ring) builder {
 
 func (r ring) state() access { return part(states, r.offset, 4*r.rows*r.cols) }
 
+// remember adds the source's rows to the ring buffers.
 func (d *Device) remember(r ring) {
 	d.folded("remember", constants{}, min(r.rows, r.source.rows)*r.cols).ring(r).writes(r.state())
 }

@@ -20,12 +20,12 @@ type command struct {
 	push     [vk.PushBytes / 4]uint32
 }
 
-// note is the rest of what is known of a command.
+// note is what the host must know of a command to place barriers, to record a copy and to profile.
 type note struct {
 	name     string
 	accesses []access
 	dst, src region // of a copy; with no src, dst is cleared
-	// Commands of one family write different parts of the same region.
+	// Commands of one family write different parts of the same region, so they need no barrier. 0 is no family.
 	family      int
 	weightBytes int64
 }
@@ -37,7 +37,8 @@ type access struct {
 	write    bool
 }
 
-// space tells addresses from offsets into all of a batch's states or pages, which shaders find through its tables.
+// space is what an access's range is counted in: device addresses, or offsets into every state or every page of the
+// batch. Shaders find those through the batch's tables, so the command has no address for them.
 type space uint8
 
 const (
@@ -66,10 +67,11 @@ func (l *list) clear() { *l = list{commands: l.commands[:0], notes: l.notes[:0]}
 
 // follows reports whether a command must wait for an earlier one.
 func (n *note) follows(earlier *note) bool {
-	related := n.family != 0 && n.family == earlier.family
+	sameFamily := n.family != 0 && n.family == earlier.family
 	for _, a := range n.accesses {
 		for _, b := range earlier.accesses {
-			if a.space == b.space && a.from < b.to && b.from < a.to && (a.write != b.write || a.write && !related) {
+			overlap := a.space == b.space && a.from < b.to && b.from < a.to
+			if overlap && (a.write != b.write || a.write && !sameFamily) {
 				return true
 			}
 		}
@@ -89,8 +91,8 @@ func (l *list) independent(first int) int {
 	return len(l.notes) - first
 }
 
-// builder fills in the last command. Arguments go in the order of the shader's push constants. An address that a pass
-// writes to can only be given by declaring the access, and that is what barriers are derived from.
+// builder fills in the last command. Arguments go in the order of the shader's push constants. The methods that pass
+// a region, in and out, also declare the access to it, and barriers are derived from those declarations.
 type builder struct {
 	*command
 	note *note
@@ -103,21 +105,26 @@ func (d *Device) add(name string) builder {
 		d.flush()
 	}
 	n := len(l.notes)
-	l.commands, l.notes = append(l.commands, command{}), slices.Grow(l.notes, 1)[:n+1]
+	l.commands = append(l.commands, command{})
+	// An earlier list's note is reused for the room of its accesses, so that a step allocates nothing.
+	l.notes = slices.Grow(l.notes, 1)[:n+1]
 	l.notes[n] = note{name: name, accesses: l.notes[n].accesses[:0]}
 	return builder{&l.commands[n], &l.notes[n], l}
 }
 
 func (d *Device) dispatch(shader string, c constants, x, y, z int) builder {
-	if max(x, y, z) > maxGroups {
-		d.fail(fmt.Errorf("a pass needs %d workgroups of %s, and a GPU takes %d; try a smaller --prefill", max(x, y, z), shader, maxGroups))
+	if most := max(x, y, z); most > maxGroups {
+		d.fail(fmt.Errorf("a pass needs %d workgroups of %s, and a GPU takes %d; try a smaller --prefill",
+			most, shader, maxGroups))
 	}
 	b := d.add(shader)
-	b.pipeline, b.groups = d.pipeline(variant{shader, c}), [3]uint32{uint32(x), uint32(y), uint32(z)}
+	b.pipeline = d.pipeline(variant{shader, c})
+	b.groups = [3]uint32{uint32(x), uint32(y), uint32(z)}
 	return b
 }
 
-// folded dispatches at least so many threads, for a shader that uses FOLDED_GROUP.
+// folded dispatches at least so many threads. Their workgroups are spread over two dimensions, since one may not hold
+// them all, and the shader gets its number from FOLDED_GROUP.
 func (d *Device) folded(shader string, c constants, threads int) builder {
 	groups := ceilDiv(threads, groupThreads)
 	rows := ceilDiv(groups, d.limits.groups)
@@ -126,7 +133,8 @@ func (d *Device) folded(shader string, c constants, threads int) builder {
 
 func (d *Device) copy(dst, src region) builder {
 	b := d.add("copy")
-	b.note.dst, b.note.src = dst.slice(0, int(src.size)), src
+	b.note.dst = dst.slice(0, int(src.size))
+	b.note.src = src
 	if d.err == nil && (dst.buffer.Bytes == nil) != (src.buffer.Bytes == nil) {
 		b.list.busBytes += src.size
 	}
@@ -151,7 +159,7 @@ func (b builder) float(value float32) builder { return b.numbers(int(math.Float3
 
 // constant gives the address of what no command writes, such as weights.
 func (b builder) constant(address uint64) builder {
-	b.words += b.words % 2
+	b.words += b.words % 2 // an address is aligned to 8 bytes
 	return b.numbers(int(uint32(address)), int(address>>32))
 }
 
@@ -170,6 +178,7 @@ func (b builder) writes(a access) builder {
 	return b.reads(a)
 }
 
+// costs adds to the list's work, which bounds how long one submission runs.
 func (b builder) costs(multiplications int) builder {
 	b.list.work += int64(multiplications)
 	return b

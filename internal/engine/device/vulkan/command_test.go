@@ -9,7 +9,8 @@ import (
 // The commands work on a few bytes, which show every clash by brute force.
 func TestBarriersPartJustTheCommandsThatClash(t *testing.T) {
 	anAccess := rapid.Custom(func(t *rapid.T) access {
-		a := part(space(rapid.IntRange(0, 2).Draw(t, "space")), rapid.IntRange(0, 11).Draw(t, "offset"), rapid.IntRange(1, 4).Draw(t, "bytes"))
+		where := space(rapid.IntRange(0, 2).Draw(t, "space"))
+		a := part(where, rapid.IntRange(0, 11).Draw(t, "offset"), rapid.IntRange(1, 4).Draw(t, "bytes"))
 		a.write = rapid.Bool().Draw(t, "write")
 		return a
 	})
@@ -31,7 +32,8 @@ func TestBarriersPartJustTheCommandsThatClash(t *testing.T) {
 			}
 			for _, a := range l.notes[want].accesses {
 				for at := a.from; at < a.to; at++ {
-					read[a.space][at], written[a.space][at] = true, written[a.space][at] || a.write
+					read[a.space][at] = true
+					written[a.space][at] = written[a.space][at] || a.write
 				}
 			}
 		}
@@ -49,10 +51,11 @@ func TestRunningBackwardsShowsAMissingBarrier(t *testing.T) {
 		x, y := d.Upload([]float32{1}, 1), d.Upload([]float32{2}, 1)
 		must(0, d.Finish())
 		d.Add(x, y)
-		if d.Add(y, x); !declared {
+		d.Add(y, x)
+		if !declared {
 			d.list.notes[0].accesses = nil
 		}
-		if got := must(d.Read(y))[0]; got == 5 != declared {
+		if got := must(d.Read(y))[0]; (got == 5) != declared {
 			t.Errorf("declared %v: got %v", declared, got)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/text/units"
 )
 
 // Kind is what sort of device a GPU is.
@@ -29,7 +30,7 @@ type GPU struct {
 	Driver, Identity string
 	// Heap is the size of its VRAM, and Budget how much of that is free now. That is Heap if the driver won't say.
 	Heap, Budget int64
-	// Unusable is what it lacks, or empty.
+	// Unusable says why it can't be used, or is empty.
 	Unusable string
 
 	physical *vk.Physical
@@ -52,7 +53,8 @@ func GPUs() ([]GPU, error) {
 		case p.Lacks != "":
 			g.Unusable = "it lacks " + p.Lacks
 		case p.SharedBytes < leastSharedBytes:
-			g.Unusable = fmt.Sprintf("it has %d KiB of shared memory, and %d are needed", p.SharedBytes>>10, leastSharedBytes>>10)
+			g.Unusable = fmt.Sprintf("it has %s of shared memory, and %s are needed",
+				units.Memory(int64(p.SharedBytes)), units.Memory(leastSharedBytes))
 		default:
 			g.Heap, g.Budget = p.Heap()
 		}
@@ -63,11 +65,13 @@ func GPUs() ([]GPU, error) {
 
 // explain wraps the driver's errors in those that callers act on.
 func explain(err error) error {
-	switch result, _ := errors.AsType[vk.Result](err); {
-	case errors.Is(err, ErrLost) || errors.Is(err, ErrOutOfMemory):
-	case result == vk.ErrDeviceLost:
+	if errors.Is(err, ErrLost) || errors.Is(err, ErrOutOfMemory) {
+		return err
+	}
+	switch result, _ := errors.AsType[vk.Result](err); result {
+	case vk.ErrDeviceLost:
 		return fmt.Errorf("%w (%w)", ErrLost, err)
-	case result == vk.ErrOutOfDeviceMemory || result == vk.ErrOutOfHostMemory || result == vk.ErrTooManyObjects:
+	case vk.ErrOutOfDeviceMemory, vk.ErrOutOfHostMemory, vk.ErrTooManyObjects:
 		return fmt.Errorf("%w (%w)", ErrOutOfMemory, err)
 	}
 	return err

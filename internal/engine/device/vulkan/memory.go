@@ -5,6 +5,7 @@ import (
 
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/sys/arena"
+	"strata/internal/text/units"
 )
 
 // largestBuffer keeps every offset that a shader computes within 31 bits.
@@ -47,8 +48,8 @@ const (
 // allocate makes a buffer, which lasts until free or Close.
 func (d *Device) allocate(size int64, where tier) (region, error) {
 	if size > d.limits.bufferBytes {
-		return region{}, fmt.Errorf("%w: a buffer of %d MiB is more than the %d MiB that it allows; try a smaller --prefill",
-			ErrOutOfMemory, size>>20, d.limits.bufferBytes>>20)
+		return region{}, fmt.Errorf("%w: a buffer of %s is more than the %s that it allows; try a smaller --prefill",
+			ErrOutOfMemory, units.Memory(size), units.Memory(d.limits.bufferBytes))
 	}
 	if len(d.buffers) >= d.gpu.MaxAllocations {
 		return region{}, fmt.Errorf("%w: it allows only %d allocations", ErrOutOfMemory, d.gpu.MaxAllocations)
@@ -56,7 +57,7 @@ func (d *Device) allocate(size int64, where tier) (region, error) {
 	d.counts.allocations.Add(1)
 	b, err := d.gpu.NewBuffer(roundUp(size, alignment), bool(where))
 	if err != nil {
-		return region{}, explain(fmt.Errorf("allocating %d MiB: %w", ceilDiv(size, 1<<20), err))
+		return region{}, explain(fmt.Errorf("allocating %s: %w", units.Memory(size), err))
 	}
 	d.buffers[b] = struct{}{}
 	return region{b, 0, size}, nil
@@ -64,13 +65,14 @@ func (d *Device) allocate(size int64, where tier) (region, error) {
 
 // free ends a buffer that no queued command uses.
 func (d *Device) free(b *vk.Buffer) {
-	// Another buffer may get the same address, and so look the same in a list of commands.
+	// Another buffer may get the same address. A recording that names this one would then be taken for a new list's.
 	d.forgetRecordings()
 	d.gpu.FreeBuffer(b)
 	delete(d.buffers, b)
 }
 
-// stack hands out memory from a list of blocks. The same requests after the same top get the same addresses.
+// stack hands out memory from a list of blocks. The same requests from the same top get the same addresses, which lets
+// a step reuse the last one's recordings.
 type stack struct {
 	tier   tier
 	growth int64 // the least size of a new block
@@ -98,7 +100,7 @@ func (d *Device) reserve(s *stack, bytes int64) error {
 // take returns bytes whose contents are undefined. If it can't, the device fails and the region has no buffer.
 func (d *Device) take(s *stack, bytes int) region {
 	size := int64(bytes)
-	for ; d.err == nil; s.top = (height{block: s.top.block + 1}) {
+	for d.err == nil {
 		if s.top.block == len(s.blocks) {
 			block, err := d.allocate(max(size, min(s.growth, d.limits.bufferBytes)), s.tier)
 			if d.fail(err) {
@@ -111,6 +113,7 @@ func (d *Device) take(s *stack, bytes int) region {
 			s.top.offset += roundUp(size, alignment)
 			return r
 		}
+		s.top = height{block: s.top.block + 1}
 	}
 	return region{size: size}
 }
@@ -129,7 +132,8 @@ func (d *Device) place(sizes []int64) (regions []region, err error) {
 			return nil, err
 		}
 		for _, size := range sizes[:n] {
-			regions, rest = append(regions, rest.slice(0, int(size))), rest.from(int(roundUp(size, alignment)))
+			regions = append(regions, rest.slice(0, int(size)))
+			rest = rest.from(int(roundUp(size, alignment)))
 		}
 		sizes = sizes[n:]
 	}

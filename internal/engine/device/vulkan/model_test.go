@@ -68,15 +68,16 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	}
 }
 
-// speculate drafts and verifies, keeps some of each window, and returns all logits.
-func speculate(r runner, tokens []int32) (logits []float32) {
+// draftAndVerify accepts some of each window, and returns all logits.
+func draftAndVerify(r runner, tokens []int32) (logits []float32) {
 	s := must(r.NewSequence())
 	defer s.Free()
 	logits = r.forward(s, tokens[:14], 0)
 	for _, kept := range []int{0, 3, 1, 2} {
 		at := len(s.Tokens())
 		for ahead := range 2 {
-			logits = append(logits, must(r.Draft([]model.DraftToken{{Sequence: s, Token: tokens[at+ahead], Ahead: ahead}}))...)
+			drafts := []model.DraftToken{{Sequence: s, Token: tokens[at+ahead], Ahead: ahead}}
+			logits = append(logits, must(r.Draft(drafts))...)
 		}
 		logits = append(logits, r.forward(s, slices.Concat(tokens[at:at+1+kept], tokens[:3-kept]), 3)...)
 		s.Rewind(at + 1 + kept)
@@ -92,7 +93,9 @@ func TestDraftsAndRewindsMatchTheCPU(t *testing.T) {
 				tokens := randomTokens(m, 30)
 				config := sharing(t, m, 3)
 				config.KVResident, config.StreamRows = 1, 10
-				expectClose(t, speculate(start(t, m, open(t, config)), tokens), speculate(start(t, m, newCPU()), tokens), modeltest.ToleranceF32)
+				got := draftAndVerify(start(t, m, open(t, config)), tokens)
+				want := draftAndVerify(start(t, m, newCPU()), tokens)
+				expectClose(t, got, want, modeltest.ToleranceF32)
 			})
 		}
 	}
@@ -128,7 +131,8 @@ func TestASteadyStepRecordsAndAllocatesNothing(t *testing.T) {
 		before := d.Counters()
 		r.forward(s, tokens[i:i+1], 0)
 		c := since(d, before)
-		if c.Recordings != 0 || c.Allocations != 0 || c.Submissions != layers+1 || c.HostWaits != layers+1 || c.Dispatches > 25*layers+outsideLayers {
+		if c.Recordings != 0 || c.Allocations != 0 || c.Submissions != layers+1 || c.HostWaits != layers+1 ||
+			c.Dispatches > 25*layers+outsideLayers {
 			t.Fatalf("position %d of %d layers: %+v", i, layers, c)
 		}
 	}
@@ -143,7 +147,8 @@ func TestTheWorkspaceEstimateCoversAPrompt(t *testing.T) {
 	r := start(t, m, d)
 	s := must(r.NewSequence())
 	defer s.Free()
-	if r.last(s, randomTokens(m, rows)); len(d.work.blocks) != 1 {
+	r.last(s, randomTokens(m, rows))
+	if len(d.work.blocks) != 1 {
 		t.Error("the workspace grew")
 	}
 }
@@ -161,7 +166,8 @@ func TestAnyModelAgreesWithTheCPU(t *testing.T) {
 	config.Policy, config.StreamRows = nil, 16
 	d := open(t, config)
 	gpu, host := start(t, m, d), start(t, m, newCPU())
-	onGPU, onCPU, tokens := must(gpu.NewSequence()), must(host.NewSequence()), randomTokens(m, 23)
+	onGPU, onCPU := must(gpu.NewSequence()), must(host.NewSequence())
+	tokens := randomTokens(m, 23)
 	defer onGPU.Free()
 	defer onCPU.Free()
 	for _, rows := range []int{16, 1, 1, 1, 4} {
@@ -169,10 +175,12 @@ func TestAnyModelAgreesWithTheCPU(t *testing.T) {
 		got, want := gpu.last(onGPU, tokens[:rows]), host.last(onCPU, tokens[:rows])
 		var differences, sizes []float64
 		for i := range want {
-			differences, sizes = append(differences, math.Abs(float64(got[i]-want[i]))), append(sizes, math.Abs(float64(want[i])))
+			differences = append(differences, math.Abs(float64(got[i]-want[i])))
+			sizes = append(sizes, math.Abs(float64(want[i])))
 		}
 		share := median(differences) / median(sizes)
-		if t.Logf("%d rows: logits differ by %.3f of their size; %+v", rows, share, since(d, before)); !(share < 0.15) {
+		t.Logf("%d rows: logits differ by %.3f of their size; %+v", rows, share, since(d, before))
+		if !(share < 0.15) {
 			t.Fail()
 		}
 		tokens = tokens[rows:]

@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	// Up to fewTokens, a product streams the weights past streamedTokens at a time. With more, it works in tiles.
+	// A product of up to fewTokens reads the weights once for every streamedTokens. With more, it works in tiles.
 	fewTokens, streamedTokens = 12, 4
 	tileRows, tileTokens      = 64, 32
-	// A dispatch takes so many strips, of so many rows in all that its workgroups fit along one dimension.
+	// A dispatch takes up to dispatchStrips. Their rows are bounded so that its workgroups fit along one dimension.
 	dispatchStrips, dispatchRows = 4, 1 << 18
-	// busyThreads keep the largest GPUs' memory busy.
+	// busyThreads are enough to use all the memory bandwidth of the largest GPUs.
 	busyThreads = 1 << 16
 )
 
@@ -37,8 +37,9 @@ func chooseShape(p *vk.Physical) (best vk.MatrixShape) {
 	}
 	subgroups := groupThreads / p.SubgroupSize
 	for _, s := range p.Matrices {
-		fits := tileRows%s.M == 0 && tileTokens%s.N == 0 && depth%s.K == 0 && s.K%8 == 0 && subgroups*s.M*s.N <= mostResults
-		if fits && tileRows/s.M*(tileTokens/s.N)%subgroups == 0 && s.M*s.N*s.K > best.M*best.N*best.K {
+		dividesTile := tileRows%s.M == 0 && tileTokens%s.N == 0 && depth%s.K == 0 && s.K%8 == 0
+		sharesEvenly := tileRows/s.M*(tileTokens/s.N)%subgroups == 0
+		if dividesTile && sharesEvenly && subgroups*s.M*s.N <= mostResults && s.M*s.N*s.K > best.M*best.N*best.K {
 			best = s
 		}
 	}
@@ -77,7 +78,7 @@ func (d *Device) project(x grid, matrices ...*device.Weight) grid {
 	return dst
 }
 
-// rounded returns x with the forms that the matrices need, which may take a temporary.
+// rounded returns x with its int8 form too, if the matrices need that. It may take a temporary.
 func (d *Device) rounded(x grid, matrices ...*device.Weight) grid {
 	if formsFor(matrices...).runs && x.runs.size == 0 {
 		runs := d.temporary(x.rows, x.cols, forms{runs: true})
@@ -102,7 +103,8 @@ func (d *Device) multiply(dst, x grid, matrices ...*device.Weight) {
 
 // runProduct gives each type's strips to as few dispatches as it can.
 func (d *Device) runProduct(p *product, matrices ...*device.Weight) {
-	strips, col := d.strips[:0], 0
+	strips := d.strips[:0]
+	col := 0
 	for _, m := range matrices {
 		for _, s := range d.weights[m.Index].strips {
 			s.col = col + s.first
@@ -111,11 +113,16 @@ func (d *Device) runProduct(p *product, matrices ...*device.Weight) {
 		col += m.Rows
 	}
 	slices.SortStableFunc(strips, func(a, b strip) int { return int(a.kind) - int(b.kind) })
-	d.strips, p.family = strips, d.newFamily()
+	d.strips = strips // to reuse its room
+	p.family = d.newFamily()
 	for len(strips) > 0 {
 		n, rows := 1, strips[0].rows
-		for ; n < min(len(strips), dispatchStrips) && strips[n].kind == strips[0].kind && rows+strips[n].rows <= dispatchRows; n++ {
-			rows += strips[n].rows
+		for _, next := range strips[1:min(len(strips), dispatchStrips)] {
+			if next.kind != strips[0].kind || rows+next.rows > dispatchRows {
+				break
+			}
+			n++
+			rows += next.rows
 		}
 		d.multiplyStrips(p, strips[:n], rows)
 		strips = strips[n:]
@@ -137,19 +144,27 @@ func teamLanes(t quant.Type, rows, cols int) int {
 
 func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 	t, cols := strips[0].kind, p.x.cols
-	shader, c, tokens, tileCount := "product_tiled", typeConstants(t), p.tokens, p.tileCount
-	groupRows, lanes := tileRows, 0
-	if shape := d.limits.matrix; tokens < tileTokens {
+	shader := "product_tiled"
+	c := typeConstants(t)
+	tokens, tileCount := p.tokens, p.tileCount
+	groupRows := tileRows
+	lanes := 0
+	switch shape := d.limits.matrix; {
+	case tokens < tileTokens:
+		shader = "product_few"
 		lanes = teamLanes(t, rows*tileCount, cols)
-		shader, groupRows = "product_few", groupThreads/lanes
-	} else if shape.M > 0 && !t.IsFloat() {
-		shader, c[5], c[6], c[7] = "product_cooperative", shape.M, shape.N, shape.K
-		// The matrix units outrun the unpacking, so a long prompt shares that among more tokens.
+		groupRows = groupThreads / lanes
+	case shape.M > 0 && !t.IsFloat():
+		shader = "product_cooperative"
+		c[5], c[6], c[7] = shape.M, shape.N, shape.K
+		// The matrix units are quicker than the weights can be unpacked, so a long prompt takes tiles of more tokens.
 		if p.tiles.size == 0 && p.x.rows > 4*tileTokens {
-			tokens, tileCount = 2*tileTokens, ceilDiv(tileCount, 2)
+			tokens = 2 * tileTokens
+			tileCount = ceilDiv(tileCount, 2)
 		}
 	}
-	c[3], c[4] = tokens, flag(cols%4 == 0)
+	c[3] = tokens
+	c[4] = flag(cols%4 == 0)
 	groups := 0
 	for _, s := range strips {
 		groups += ceilDiv(s.rows, groupRows)
@@ -158,24 +173,28 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 	tileWork := rows * cols * tokens
 	step := max(1, min(int(d.limits.work)/tileWork, maxGroups))
 	for first := 0; first < tileCount; first += step {
-		count, x, dst, tiles := min(step, tileCount-first), p.x, p.dst, p.tiles
+		count := min(step, tileCount-first)
+		x, dst, tiles := p.x, p.dst, p.tiles
 		if tiles.size > 0 {
 			tiles = tiles.from(tileBytes * first)
 		} else {
 			taken := min(count*tokens, x.rows-first*tokens)
-			x, dst = x.window(first*tokens, taken), dst.window(first*tokens, taken)
+			x = x.window(first*tokens, taken)
+			dst = dst.window(first*tokens, taken)
 		}
 		if !t.IsFloat() {
 			x.floats = x.runs
 		}
 		b := d.dispatch(shader, c, groups, count, 1).among(p.family).costs(count*tileWork).
-			in(x.floats).out(dst.floats).in(tiles).in(p.order).constant(d.codebooks[t]).numbers(cols, dst.cols, x.rows, p.divisor, lanes, 0)
+			in(x.floats).out(dst.floats).in(tiles).in(p.order).constant(d.codebooks[t]).
+			numbers(cols, dst.cols, x.rows, p.divisor, lanes, 0)
 		for _, s := range strips {
 			b.constant(s.address).numbers(s.rows, s.col)
 		}
 		b.note.weightBytes = int64(rows * t.RowBytes(cols) * flag(first == 0))
 		if tiles.size > 0 {
-			b.note.name, b.note.weightBytes = "experts", 0 // they are counted once their routing is known
+			b.note.name = "experts"
+			b.note.weightBytes = 0 // they are counted once their routing is known
 		}
 	}
 }

@@ -26,9 +26,11 @@ func (d *Device) Profile(passes func() error) (times []OperationTime, err error)
 		return nil, err
 	}
 	p := &profile{times: map[string]*OperationTime{}}
-	if p.commands, err = d.queue.NewCommands(); err == nil {
-		p.clocks, err = d.gpu.NewClocks(longestList + 1)
+	p.commands, err = d.queue.NewCommands()
+	if err != nil {
+		return nil, explain(err)
 	}
+	p.clocks, err = d.gpu.NewClocks(longestList + 1)
 	if err != nil {
 		return nil, explain(err)
 	}
@@ -67,7 +69,8 @@ func (p *profile) run(d *Device, l *list) {
 	if d.fail(p.commands.End()) || d.fail(d.queue.Submit(d.after, p.commands)) {
 		return
 	}
-	if d.await(d.queue.Submitted); d.err != nil || d.fail(d.gpu.ReadClocks(p.clocks, ticks)) {
+	d.await(d.queue.Submitted)
+	if d.err != nil || d.fail(d.gpu.ReadClocks(p.clocks, ticks)) {
 		return
 	}
 	for i := range l.notes {

@@ -2,11 +2,11 @@ package vulkan
 
 import "strata/internal/engine/device"
 
-// With Config.KVResident, pages are in RAM, which has the only lasting copy of everything. Each layer has frames in VRAM
-// that cache the positions which attention has chosen: see shaders/attention.glsl. Block keys are all read at every
-// step, so VRAM has a full copy of those.
+// With Config.KVResident, the KV cache's pages are in RAM, which has the only lasting copy of everything. Each layer
+// has some frames in VRAM, each of a page's size, that cache the positions which attention has chosen: see
+// shaders/attention.glsl. The indexer reads all block keys at every step, so VRAM has a full copy of those.
 
-// frames is a layer's cache.
+// frames is a layer's frames, and a tag for each of their positions that says what it holds.
 type frames struct {
 	keys, tags region
 	count      int
@@ -21,19 +21,22 @@ func (d *Device) framesFor(op *device.Attention) *frames {
 	if f != nil || d.config.KVResident == 0 || d.err != nil {
 		return f
 	}
-	f = &frames{count: min(ceilDiv(d.config.KVResident, device.PagePositions), max(1, int(d.limits.bufferBytes)/keyBytes(op))), number: len(d.frames)}
+	wanted := ceilDiv(d.config.KVResident, device.PagePositions)
+	inOneBuffer := max(1, int(d.limits.bufferBytes)/keyBytes(op))
+	f = &frames{count: min(wanted, inOneBuffer), number: len(d.frames)}
 	regions, err := d.place([]int64{int64(f.count * keyBytes(op)), int64(f.count * device.PagePositions * tagBytes)})
 	if d.fail(err) {
 		return nil
 	}
-	f.keys, f.tags, d.frames[op] = regions[0], regions[1], f
+	f.keys, f.tags = regions[0], regions[1]
+	d.frames[op] = f
 	d.zero(f.tags)
 	return f
 }
 
-// assignFrames gives a sequence's pages consecutive frames, so that they don't clash until there are too many.
+// assignFrames gives a sequence's pages consecutive frames, so that no two share one until all frames are in use.
 func (d *Device) assignFrames(pages []device.Memory) {
-	// A prime keeps sequences apart for any number of frames.
+	// The step is prime, so that sequences start at different frames for nearly any number of frames.
 	const sequenceStep = 37
 	for i, page := range pages {
 		switch m := page.(*memory); {
@@ -49,8 +52,11 @@ func (d *Device) assignFrames(pages []device.Memory) {
 
 // copyBlockKeys lists the layer's block keys in VRAM for each of the batch's pages, and first copies those that are not
 // there yet.
-func (a *attending) copyBlockKeys() region {
-	keys, number, family := a.blockKeys(), a.frames.number, a.newFamily()
+func (a *attentionCall) copyBlockKeys() region {
+	keys := a.blockKeys()
+	size := int(keys.to - keys.from)
+	number := a.frames.number
+	family := a.newFamily()
 	for _, s := range a.batch.spans {
 		for _, page := range s.Pages {
 			m := page.(*memory)
@@ -60,12 +66,12 @@ func (a *attending) copyBlockKeys() region {
 			if m.blockKeys[number].slab != nil {
 				continue
 			}
-			l, err := a.lease(int(keys.to-keys.from), vram)
+			l, err := a.lease(size, vram)
 			if a.fail(err) {
 				return region{}
 			}
 			m.blockKeys[number] = l
-			a.copy(l.region, m.slice(int(keys.from), int(keys.to-keys.from))).writes(keys).among(family)
+			a.copy(l.region, m.slice(int(keys.from), size)).writes(keys).among(family)
 		}
 	}
 	return a.stagePages(func(page *memory) uint64 { return page.blockKeys[number].address() })

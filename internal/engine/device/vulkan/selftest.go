@@ -11,7 +11,7 @@ import (
 	"strata/internal/files/quant"
 )
 
-// usualTypes are one of each way of unpacking.
+// usualTypes has one type for each way in which the shaders unpack weights.
 var usualTypes = []quant.Type{quant.BF16, quant.Q4_K, quant.IQ4_NL, quant.IQ2_XS}
 
 // SelfTest checks the GPU's kernels against the CPU's reference: every operation with every type, or if short with a
@@ -23,26 +23,30 @@ func SelfTest(ctx context.Context, gpu GPU, short bool, passed func(name string)
 	if err := runSuite(ctx, gpu, devicetest.New(quant.Types()), Config{}, "", passed); err != nil {
 		return err
 	}
-	// Again, with most experts and the cache in RAM.
+	// Again, with most experts and the KV cache in RAM.
 	suite := devicetest.New(usualTypes)
 	host := cpu.New(kernel.Variants()[0], 2, nil)
 	defer host.Close()
 	slots := slices.Repeat([]int{2}, len(suite.Mixtures))
-	return runSuite(ctx, gpu, suite, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1}, " (partly in RAM)", passed)
+	config := Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1}
+	return runSuite(ctx, gpu, suite, config, " (partly in RAM)", passed)
 }
 
-// shortSuite has only the first check of each operation for software, which takes up to seconds to compile a shader.
+// shortSuite gives a software device only each operation's first check, since it takes seconds to compile a shader.
 func shortSuite(kind Kind) *devicetest.Suite {
 	if kind != Software {
 		return devicetest.New(usualTypes)
 	}
 	suite := devicetest.New(nil)
 	operation := func(c devicetest.Check) string { return strings.Split(c.Name, "/")[0] }
-	suite.Checks = slices.CompactFunc(suite.Checks, func(a, b devicetest.Check) bool { return operation(a) == operation(b) })
+	sameOperation := func(a, b devicetest.Check) bool { return operation(a) == operation(b) }
+	suite.Checks = slices.CompactFunc(suite.Checks, sameOperation)
 	return suite
 }
 
-func runSuite(ctx context.Context, gpu GPU, suite *devicetest.Suite, config Config, suffix string, passed func(name string)) error {
+func runSuite(
+	ctx context.Context, gpu GPU, suite *devicetest.Suite, config Config, suffix string, passed func(name string),
+) error {
 	d, err := Open(gpu, config)
 	if err != nil {
 		return err

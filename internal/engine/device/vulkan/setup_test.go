@@ -30,7 +30,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// open returns a device that runs the commands between barriers in reverse, which changes nothing unless one is missing.
+// open returns a device that runs the commands between barriers in reverse, which changes nothing unless a
+// barrier is missing.
 func open(t *testing.T, config Config) *Device {
 	t.Helper()
 	d := must(Open(testGPU(t), config))

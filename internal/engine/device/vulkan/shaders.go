@@ -53,18 +53,20 @@ func (d *Device) pipeline(v variant) vk.Pipeline {
 	if err != nil {
 		panic(err)
 	}
-	code, values := make([]uint32, len(bytes)/4), []uint32{uint32(d.gpu.SubgroupSize)}
+	code := make([]uint32, len(bytes)/4)
 	for i := range code {
 		code[i] = binary.LittleEndian.Uint32(bytes[4*i:])
 	}
+	values := []uint32{uint32(d.gpu.SubgroupSize)}
 	for _, value := range v.constants {
 		values = append(values, uint32(value))
 	}
-	if p, err = d.gpu.NewPipeline(code, values); err != nil {
+	p, err = d.gpu.NewPipeline(code, values)
+	if err != nil {
 		d.fail(fmt.Errorf("compiling the shader %s: %w", v.shader, err))
 		return 0
 	}
 	d.pipelines[v] = p
-	d.config.Compute.Advance(0)
+	d.config.Compute.Advance(0) // compiling is slow, and the watchdog must see progress
 	return p
 }

@@ -7,10 +7,11 @@ import (
 	"unsafe"
 
 	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/sys/clock"
 )
 
 const (
-	// longestList lets the GPU start on a pass that needs nothing from the host while the rest is being listed.
+	// A list of longestList commands is submitted, so that the GPU starts on a pass while the host lists the rest.
 	longestList = 192
 	// mostRecordings covers two lists a layer for ten shapes of step.
 	mostRecordings = 1024
@@ -23,17 +24,19 @@ type recording struct {
 	buffer               *vk.Commands
 	commands             []command
 	dispatches, barriers int64
-	last                 uint64 // its number on the queue
+	last                 uint64 // the number of its latest submission on the queue
 }
 
 var listSeed = maphash.MakeSeed()
 
 // recorded returns a command buffer for a list: an earlier one, if that was made from the same commands.
 func (d *Device) recorded(l *list) *recording {
-	key := maphash.Bytes(listSeed, unsafe.Slice((*byte)(unsafe.Pointer(&l.commands[0])), len(l.commands)*int(unsafe.Sizeof(command{}))))
+	size := len(l.commands) * int(unsafe.Sizeof(command{}))
+	key := maphash.Bytes(listSeed, unsafe.Slice((*byte)(unsafe.Pointer(&l.commands[0])), size))
 	r := d.recordings[key]
 	if r == nil {
-		if r = d.spareRecording(); r == nil {
+		r = d.spareRecording()
+		if r == nil {
 			return nil
 		}
 		d.recordings[key] = r
@@ -47,6 +50,7 @@ func (d *Device) recorded(l *list) *recording {
 	return r
 }
 
+// spareRecording returns a new recording, or if there are too many the least recently used.
 func (d *Device) spareRecording() *recording {
 	if len(d.recordings) >= mostRecordings {
 		var oldest uint64
@@ -55,8 +59,9 @@ func (d *Device) spareRecording() *recording {
 				oldest = key
 			}
 		}
-		defer delete(d.recordings, oldest)
-		return d.recordings[oldest]
+		r := d.recordings[oldest]
+		delete(d.recordings, oldest)
+		return r
 	}
 	buffer, err := d.queue.NewCommands()
 	if d.fail(err) {
@@ -71,10 +76,13 @@ func (d *Device) forgetRecordings() {
 	}
 }
 
-// record begins with a barrier, since nothing is known of the list before, and ends with one for the host.
+// record fills a command buffer. It begins with a barrier, since any list may run before, and ends with one that lets
+// the host read the results.
 func (d *Device) record(r *recording, l *list) {
 	d.counts.recordings.Add(1)
-	r.commands, r.dispatches, r.barriers = append(r.commands[:0], l.commands...), 0, 1
+	r.commands = append(r.commands[:0], l.commands...)
+	r.dispatches = 0
+	r.barriers = 1 // the one at the end
 	if d.fail(r.buffer.Begin()) {
 		return
 	}
@@ -127,8 +135,9 @@ func (d *Device) flush() {
 		if d.profile != nil {
 			d.profile.run(d, l)
 		} else if r := d.recorded(l); r != nil {
-			buffers[count], r.last = r.buffer, d.queue.Submitted+uint64(count+1)
+			buffers[count] = r.buffer
 			count++
+			r.last = d.queue.Submitted + uint64(count)
 			d.counts.dispatches.Add(r.dispatches)
 			d.counts.barriers.Add(r.barriers)
 		}
@@ -146,16 +155,19 @@ func (d *Device) flush() {
 	}
 }
 
-// await waits for the queue to reach a number. Each submission on the way is progress.
+// await waits for the queue to reach a number. It reports each submission that ends on the way as progress.
 func (d *Device) await(number uint64) {
 	if d.reached >= number || d.err != nil {
 		return
 	}
 	d.counts.hostWaits.Add(1)
-	for start := time.Now(); d.reached < number; {
+	start := clock.Now()
+	for d.reached < number {
 		done, err := d.queue.Done(d.reached + 1)
-		if !done && err == nil && (d.kind == Software || time.Since(start) > pollTime) {
-			done, err = true, d.queue.Wait(d.reached+1)
+		// A software device needs the core that polling would take.
+		if !done && err == nil && (d.kind == Software || clock.Since(start) > pollTime) {
+			err = d.queue.Wait(d.reached + 1)
+			done = true
 		}
 		if d.fail(err) {
 			return

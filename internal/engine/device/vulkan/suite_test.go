@@ -108,7 +108,8 @@ func TestPagesShareAllocationsAndComeBackZero(t *testing.T) {
 		var pages []device.Memory
 		for range 100 {
 			page := must(d.NewPage(len(bytes)))
-			if must(0, page.Save(bytes)); slices.Max(bytes) != 0 {
+			must(0, page.Save(bytes))
+			if slices.Max(bytes) != 0 {
 				t.Fatal("a new page is not zero")
 			}
 			must(0, page.Restore(slices.Repeat([]byte{1}, len(bytes))))

@@ -20,7 +20,7 @@ type Device struct {
 	// submitting guards the VkQueues, which Queues may share.
 	submitting sync.Mutex
 
-	// The entry points of a step.
+	// The entry points that a step calls are looked up once.
 	begin, end, bind, push, dispatch, copy, fill, barrier, timestamp, resetQueries function
 	submit, counter, wait                                                          function
 }
@@ -38,9 +38,14 @@ func (d *Device) create(name string, info unsafe.Pointer) (object uintptr, err e
 
 func (d *Device) destroy(name string, object uintptr) { d.function(name).call(d.device, object, 0) }
 
-// Open starts a device that lacks nothing.
+// Open starts the device, whose Lacks must be empty.
 func (p *Physical) Open() (*Device, error) {
-	d := &Device{Physical: p, getAddress: *p.instance.function("vkGetDeviceProcAddr"), memory: p.memory(), families: []uint32{p.compute}}
+	d := &Device{
+		Physical:   p,
+		getAddress: *p.instance.function("vkGetDeviceProcAddr"),
+		memory:     p.memory(),
+		families:   []uint32{p.compute},
+	}
 	if p.transfer != p.compute {
 		d.families = append(d.families, p.transfer)
 	}
@@ -48,10 +53,19 @@ func (p *Physical) Open() (*Device, error) {
 		return nil, err
 	}
 	for name, f := range map[string]*function{
-		"vkBeginCommandBuffer": &d.begin, "vkEndCommandBuffer": &d.end, "vkCmdBindPipeline": &d.bind, "vkCmdPushConstants": &d.push,
-		"vkCmdDispatch": &d.dispatch, "vkCmdCopyBuffer": &d.copy, "vkCmdFillBuffer": &d.fill, "vkCmdPipelineBarrier": &d.barrier,
-		"vkCmdWriteTimestamp": &d.timestamp, "vkCmdResetQueryPool": &d.resetQueries,
-		"vkQueueSubmit": &d.submit, "vkGetSemaphoreCounterValue": &d.counter, "vkWaitSemaphores": &d.wait,
+		"vkBeginCommandBuffer":       &d.begin,
+		"vkEndCommandBuffer":         &d.end,
+		"vkCmdBindPipeline":          &d.bind,
+		"vkCmdPushConstants":         &d.push,
+		"vkCmdDispatch":              &d.dispatch,
+		"vkCmdCopyBuffer":            &d.copy,
+		"vkCmdFillBuffer":            &d.fill,
+		"vkCmdPipelineBarrier":       &d.barrier,
+		"vkCmdWriteTimestamp":        &d.timestamp,
+		"vkCmdResetQueryPool":        &d.resetQueries,
+		"vkQueueSubmit":              &d.submit,
+		"vkGetSemaphoreCounterValue": &d.counter,
+		"vkWaitSemaphores":           &d.wait,
 	} {
 		*f = *d.function(name)
 	}
@@ -61,11 +75,12 @@ func (p *Physical) Open() (*Device, error) {
 		count  uint32
 		ranges *[3]uint32
 	}{header: header{kind: pipelineLayoutCreateInfo}, count: 1, ranges: &[3]uint32{computeStage, 0, PushBytes}}
-	var err error
-	if d.layout, err = d.create("vkCreatePipelineLayout", unsafe.Pointer(&info)); err != nil {
+	layout, err := d.create("vkCreatePipelineLayout", unsafe.Pointer(&info))
+	if err != nil {
 		d.Close()
 		return nil, err
 	}
+	d.layout = layout
 	return d, nil
 }
 
@@ -77,12 +92,16 @@ func (d *Device) createDevice() error {
 	}
 	var queues []queueInfo
 	for _, family := range d.families {
-		queues = append(queues, queueInfo{header: header{kind: deviceQueueCreateInfo}, family: family, count: 1, priority: new(float32(1))})
+		queues = append(queues, queueInfo{
+			header: header{kind: deviceQueueCreateInfo}, family: family, count: 1, priority: new(float32(1)),
+		})
 	}
 	f := newFeatures(len(d.Matrices) > 0)
-	wanted, extensions := f.required(), []*byte(nil)
+	wanted := f.required()
+	var extensions []*byte
 	if len(d.Matrices) > 0 {
-		wanted, extensions = append(wanted, f.forMatrices()...), append(extensions, cString(matrixExtension))
+		wanted = append(wanted, f.forMatrices()...)
+		extensions = append(extensions, cString(matrixExtension))
 	}
 	for _, feature := range wanted {
 		*feature.has = 1
@@ -99,7 +118,8 @@ func (d *Device) createDevice() error {
 		header: header{deviceCreateInfo, unsafe.Pointer(f)}, queueCount: uint32(len(queues)), queues: &queues[0],
 		extensionCount: uint32(len(extensions)), extensions: unsafe.SliceData(extensions),
 	}
-	return d.instance.function("vkCreateDevice").try(d.handle, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&d.device)))
+	create := d.instance.function("vkCreateDevice")
+	return create.try(d.handle, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&d.device)))
 }
 
 // Idle waits until the device has done all its work, or is lost.
@@ -124,7 +144,7 @@ type Buffer struct {
 	handle, memory uintptr
 }
 
-// NewBuffer allocates VRAM, or with host RAM that the device can reach.
+// NewBuffer allocates VRAM or, if host is set, RAM that the device can reach.
 func (d *Device) NewBuffer(size int64, host bool) (*Buffer, error) {
 	const transfers, storage, addressed = 1 | 2, 0x20, 0x20000
 	info := struct {
@@ -137,12 +157,12 @@ func (d *Device) NewBuffer(size int64, host bool) (*Buffer, error) {
 		header: header{kind: bufferCreateInfo}, size: size, usage: transfers | storage | addressed,
 		shared: uint32(len(d.families) - 1), families: uint32(len(d.families)), list: &d.families[0],
 	}
-	b := &Buffer{Size: size}
-	var err error
-	if b.handle, err = d.create("vkCreateBuffer", unsafe.Pointer(&info)); err != nil {
+	handle, err := d.create("vkCreateBuffer", unsafe.Pointer(&info))
+	if err != nil {
 		return nil, err
 	}
-	if err := d.back(b, host); err != nil {
+	b := &Buffer{Size: size, handle: handle}
+	if err := d.bindMemory(b, host); err != nil {
 		d.FreeBuffer(b)
 		return nil, err
 	}
@@ -154,8 +174,8 @@ func (d *Device) NewBuffer(size int64, host bool) (*Buffer, error) {
 	return b, nil
 }
 
-// back gives a buffer its memory.
-func (d *Device) back(b *Buffer, host bool) error {
+// bindMemory allocates a buffer's memory, and maps it if it is the host's.
+func (d *Device) bindMemory(b *Buffer, host bool) error {
 	var needs struct {
 		size, _ int64
 		types   uint32
@@ -184,7 +204,8 @@ func (d *Device) back(b *Buffer, host bool) error {
 		return err
 	}
 	var mapped *byte
-	if err := d.function("vkMapMemory").try(d.device, b.memory, 0, uintptr(b.Size), 0, uintptr(unsafe.Pointer(&mapped))); err != nil {
+	err = d.function("vkMapMemory").try(d.device, b.memory, 0, uintptr(b.Size), 0, uintptr(unsafe.Pointer(&mapped)))
+	if err != nil {
 		return err
 	}
 	b.Bytes = unsafe.Slice(mapped, b.Size)
@@ -192,15 +213,19 @@ func (d *Device) back(b *Buffer, host bool) error {
 }
 
 // choose picks a type of memory, or returns -1. VRAM never falls back to another heap, which would be silently slow.
-// RAM is best cached, since the host reads it, and not VRAM that the host can map.
+// For RAM it prefers cached memory, since the host reads it, and then memory that is not VRAM mapped for the host.
 func (m *memoryProperties) choose(allowed uint32, host bool) int {
 	best, bestScore := -1, -1
 	for i, t := range m.types[:m.typeCount] {
-		fits, score := t.flags&deviceLocal != 0 && t.heap == m.vram(), int(^t.flags&hostVisible)
+		fits := t.flags&deviceLocal != 0 && t.heap == m.vram()
+		score := int(^t.flags & hostVisible)
 		if host {
-			fits, score = t.flags&(hostVisible|hostCoherent) == hostVisible|hostCoherent, int(t.flags&hostCached|^t.flags&deviceLocal)
+			fits = t.flags&(hostVisible|hostCoherent) == hostVisible|hostCoherent
+			score = int(t.flags&hostCached | ^t.flags&deviceLocal)
 		}
-		if usual := t.flags < 2*hostCached; usual && fits && allowed>>i&1 != 0 && score > bestScore {
+		// Higher flags mark memory for special uses, such as protected or lazily allocated memory.
+		ordinary := t.flags < 2*hostCached
+		if ordinary && fits && allowed>>i&1 != 0 && score > bestScore {
 			best, bestScore = i, score
 		}
 	}
@@ -258,9 +283,14 @@ func (d *Device) NewPipeline(code, constants []uint32) (Pipeline, error) {
 		_      [2]uintptr
 	}
 	const fullSubgroups = 2
+	info.kind = computePipelineCreateInfo
+	info.layout = d.layout
 	s := &info.stage
-	info.kind, info.layout = computePipelineCreateInfo, d.layout
-	s.kind, s.flags, s.stage, s.module, s.name = shaderStageCreateInfo, fullSubgroups, computeStage, module, cString("main")
+	s.kind = shaderStageCreateInfo
+	s.flags = fullSubgroups
+	s.stage = computeStage
+	s.module = module
+	s.name = cString("main")
 	s.constants = &specialisation{uint32(len(entries)), &entries[0], 4 * len(constants), &constants[0]}
 	if d.setsSubgroupSize {
 		s.next = unsafe.Pointer(&struct {
@@ -269,7 +299,8 @@ func (d *Device) NewPipeline(code, constants []uint32) (Pipeline, error) {
 		}{header{kind: requiredSubgroupSizeInfo}, uint32(d.SubgroupSize)})
 	}
 	var pipeline Pipeline
-	err = d.function("vkCreateComputePipelines").try(d.device, 0, 1, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&pipeline)))
+	create := d.function("vkCreateComputePipelines")
+	err = create.try(d.device, 0, 1, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&pipeline)))
 	return pipeline, err
 }
 
@@ -293,7 +324,9 @@ func (d *Device) NewClocks(count int) (Clocks, error) {
 // ReadClocks waits for the first len(ticks) timestamps.
 func (d *Device) ReadClocks(c Clocks, ticks []uint64) error {
 	const wide, wait = 1, 2
-	return d.function("vkGetQueryPoolResults").try(d.device, uintptr(c), 0, uintptr(len(ticks)), uintptr(8*len(ticks)), uintptr(unsafe.Pointer(&ticks[0])), 8, wide|wait)
+	count := uintptr(len(ticks))
+	get := d.function("vkGetQueryPoolResults")
+	return get.try(d.device, uintptr(c), 0, count, 8*count, uintptr(unsafe.Pointer(&ticks[0])), 8, wide|wait)
 }
 
 // FreeClocks frees a pool that no queued work uses.

@@ -38,7 +38,8 @@ func newFeatures(matrices bool) *features {
 	f.v12.header = header{vulkan12Features, unsafe.Pointer(&f.v13)}
 	f.v13.kind = vulkan13Features
 	if matrices {
-		f.v13.next, f.matrix.kind = unsafe.Pointer(&f.matrix), cooperativeMatrixFeatures
+		f.v13.next = unsafe.Pointer(&f.matrix)
+		f.matrix.kind = cooperativeMatrixFeatures
 	}
 	return f
 }
@@ -93,8 +94,12 @@ func (p *Physical) listMatrices() {
 	for i := range list {
 		list[i].kind = cooperativeMatrixProperties
 	}
-	count, get := uint32(len(list)), p.instance.function("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
-	if get.address == 0 || get.try(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list[0]))) != nil {
+	get := p.instance.function("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+	if get.address == 0 {
+		return
+	}
+	count := uint32(len(list))
+	if err := get.try(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list[0]))); err != nil {
 		return
 	}
 	const half, single, subgroupScope = 0, 1, 3

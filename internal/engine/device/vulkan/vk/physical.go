@@ -33,12 +33,13 @@ var theInstance = sync.OnceValues(func() (*instance, error) {
 		_          uintptr
 		_, version uint32
 	}
+	app := &application{header: header{kind: applicationInfo}, name: cString("strata"), version: version13}
 	info := struct {
 		header
 		_           uint32
 		application *application
 		_           [4]uintptr
-	}{header: header{kind: instanceCreateInfo}, application: &application{header: header{kind: applicationInfo}, name: cString("strata"), version: version13}}
+	}{header: header{kind: instanceCreateInfo}, application: app}
 	i := &instance{getAddress: function{address: address}}
 	err = i.function("vkCreateInstance").try(uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&i.handle)))
 	if errors.Is(err, errIncompatibleDriver) {
@@ -88,7 +89,8 @@ func Devices() ([]*Physical, error) {
 	}
 	var handles [64]uintptr
 	count := uint32(len(handles))
-	if err := i.function("vkEnumeratePhysicalDevices").try(i.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&handles))); err != nil {
+	enumerate := i.function("vkEnumeratePhysicalDevices")
+	if err := enumerate.try(i.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&handles))); err != nil {
 		return nil, fmt.Errorf("%w (%w)", errNoDriver, err)
 	}
 	if count == 0 {
@@ -122,9 +124,11 @@ type properties struct {
 func (p *Physical) describe() {
 	var basic properties
 	p.instance.function("vkGetPhysicalDeviceProperties").call(p.handle, uintptr(unsafe.Pointer(&basic)))
-	p.Name, p.Type = goString(basic.name[:]), int(basic.kind)
+	p.Name = goString(basic.name[:])
+	p.Type = int(basic.kind)
 	p.Vendor, p.Model, p.Revision = basic.vendor, basic.model, basic.revision
-	p.SharedBytes, p.MaxAllocations = int(basic.limits.sharedBytes), int(basic.limits.maxAllocations)
+	p.SharedBytes = int(basic.limits.sharedBytes)
+	p.MaxAllocations = int(basic.limits.maxAllocations)
 	p.TickNanoseconds = float64(basic.limits.timestampPeriod)
 	if basic.version < version13 {
 		p.Lacks = fmt.Sprintf("Vulkan 1.3 (its driver has %d.%d)", basic.version>>22&0x7f, basic.version>>12&0x3ff)
@@ -142,7 +146,9 @@ func (p *Physical) listExtensions() {
 		_    uint32
 	}, 1024)
 	count := uint32(len(list))
-	if p.instance.function("vkEnumerateDeviceExtensionProperties").try(p.handle, 0, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list[0]))) != nil {
+	enumerate := p.instance.function("vkEnumerateDeviceExtensionProperties")
+	err := enumerate.try(p.handle, 0, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list[0])))
+	if err != nil {
 		return
 	}
 	for i := range count {
@@ -185,7 +191,8 @@ func (p *Physical) describeSubgroups() {
 
 	p.Driver = goString(q.driver.name[:]) + " " + goString(q.driver.info[:])
 	p.MaxAllocationBytes = int64(min(uint64(q.allocation.second), uint64(q.buffer.first), 1<<62))
-	p.SubgroupSize, p.setsSubgroupSize = int(q.subgroup.size), q.sizes.stages&computeStage != 0
+	p.SubgroupSize = int(q.subgroup.size)
+	p.setsSubgroupSize = q.sizes.stages&computeStage != 0
 	const basic, arithmetic, shuffle = 1, 4, 16
 	if need := uint32(basic | arithmetic | shuffle); q.subgroup.operations&need != need || p.SubgroupSize < 4 {
 		p.Lacks = "subgroup arithmetic"
@@ -202,7 +209,8 @@ func (p *Physical) chooseQueues() {
 	}
 	var list [32]family
 	count := uint32(len(list))
-	p.instance.function("vkGetPhysicalDeviceQueueFamilyProperties").call(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list)))
+	get := p.instance.function("vkGetPhysicalDeviceQueueFamilyProperties")
+	get.call(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list)))
 	const compute, transfer, sparse = 2, 4, 8
 	first := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&compute != 0 })
 	if first < 0 {
@@ -213,8 +221,9 @@ func (p *Physical) chooseQueues() {
 		p.TickNanoseconds = 0
 	}
 	p.compute, p.transfer = uint32(first), uint32(first)
-	if engine := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&^sparse == transfer }); engine >= 0 {
-		p.transfer = uint32(engine)
+	copyEngine := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&^sparse == transfer })
+	if copyEngine >= 0 {
+		p.transfer = uint32(copyEngine)
 	}
 }
 
@@ -222,7 +231,8 @@ func (p *Physical) chooseQueues() {
 func (p *Physical) Heap() (size, free int64) {
 	m := p.memory()
 	heap := m.vram()
-	if size = m.heaps[heap].size; m.budget.budgets[heap] == 0 {
+	size = m.heaps[heap].size
+	if m.budget.budgets[heap] == 0 {
 		return size, size
 	}
 	return size, max(0, m.budget.budgets[heap]-m.budget.usages[heap])
@@ -251,15 +261,18 @@ type memoryProperties struct {
 func (p *Physical) memory() *memoryProperties {
 	m := &memoryProperties{header: header{kind: memoryProperties2}}
 	if slices.Contains(p.extensions, "VK_EXT_memory_budget") {
-		m.next, m.budget.kind = unsafe.Pointer(&m.budget), memoryBudgetProperties
+		m.next = unsafe.Pointer(&m.budget)
+		m.budget.kind = memoryBudgetProperties
 	}
 	p.instance.function("vkGetPhysicalDeviceMemoryProperties2").call(p.handle, uintptr(unsafe.Pointer(m)))
 	return m
 }
 
+// vram is the index of the largest heap that is local to the device.
 func (m *memoryProperties) vram() (largest uint32) {
 	for i, heap := range m.heaps[:m.heapCount] {
-		if best := m.heaps[largest]; heap.flags&deviceLocal != 0 && (best.flags&deviceLocal == 0 || heap.size > best.size) {
+		best := m.heaps[largest]
+		if heap.flags&deviceLocal != 0 && (best.flags&deviceLocal == 0 || heap.size > best.size) {
 			largest = uint32(i)
 		}
 	}

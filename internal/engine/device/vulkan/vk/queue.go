@@ -16,7 +16,7 @@ type Queue struct {
 	batches [2]batch
 	infos   [2]submission
 	reached uint64
-	poll    [3]uintptr
+	poll    [3]uintptr // the arguments of vkGetSemaphoreCounterValue
 }
 
 // Point is a piece of work on a queue's timeline. The zero Point is always done.
@@ -27,7 +27,8 @@ type Point struct {
 
 // NewQueue returns the compute queue, or the one for transfers. On some devices they are the same underneath.
 func (d *Device) NewQueue(transfers bool) (*Queue, error) {
-	q, family := &Queue{device: d}, d.compute
+	q := &Queue{device: d}
+	family := d.compute
 	if transfers {
 		family = d.transfer
 	}
@@ -38,7 +39,8 @@ func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 		flags, family uint32
 	}{header{kind: commandPoolCreateInfo}, resettable, family}
 	var err error
-	if q.pool, err = d.create("vkCreateCommandPool", unsafe.Pointer(&pool)); err != nil {
+	q.pool, err = d.create("vkCreateCommandPool", unsafe.Pointer(&pool))
+	if err != nil {
 		return nil, err
 	}
 	kind := struct {
@@ -50,11 +52,13 @@ func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 		header
 		_ uint32
 	}{header: header{semaphoreCreateInfo, unsafe.Pointer(&kind)}}
-	if q.timeline, err = d.create("vkCreateSemaphore", unsafe.Pointer(&semaphore)); err != nil {
+	q.timeline, err = d.create("vkCreateSemaphore", unsafe.Pointer(&semaphore))
+	if err != nil {
 		d.destroy("vkDestroyCommandPool", q.pool)
 		return nil, err
 	}
-	q.poll = [...]uintptr{d.device, q.timeline, uintptr(unsafe.Pointer(&q.reached))} // q is on the heap, and never moves
+	// The address stays valid, since q is on the heap and never moves.
+	q.poll = [...]uintptr{d.device, q.timeline, uintptr(unsafe.Pointer(&q.reached))}
 	return q, nil
 }
 
@@ -78,7 +82,7 @@ type submission struct {
 	signals      *uintptr
 }
 
-// batch is what a submission points to.
+// batch is the timeline's values that a submission points to.
 type batch struct {
 	header
 	waitCount   uint32
@@ -94,11 +98,22 @@ type batch struct {
 func (q *Queue) Submit(after Point, commands ...*Commands) error {
 	for i, c := range commands {
 		b, s := &q.batches[i], &q.infos[i]
-		*b = batch{header: header{kind: timelineSemaphoreSubmitInfo}, signalCount: 1, signal: &b.number, number: q.Submitted + uint64(i+1)}
-		*s = submission{header: header{submitInfo, unsafe.Pointer(b)}, commandCount: 1, commands: &c.handle, signalCount: 1, signals: &q.timeline}
+		*b = batch{
+			header:      header{kind: timelineSemaphoreSubmitInfo},
+			signalCount: 1, signal: &b.number, number: q.Submitted + uint64(i+1),
+		}
+		*s = submission{
+			header:       header{submitInfo, unsafe.Pointer(b)},
+			commandCount: 1, commands: &c.handle, signalCount: 1, signals: &q.timeline,
+		}
 		if after.Queue != nil {
-			b.waitCount, b.waitFor, b.after, b.stages = 1, &b.after, after.Number, allStages
-			s.waitCount, s.waits, s.stages = 1, &after.Queue.timeline, &b.stages
+			b.after = after.Number
+			b.stages = allStages
+			b.waitCount = 1
+			b.waitFor = &b.after
+			s.waitCount = 1
+			s.waits = &after.Queue.timeline
+			s.stages = &b.stages
 		}
 	}
 	q.device.submitting.Lock()
@@ -117,7 +132,8 @@ func (q *Queue) Done(number uint64) (bool, error) {
 	}
 	err := q.device.counter.try(q.poll[:]...)
 	if q.reached == math.MaxUint64 { // what some drivers say of a lost device
-		q.reached, err = 0, ErrDeviceLost
+		q.reached = 0
+		err = ErrDeviceLost
 	}
 	return q.reached >= number, err
 }
@@ -157,7 +173,9 @@ func (q *Queue) NewCommands() (*Commands, error) {
 		_, count uint32
 	}{header: header{kind: commandBufferAllocateInfo}, pool: q.pool, count: 1}
 	c := &Commands{device: q.device}
-	return c, q.device.function("vkAllocateCommandBuffers").try(q.device.device, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&c.handle)))
+	allocate := q.device.function("vkAllocateCommandBuffers")
+	err := allocate.try(q.device.device, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&c.handle)))
+	return c, err
 }
 
 // Begin starts recording afresh. The commands must not be queued.
@@ -207,7 +225,8 @@ func (c *Commands) barrier(fromStages, toStages uintptr, fromAccess, toAccess ui
 
 // Barrier makes the compute queue's later commands wait for its earlier ones, and see what they wrote.
 func (c *Commands) Barrier() {
-	c.barrier(shaderStage|transferStage, shaderStage|transferStage, shaderWrite|transferWrite, shaderRead|shaderWrite|transferRead|transferWrite)
+	const stages, writes, reads = shaderStage | transferStage, shaderWrite | transferWrite, shaderRead | transferRead
+	c.barrier(stages, stages, writes, reads|writes)
 }
 
 // Publish lets the host read what the compute queue has written.
