@@ -9,12 +9,12 @@ import (
 )
 
 // onBothDevices runs a test with memory that the cache uses in place, and with memory that it must copy.
-func onBothDevices(t *testing.T, s setup, test func(t *testing.T, h *harness)) {
+func onBothDevices(t *testing.T, s setup, test func(h *harness)) {
 	t.Helper()
 	for name, host := range map[string]bool{"cpu": true, "gpu": false} {
 		t.Run(name, func(t *testing.T) {
 			s.host = host
-			synctest.Test(t, func(t *testing.T) { test(t, start(t, s)) })
+			synctest.Test(t, func(t *testing.T) { test(start(t, s)) })
 		})
 	}
 }
@@ -22,7 +22,7 @@ func onBothDevices(t *testing.T, s setup, test func(t *testing.T, h *harness)) {
 var roomy = setup{ram: ample, diskLimit: ample}
 
 func TestASaveOutlivesTheCacheButServesNoOtherModel(t *testing.T) {
-	onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		prompt := text(1, 700)
 		h.expectCached("at first", prompt, 0)
 		h.restart()
@@ -34,18 +34,18 @@ func TestASaveOutlivesTheCacheButServesNoOtherModel(t *testing.T) {
 }
 
 func TestASaveThatLeavesRAMGoesToTheDisk(t *testing.T) {
-	onBothDevices(t, setup{ram: 1, diskLimit: ample}, func(t *testing.T, h *harness) {
+	onBothDevices(t, setup{ram: 1, diskLimit: ample}, func(h *harness) {
 		h.ask(text(1, 100), End)
 		h.idle(time.Second)
 		if stats := h.Stats(); stats.RAM != 0 || stats.Saves != 1 {
-			t.Errorf("%+v", stats)
+			h.t.Errorf("%+v", stats)
 		}
 		h.expectCached("from the disk", text(1, 100), 100)
 	})
 }
 
 func TestADamagedFileIsComputedAndStoredAgain(t *testing.T) {
-	onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		prompt := text(1, 700)
 		h.ask(prompt, End)
 		for how := range damages {
@@ -62,13 +62,13 @@ func TestADamagedFileIsComputedAndStoredAgain(t *testing.T) {
 }
 
 func TestRefusedMemoryShedsOtherSavesAndThenDoesWithout(t *testing.T) {
-	onBothDevices(t, roomy, func(t *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		stored := text(1, 700)
 		h.ask(stored, End)
 		h.restart()
 		h.memory.limit = 2 * testPageBytes
 		if m := h.find(stored); m.Length != 0 {
-			t.Errorf("%d tokens were read into two pages", m.Length)
+			h.t.Errorf("%d tokens were read into two pages", m.Length)
 		}
 		h.memory.limit = 5 * testPageBytes
 		h.ask(text(2, 700), End)
@@ -79,18 +79,18 @@ func TestRefusedMemoryShedsOtherSavesAndThenDoesWithout(t *testing.T) {
 
 func TestSavesOfEqualValueDoNotReplaceEachOtherOnTheDisk(t *testing.T) {
 	// There is room for one save of one page.
-	onBothDevices(t, setup{ram: ample, diskLimit: 20 << 10}, func(t *testing.T, h *harness) {
+	onBothDevices(t, setup{ram: ample, diskLimit: 20 << 10}, func(h *harness) {
 		h.ask(text(1, 200), Opening)
 		h.ask(text(2, 200), Opening)
 		h.idle(time.Second)
 		if entries := h.files("*.entry"); len(entries) != 1 {
-			t.Errorf("%q", entries)
+			h.t.Errorf("%q", entries)
 		}
 	})
 }
 
 func TestSideRequestsAreEvictedBeforeAConversation(t *testing.T) {
-	onBothDevices(t, setup{ram: 12 * testPageBytes}, func(_ *testing.T, h *harness) {
+	onBothDevices(t, setup{ram: 12 * testPageBytes}, func(h *harness) {
 		history := text(0, 1500)
 		h.ask(history[:1000], End)
 		for length := 1100; length <= len(history); length += 100 {
@@ -104,23 +104,23 @@ func TestSideRequestsAreEvictedBeforeAConversation(t *testing.T) {
 }
 
 func TestTheNumberOfSavesIsBounded(t *testing.T) {
-	onBothDevices(t, setup{ram: ample}, func(t *testing.T, h *harness) {
+	onBothDevices(t, setup{ram: ample}, func(h *harness) {
 		for seed := range uint64(maxSaves + 10) {
 			h.ask(text(seed, 5), End)
 		}
 		if saves := h.Stats().Saves; saves != maxSaves {
-			t.Errorf("there are %d saves", saves)
+			h.t.Errorf("there are %d saves", saves)
 		}
 	})
 }
 
 func TestASaveThatBecomesAnOpeningIsWrittenAtOnce(t *testing.T) {
-	onBothDevices(t, roomy, func(t *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		for want, kind := range []Kind{End, Opening} {
 			h.ask(text(1, 30), kind) // too short to be worth writing otherwise
 			h.idle(time.Second)
 			if entries := h.files("*.entry"); len(entries) != want {
-				t.Errorf("as kind %d: %q", kind, entries)
+				h.t.Errorf("as kind %d: %q", kind, entries)
 			}
 		}
 	})
@@ -136,7 +136,7 @@ func (h *harness) setTimes(when time.Time) {
 }
 
 func TestFilesFromTheFutureCountAsJustUsed(t *testing.T) {
-	onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		long, short := text(1, 700), text(2, 100)
 		h.ask(long, End)
 		h.ask(short, End)
@@ -150,7 +150,7 @@ func TestFilesFromTheFutureCountAsJustUsed(t *testing.T) {
 }
 
 func TestAUseIsRememberedAcrossARestart(t *testing.T) {
-	onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		unused, used := text(1, 500), text(2, 400)
 		h.ask(unused, End)
 		h.ask(used, End)
@@ -165,7 +165,7 @@ func TestAUseIsRememberedAcrossARestart(t *testing.T) {
 }
 
 func TestAHungListingDelaysOnlyTheFirstRequest(t *testing.T) {
-	onBothDevices(t, roomy, func(t *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		stored := text(1, 700)
 		h.ask(stored, End)
 		h.stop()
@@ -176,7 +176,7 @@ func TestAHungListingDelaysOnlyTheFirstRequest(t *testing.T) {
 		h.expectCached("from RAM", text(2, 300), 300)
 		h.expectCached("from the disk", stored[:300], 0)
 		if waited := time.Since(began); waited > longestWait {
-			t.Errorf("three requests waited for %v", waited)
+			h.t.Errorf("three requests waited for %v", waited)
 		}
 		h.drive.set(fault{}, fault{})
 		h.idle(time.Second)
@@ -187,7 +187,7 @@ func TestAHungListingDelaysOnlyTheFirstRequest(t *testing.T) {
 func TestASaveWhoseReadFailsOrHangsIsComputedOnce(t *testing.T) {
 	for name, f := range map[string]fault{"fails": {after: 4, err: errInjected}, "hangs": {after: 4, hangs: true}} {
 		t.Run(name, func(t *testing.T) {
-			onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+			onBothDevices(t, roomy, func(h *harness) {
 				prompt := text(1, 700)
 				h.ask(prompt, Opening)
 				h.restart()
@@ -203,21 +203,21 @@ func TestASaveWhoseReadFailsOrHangsIsComputedOnce(t *testing.T) {
 }
 
 func TestASlowReadIsWaitedFor(t *testing.T) {
-	onBothDevices(t, roomy, func(t *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		prompt := text(1, 2000)
 		h.ask(prompt, End)
 		h.restart()
 		h.drive.set(fault{delay: time.Second}, fault{})
 		began := time.Now()
 		if cached := h.ask(prompt, End); cached != 2000 || time.Since(began) < 2*longestWait {
-			t.Errorf("%d tokens were cached after %v", cached, time.Since(began))
+			h.t.Errorf("%d tokens were cached after %v", cached, time.Since(began))
 		}
 	})
 }
 
 // A GPU's pages are copied by the step loop, so a read makes no progress during a step.
 func TestALongStepIsNotMistakenForAHungRead(t *testing.T) {
-	onBothDevices(t, roomy, func(_ *testing.T, h *harness) {
+	onBothDevices(t, roomy, func(h *harness) {
 		prompt := text(1, 700)
 		h.ask(prompt, End)
 		h.restart()
@@ -233,14 +233,14 @@ func TestRAMReturnsToItsBoundWhenWritesFailOrHang(t *testing.T) {
 	small := setup{ram: 7 * testPageBytes, diskLimit: ample}
 	for name, f := range map[string]fault{"fail": {after: 4, err: errInjected}, "hang": {after: 4, hangs: true}} {
 		t.Run(name, func(t *testing.T) {
-			onBothDevices(t, small, func(t *testing.T, h *harness) {
+			onBothDevices(t, small, func(h *harness) {
 				h.drive.set(fault{}, f)
 				for seed := range uint64(20) {
 					h.expectCached("a new prompt", text(seed, 700), 0)
 				}
 				h.idle(longestWait)
 				if stats := h.Stats(); stats.RAM > stats.RAMLimit {
-					t.Errorf("%+v", stats)
+					h.t.Errorf("%+v", stats)
 				}
 				h.abandon(5 * time.Second)
 			})
