@@ -21,6 +21,7 @@ linters:
     - gocritic
     - godox
     - intrange
+    - lll
     - makezero
     - mirror
     - misspell
@@ -43,6 +44,9 @@ linters:
       min-complexity: 35
     govet:
       enable: [nilness, unusedwrite]
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

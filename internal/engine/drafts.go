@@ -13,7 +13,7 @@ type Drafter interface {
 	Begin(text []int32, limit, answers int, hasLayer bool)
 	WantsLayer() bool
 	Offer(token int32, probability, least float32)
-	Guesses() []int32
+	Tokens() []int32
 }
 
 // draft makes a verify window for each answer that has none, and asks for its rows of the table.
@@ -41,7 +41,7 @@ func (l *loop) draft() error {
 		}
 	}
 	for _, j := range l.drafting {
-		drafted := j.drafter.Guesses()
+		drafted := j.drafter.Tokens()
 		j.window = append(append(j.window, j.lastToken()), drafted...)
 		j.tokens = slices.Grow(j.tokens, len(drafted)) // so that the next line copies nothing
 		l.askForRows(j, append(j.tokens, drafted...), len(j.tokens))
@@ -71,7 +71,7 @@ func (l *loop) runDraftLayer() (more bool, err error) {
 			continue
 		}
 		last := model.DraftToken{Sequence: j.sequence, Token: j.lastToken()}
-		if drafted := j.drafter.Guesses(); len(drafted) > 0 {
+		if drafted := j.drafter.Tokens(); len(drafted) > 0 {
 			last.Token = drafted[len(drafted)-1]
 			last.Ahead = len(drafted)
 		}

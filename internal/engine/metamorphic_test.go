@@ -112,7 +112,7 @@ func (o *oracle) Begin(text []int32, limit, _ int, _ bool) {
 	}
 }
 
-func (o *oracle) Guesses() []int32            { return o.drafted }
+func (o *oracle) Tokens() []int32             { return o.drafted }
 func (*oracle) WantsLayer() bool              { return false }
 func (*oracle) Offer(int32, float32, float32) {}
 

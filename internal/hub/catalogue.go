@@ -113,7 +113,11 @@ func unsloth(quant, edition, commit string, shards int, bytes, table int64) Rele
 func qwen36(quant string, bytes int64) Release {
 	const dense, layers, experts = 2.9e9, 40, 256
 	expertBytes := (bytes - dense) / layers / experts
-	sizes := plan.Model{Dense: dense, Experts: slices.Repeat([]int{experts}, layers), ExpertBytes: slices.Repeat([]int64{expertBytes}, layers)}
+	sizes := plan.Model{
+		Dense:       dense,
+		Experts:     slices.Repeat([]int{experts}, layers),
+		ExpertBytes: slices.Repeat([]int64{expertBytes}, layers),
+	}
 	return Release{
 		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes, Sizes: sizes,
 		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"},

@@ -26,15 +26,15 @@ func (m machine) answer(text []int32, start int) float64 {
 	for at := start; at < len(text); {
 		d.Begin(text[:at], min(7, len(text)-at-1), 1, m.layerCost > 0)
 		for m.layerCost > 0 && d.WantsLayer() {
-			token := text[at+len(d.Guesses())]
+			token := text[at+len(d.Tokens())]
 			if rng.Float64() > m.layerOdds {
 				token = -1
 			}
 			d.Offer(token, 0.6, 0)
 			costs.Layer(spend(m.layerCost))
 		}
-		costs.Step(1+len(d.Guesses()), spend(1+m.perRow*float64(len(d.Guesses()))))
-		for _, draft := range d.Guesses() {
+		costs.Step(1+len(d.Tokens()), spend(1+m.perRow*float64(len(d.Tokens()))))
+		for _, draft := range d.Tokens() {
 			if draft != text[at] {
 				break
 			}
@@ -96,8 +96,8 @@ func TestLookUp(t *testing.T) {
 		}
 		d := New(&costs)
 		d.Begin(c.text, 3, 1, false)
-		if !slices.Equal(d.Guesses(), c.want) {
-			t.Errorf("after %v: got %v, want %v", c.text, d.Guesses(), c.want)
+		if !slices.Equal(d.Tokens(), c.want) {
+			t.Errorf("after %v: got %v, want %v", c.text, d.Tokens(), c.want)
 		}
 	}
 }
@@ -107,8 +107,8 @@ func TestAnUnsureDraftEndsTheWindow(t *testing.T) {
 	d.Begin([]int32{1, 2, 3}, 7, 1, true)
 	d.Offer(4, 0.9, 0.5)
 	d.Offer(5, 0.4, 0.5)
-	if !slices.Equal(d.Guesses(), []int32{4}) || d.WantsLayer() {
-		t.Errorf("got %v", d.Guesses())
+	if !slices.Equal(d.Tokens(), []int32{4}) || d.WantsLayer() {
+		t.Errorf("got %v", d.Tokens())
 	}
 }
 

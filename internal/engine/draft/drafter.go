@@ -106,8 +106,8 @@ func (d *Drafter) Begin(text []int32, limit, answers int, hasLayer bool) {
 	}
 }
 
-// Guesses returns the drafts for the positions after the text's end. They last until the next Begin.
-func (d *Drafter) Guesses() []int32 { return d.drafts }
+// Tokens returns the drafts for the positions after the text's end. They last until the next Begin.
+func (d *Drafter) Tokens() []int32 { return d.drafts }
 
 // WantsLayer reports whether to run the draft layer for another draft.
 func (d *Drafter) WantsLayer() bool {

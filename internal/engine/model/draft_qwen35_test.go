@@ -11,8 +11,8 @@ import (
 	"strata/internal/hub/convert/converttest"
 )
 
-// referenceGuesses is how many of a draft case's last tokens the model itself has not read.
-const referenceGuesses = 3
+// referenceDrafts is how many of a draft case's last tokens the model itself has not read.
+const referenceDrafts = 3
 
 // logitsOfDraftCase returns the draft layer's logits for the rows of c that have a reference.
 func logitsOfDraftCase(t *testing.T, r *Runner, c modeltest.Case) (logits []float32) {
@@ -20,11 +20,11 @@ func logitsOfDraftCase(t *testing.T, r *Runner, c modeltest.Case) (logits []floa
 	s := must(r.NewSequence())
 	defer s.Free()
 	for row := c.FirstRow; row < len(c.Tokens); row++ {
-		read := min(row, len(c.Tokens)-referenceGuesses)
+		read := min(row, len(c.Tokens)-referenceDrafts)
 		if unread := c.Tokens[len(s.Tokens()):read]; len(unread) > 0 {
 			forward(t, r, Part{Sequence: s, Tokens: unread})
 		}
-		if err := s.Reserve(referenceGuesses); err != nil {
+		if err := s.Reserve(referenceDrafts); err != nil {
 			t.Fatal(err)
 		}
 		logits = append(logits, must(r.Draft([]DraftToken{{Sequence: s, Token: c.Tokens[row], Ahead: row - read}}))...)

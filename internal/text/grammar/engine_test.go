@@ -142,7 +142,7 @@ func (d *flawedDrafter) Begin(text []int32, limit, _ int, _ bool) {
 	}
 }
 
-func (d *flawedDrafter) Guesses() []int32            { return d.drafts }
+func (d *flawedDrafter) Tokens() []int32             { return d.drafts }
 func (*flawedDrafter) WantsLayer() bool              { return false }
 func (*flawedDrafter) Offer(int32, float32, float32) {}
 

@@ -100,7 +100,7 @@ func TestWithRandomWeightsTheDraftLayerFillsTheWindow(t *testing.T) {
 	for token := int32(7); d.WantsLayer(); token++ {
 		d.Offer(token, 0, 0.5)
 	}
-	if got := d.Guesses(); !slices.Equal(got, []int32{7, 8}) {
+	if got := d.Tokens(); !slices.Equal(got, []int32{7, 8}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -177,4 +177,4 @@ func (d *fillingDrafter) Begin(_ []int32, limit, _ int, hasLayer bool) {
 
 func (d *fillingDrafter) WantsLayer() bool                { return len(d.tokens) < d.wanted }
 func (d *fillingDrafter) Offer(token int32, _, _ float32) { d.tokens = append(d.tokens, token) }
-func (d *fillingDrafter) Guesses() []int32                { return d.tokens }
+func (d *fillingDrafter) Tokens() []int32                 { return d.tokens }

@@ -150,7 +150,7 @@ func (d *layerDrafter) Begin(_ []int32, limit, _ int, hasLayer bool) {
 
 func (d *layerDrafter) WantsLayer() bool                { return d.wanted }
 func (d *layerDrafter) Offer(token int32, _, _ float32) { *d = layerDrafter{tokens: []int32{token}} }
-func (d *layerDrafter) Guesses() []int32                { return d.tokens }
+func (d *layerDrafter) Tokens() []int32                 { return d.tokens }
 
 const promptLength, answerLength = 12, 4
 
