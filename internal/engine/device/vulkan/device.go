@@ -19,6 +19,7 @@ type Device struct {
 	gpu    *vk.Device
 	kind   Kind
 	config Config
+	tuning Tuning
 	limits limits
 	counts counts
 	err    error
@@ -88,7 +89,7 @@ func Open(gpu GPU, config Config) (*Device, error) {
 	}
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	d := &Device{
-		gpu: opened, kind: gpu.Kind, config: config,
+		gpu: opened, kind: gpu.Kind, config: config, tuning: gpu.Tuning,
 		limits: limits{
 			min(opened.MaxAllocationBytes, largestBuffer), dispatchRows, maxGroups, workLimits[gpu.Kind],
 			chooseShape(gpu.physical),

@@ -32,6 +32,8 @@ type GPU struct {
 	Heap, Budget int64
 	// Unusable says why it can't be used, or is empty.
 	Unusable string
+	// Tuning is what Open uses.
+	Tuning Tuning
 
 	physical *vk.Physical
 }
@@ -57,6 +59,7 @@ func GPUs() ([]GPU, error) {
 				units.Memory(int64(p.SharedBytes)), units.Memory(leastSharedBytes))
 		default:
 			g.Heap, g.Budget = p.Heap()
+			g.Tuning = defaultTuning()
 		}
 		all = append(all, g)
 	}

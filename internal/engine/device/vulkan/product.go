@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// A product of up to fewTokens reads the weights once for every streamedTokens. With more, it works in tiles.
-	fewTokens, streamedTokens = 12, 4
-	tileRows, tileTokens      = 64, 32
+	// A product of few rows reads the weights once for every streamedTokens. With more, it works in tiles.
+	streamedTokens       = 4
+	tileRows, tileTokens = 64, 32
 	// A dispatch takes up to dispatchStrips. Their rows are bounded so that its workgroups fit along one dimension.
 	dispatchStrips, dispatchRows = 4, 1 << 18
 	// busyThreads are enough to use all the memory bandwidth of the largest GPUs.
@@ -94,7 +94,7 @@ func (d *Device) multiply(dst, x grid, matrices ...*device.Weight) {
 	switch {
 	case x.rows == 1:
 		p.tokens = 1
-	case x.rows <= fewTokens:
+	case x.rows <= d.tuning.FewRows:
 		p.tokens = streamedTokens
 	}
 	p.tileCount = ceilDiv(x.rows, p.tokens)
