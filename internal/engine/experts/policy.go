@@ -24,9 +24,6 @@ const (
 	// A swap must promise leastGain, and margin times the evicted expert's rate on top, or noise would swap experts to
 	// and fro.
 	leastGain, margin = 0.02, 0.5
-	// An expert that was read from the drive stays in RAM at no cost, so RAM also goes by recency: one that was last
-	// used n tokens ago is worth recencyWeight / (n + 1) more.
-	recencyWeight = 0.5
 )
 
 const (
@@ -63,9 +60,7 @@ type Policy struct {
 type layer struct {
 	recent, lasting []float32 // rates
 	uses            []float32 // since the last review
-	// clock counts decoded tokens, and usedAt has its value at each expert's last use, or 0.
-	clock  int64
-	usedAt []int64
+	recency         recency
 	// order lists the experts, with those in the slots first.
 	order   []int
 	slots   int
@@ -89,7 +84,7 @@ func NewPolicy(profile *Profile) *Policy {
 	for _, rates := range profile.rates {
 		p.layers = append(p.layers, layer{
 			recent: slices.Clone(rates), lasting: slices.Clone(rates), history: profile.tokens,
-			uses: make([]float32, len(rates)), usedAt: make([]int64, len(rates)), order: ranked(rates),
+			uses: make([]float32, len(rates)), recency: newRecency(len(rates)), order: ranked(rates),
 		})
 	}
 	return p
@@ -119,11 +114,9 @@ func (p *Policy) Worth(layer int, dst []float32) {
 	if l.tokens >= reviewPeriod {
 		l.learn()
 	}
-	for expert, usedAt := range l.usedAt {
-		dst[expert] = l.expected(expert)
-		if usedAt > 0 {
-			dst[expert] += recencyWeight / float32(l.clock-usedAt+1)
-		}
+	weight := l.recency.weight()
+	for expert := range l.uses {
+		dst[expert] = l.expected(expert) + weight*l.recency.freshness(expert)
 	}
 }
 
@@ -145,10 +138,7 @@ func (p *Policy) Observe(layer, rows int, chosen []int32) {
 	}
 	// A prefill uses nearly every expert, which says nothing of the next token's.
 	if rows <= DecodeRows {
-		l.clock += int64(rows)
-		for _, expert := range chosen {
-			l.usedAt[expert] = l.clock
-		}
+		l.recency.observe(rows, chosen, l.expected)
 	}
 	p.passes++
 	l.tokens += float64(tokens)

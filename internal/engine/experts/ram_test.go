@@ -34,3 +34,19 @@ func TestRAMHitsAtLeastAsOftenAsItsRivals(t *testing.T) {
 		}
 	}
 }
+
+// With no subjects, the hottest experts are the best that a cache can hold, and an LRU falls well short of them.
+func TestRAMKeepsTheHotExpertsWhenRecencyMeansNothing(t *testing.T) {
+	memoryless := habits{lasting: 1.2}
+	earlier, tr := newTrace(memoryless, 1, 3000), newTrace(memoryless, 2, 3000)
+	var initial [traceLayers][]int
+	for layer := range initial {
+		initial[layer] = byUse(earlier[layer])[:128]
+	}
+	ours := replay(tr, initial, inRAM(tr, NewPolicy(Uniform(alike(traceLayers, traceExperts))))).hits
+	best, lru := replay(tr, initial, static).hits, replay(tr, initial, leastRecentlyUsed(tr)).hits
+	t.Logf("the hottest %.1f, LRU %.1f, ours %.1f", best, lru, ours)
+	if best-ours > (best-lru)/4 {
+		t.Errorf("%.1f%% hits, against %.1f%% for the hottest experts and %.1f%% for an LRU", ours, best, lru)
+	}
+}
