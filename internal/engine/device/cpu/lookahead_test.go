@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"testing"
 
 	"strata/internal/engine/device"
@@ -9,33 +10,34 @@ import (
 func TestPrefetchingFollowsItsMeasuredHits(t *testing.T) {
 	var a lookahead
 	op := new(device.Mixture)
-	// run makes ten predictions whenever they are due, of which so many come true. It counts those acted on.
-	run := func(right int32) (predicted, prefetched int) {
-		for range 700 {
+	// run predicts experts 0 to 9 whenever that is due. The first of them, as many as are sure, always come true, and
+	// the others one time in three. It returns the layers that were predicted, and the last one's prefetches.
+	run := func(sure int32) (predicted int, prefetched []int32) {
+		for range 1400 {
 			if !a.due() {
 				continue
-			}
-			predicted++
-			if a.pays() {
-				prefetched++
 			}
 			a.layer = op
 			var chosen []int32
 			for expert := range int32(10) {
-				a.predicted = append(a.predicted, expert)
-				chosen = append(chosen, expert+10-right)
+				a.predict(expert, int(expert))
+				if expert < sure || predicted%3 == 2 {
+					chosen = append(chosen, expert)
+				}
 			}
+			predicted++
+			prefetched = slices.Clone(a.paying)
 			a.score(op, chosen)
 		}
 		return predicted, prefetched
 	}
-	if predicted, prefetched := run(3); predicted != 700/probePeriod || prefetched > 0 {
-		t.Errorf("with 30%% right, %d layers were predicted and %d prefetched", predicted, prefetched)
+	if predicted, prefetched := run(0); predicted != 1400/probePeriod || len(prefetched) > 0 {
+		t.Errorf("with a third right, %d layers were predicted, and %v prefetched", predicted, prefetched)
 	}
-	if _, prefetched := run(9); prefetched < 350 || !a.pays() {
-		t.Errorf("with 90%% right, %d layers were prefetched", prefetched)
+	if _, prefetched := run(4); !slices.Equal(prefetched, []int32{0, 1, 2, 3}) {
+		t.Errorf("with four ranks right, %v were prefetched", prefetched)
 	}
-	if _, prefetched := run(3); prefetched > 100 || a.pays() {
-		t.Errorf("with 30%% right again, %d layers were prefetched", prefetched)
+	if predicted, prefetched := run(0); predicted > 300 || len(prefetched) > 0 {
+		t.Errorf("with a third right again, %d layers were predicted, and %v prefetched", predicted, prefetched)
 	}
 }
