@@ -17,6 +17,8 @@ const (
 	desktopShare = 4
 )
 
+const shortContext = 32 << 10
+
 // PC is this machine as it would be with other programs closed, to choose a model for.
 type PC struct{ machine plan.Machine }
 
@@ -46,7 +48,7 @@ func (pc PC) String() string {
 // Fit is how a model would run.
 type Fit struct {
 	Text string
-	// InMemory is set if it runs, and reads no weights from the drive but its n-gram table.
+	// InMemory is set if it runs, and reads next to no weights from the drive but its n-gram table.
 	InMemory bool
 }
 
@@ -56,10 +58,17 @@ func (pc PC) Fit(m plan.Model) Fit {
 	if short, ok := errors.AsType[*plan.Shortage](err); ok {
 		return Fit{Text: fmt.Sprintf("too large: needs %s of %s", units.Memory(short.Need), short.Tier)}
 	}
-	if p.ExpertsInFile > 0 {
+	if p.ExpertsInFile > 0 && !pc.holdsExperts(m) {
 		return Fit{Text: "slow: " + p.Summary()}
 	}
 	return Fit{"fits: " + p.Summary(), true}
+}
+
+// holdsExperts reports whether all experts would be in memory but for a long context. Those that give way to it are
+// the coldest few, which cost a decode step next to nothing.
+func (pc PC) holdsExperts(m plan.Model) bool {
+	p, _, err := backend.Preview(m, pc.machine, contract.Settings{MaxContext: shortContext})
+	return err == nil && p.ExpertsInFile == 0
 }
 
 // Recommend returns the best release that runs from memory, and for which the disk has room.
