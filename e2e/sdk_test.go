@@ -210,7 +210,7 @@ func TestOfficialSDKs(t *testing.T) {
 					message string
 				}{
 					{sdkRequest{"(call)", "wrong", 200, streamed}, http.StatusUnauthorized, "API key"},
-					{sdkRequest{"(call)", apiKey, -1, streamed}, http.StatusBadRequest, "must be at least"},
+					{sdkRequest{"(call)", apiKey, -3, streamed}, http.StatusBadRequest, "must be at least"},
 					{sdkRequest{tooLong, apiKey, 200, streamed}, http.StatusBadRequest, "prompt is too long"},
 					{sdkRequest{"(fault)", apiKey, 200, streamed}, http.StatusServiceUnavailable, "table.gguf"},
 				} {
@@ -223,6 +223,26 @@ func TestOfficialSDKs(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestOfficialSDKsListModelsAndCountTokens(t *testing.T) {
+	s := serveScripted(t)
+	models := anthropic.NewModelService(anthropicoption.WithBaseURL(s.url), anthropicoption.WithAPIKey(apiKey))
+	pager := models.ListAutoPaging(t.Context(), anthropic.ModelListParams{})
+	pager.Next()
+	m := pager.Current()
+	if pager.Next() || pager.Err() != nil || m.Type != "model" || m.DisplayName != m.ID || m.CreatedAt.IsZero() ||
+		m.MaxInputTokens != 131072 {
+		t.Errorf("got %s and %v", m.RawJSON(), pager.Err())
+	}
+
+	hello, key := openai.String("Hello"), option.WithAPIKey(apiKey)
+	toCount := responses.InputTokenCountParams{Input: responses.InputTokenCountParamsInputUnion{OfString: hello}}
+	counted := must(s.client.Responses.InputTokens.Count(t.Context(), toCount, key))
+	toAnswer := responses.ResponseNewParams{Input: responses.ResponseNewParamsInputUnion{OfString: hello}}
+	if used := must(s.client.Responses.New(t.Context(), toAnswer, key)).Usage; counted.InputTokens != used.InputTokens {
+		t.Errorf("%d tokens were counted, and %d used", counted.InputTokens, used.InputTokens)
 	}
 }
 

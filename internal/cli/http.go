@@ -15,6 +15,7 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/api/anthropic"
+	"strata/internal/front/api/infill"
 	"strata/internal/front/api/openai"
 	"strata/internal/front/api/responses"
 	"strata/internal/front/generate"
@@ -54,6 +55,7 @@ func (c *httpFlags) newServer(models api.Models) *api.Server {
 	openai.Register(server)
 	responses.Register(server)
 	anthropic.Register(server)
+	infill.Register(server)
 	return server
 }
 

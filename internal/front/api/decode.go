@@ -20,7 +20,7 @@ const (
 	bodyTimeout = 2 * time.Minute
 )
 
-// Decode reads the request's body, a JSON object, into v. Unknown fields are ignored.
+// Decode reads the request's body, a JSON object, into v and x.Fields. Unknown fields are ignored.
 func (x *Exchange) Decode(v any) error {
 	tooLarge := &Error{
 		Status:  http.StatusRequestEntityTooLarge,
@@ -44,7 +44,11 @@ func (x *Exchange) Decode(v any) error {
 	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 		return Invalid("", "must be a JSON object")
 	}
-	return Unmarshal("", body, v)
+	if err := Unmarshal("", body, v); err != nil {
+		return err
+	}
+	x.Fields, err = readFields(body)
+	return err
 }
 
 // Unmarshal decodes the JSON of one field of a request, and describes a failure in the client's terms.

@@ -35,6 +35,7 @@ const (
 // Exchange is one request and its response.
 type Exchange struct {
 	Request *http.Request
+	Fields  *Fields // nil until the body is decoded
 
 	server   *Server
 	protocol Protocol

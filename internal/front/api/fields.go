@@ -1,8 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"math"
 )
 
 // maxItems is more messages than fit in any model's context.
@@ -53,13 +55,21 @@ func ReadContent[Wire any](
 
 // ReadObject returns a field that must be an object, such as a schema, or nil if it is absent.
 func ReadObject(field string, raw json.RawMessage) (json.RawMessage, error) {
-	switch Kind(raw) {
-	case JSONNull:
+	switch {
+	case isAbsent(raw):
 		return nil, nil
-	case JSONObject:
+	case Kind(raw) == JSONObject:
 		return raw, nil
 	}
 	return nil, Invalid(field, "must be an object")
+}
+
+// ReadOptional decodes a field, or leaves v as it is if the field is absent.
+func ReadOptional(field string, raw json.RawMessage, v any) error {
+	if isAbsent(raw) {
+		return nil
+	}
+	return Unmarshal(field, raw, v)
 }
 
 // ReadArguments returns the text of an earlier call's arguments, which clients send as JSON or as a string of it.
@@ -86,10 +96,40 @@ func Kind(raw json.RawMessage) byte {
 	return raw[0]
 }
 
-// CheckAtLeast reports a number that is given, and too small.
-func CheckAtLeast(field string, n *int, least int) error {
-	if n != nil && *n < least {
-		return Invalid(field, "must be at least %d, not %d", least, *n)
+// isAbsent also holds for an empty list, which is how PHP and Lua write an empty map.
+func isAbsent(raw json.RawMessage) bool {
+	return Kind(raw) == JSONNull || Kind(raw) == JSONArray && isEmpty(raw)
+}
+
+// isEmpty reports whether a value is null, or a string, list or object with nothing but white space in it.
+func isEmpty(raw json.RawMessage) bool {
+	switch Kind(raw) {
+	case JSONString, JSONArray, JSONObject:
+		return len(bytes.TrimSpace(raw[1:len(raw)-1])) == 0
+	}
+	return Kind(raw) == JSONNull
+}
+
+// Int is a whole number, which a client may write as a float. One beyond the range of int is the nearest within it.
+type Int int
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (n *Int) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*int)(n)) == nil {
+		return nil
+	}
+	var number float64
+	err := json.Unmarshal(data, &number)
+	switch {
+	case err != nil || number != math.Trunc(number):
+		return json.Unmarshal(data, (*int)(n)) // for its error
+	case number >= math.MaxInt:
+		*n = math.MaxInt
+	default:
+		*n = Int(max(number, math.MinInt))
 	}
 	return nil
 }
+
+// Token returns the number as a token id. One that does not fit stays outside every vocabulary.
+func (n Int) Token() int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }

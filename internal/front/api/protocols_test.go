@@ -266,7 +266,7 @@ func TestLimitsGiveA400(t *testing.T) {
 				{question{history: []chat.Message{say("robot", "a")}}, "[0].role must be"},
 				{question{more: object{"messages": 5, "input": 5}}, "an array"},
 				{question{more: object{"temperature": -1}}, "temperature must be"},
-				{question{limit: -1}, "must be at least"},
+				{question{limit: -3}, "must be at least"},
 			} {
 				body := wantStatus(t, c.send(r.q, true), 400)
 				if !strings.Contains(body, r.want) || !strings.Contains(body, `"type":"invalid_request_error"`) {

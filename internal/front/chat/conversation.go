@@ -41,8 +41,8 @@ type Options struct {
 	MustCall bool
 	// OneCall says that the client takes no more than one call.
 	OneCall bool
-	// Continue has the answer go on from the text of a last message by the assistant, rather than follow it.
-	Continue bool
+	// Continue says whether a last message by the assistant is the start of the answer.
+	Continue Continuation
 }
 
 // Message is one turn of a conversation.

@@ -17,6 +17,7 @@ type Processor struct {
 
 	dialect      *dialect
 	presets      presets
+	infill       infillMarks
 	leadingSpace bool // the vocabulary opens a text with a space that is not part of it
 	warnNoTools  func()
 }
@@ -49,6 +50,7 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 		Tokenizer:    tok,
 		dialect:      d,
 		presets:      readPresets(meta, d.thinks),
+		infill:       readInfillMarks(meta, tok),
 		leadingSpace: vocabulary == "llama",
 		warnNoTools: sync.OnceFunc(func() {
 			log.Warn("a request offers tools, but this model's chat template has no place for them; " +

@@ -184,7 +184,9 @@ func TestClientHistoriesAreFittedToTheTemplate(t *testing.T) {
 		{strict, talk(user, say(RoleAssistant, "<think>\nR\n</think>\n\nA")), "assistant\n<think>\nR\n</think>\n\nA<"},
 		{strict, talk(say(RoleSystem, billingPrefix+" v=1;\nS"), user), ".\n\nS<|im_end|>"},
 		{
-			strict, Conversation{Messages: []Message{user, say(RoleAssistant, "A")}, Options: Options{Continue: true}},
+			strict, Conversation{
+				Messages: []Message{user, say(RoleAssistant, "A")}, Options: Options{Continue: ContinueIfAble},
+			},
 			"U<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\nA",
 		},
 		{strict, talk(user, Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "1"}, {ID: "2"}}},

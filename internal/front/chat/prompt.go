@@ -34,7 +34,10 @@ type Prompt struct {
 // whatever the conversation spells is plain text. A fault of the conversation is a *RequestError.
 func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	d := m.dialect
-	begun := c.takeBegun()
+	begun, err := d.takeBegun(&c)
+	if err != nil {
+		return nil, err
+	}
 	vars, err := d.variables(c)
 	if err != nil {
 		return nil, err
@@ -52,15 +55,21 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	}
 
 	thinkingOff := vars[varThinking].IsBool() && !vars[varThinking].AsBool()
-	if (thinkingOff || begun.Content != "") && endsWithTag(text, thinkOpen) { // some templates have no switch
+	if begun.reasons && !endsWithTag(text, thinkOpen) && !endsWithTag(text, thinkClose) {
+		text += thinkOpen + "\n"
+	}
+	if (thinkingOff || begun.answers) && endsWithTag(text, thinkOpen) { // some templates have no switch
 		text += d.quote(begun.Reasoning) + "\n" + thinkClose + "\n\n"
 	}
 	p := &Prompt{
 		CallForm:  d.callForm,
-		processor: m, options: c.Options, vars: vars, first: messages[0], continued: begun.Content != "",
+		processor: m, options: c.Options, vars: vars, first: messages[0], continued: begun.answers,
 	}
 	p.InReasoning = endsWithTag(text, thinkOpen)
 	p.MayReason = d.knowsThinkTags && !p.InReasoning && !endsWithTag(text, thinkClose) && !p.continued
+	if p.InReasoning && begun.reasons {
+		text += d.quote(begun.Reasoning)
+	}
 	p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text + d.quote(begun.Content))
 	if len(p.Tokens) == 0 {
 		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
@@ -76,21 +85,6 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 		m.warnNoTools()
 	}
 	return p, nil
-}
-
-// takeBegun removes and returns the answer that is to be continued, if there is one.
-func (c *Conversation) takeBegun() Message {
-	last := len(c.Messages) - 1
-	if !c.Continue || c.MustCall || last < 1 {
-		return Message{}
-	}
-	begun := c.Messages[last]
-	if begun.Role != RoleAssistant || len(begun.ToolCalls) > 0 {
-		return Message{}
-	}
-	c.Messages = c.Messages[:last]
-	begun.Content = new(dialect).content(begun, nil)
-	return begun
 }
 
 // Marks returns the lengths of prefixes of Tokens that other conversations are likely to share. One ends at the system

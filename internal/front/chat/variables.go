@@ -149,7 +149,7 @@ func argumentsValue(text string) jinja.Value {
 	switch {
 	case err == nil && v.IsDict():
 		return v
-	case strings.TrimSpace(text) == "" || v.IsNone():
+	case strings.TrimSpace(text) == "" || v.IsNone() || text == "[]": // which is how PHP and Lua write an empty map
 		return object()
 	}
 	return object(optional("arguments", text))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"strata/internal/contract"
 	"strata/internal/front/chat"
 	"strata/internal/sys/awake"
+	"strata/internal/text/sample"
 )
 
 // lastID numbers the requests of this process.
@@ -22,10 +24,13 @@ type Job struct {
 
 	engine     contract.Engine
 	request    contract.Request
-	newParser  func() *chat.Parser
+	newReader  func() *chat.Reader
 	calls      *callMemory
 	callPrefix string
 	variant    bool // another answer to an earlier job's prompt
+
+	hidesReasoning bool
+	lineLimits     LineLimits
 }
 
 // Step is what a token adds to an answer. Its fields are valid until the callback returns.
@@ -61,6 +66,9 @@ func (j *Job) IsVariant() bool { return j.variant }
 // Prompt returns the tokens that the engine reads.
 func (j *Job) Prompt() []int32 { return j.request.Prompt }
 
+// Sampling returns the settings that the answer is drawn with.
+func (j *Job) Sampling() sample.Params { return j.request.Sampling }
+
 // Variants returns n jobs that answer the prompt independently. The first is j.
 func (j *Job) Variants(n int) []*Job {
 	const stride = 0x9e3779b97f4a7c15 // keeps the variants of neighbouring seeds apart
@@ -81,7 +89,8 @@ var errComplete = errors.New("the answer is complete")
 // run is the state of a job that is running.
 type run struct {
 	*Job
-	parser    *chat.Parser
+	parser    *chat.Reader
+	lines     lineWatch
 	emit      func(Step) error
 	usage     Usage
 	started   time.Time
@@ -95,7 +104,8 @@ func (j *Job) Run(ctx context.Context, emit func(Step) error) (Outcome, error) {
 	if ctx.Err() != nil {
 		return Outcome{}, context.Cause(ctx)
 	}
-	r := run{Job: j, parser: j.newParser(), emit: emit, started: time.Now()}
+	r := run{Job: j, parser: j.newReader(), emit: emit, started: time.Now()}
+	r.lines.LineLimits = j.lineLimits
 	r.usage.PromptTokens = len(j.request.Prompt)
 	result, err := r.generate(ctx)
 	r.usage.setResult(result)
@@ -138,13 +148,17 @@ func (r *run) token(t contract.Token) error {
 	if err := r.step(&t, r.parser.Token(t.ID)); err != nil {
 		return err
 	}
-	if _, stopped := r.parser.Stopped(); stopped {
+	if _, stopped := r.parser.Stopped(); stopped || r.lines.reached {
 		return errComplete
 	}
 	return nil
 }
 
 func (r *run) step(t *contract.Token, events []chat.Event) error {
+	events = r.lines.pass(events, r.usage.decodeTime)
+	if r.hidesReasoning {
+		events = slices.DeleteFunc(events, func(e chat.Event) bool { return e.Kind == chat.EventReasoning })
+	}
 	for i, e := range events {
 		switch e.Kind {
 		case chat.EventCall:

@@ -4,7 +4,6 @@ package generate
 
 import (
 	"errors"
-	"maps"
 	"slices"
 
 	"strata/internal/contract"
@@ -25,9 +24,7 @@ type Model struct {
 
 // Chat returns the job of answering a conversation.
 func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) {
-	use.steer(&c)
-	c.Continue = c.Continue && o.Output == nil
-	prompt, err := m.Render(c)
+	prompt, err := m.render(c, use, o)
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +52,36 @@ func (m *Model) Complete(prompt []int32, o Options) (*Job, error) {
 	return job, err
 }
 
-// Render returns a conversation's prompt, whether or not that fits the context.
-func (m *Model) Render(c chat.Conversation) (*chat.Prompt, error) {
+// Infill returns the job of filling in a gap. The field is the one that asks for that.
+func (m *Model) Infill(field string, g chat.Gap, o Options) (*Job, error) {
+	if !m.Text.CanInfill() {
+		return nil, invalid(field, "needs a model with fill-in-the-middle tokens, and this one has none")
+	}
+	prompt, ends := m.Text.Infill(g)
+	if !o.IgnoreEOS {
+		o.StopTokens = slices.Concat(o.StopTokens, ends)
+	}
+	return m.Complete(prompt, o)
+}
+
+// Count returns the tokens of a conversation's prompt, whether or not that fits the context.
+func (m *Model) Count(c chat.Conversation, use ToolUse, o Options) (int, error) {
+	prompt, err := m.render(c, use, o)
+	if err != nil {
+		return 0, err
+	}
+	return len(prompt.Tokens), nil
+}
+
+func (m *Model) render(c chat.Conversation, use ToolUse, o Options) (*chat.Prompt, error) {
+	use.steer(&c)
+	// A mask begins at the start of an answer, so it can't hold one that the client has begun.
+	switch masked := o.Output != nil || c.MustCall; {
+	case masked && c.Continue > chat.ContinueIfAble:
+		return nil, invalid("continue_final_message", "can't be combined with a JSON format or a required call")
+	case masked:
+		c.Continue = chat.ContinueNever
+	}
 	if err := (&grammar.Spec{Tools: grammarTools(c.Tools)}).Check(); err != nil {
 		return nil, refusal("tools", err)
 	}
@@ -74,12 +99,19 @@ func (m *Model) newJob(
 	if err := o.check(m.Engine.Vocab()); err != nil {
 		return nil, err
 	}
+	bias, err := m.sumBiases(o.LogitBias)
+	if err != nil {
+		return nil, err
+	}
 	limit := m.Engine.Context()
 	room := limit - len(prompt)
 	prefillOnly := o.MaxTokens != nil && *o.MaxTokens == 0
 	switch {
 	case len(prompt) == 0:
 		return nil, invalid(field, "must not be empty")
+	case o.TruncatePrompt > 0 && len(prompt) > o.TruncatePrompt:
+		return nil, invalid("truncate_prompt_tokens", "would cut this prompt of %d tokens, which is never done",
+			len(prompt))
 	case room < 0:
 		return nil, &TooLongError{field, len(prompt), limit}
 	case room == 0 && !prefillOnly:
@@ -90,13 +122,21 @@ func (m *Model) newJob(
 		ID: lastID.Add(1), Prompt: prompt, MaxTokens: room, Sampling: o.over(recommended),
 		Logprobs: o.Logprobs, TopLogprobs: o.TopLogprobs, PromptLogprobs: o.PromptLogprobs,
 	}
-	r.Sampling.LogitBias = maps.Clone(o.LogitBias)
+	r.Sampling.LogitBias = bias
+	r.Sampling.RepetitionWindow = o.RepetitionWindow
 	if o.MaxTokens != nil {
 		r.MaxTokens = min(*o.MaxTokens, room)
 	}
 	if !o.IgnoreEOS {
 		r.StopTokens = m.Text.Tokenizer.StopTokens()
 	}
-	stop := slices.DeleteFunc(slices.Clone(o.Stop), func(stop string) bool { return stop == "" })
-	return &Job{engine: m.Engine, request: r, newParser: func() *chat.Parser { return newParser(stop) }}, nil
+	r.StopTokens = append(r.StopTokens, o.StopTokens...)
+	stops := chat.Stops{
+		Strings: slices.DeleteFunc(slices.Clone(o.Stop), func(stop string) bool { return stop == "" }),
+		Tokens:  o.StopTokens, PastEOS: o.IgnoreEOS, Keep: o.KeepStop, ShowControl: o.ShowControl,
+	}
+	newReader := func() *chat.Reader { return chat.NewReader(newParser(stops.Strings), stops) }
+	return &Job{
+		engine: m.Engine, request: r, newReader: newReader, hidesReasoning: o.HideReasoning, lineLimits: o.Lines,
+	}, nil
 }

@@ -17,19 +17,20 @@ const (
 	MaxTopLogprobs = 20
 	maxStopStrings = 64
 	maxStopBytes   = 1024
+	maxStopTokens  = 256
+	maxBiasBytes   = 1 << 16 // of all the texts that have a bias
 )
 
-// Sampling overrides the model's recommended settings wherever it is not nil. Every protocol spells
-// these fields alike.
+// Sampling overrides the model's recommended settings wherever it is not nil.
 type Sampling struct {
-	Temperature       *float32 `json:"temperature"`
-	TopK              *int     `json:"top_k"` // 0 or -1 keeps every token
-	TopP              *float32 `json:"top_p"`
-	MinP              *float32 `json:"min_p"`
-	PresencePenalty   *float32 `json:"presence_penalty"`
-	FrequencyPenalty  *float32 `json:"frequency_penalty"`
-	RepetitionPenalty *float32 `json:"repetition_penalty"`
-	Seed              *int64   `json:"seed"` // -1 is random, as is nil
+	Temperature       *float32
+	TopK              *int // 0 or -1 keeps every token
+	TopP              *float32
+	MinP              *float32
+	PresencePenalty   *float32
+	FrequencyPenalty  *float32
+	RepetitionPenalty *float32
+	Seed              *int64 // -1 is random, as is nil
 }
 
 // Check reports a value that is out of range.
@@ -81,10 +82,23 @@ func override[T any](value, with *T) {
 // Options are what a request says about its answer. The zero value leaves everything to the model.
 type Options struct {
 	Sampling
-	LogitBias map[int32]float32
-	MaxTokens *int // nil lets the answer fill the context
-	Stop      []string
-	IgnoreEOS bool // go on past the tokens that would end the answer
+	RepetitionWindow int // how many of the latest tokens the repetition penalty looks at; 0 is all
+	LogitBias        []Bias
+
+	MaxTokens  *int // nil lets the answer fill the context
+	Stop       []string
+	StopTokens []int32 // besides the model's own
+	IgnoreEOS  bool    // go on past the model's stop tokens
+	Lines      LineLimits
+
+	KeepStop      bool // the answer's text ends with the stop string or token that ended it
+	ShowControl   bool // control tokens are part of the text
+	HideReasoning bool
+
+	// NoBOS is for whoever tokenises a plain prompt: it is to get no BOS token that it does not spell.
+	NoBOS bool
+	// TruncatePrompt, if above 0, is the tokens that the client wants a prompt cut to. A longer one is refused.
+	TruncatePrompt int
 
 	// Output is the JSON schema of the answer's text. If nil, the text is free.
 	Output json.RawMessage
@@ -101,7 +115,40 @@ func (o Options) check(vocab int) error {
 	if len(o.Stop) > maxStopStrings || slices.ContainsFunc(o.Stop, tooLong) {
 		return invalid("stop", "may hold at most %d strings of at most %d bytes", maxStopStrings, maxStopBytes)
 	}
-	return cmp.Or(o.Check(), checkTokens("logit_bias", maps.Keys(o.LogitBias), vocab))
+	if len(o.StopTokens) > maxStopTokens {
+		return invalid("stop_token_ids", "may hold at most %d tokens", maxStopTokens)
+	}
+	return cmp.Or(o.Check(), checkTokens("stop_token_ids", slices.Values(o.StopTokens), vocab))
+}
+
+// Bias is added to the logit of a token or, if there is a Text, of each token that spells it.
+type Bias struct {
+	Token  int32
+	Text   string
+	Amount float32
+}
+
+// sumBiases returns each token's bias, or nil if there is none.
+func (m *Model) sumBiases(biases []Bias) (map[int32]float32, error) {
+	if len(biases) == 0 {
+		return nil, nil
+	}
+	sums := map[int32]float32{}
+	textBytes := 0
+	for _, b := range biases {
+		textBytes += len(b.Text)
+		if textBytes > maxBiasBytes {
+			return nil, invalid("logit_bias", "may hold at most %d bytes of text", maxBiasBytes)
+		}
+		ids := []int32{b.Token}
+		if b.Text != "" {
+			ids = m.Text.Tokenizer.Encode(b.Text)
+		}
+		for _, id := range ids {
+			sums[id] = min(max(sums[id]+b.Amount, -math.MaxFloat32), math.MaxFloat32)
+		}
+	}
+	return sums, checkTokens("logit_bias", maps.Keys(sums), m.Engine.Vocab())
 }
 
 func checkTokens(field string, ids iter.Seq[int32], vocab int) error {

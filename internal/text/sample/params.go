@@ -11,6 +11,7 @@ type Params struct {
 	PresencePenalty   float32 // taken off each token already generated
 	FrequencyPenalty  float32 // taken off once for each time a token was generated
 	RepetitionPenalty float32 // scales tokens of the prompt and the output; 0 or 1 is none
+	RepetitionWindow  int     // how many of the latest tokens that looks at; 0 is all
 
 	LogitBias map[int32]float32
 	// Seed and a token's position decide its draw, so a resumed sequence goes on as it would have.

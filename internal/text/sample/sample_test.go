@@ -148,6 +148,9 @@ func TestChoices(t *testing.T) {
 		"frequency":           {Params{FrequencyPenalty: 0.6}, []int32{0}, []float32{3, 2}, []int32{0, 0, 1, 0, 1}},
 		"repetition":          {Params{RepetitionPenalty: 2}, []int32{0, 0, 7}, []float32{3, 2, 1}, []int32{1, 0, 0}},
 		"negative repetition": {Params{RepetitionPenalty: 2}, []int32{0}, []float32{-1, -1.5}, []int32{1, 0}},
+		"repetition window": {
+			Params{RepetitionPenalty: 4, RepetitionWindow: 2}, []int32{0, 1, 2}, []float32{3, 2, 1}, []int32{0, 1, 2, 0},
+		},
 	} {
 		s := New(c.params, c.prompt)
 		for position, want := range c.want {

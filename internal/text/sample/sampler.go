@@ -12,7 +12,8 @@ import (
 type Sampler struct {
 	params    Params
 	generated map[int32]int32 // how often each token was drawn; kept only for penalties
-	seen      map[int32]bool  // tokens of the prompt and the output; kept only for the repetition penalty
+	seen      map[int32]int   // the last position of each token; kept only for the repetition penalty
+	length    int             // of the prompt and the output
 
 	candidates []candidate // scratch
 	nucleus    *nucleus    // scratch
@@ -20,14 +21,14 @@ type Sampler struct {
 
 // New returns a sampler for the continuation of prompt.
 func New(p Params, prompt []int32) *Sampler {
-	s := &Sampler{params: p}
+	s := &Sampler{params: p, length: len(prompt)}
 	if p.PresencePenalty != 0 || p.FrequencyPenalty != 0 {
 		s.generated = map[int32]int32{}
 	}
 	if p.RepetitionPenalty > 0 && p.RepetitionPenalty != 1 {
-		s.seen = map[int32]bool{}
-		for _, id := range prompt {
-			s.seen[id] = true
+		s.seen = map[int32]int{}
+		for position, id := range prompt {
+			s.seen[id] = position
 		}
 	}
 	return s
@@ -48,8 +49,9 @@ func (s *Sampler) Record(id int32) {
 		s.generated[id]++
 	}
 	if s.seen != nil {
-		s.seen[id] = true
+		s.seen[id] = s.length
 	}
+	s.length++
 }
 
 // adjust applies the bias and the penalties. Ids outside the vocabulary are ignored.
@@ -61,9 +63,9 @@ func (s *Sampler) adjust(logits []float32) {
 			logits[id] += bias
 		}
 	}
-	for id := range s.seen {
+	for id, position := range s.seen {
 		switch {
-		case !known(id):
+		case !known(id) || p.RepetitionWindow > 0 && position < s.length-p.RepetitionWindow:
 		case logits[id] > 0:
 			logits[id] /= p.RepetitionPenalty
 		default:

@@ -30,11 +30,11 @@ func countTokens(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	prompt, err := m.Render(q.Conversation)
+	tokens, err := m.Count(q.Conversation, q.use, q.settings)
 	if err != nil {
 		return err
 	}
-	return x.Reply(api.Object{"input_tokens": len(prompt.Tokens)})
+	return x.Reply(api.Object{"input_tokens": tokens})
 }
 
 type protocol struct{}

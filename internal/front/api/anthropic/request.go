@@ -12,24 +12,13 @@ import (
 )
 
 type request struct {
-	generate.Sampling
-	api.Thinking
-	System        json.RawMessage   `json:"system"`
-	Messages      []json.RawMessage `json:"messages"`
-	Tools         []json.RawMessage `json:"tools"`
-	MaxTokens     *int              `json:"max_tokens"`
-	StopSequences []string          `json:"stop_sequences"`
-	Stream        bool              `json:"stream"`
-	ToolChoice    struct {
-		Type    string `json:"type"`
-		Name    string `json:"name"`
-		OneCall bool   `json:"disable_parallel_tool_use"`
-	} `json:"tool_choice"`
-	OutputConfig struct {
-		Effort string     `json:"effort"`
-		Format api.Format `json:"format"`
-	} `json:"output_config"`
-	OutputFormat api.Format `json:"output_format"` // the older place
+	System       json.RawMessage   `json:"system"`
+	Messages     []json.RawMessage `json:"messages"`
+	Tools        []json.RawMessage `json:"tools"`
+	Stream       bool              `json:"stream"`
+	ToolChoice   json.RawMessage   `json:"tool_choice"`
+	OutputConfig json.RawMessage   `json:"output_config"`
+	OutputFormat json.RawMessage   `json:"output_format"` // the older place of output_config.format
 }
 
 type tool struct {
@@ -61,44 +50,52 @@ func read(x *api.Exchange) (*query, *generate.Model, error) {
 	if err := x.Decode(&r); err != nil {
 		return nil, nil, err
 	}
-	choice, known := choices[r.ToolChoice.Type]
-	if !known {
-		return nil, nil, api.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q",
-			r.ToolChoice.Type)
-	}
-	q := &query{
-		use: generate.ToolUse{
-			Choice: choice, Name: r.ToolChoice.Name, OneCall: r.ToolChoice.OneCall, IDPrefix: "toolu_",
-		},
-		settings: generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxTokens, Stop: r.StopSequences},
-		streamed: r.Stream,
-	}
-	if err := api.CheckAtLeast("max_tokens", r.MaxTokens, 0); err != nil {
-		return nil, nil, err
-	}
-	if err := cmp.Or(q.readOptions(&r), q.readTools(r.Tools), q.readHistory(&r)); err != nil {
+	q := &query{streamed: r.Stream}
+	err := cmp.Or(q.readToolChoice(r.ToolChoice), q.readOptions(&r, x.Fields), q.readTools(r.Tools), q.readHistory(&r))
+	if err != nil {
 		return nil, nil, err
 	}
 	m, err := x.Model()
 	return q, m, err
 }
 
-func (q *query) readOptions(r *request) (err error) {
-	if err := r.Apply(&q.Options, &q.settings); err != nil {
+func (q *query) readToolChoice(raw json.RawMessage) error {
+	var in struct {
+		Type    string `json:"type"`
+		Name    string `json:"name"`
+		OneCall bool   `json:"disable_parallel_tool_use"`
+	}
+	if err := api.ReadOptional("tool_choice", raw, &in); err != nil {
+		return err
+	}
+	choice, known := choices[in.Type]
+	if !known {
+		return api.Invalid("tool_choice.type", "must be auto, any, tool or none, not %.40q", in.Type)
+	}
+	q.use = generate.ToolUse{Choice: choice, Name: in.Name, OneCall: in.OneCall, IDPrefix: "toolu_"}
+	return nil
+}
+
+func (q *query) readOptions(r *request, f *api.Fields) (err error) {
+	var config struct {
+		Effort string          `json:"effort"`
+		Format json.RawMessage `json:"format"`
+	}
+	q.Continue = chat.ContinueIfAble
+	q.settings, err = f.Settings(api.Route{Limit: "max_tokens"})
+	err = cmp.Or(err, f.Steer(&q.Options, &q.settings), api.ReadOptional("output_config", r.OutputConfig, &config))
+	if err != nil {
 		return err
 	}
 	// In this API, thinking has to be asked for.
 	if q.Thinking == nil && q.Effort == "" && q.settings.ThinkingBudget == 0 {
 		q.Thinking = new(false)
 	}
-	q.Effort = cmp.Or(r.OutputConfig.Effort, q.Effort)
-	q.Continue = true
-	if r.OutputFormat.Type != "" {
-		q.settings.Output, err = r.OutputFormat.Output("output_format")
-	} else {
-		q.settings.Output, err = r.OutputConfig.Format.Output("output_config.format")
-	}
-	return err
+	q.Effort = cmp.Or(config.Effort, q.Effort)
+	return cmp.Or(
+		api.ReadFormat("output_config.format", config.Format, &q.settings),
+		api.ReadFormat("output_format", r.OutputFormat, &q.settings),
+	)
 }
 
 func (q *query) readTools(tools []json.RawMessage) error {

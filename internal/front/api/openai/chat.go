@@ -71,11 +71,11 @@ func chatCompletions(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	job, err := request.job(m)
+	job, err := request.job(m, x.Fields)
 	if err != nil {
 		return err
 	}
-	reply := &chatReply{request: &request, tokenizer: m.Text.Tokenizer, jobs: job.Variants(request.answers())}
+	reply := &chatReply{request: &request, tokenizer: m.Text.Tokenizer, jobs: job.Variants(request.answers)}
 	if request.ReturnTokenIDs {
 		reply.promptIDs = job.Prompt()
 	}
@@ -100,7 +100,7 @@ func (r *chatReply) record(c *chatChoice, t *contract.Token) bool {
 	if r.request.ReturnTokenIDs {
 		c.TokenIDs = append(c.TokenIDs, t.ID)
 	}
-	if r.request.Logprobs {
+	if r.request.logprobs {
 		entry := tokenLogprobs{tokenLogprob: r.describe(t.ID, t.Logprob), Top: make([]tokenLogprob, len(t.Top))}
 		for i, other := range t.Top {
 			entry.Top[i] = r.describe(other.Token, other.Logprob)
@@ -110,7 +110,7 @@ func (r *chatReply) record(c *chatChoice, t *contract.Token) bool {
 		}
 		c.Logprobs.Content = append(c.Logprobs.Content, entry)
 	}
-	return r.request.ReturnTokenIDs || r.request.Logprobs
+	return r.request.ReturnTokenIDs || r.request.logprobs
 }
 
 func (r *chatReply) describe(id int32, logprob float32) tokenLogprob {

@@ -13,36 +13,33 @@ import (
 
 type chatRequest struct {
 	Options
-	api.Thinking
-	Messages            []json.RawMessage `json:"messages"`
-	Tools               []json.RawMessage `json:"tools"`
-	ToolChoice          json.RawMessage   `json:"tool_choice"`
-	ParallelToolCalls   *bool             `json:"parallel_tool_calls"`
-	MaxCompletionTokens *int              `json:"max_completion_tokens"`
-	Logprobs            bool              `json:"logprobs"`
-	TopLogprobs         int               `json:"top_logprobs"`
+	Messages          []json.RawMessage `json:"messages"`
+	Tools             []json.RawMessage `json:"tools"`
+	ToolChoice        json.RawMessage   `json:"tool_choice"`
+	ParallelToolCalls *bool             `json:"parallel_tool_calls"`
 
 	// Read only to be refused.
 	Functions  []json.RawMessage `json:"functions"`
 	Modalities []string          `json:"modalities"`
+	Echo       any               `json:"echo"`
 	WebSearch  json.RawMessage   `json:"web_search_options"`
 }
 
+var chatRoute = api.Route{Limit: "max_completion_tokens", LeastLimit: 1}
+
 // job checks the request and translates it.
-func (r *chatRequest) job(m *generate.Model) (*generate.Job, error) {
+func (r *chatRequest) job(m *generate.Model, f *api.Fields) (*generate.Job, error) {
 	conversation, conversationErr := r.conversation()
 	use, useErr := ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
-	settings, settingsErr := r.settings()
-	thinkingErr := r.Apply(&conversation.Options, &settings)
-	if err := cmp.Or(conversationErr, useErr, settingsErr, r.check(), thinkingErr); err != nil {
+	settings, settingsErr := r.read(f, chatRoute)
+	steerErr := f.Steer(&conversation.Options, &settings)
+	if err := cmp.Or(conversationErr, useErr, settingsErr, steerErr, r.check(conversation.Continue)); err != nil {
 		return nil, err
 	}
-	settings.MaxTokens = cmp.Or(r.MaxCompletionTokens, r.MaxTokens)
-	settings.Logprobs, settings.TopLogprobs = r.Logprobs, r.TopLogprobs
 	return m.Chat(conversation, use, settings)
 }
 
-func (r *chatRequest) check() error {
+func (r *chatRequest) check(continuation chat.Continuation) error {
 	switch {
 	case len(r.Functions) > 0:
 		return api.Unsupported("functions", "use tools")
@@ -50,14 +47,12 @@ func (r *chatRequest) check() error {
 		return api.Unsupported("modalities", "answers are text only")
 	case api.Kind(r.WebSearch) != api.JSONNull:
 		return api.Unsupported("web_search_options", "the server does not search the web")
-	case r.TopLogprobs > 0 && !r.Logprobs:
+	case r.Echo == true && continuation != chat.ContinueNever:
+		return api.Unsupported("echo", "the answer holds only what the model adds to the last message")
+	case r.TopLogprobs != 0 && !r.logprobs:
 		return api.Invalid("top_logprobs", "needs logprobs to be true")
 	}
-	return cmp.Or(
-		api.CheckAtLeast("max_tokens", r.MaxTokens, 1),
-		api.CheckAtLeast("max_completion_tokens", r.MaxCompletionTokens, 1),
-		checkTopLogprobs("top_logprobs", r.TopLogprobs),
-	)
+	return nil
 }
 
 func (r *chatRequest) conversation() (c chat.Conversation, err error) {
@@ -67,6 +62,10 @@ func (r *chatRequest) conversation() (c chat.Conversation, err error) {
 	err = api.ReadEach("messages", r.Messages, func(field string, in requestMessage) error {
 		m, err := readMessage(field, in)
 		c.Messages = append(c.Messages, m)
+		c.Continue = chat.ContinueNever
+		if in.Prefix == true || in.Partial == true {
+			c.Continue = chat.ContinueIfAble
+		}
 		return err
 	})
 	if err != nil {
@@ -89,12 +88,17 @@ type requestMessage struct {
 	Reasoning        string            `json:"reasoning"` // vLLM's newer name for it
 	ToolCalls        []json.RawMessage `json:"tool_calls"`
 	ToolCallID       string            `json:"tool_call_id"`
+
+	// These are loosely typed, since other programs may use the names for other things.
+	Thinking any `json:"thinking"` // ollama's name for the reasoning
+	Prefix   any `json:"prefix"`   // Mistral's and DeepSeek's mark on a message that is to be continued
+	Partial  any `json:"partial"`  // Qwen's
 }
 
 func readMessage(field string, in requestMessage) (chat.Message, error) {
-	m := chat.Message{
-		Role: in.Role, Name: in.Name, Reasoning: cmp.Or(in.ReasoningContent, in.Reasoning), ToolCallID: in.ToolCallID,
-	}
+	thinking, _ := in.Thinking.(string)
+	reasoning := cmp.Or(in.ReasoningContent, in.Reasoning, thinking)
+	m := chat.Message{Role: in.Role, Name: in.Name, Reasoning: reasoning, ToolCallID: in.ToolCallID}
 	switch in.Role {
 	case chat.RoleSystem, chat.RoleDeveloper, chat.RoleUser, chat.RoleAssistant, chat.RoleTool:
 	case "function": // the older name

@@ -37,7 +37,7 @@ func completions(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	prompts, jobs, err := request.jobs(m)
+	prompts, jobs, err := request.jobs(m, x.Fields)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func completions(x *api.Exchange) error {
 		answers[i] = &textAnswer{
 			request: &request, tokenizer: m.Text.Tokenizer, out: out, choice: request.emptyChoice(i),
 		}
-		answers[i].begin(prompts[i/request.answers()])
+		answers[i].begin(prompts[i/request.answers])
 		return answers[i]
 	})
 	if err != nil {
@@ -70,7 +70,7 @@ func completions(x *api.Exchange) error {
 
 func (r *completionRequest) emptyChoice(index int) textChoice {
 	choice := textChoice{Index: index, TokenIDs: r.tokenIDs()}
-	if r.Logprobs != nil {
+	if r.logprobs {
 		choice.Logprobs = &textLogprobs{
 			Tokens: []string{}, Logprobs: []*float32{}, Top: []map[string]float32{}, Offsets: []int{},
 		}

@@ -67,4 +67,6 @@ func TestEchoDoesNotCountAnAddedBOS(t *testing.T) {
 	f := startWith(t, apitest.Script{}, map[string]any{"tokenizer.ggml.add_bos_token": true})
 	f.wantChoices(`[{"text":"12","logprobs":{"token_logprobs":[null,-0.5,-0.5],"text_offset":[0,0,1]}}]`,
 		textRoute, `"prompt":"12","max_tokens":0,"logprobs":0,"echo":true`)
+	f.wantChoices(`[{"prompt_token_ids":[16,17]}]`,
+		textRoute, `"prompt":"12","add_special_tokens":false,"return_token_ids":true`)
 }

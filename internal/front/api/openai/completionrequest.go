@@ -2,27 +2,23 @@ package openai
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"strings"
 
 	"strata/internal/front/api"
+	"strata/internal/front/chat"
 	"strata/internal/front/generate"
 	"strata/internal/text/tokenizer"
 )
 
-// defaultMaxTokens is OpenAI's for plain completions, where a base model might never stop.
-const defaultMaxTokens = 16
+// completionRoute has OpenAI's default limit for plain completions, where a base model might never stop.
+var completionRoute = api.Route{Limit: "max_tokens", DefaultLimit: new(16), CountsLogprobs: true}
 
 type completionRequest struct {
 	Options
-	Prompt   json.RawMessage `json:"prompt"`
-	Logprobs *int            `json:"logprobs"`
-	Echo     bool            `json:"echo"`
-
-	// Read only to be refused.
-	Suffix string `json:"suffix"`
-	BestOf int    `json:"best_of"`
+	Prompt json.RawMessage `json:"prompt"`
+	Suffix string          `json:"suffix"`
+	Echo   bool            `json:"echo"`
 }
 
 // prompt is one of a request's prompts, in both forms.
@@ -33,54 +29,54 @@ type prompt struct {
 }
 
 // jobs checks the request and translates it. Each prompt has n jobs in a row.
-func (r *completionRequest) jobs(m *generate.Model) ([]prompt, []*generate.Job, error) {
-	settings, err := r.settings()
-	if err := cmp.Or(err, r.check()); err != nil {
+func (r *completionRequest) jobs(m *generate.Model, f *api.Fields) ([]prompt, []*generate.Job, error) {
+	settings, err := r.read(f, completionRoute)
+	if err != nil {
 		return nil, nil, err
 	}
-	settings.MaxTokens = cmp.Or(r.MaxTokens, new(defaultMaxTokens))
-	if r.Logprobs != nil {
-		settings.Logprobs = true
-		settings.TopLogprobs = *r.Logprobs
-		settings.PromptLogprobs = r.Echo
-	}
+	settings.PromptLogprobs = r.logprobs && r.Echo
 
 	items, err := splitPrompts(r.Prompt)
 	if err != nil {
 		return nil, nil, err
 	}
-	if answers := len(items) * r.answers(); answers > maxAnswers {
+	if answers := len(items) * r.answers; answers > api.MaxAnswers {
 		return nil, nil, api.Invalid("prompt", "asks for %d answers, but a request may have at most %d",
-			answers, maxAnswers)
+			answers, api.MaxAnswers)
 	}
 	prompts := make([]prompt, len(items))
 	var jobs []*generate.Job
 	for i, item := range items {
-		prompts[i], err = readPrompt(item, m.Text.Tokenizer)
+		var job *generate.Job
+		prompts[i], job, err = r.job(m, item, settings)
 		if err != nil {
 			return nil, nil, err
 		}
-		job, err := m.Complete(prompts[i].tokens, settings)
-		if err != nil {
-			return nil, nil, err
-		}
-		jobs = append(jobs, job.Variants(r.answers())...)
+		jobs = append(jobs, job.Variants(r.answers)...)
 	}
 	return prompts, jobs, nil
 }
 
-func (r *completionRequest) check() error {
-	switch {
-	case r.Suffix != "":
-		return api.Unsupported("suffix", "put the model's own fill-in-the-middle tokens in the prompt")
-	case r.BestOf > r.answers():
-		return api.Unsupported("best_of", "ask for n answers with logprobs, and choose among them")
-	case r.Logprobs != nil:
-		if err := checkTopLogprobs("logprobs", *r.Logprobs); err != nil {
-			return err
+// job returns the first job of one prompt.
+func (r *completionRequest) job(
+	m *generate.Model, raw json.RawMessage, settings generate.Options,
+) (p prompt, job *generate.Job, err error) {
+	if r.Suffix == "" {
+		if p, err = readPrompt(raw, m.Text.Tokenizer, settings.NoBOS); err == nil {
+			job, err = m.Complete(p.tokens, settings)
 		}
+		return p, job, err
 	}
-	return api.CheckAtLeast("max_tokens", r.MaxTokens, 0)
+	if r.Echo || api.Kind(raw) != api.JSONString {
+		return p, nil, api.Unsupported("suffix", "it needs a prompt that is a string, and no echo")
+	}
+	if err := api.Unmarshal("prompt", raw, &p.text); err != nil {
+		return p, nil, err
+	}
+	if job, err = m.Infill("suffix", chat.Gap{Prefix: p.text, Suffix: r.Suffix}, settings); err == nil {
+		p.tokens = job.Prompt()
+	}
+	return p, job, err
 }
 
 // splitPrompts tells one prompt from a list of them.
@@ -96,13 +92,17 @@ func splitPrompts(raw json.RawMessage) ([]json.RawMessage, error) {
 	return []json.RawMessage{raw}, nil
 }
 
-func readPrompt(raw json.RawMessage, t *tokenizer.Tokenizer) (p prompt, err error) {
+func readPrompt(raw json.RawMessage, t *tokenizer.Tokenizer, noBOS bool) (p prompt, err error) {
 	switch api.Kind(raw) {
 	case api.JSONString:
 		err = api.Unmarshal("prompt", raw, &p.text)
 		p.tokens = t.EncodePrompt(p.text)
 		if bos, ok := t.BOS(); ok && len(p.tokens) > 0 && p.tokens[0] == bos {
 			p.addedBOS = !strings.HasPrefix(p.text, t.Piece(bos))
+		}
+		if p.addedBOS && noBOS {
+			p.tokens = p.tokens[1:]
+			p.addedBOS = false
 		}
 	case api.JSONArray:
 		if bytes.Contains(raw, []byte("null")) { // it would be decoded as token 0

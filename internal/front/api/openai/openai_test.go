@@ -160,6 +160,10 @@ func TestModels(t *testing.T) {
 	const entry = `{"id":"scripted","object":"model","owned_by":"strata","max_model_len":4096}`
 	apitest.MatchJSON(t, f.whole("GET /v1/models"), `{"object":"list","data":[`+entry+`]}`)
 	apitest.MatchJSON(t, f.whole("GET /v1/models/any/name"), entry)
+
+	const anthropic = `{"id":"scripted","type":"model","display_name":"scripted","max_input_tokens":4096}`
+	apitest.MatchJSON(t, f.Do("GET /v1/models", "", "anthropic-version: 2023-06-01").Body(),
+		`{"data":[`+anthropic+`],"has_more":false,"first_id":"scripted","last_id":"scripted"}`)
 }
 
 func TestSamplingFields(t *testing.T) {
@@ -210,6 +214,22 @@ func TestSeveralAnswers(t *testing.T) {
 		if all := strings.Join(f.streamed(route, prompt), ""); strings.Contains(all, "usage") {
 			t.Errorf("%s: usage was sent unasked: %s", route, all)
 		}
+	}
+}
+
+func TestOtherSpellingsOfLogprobsAndAnswers(t *testing.T) {
+	for route, prompt := range prompts {
+		f := start(t, apitest.Script{})
+		for fields, top := range map[string]int{
+			`"n_probs":3`: 3, `"logprobs":3.0`: 3, `"logprobs":true,"top_logprobs":3.0`: 3, `"logprobs":true`: 0,
+			`"logprobs":false`: -1, `"n_probs":0`: -1,
+		} {
+			f.whole(route, prompt, fields)
+			if r := f.lastRequest(); r.Logprobs != (top >= 0) || r.TopLogprobs != max(top, 0) {
+				t.Errorf("%s with %s: the engine got %+v", route, fields, r)
+			}
+		}
+		apitest.MatchJSON(t, f.whole(route, prompt, `"n_cmpl":2.0`), `{"choices":[{},{}]}`)
 	}
 }
 
@@ -279,9 +299,9 @@ func TestRefusals(t *testing.T) {
 		{"temperature", `-1`}, {"temperature", `"hot"`}, {"temperature", `1e99`},
 		{"top_p", `1.5`}, {"min_p", `2`}, {"top_k", `-2`}, {"top_k", `1.5`},
 		{"presence_penalty", `3`}, {"frequency_penalty", `-3`}, {"repetition_penalty", `0`},
-		{"seed", `"x"`}, {"max_tokens", `-1`}, {"max_tokens", `"9"`}, {"n", `0`}, {"n", `513`}, {"stream", `"yes"`},
+		{"seed", `"x"`}, {"max_tokens", `-3`}, {"max_tokens", `"9"`}, {"n", `0`}, {"n", `513`}, {"stream", `"yes"`},
 		{"stop", `5`}, {"stop", `[5]`}, {"stop", `"` + strings.Repeat("x", 2000) + `"`}, {"stream_options", `true`},
-		{"logit_bias", `{"512":1}`}, {"logit_bias", `{"-1":1}`}, {"logit_bias", `{"word":1}`}, {"logit_bias", `[1]`},
+		{"logit_bias", `{"512":1}`}, {"logit_bias", `{"-1":1}`}, {"logit_bias", `{"1":"a"}`}, {"logit_bias", `[1]`},
 		{"response_format", `{"type":"xml"}`}, {"response_format", `{"type":"json_schema"}`},
 	}
 	// A case is the field that the error must name, and the JSON of that field's top level.
@@ -297,7 +317,7 @@ func TestRefusals(t *testing.T) {
 			{"tool_choice", `"always"`}, {"tool_choice", `5`}, {"tool_choice", `"required"`},
 			{"tool_choice", `{"type":"function","function":{"name":"absent"}},` + tools},
 			{"max_tokens", `0`}, {"max_completion_tokens", `-5`},
-			{"top_logprobs", `2`}, {"top_logprobs", `21,"logprobs":true`}, {"chat_template_kwargs", `[]`},
+			{"top_logprobs", `2`}, {"top_logprobs", `21,"logprobs":true`}, {"chat_template_kwargs", `[1]`},
 			{"functions", `[{"name":"f"}]`}, {"modalities", `["audio"]`}, {"web_search_options", `{}`},
 		}, shared...),
 		textRoute: append([][2]string{

@@ -123,7 +123,7 @@ func (c *chunks[C]) end(index int, choice C) error {
 
 func (c *chunks[C]) finish(o *Options, u generate.Usage) error {
 	return c.stream.Finish(func() (events []api.Event) {
-		if o.StreamOptions.IncludeUsage {
+		if o.includeUsage {
 			last := c.head
 			last.Usage = newUsage(u)
 			events = append(events, api.Event{Data: last})

@@ -39,10 +39,8 @@ func ReadToolUse(choice json.RawMessage, parallel *bool) (generate.ToolUse, erro
 		return use, nil
 	}
 	mode := "auto"
-	if api.Kind(choice) != api.JSONNull {
-		if err := api.Unmarshal(field, choice, &mode); err != nil {
-			return use, err
-		}
+	if err := api.ReadOptional(field, choice, &mode); err != nil {
+		return use, err
 	}
 	var known bool
 	use.Choice, known = toolChoices[mode]

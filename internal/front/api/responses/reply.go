@@ -1,7 +1,6 @@
 package responses
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"maps"
@@ -52,32 +51,17 @@ type reply struct {
 	text   strings.Builder
 }
 
-func newReply(m *generate.Model, r *request, tools map[string]tool) *reply {
-	orElse := func(raw json.RawMessage, fallback string) json.RawMessage {
-		if api.Kind(raw) == api.JSONNull {
-			return json.RawMessage(fallback)
-		}
-		return raw
-	}
+func newReply(m *generate.Model, q *query, job *generate.Job) *reply {
+	response := q.echo(job)
+	maps.Copy(response, api.Object{
+		"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name,
+		"status": inProgress, "completed_at": nil, "error": nil, "incomplete_details": nil, "usage": nil,
+	})
 	return &reply{
-		tools:  tools,
-		seals:  slices.Contains(r.Include, "reasoning.encrypted_content"),
-		output: []api.Object{},
-		response: api.Object{
-			"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name,
-			"status": inProgress, "error": nil, "incomplete_details": nil, "usage": nil,
-			"store": false, "previous_response_id": nil,
-
-			// The response repeats these from the request.
-			"instructions":        r.Instructions,
-			"max_output_tokens":   r.MaxOutputTokens,
-			"metadata":            orElse(r.Metadata, "{}"),
-			"temperature":         r.Temperature,
-			"top_p":               r.TopP,
-			"tools":               append([]json.RawMessage{}, r.Tools...),
-			"tool_choice":         orElse(r.ToolChoice, `"auto"`),
-			"parallel_tool_calls": *cmp.Or(r.ParallelToolCalls, new(true)),
-		},
+		tools:    q.toolbox.byName,
+		seals:    slices.Contains(q.Include, "reasoning.encrypted_content"),
+		output:   []api.Object{},
+		response: response,
 	}
 }
 
@@ -133,6 +117,8 @@ func (r *reply) End(o generate.Outcome) []api.Event {
 	if o.Ending == generate.EndLength {
 		status = incomplete
 		r.response["incomplete_details"] = api.Object{"reason": "max_output_tokens"}
+	} else {
+		r.response["completed_at"] = time.Now().Unix()
 	}
 	r.response["status"] = status
 	r.response["usage"] = api.Object{

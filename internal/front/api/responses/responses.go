@@ -4,7 +4,6 @@ package responses
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"net/http"
 	"slices"
 
@@ -20,82 +19,39 @@ import (
 // recentConversations is more than the prefix cache holds.
 const recentConversations = 64
 
-// Register adds the protocol's route to a server.
+// Register adds the protocol's routes to a server.
 func Register(s *api.Server) {
 	tools, _ := lru.New[[sha256.Size]byte, []chat.Tool](recentConversations) // only a bad size fails
 	s.Handle(http.MethodPost, "/v1/responses", openai.Protocol{}, (&service{lastTools: tools}).respond)
+	s.Handle(http.MethodPost, "/v1/responses/input_tokens", openai.Protocol{}, countTokens)
 }
 
 type service struct {
 	lastTools *lru.Cache[[sha256.Size]byte, []chat.Tool] // by prompt_cache_key
 }
 
-type request struct {
-	generate.Sampling
-	api.Thinking
-	Instructions      *string           `json:"instructions"`
-	Input             json.RawMessage   `json:"input"`
-	Tools             []json.RawMessage `json:"tools"`
-	ToolChoice        json.RawMessage   `json:"tool_choice"`
-	ParallelToolCalls *bool             `json:"parallel_tool_calls"`
-	MaxOutputTokens   *int              `json:"max_output_tokens"`
-	Stream            bool              `json:"stream"`
-	Include           []string          `json:"include"`
-	Metadata          json.RawMessage   `json:"metadata"`
-	PromptCacheKey    string            `json:"prompt_cache_key"`
-	Text              struct {
-		Format api.Format `json:"format"`
-	} `json:"text"`
-
-	// Read only to be refused.
-	PreviousResponseID string          `json:"previous_response_id"`
-	Conversation       json.RawMessage `json:"conversation"`
-	Background         bool            `json:"background"`
-}
-
-const storesNothing = "the server stores no responses; send the whole history as input"
-
-func (r *request) check() error {
-	switch {
-	case r.PreviousResponseID != "":
-		return api.Unsupported("previous_response_id", storesNothing)
-	case api.Kind(r.Conversation) != api.JSONNull:
-		return api.Unsupported("conversation", storesNothing)
-	case r.Background:
-		return api.Unsupported("background", "the server stores no responses; use stream")
-	}
-	return api.CheckAtLeast("max_output_tokens", r.MaxOutputTokens, 1)
-}
-
 func (s *service) respond(x *api.Exchange) error {
-	var r request
-	if err := x.Decode(&r); err != nil {
-		return err
-	}
-	tools := toolbox{byName: map[string]tool{}}
-	var c chat.Conversation
-	settings := generate.Options{Sampling: r.Sampling, MaxTokens: r.MaxOutputTokens}
-	use, useErr := openai.ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
-	var historyErr, outputErr error
-	c.Messages, historyErr = readHistory(&r)
-	settings.Output, outputErr = r.Text.Format.Output("text.format")
-	toolsErr := tools.read("tools", r.Tools, nil)
-	thinkingErr := r.Apply(&c.Options, &settings)
-	if err := cmp.Or(r.check(), historyErr, toolsErr, useErr, outputErr, thinkingErr); err != nil {
-		return err
-	}
-	c.Tools = tools.list
-	use.Name = tools.chosen(use.Name, r.ToolChoice)
-
-	m, err := x.Model()
+	q, m, err := read(x)
 	if err != nil {
 		return err
 	}
-	job, err := s.newJob(m, r.PromptCacheKey, c, use, settings)
+	job, err := s.newJob(m, *cmp.Or(q.PromptCacheKey, new("")), q.conversation, q.use, q.settings)
 	if err != nil {
 		return api.RenameField(err, "messages", "input")
 	}
-	return x.Answer(job, r.Stream, newReply(m, &r, tools.byName))
+	return x.Answer(job, q.Stream, newReply(m, q, job))
+}
+
+func countTokens(x *api.Exchange) error {
+	q, m, err := read(x)
+	if err != nil {
+		return err
+	}
+	tokens, err := m.Count(q.conversation, q.use, q.settings)
+	if err != nil {
+		return api.RenameField(err, "messages", "input")
+	}
+	return x.Reply(api.Object{"object": "response.input_tokens", "input_tokens": tokens})
 }
 
 // newJob puts a conversation's last tools back in its prompt if the request has none, though they can't be called. To

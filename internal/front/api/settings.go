@@ -1,0 +1,289 @@
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"strata/internal/front/generate"
+)
+
+// Fields are those of a request that every route shares, as listed in spellings.go. Reading one that is malformed
+// gives the zero value and keeps the first such error, which Settings and Steer return.
+type Fields struct {
+	values map[string]value
+	err    error
+}
+
+// value is a field that the request gives.
+type value struct {
+	name string // in full, for errors
+	raw  json.RawMessage
+}
+
+// fieldsType is a struct with a field for each name in the tables. Unlike a map, it copies nothing else of a body.
+var fieldsType = func() reflect.Type {
+	var fields []reflect.StructField
+	for i, name := range fieldNames() {
+		fields = append(fields, reflect.StructField{
+			Name: fmt.Sprint("F", i), Type: reflect.TypeFor[json.RawMessage](),
+			Tag: reflect.StructTag(`json:"` + name + `"`),
+		})
+	}
+	return reflect.StructOf(fields)
+}()
+
+// readFields picks the shared fields out of a body, and out of the object in which ollama's clients put them.
+func readFields(body []byte) (*Fields, error) {
+	f := &Fields{values: map[string]value{}}
+	err := f.add("", body)
+	if options := f.values["options"]; Kind(options.raw) == JSONObject {
+		err = f.add("options.", options.raw)
+	}
+	return f, err
+}
+
+func (f *Fields) add(prefix string, object []byte) error {
+	found := reflect.New(fieldsType)
+	err := Unmarshal("", object, found.Interface())
+	for field, content := range found.Elem().Fields() {
+		name, raw := field.Tag.Get("json"), content.Bytes()
+		if _, known := f.values[name]; !known && !isAbsent(raw) {
+			f.values[name] = value{prefix + name, raw}
+		}
+	}
+	return err
+}
+
+// all returns a setting under each of its names that the request gives.
+func (f *Fields) all(setting string) (found []value) {
+	for _, name := range slices.Concat([]string{setting}, spellings[setting]) {
+		if v, given := f.values[name]; given {
+			found = append(found, v)
+		}
+	}
+	return found
+}
+
+// first returns a setting, or the zero value if the request does not give it.
+func (f *Fields) first(setting string) value { return append(f.all(setting), value{})[0] }
+
+func (f *Fields) fail(err error) { f.err = cmp.Or(f.err, err) }
+
+// decode returns nil for the zero value.
+func decode[T any](f *Fields, v value) *T {
+	if v.raw == nil {
+		return nil
+	}
+	decoded := new(T)
+	f.fail(Unmarshal(v.name, v.raw, decoded))
+	return decoded
+}
+
+// is reports whether the request sets a switch in that way.
+func (f *Fields) is(setting string, want bool) bool {
+	given := decode[bool](f, f.first(setting))
+	return given != nil && *given == want
+}
+
+// integer returns a number that may not be below least, or nil if it is not given.
+func (f *Fields) integer(v value, least int) *int {
+	n := (*int)(decode[Int](f, v))
+	if n != nil && *n < least {
+		f.fail(Invalid(v.name, "must be at least %d, not %d", least, *n))
+		return nil
+	}
+	return n
+}
+
+// orOff returns a limit, or 0 if it is -1 or not given.
+func (f *Fields) orOff(setting string) int {
+	return max(*cmp.Or(f.integer(f.first(setting), -1), new(0)), 0)
+}
+
+// Route is what differs between routes in the shared fields.
+type Route struct {
+	Limit        string // its own name for the token limit, which outranks the others
+	LeastLimit   int    // under that name
+	DefaultLimit *int
+	// CountsLogprobs says that its own logprobs is the number of alternatives, so that 0 does not mean off.
+	CountsLogprobs bool
+}
+
+// Settings checks and translates the fields that say how the answer is generated.
+func (f *Fields) Settings(r Route) (generate.Options, error) {
+	o := generate.Options{
+		Sampling:         f.sampling(),
+		MaxTokens:        f.limit(r),
+		Stop:             f.stopStrings(),
+		IgnoreEOS:        f.is("ignore_eos", true),
+		KeepStop:         f.is("include_stop_str_in_output", true) || f.is("trim_stop", false),
+		ShowControl:      f.is("skip_special_tokens", false) || f.is("render_special", true),
+		HideReasoning:    f.is("include_reasoning", false),
+		NoBOS:            f.is("add_special_tokens", false),
+		TruncatePrompt:   f.orOff("truncate_prompt_tokens"),
+		RepetitionWindow: f.orOff("repeat_last_n"),
+		Lines: generate.LineLimits{
+			Indent: f.orOff("n_indent"),
+			Time:   time.Duration(min(f.orOff("t_max_predict_ms"), math.MaxInt32)) * time.Millisecond,
+		},
+	}
+	if window := decode[Int](f, f.first("repeat_last_n")); window != nil && *window == 0 {
+		o.RepetitionPenalty = new(float32(1))
+	}
+	if ids := decode[[]Int](f, f.first("stop_token_ids")); ids != nil {
+		for _, id := range *ids {
+			o.StopTokens = append(o.StopTokens, id.Token())
+		}
+	}
+	f.readBias(&o)
+	f.readOutput(&o)
+	f.fail(f.refuse())
+	return o, f.err
+}
+
+func (f *Fields) sampling() generate.Sampling {
+	number := func(setting string) *float32 { return decode[float32](f, f.first(setting)) }
+	s := generate.Sampling{
+		Temperature:       number("temperature"),
+		TopK:              (*int)(decode[Int](f, f.first("top_k"))),
+		TopP:              number("top_p"),
+		MinP:              number("min_p"),
+		PresencePenalty:   number("presence_penalty"),
+		FrequencyPenalty:  number("frequency_penalty"),
+		RepetitionPenalty: number("repetition_penalty"),
+	}
+	seed := f.first("seed")
+	if unsigned, err := strconv.ParseUint(string(seed.raw), 10, 64); err == nil {
+		s.Seed = new(int64(unsigned))
+	} else if seed.raw != nil {
+		s.Seed = new(int64(*decode[Int](f, seed)))
+	}
+	// Under the other servers' names, a penalty of 0 is off.
+	if _, ours := f.values["repetition_penalty"]; !ours && s.RepetitionPenalty != nil && *s.RepetitionPenalty == 0 {
+		*s.RepetitionPenalty = 1
+	}
+	return s
+}
+
+// limit returns nil for no limit. That is -1 to every server, -2 to ollama, and 0 under ollama's and koboldcpp's names.
+func (f *Fields) limit(r Route) *int {
+	v, ours := f.values[r.Limit]
+	if !ours {
+		v = f.first("max_completion_tokens")
+	}
+	n := decode[Int](f, v)
+	zeroIsNone := slices.Contains([]string{"num_predict", "options.num_predict", "max_length"}, v.name)
+	switch {
+	case n == nil:
+		return r.DefaultLimit
+	case *n == -1 || *n == -2 || *n == 0 && zeroIsNone:
+		return nil
+	case v.name == "n_predict":
+		return f.integer(v, 0)
+	}
+	return f.integer(v, r.LeastLimit)
+}
+
+// stopStrings joins the lists under every name. Front ends send the same list under several.
+func (f *Fields) stopStrings() (all []string) {
+	for _, v := range f.all("stop") {
+		if Kind(v.raw) == JSONString {
+			v.raw = slices.Concat([]byte("["), v.raw, []byte("]"))
+		}
+		if !isEmpty(v.raw) {
+			all = append(all, *decode[[]string](f, v)...)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// banned is the bias that llama.cpp's clients spell false. It is finite, so that a schema can still demand the token.
+const banned = -1e9
+
+// readBias reads an object, or llama.cpp's list of pairs. In either, a token is given by its id or as text.
+func (f *Fields) readBias(o *generate.Options) {
+	v := f.first("logit_bias")
+	var pairs [][2]any
+	if Kind(v.raw) == JSONArray {
+		pairs = *decode[[][2]any](f, v)
+	} else if object := decode[map[string]any](f, v); object != nil {
+		for _, key := range slices.Sorted(maps.Keys(*object)) {
+			pair := [2]any{key, (*object)[key]}
+			if id, err := strconv.Atoi(key); err == nil {
+				pair[0] = float64(id)
+			}
+			pairs = append(pairs, pair)
+		}
+	}
+	for _, pair := range pairs {
+		bias, ok := newBias(pair[0], pair[1])
+		if !ok {
+			f.fail(Invalid(v.name, "must give a number or false for each token id or text"))
+			return
+		}
+		o.LogitBias = append(o.LogitBias, bias)
+	}
+}
+
+func newBias(token, amount any) (b generate.Bias, ok bool) {
+	switch token := token.(type) {
+	case float64:
+		b.Token = Int(token).Token()
+		ok = token == float64(Int(token))
+	case string:
+		b.Text = token
+		ok = token != ""
+	}
+	switch amount := amount.(type) {
+	case float64:
+		b.Amount = float32(amount)
+		return b, ok && math.Abs(amount) <= math.MaxFloat32
+	case bool:
+		b.Amount = banned
+		return b, ok && !amount
+	}
+	return b, ok && amount == nil
+}
+
+// MaxAnswers bounds n, and n times the number of prompts.
+const MaxAnswers = 512
+
+// Answers returns how many answers the request wants to each prompt.
+func (f *Fields) Answers() (int, error) {
+	v := f.first("n")
+	n := *cmp.Or(decode[Int](f, v), new(Int(1)))
+	if n < 1 || n > MaxAnswers {
+		f.fail(Invalid(v.name, "must be from 1 to %d, not %d", MaxAnswers, n))
+	}
+	return int(n), f.err
+}
+
+// Logprobs returns how many alternatives to list with each token, or nil if no log-probabilities are wanted. Chat
+// Completions has a switch and top_logprobs, and Completions a number; clients use either form for both.
+func (f *Fields) Logprobs(r Route, top Int) (*int, error) {
+	v := f.first("logprobs")
+	switch string(v.raw) {
+	case "", "false":
+		return nil, f.err
+	case "true":
+		v.name = "top_logprobs"
+	default:
+		n := *decode[Int](f, v)
+		if n == 0 && (!r.CountsLogprobs || v.name != "logprobs") {
+			return nil, f.err
+		}
+		top = n
+	}
+	if top < 0 || top > generate.MaxTopLogprobs {
+		f.fail(Invalid(v.name, "must be from 0 to %d, not %d", generate.MaxTopLogprobs, top))
+	}
+	return new(int(top)), f.err
+}
