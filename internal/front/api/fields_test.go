@@ -99,8 +99,14 @@ func TestOtherSpellings(t *testing.T) {
 			`"logit_bias":{"16":2,"17":2}`: {
 				`"logit_bias":[[16,2],[17.0,2.0]]`, `"logit_bias":[["12",2]]`, `"logit_bias":[[16,1],[17,2],[16,1]]`,
 			},
-			`"logit_bias":{"0":-1e9}`:          {`"logit_bias":[[0,false]]`, `"logit_bias":{"!":false}`},
-			`"ignore_eos":true,"max_tokens":2`: {`"bypass_eos":true,"max_tokens":2`, `"ban_eos_token":true,"max_tokens":2`},
+			`"logit_bias":{"0":-1e9}`: {`"logit_bias":[[0,false]]`, `"logit_bias":{"!":false}`},
+
+			`"logit_bias":[[1,false],[2,false]]`: {`"custom_token_bans":"1, 2"`},
+			`"logit_bias":[["<|im_end|><|endoftext|>",false]]`: {
+				`"bypass_eos":false,"ban_eos_token":true`,
+			},
+
+			`"ignore_eos":true,"max_tokens":2`: {`"ignore_eos":false,"bypass_eos":true,"max_tokens":2`},
 			`"response_format":{"type":"json_object"}`: {
 				`"format":"json"`, `"structured_outputs":{"json_object":true}`,
 				`"response_format":{"type":"json_object","schema":[]}`,
@@ -135,13 +141,13 @@ func TestNeutralValuesChangeNothing(t *testing.T) {
 			`"grammar":"","typical_p":1.0,"tfs_z":1,"mirostat":0,"mirostat_tau":5,"dry_multiplier":0.0,"dry_base":1.75,
 			"xtc_probability":0,"xtc_threshold":0.1,"top_n_sigma":-1,"dynatemp_range":0,"adaptive_target":-0.01,
 			"min_keep":0,"n_probs":0,"n_indent":0,"t_max_predict_ms":-1,"lora":[{"id":0,"scale":0}],"cache_prompt":true,
-			"samplers":["top_k","temperature"],"json_schema":null,"seed":-1,"n":1.0`,
+			"samplers":["top_k","temperature"],"json_schema":{},"seed":-1,"n":1.0`,
 			`"top_a":0,"typical":1,"tfs":1,"nsigma":0,"smoothing_factor":0,"rep_pen_slope":0.7,"memory":"",
 			"banned_tokens":[],"custom_token_bans":"","sampler_order":[6,0,1,3,4,2,5],"trim_stop":true`,
 			`"use_beam_search":false,"length_penalty":1,"min_tokens":0,"bad_words":[],"allowed_token_ids":null,
 			"stop_token_ids":[],"skip_special_tokens":true,"structured_outputs":{},"chat_template":null,
 			"add_generation_prompt":true,"truncate_prompt_tokens":4000,"thinking_token_budget":-1,"best_of":1.0`,
-			`"xtc_probability":0.5,"xtc_threshold":1,"format":"","memory":{"on":true},"keep_alive":"5m","ttl":300`,
+			`"xtc_probability":0.5,"xtc_threshold":1,"format":{},"memory":{"on":true},"keep_alive":"5m","ttl":300`,
 		}})
 		c.asked(`"min_tokens":2,"max_tokens":2,"ignore_eos":true`)
 	})
@@ -156,7 +162,8 @@ func TestFieldsThatWouldChangeTheAnswerAreRefused(t *testing.T) {
 			"rep_pen_slope": `0.7,"rep_pen":1.1`, "use_beam_search": `true`, "bad_words": `["a"]`, "min_tokens": `5`,
 			"banned_tokens": `["a"]`, "allowed_token_ids": `[1]`, "chat_template": `"{{1}}"`, "memory": `"Once"`,
 			"lora": `[{"id":0,"scale":1}]`, "options.mirostat": `{"mirostat":1}`,
-			"structured_outputs.regex": `{"regex":"a+"}`,
+			"structured_outputs.regex": `{"regex":"a+"}`, "images": `["AAAA"]`,
+			"reasoning_budget_message": `"Enough.","reasoning_budget_tokens":9`,
 		} {
 			outer, _, _ := strings.Cut(name, ".")
 			body := wantStatus(t, c.post(fmt.Sprintf(`%q:%s`, outer, fields)), 400)
@@ -167,10 +174,10 @@ func TestFieldsThatWouldChangeTheAnswerAreRefused(t *testing.T) {
 		}
 		for name, value := range map[string]string{
 			"n_predict": `-3`, "max_tokens": `1.5`, "logit_bias": `[[1,true]]`, "stop_token_ids": `[4294967297]`,
-			"json_schema": `"{"`, "repeat_last_n": `"all"`, "truncate_prompt_tokens": `1`, "stop_sequence": `[1]`,
+			"json_schema": `5`, "repeat_last_n": `"all"`, "truncate_prompt_tokens": `1`, "stop_sequence": `[1]`,
 		} {
 			r := c.post(fmt.Sprintf(`%q:%s`, name, value))
-			if body := wantStatus(t, r, 400); !strings.Contains(body, name) && name != "json_schema" {
+			if body := wantStatus(t, r, 400); !strings.Contains(body, name) {
 				t.Errorf("%s: got %s", name, body)
 			}
 		}
@@ -211,7 +218,8 @@ func TestEmptyListsStandForMapsInTools(t *testing.T) {
 	eachRoute(t, wires, apitest.Script{Text: call("list")}, func(_ *testing.T, c *client) {
 		for _, schema := range []string{`[]`, `{"type":"object","properties":[]}`} {
 			tools := []chat.Tool{{Name: "list", Parameters: []byte(schema)}}
-			called := chat.Message{Role: chat.RoleAssistant, ToolCalls: []chat.ToolCall{{Name: "list", Arguments: "[]"}}}
+			calls := []chat.ToolCall{{Name: "list", Arguments: "[]"}}
+			called := chat.Message{Role: chat.RoleAssistant, ToolCalls: calls}
 			history := []chat.Message{say(chat.RoleUser, "U"), called, say(chat.RoleTool, "T")}
 			c.want(question{tools: tools, direct: true, history: history}, `"" "" list({}) calls`)
 			c.wantInPrompt(call("list"))
@@ -293,14 +301,11 @@ func TestStopStringsWhateverTokensSpellThem(t *testing.T) {
 			{"a" + start + "b", object{"skip_special_tokens": false}, "a" + start + "b"},
 			{"a<|im_end|>b", object{"stop": "<|im_end|>", "ignore_eos": true}, "a"},
 		} {
-			for _, cuts := range [][]int{nil, {1}} {
-				if _, isString := r.fields["stop"]; cuts != nil && (!isString || r.want != "a" || r.script == "a"+start) {
-					continue // in ordinary tokens, only a stop string that is whole hides a tag
-				}
-				c.engine.Follow(apitest.Script{Text: r.script, Cuts: cuts})
-				c.want(question{direct: true, more: r.fields}, fmt.Sprintf(`"" %q stop`, r.want))
-			}
+			c.engine.Follow(apitest.Script{Text: r.script})
+			c.want(question{direct: true, more: r.fields}, fmt.Sprintf(`"" %q stop`, r.want))
 		}
+		c.engine.Follow(apitest.Script{Text: "a" + start + "b", Cuts: []int{1}})
+		c.want(question{direct: true, more: object{"stop": start}}, `"" "a" stop`)
 	})
 
 	eachRoute(t, wires, apitest.Script{}, func(_ *testing.T, c *client) {

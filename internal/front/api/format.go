@@ -52,7 +52,7 @@ func checkSchema(field string, schema json.RawMessage) error {
 // readOutput takes the schema of the answer's text from response_format, or else from another server's field.
 func (f *Fields) readOutput(o *generate.Options) {
 	f.fail(ReadFormat("response_format", f.first("response_format").raw, o))
-	for _, v := range []value{f.first("json_schema"), f.structuredOutput(), f.ollamaFormat()} {
+	for _, v := range []value{f.jsonSchema(), f.structuredOutput(), f.ollamaFormat()} {
 		if Kind(v.raw) == JSONString { // vLLM also takes a schema's text
 			v.raw = bytes.TrimSpace([]byte(*decode[string](f, v)))
 		}
@@ -61,6 +61,16 @@ func (f *Fields) readOutput(o *generate.Options) {
 			o.Output = v.raw
 		}
 	}
+}
+
+// jsonSchema reads llama.cpp's field. An empty schema allows any JSON, but front ends send it beside an empty grammar
+// to say that there is none.
+func (f *Fields) jsonSchema() value {
+	v := f.first("json_schema")
+	if _, beside := f.values["grammar"]; beside && isEmpty(v.raw) {
+		return value{}
+	}
+	return v
 }
 
 // structuredOutput reads vLLM's field, of which one member says what form the answer has.
@@ -89,7 +99,7 @@ func (f *Fields) ollamaFormat() value {
 	switch v := f.first("format"); {
 	case string(v.raw) == `"json"`:
 		return value{v.name, json.RawMessage(grammar.AnyObject)}
-	case Kind(v.raw) == JSONObject:
+	case Kind(v.raw) == JSONObject && !isEmpty(v.raw):
 		return v
 	}
 	return value{}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -86,10 +85,9 @@ func decode[T any](f *Fields, v value) *T {
 	return decoded
 }
 
-// is reports whether the request sets a switch in that way.
+// is reports whether the request sets a switch in that way, under any of its names.
 func (f *Fields) is(setting string, want bool) bool {
-	given := decode[bool](f, f.first(setting))
-	return given != nil && *given == want
+	return slices.ContainsFunc(f.all(setting), func(v value) bool { return *decode[bool](f, v) == want })
 }
 
 // integer returns a number that may not be below least, or nil if it is not given.
@@ -123,6 +121,7 @@ func (f *Fields) Settings(r Route) (generate.Options, error) {
 		MaxTokens:        f.limit(r),
 		Stop:             f.stopStrings(),
 		IgnoreEOS:        f.is("ignore_eos", true),
+		BanEOS:           f.is("ban_eos_token", true),
 		KeepStop:         f.is("include_stop_str_in_output", true) || f.is("trim_stop", false),
 		ShowControl:      f.is("skip_special_tokens", false) || f.is("render_special", true),
 		HideReasoning:    f.is("include_reasoning", false),
@@ -142,7 +141,7 @@ func (f *Fields) Settings(r Route) (generate.Options, error) {
 			o.StopTokens = append(o.StopTokens, id.Token())
 		}
 	}
-	f.readBias(&o)
+	o.LogitBias = append(f.biases(), f.bans()...)
 	f.readOutput(&o)
 	f.fail(f.refuse())
 	return o, f.err
@@ -203,54 +202,6 @@ func (f *Fields) stopStrings() (all []string) {
 	}
 	slices.Sort(all)
 	return slices.Compact(all)
-}
-
-// banned is the bias that llama.cpp's clients spell false. It is finite, so that a schema can still demand the token.
-const banned = -1e9
-
-// readBias reads an object, or llama.cpp's list of pairs. In either, a token is given by its id or as text.
-func (f *Fields) readBias(o *generate.Options) {
-	v := f.first("logit_bias")
-	var pairs [][2]any
-	if Kind(v.raw) == JSONArray {
-		pairs = *decode[[][2]any](f, v)
-	} else if object := decode[map[string]any](f, v); object != nil {
-		for _, key := range slices.Sorted(maps.Keys(*object)) {
-			pair := [2]any{key, (*object)[key]}
-			if id, err := strconv.Atoi(key); err == nil {
-				pair[0] = float64(id)
-			}
-			pairs = append(pairs, pair)
-		}
-	}
-	for _, pair := range pairs {
-		bias, ok := newBias(pair[0], pair[1])
-		if !ok {
-			f.fail(Invalid(v.name, "must give a number or false for each token id or text"))
-			return
-		}
-		o.LogitBias = append(o.LogitBias, bias)
-	}
-}
-
-func newBias(token, amount any) (b generate.Bias, ok bool) {
-	switch token := token.(type) {
-	case float64:
-		b.Token = Int(token).Token()
-		ok = token == float64(Int(token))
-	case string:
-		b.Text = token
-		ok = token != ""
-	}
-	switch amount := amount.(type) {
-	case float64:
-		b.Amount = float32(amount)
-		return b, ok && math.Abs(amount) <= math.MaxFloat32
-	case bool:
-		b.Amount = banned
-		return b, ok && !amount
-	}
-	return b, ok && amount == nil
 }
 
 // MaxAnswers bounds n, and n times the number of prompts.

@@ -28,12 +28,14 @@ var spellings = map[string][]string{
 	"repeat_last_n":      {"rep_pen_range"},
 	"seed":               {"sampler_seed"},
 	"logit_bias":         nil,
+	"custom_token_bans":  nil,
+	"ban_eos_token":      {"use_default_badwordsids"},
 
 	"stop":                       {"stop_sequences", "stop_sequence", "stopping_strings"},
 	"n_indent":                   nil,
 	"t_max_predict_ms":           nil,
 	"stop_token_ids":             nil,
-	"ignore_eos":                 {"bypass_eos", "ban_eos_token"},
+	"ignore_eos":                 {"bypass_eos"},
 	"include_stop_str_in_output": nil,
 	"trim_stop":                  nil,
 	"skip_special_tokens":        nil,
@@ -89,16 +91,14 @@ var refusals = []unhonoured{
 	{[]string{"min_keep", "num_beams", "guidance_scale"}, above(1), useSamplers + "; send 1"},
 	{[]string{"rep_pen_slope"}, isSlope, "the repetition penalty is the same for every token; send 1"},
 	{[]string{"use_beam_search", "repetition_detection", "watermarking"}, isFilled, useSamplers},
-	{
-		[]string{"bad_words", "banned_tokens", "banned_strings", "custom_token_bans", "allowed_token_ids"},
-		isFilled, "use logit_bias",
-	},
+	{[]string{"bad_words", "banned_tokens", "banned_strings", "allowed_token_ids"}, isFilled, "use logit_bias"},
 	{[]string{"min_tokens"}, above(0), "use ignore_eos with a token limit"},
 	{[]string{"prompt_logprobs"}, above(0), "use echo and logprobs in /v1/completions"},
 	{[]string{"post_sampling_probs"}, isFilled, "log-probabilities are the model's own, before sampling"},
 	{[]string{"chat_template"}, isText, "the model's own template is always used"},
+	{[]string{"reasoning_budget_message"}, isText, "a spent budget closes the reasoning with no message"},
 	{[]string{"memory"}, isText, "put the text in the prompt"},
-	{[]string{"prompt_embeds"}, isFilled, "a prompt is text or token ids"},
+	{[]string{"prompt_embeds", "images"}, isFilled, "a prompt is text or token ids"},
 	{[]string{"lora"}, scalesAnAdapter, "the server loads no adapters"},
 }
 
@@ -107,6 +107,8 @@ var idle = map[string]func(*Fields) bool{
 	"xtc_probability": func(f *Fields) bool { return above(0.5)(f.values["xtc_threshold"].raw) },
 	"rep_pen_slope":   func(f *Fields) bool { return !above(1)(f.first("repetition_penalty").raw) },
 	"min_tokens":      func(f *Fields) bool { return f.is("ignore_eos", true) && f.first("stop").raw == nil },
+
+	"reasoning_budget_message": func(f *Fields) bool { return f.orOff("thinking_token_budget") == 0 },
 }
 
 // fieldNames has every name in the tables.

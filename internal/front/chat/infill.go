@@ -55,7 +55,7 @@ func (m *Processor) CanInfill() bool {
 func (m *Processor) Infill(g Gap) (prompt, ends []int32) {
 	marks, quote := m.infill, m.Tokenizer.Quote
 	var text strings.Builder
-	// Models learn a project as its name and then each file's name and text. Clients name neither it nor the gap's file.
+	// Models learn a project as its name, then each file's name and text. Clients name neither it nor the gap's file.
 	asProject := len(g.Files) > 0 && marks.repo != "" && marks.file != ""
 	if asProject {
 		text.WriteString(marks.repo + "project\n")

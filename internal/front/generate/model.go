@@ -99,7 +99,7 @@ func (m *Model) newJob(
 	if err := o.check(m.Engine.Vocab()); err != nil {
 		return nil, err
 	}
-	bias, err := m.sumBiases(o.LogitBias)
+	bias, err := m.sumBiases(o)
 	if err != nil {
 		return nil, err
 	}

@@ -84,6 +84,7 @@ type Options struct {
 	Sampling
 	RepetitionWindow int // how many of the latest tokens the repetition penalty looks at; 0 is all
 	LogitBias        []Bias
+	BanEOS           bool // bias the model's stop tokens by Banned
 
 	MaxTokens  *int // nil lets the answer fill the context
 	Stop       []string
@@ -128,8 +129,17 @@ type Bias struct {
 	Amount float32
 }
 
+// Banned is the bias that rules a token out. It is finite, so that a mask can still leave only that token.
+const Banned = -1e9
+
 // sumBiases returns each token's bias, or nil if there is none.
-func (m *Model) sumBiases(biases []Bias) (map[int32]float32, error) {
+func (m *Model) sumBiases(o Options) (map[int32]float32, error) {
+	biases := slices.Clip(o.LogitBias)
+	if o.BanEOS {
+		for _, id := range m.Text.Tokenizer.StopTokens() {
+			biases = append(biases, Bias{Token: id, Amount: Banned})
+		}
+	}
 	if len(biases) == 0 {
 		return nil, nil
 	}

@@ -149,7 +149,8 @@ func TestChoices(t *testing.T) {
 		"repetition":          {Params{RepetitionPenalty: 2}, []int32{0, 0, 7}, []float32{3, 2, 1}, []int32{1, 0, 0}},
 		"negative repetition": {Params{RepetitionPenalty: 2}, []int32{0}, []float32{-1, -1.5}, []int32{1, 0}},
 		"repetition window": {
-			Params{RepetitionPenalty: 4, RepetitionWindow: 2}, []int32{0, 1, 2}, []float32{3, 2, 1}, []int32{0, 1, 2, 0},
+			Params{RepetitionPenalty: 4, RepetitionWindow: 2}, []int32{0, 1, 2}, []float32{3, 2, 1},
+			[]int32{0, 1, 2, 0},
 		},
 	} {
 		s := New(c.params, c.prompt)

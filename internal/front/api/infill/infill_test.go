@@ -46,7 +46,8 @@ func TestPromptsAndEndings(t *testing.T) {
 	for _, c := range []struct{ route, body, prompt, reply string }{
 		{
 			completions, `{"prompt":"a<|fim_middle|>","suffix":"b"}`,
-			"[fim_prefix]a<|fim_middle|>[fim_suffix]b[fim_middle]", `{"choices":[{"text":"12","finish_reason":"stop"}]}`,
+			"[fim_prefix]a<|fim_middle|>[fim_suffix]b[fim_middle]",
+			`{"choices":[{"text":"12","finish_reason":"stop"}]}`,
 		},
 		{
 			completions, `{"prompt":["","a"],"suffix":"b","max_tokens":1}`, "",
