@@ -17,8 +17,8 @@ const (
 	maxHeaderBytes = 256 << 20
 )
 
-// source is what a decoder needs of a storage.File.
-type source interface {
+// Contents is a file's bytes, wherever they are. A storage.File is one.
+type Contents interface {
 	io.ReaderAt
 	Name() string
 	Size() int64
@@ -27,11 +27,13 @@ type source interface {
 // decoder reads a header from the front. After its first error it reads nothing and returns zeros.
 // Every length is checked against the rest of the file before anything is allocated for it.
 type decoder struct {
-	file  source
+	file  Contents
 	buf   []byte // the start of the file
 	pos   int
 	place string // what is being read, for messages
 	err   error
+	// anyType allows tensors that could not be read.
+	anyType bool
 }
 
 func (d *decoder) fail(format string, args ...any) {

@@ -11,6 +11,9 @@ import (
 	"strata/internal/files/storage"
 )
 
+// MinBytes is the size of a file with no keys and no tensors.
+const MinBytes = 24
+
 // The least that a key with its value, and a tensor's description, take in a file.
 const (
 	minKeyBytes    = minStringBytes + 4 + 1
@@ -18,21 +21,25 @@ const (
 )
 
 // readHeader reads and checks the header of one file. It leaves the tensors' File unset.
-func readHeader(file source) (Metadata, []*Tensor, error) {
+func readHeader(file Contents) (Metadata, []*Tensor, error) {
 	d := &decoder{file: file, place: "the header"}
-	d.signature()
-	tensorCount := d.count(minTensorBytes, "tensors")
-	meta := d.metadata(d.count(minKeyBytes, "keys"))
-	d.place = "the list of tensors"
-	var tensors []*Tensor
-	for len(tensors) < tensorCount && d.err == nil {
-		tensors = append(tensors, d.tensor())
-	}
+	meta, tensors := d.header()
 	d.locate(tensors, meta)
 	if d.err != nil {
 		return nil, nil, d.err
 	}
 	return meta, tensors, nil
+}
+
+func (d *decoder) header() (meta Metadata, tensors []*Tensor) {
+	d.signature()
+	tensorCount := d.count(minTensorBytes, "tensors")
+	meta = d.metadata(d.count(minKeyBytes, "keys"))
+	d.place = "the list of tensors"
+	for len(tensors) < tensorCount && d.err == nil {
+		tensors = append(tensors, d.tensor())
+	}
+	return meta, tensors
 }
 
 // signature checks the magic and the version.
@@ -108,7 +115,7 @@ func (d *decoder) tensor() *Tensor {
 	}
 	t.Type = quant.Type(d.uint32())
 	offset := d.uint64()
-	if _, err := storedSize(t.Name, t.Type, t.Shape); err != nil {
+	if _, err := storedSize(t.Name, t.Type, t.Shape); err != nil && !d.anyType {
 		d.fail("%w", err)
 	}
 	if offset > maxValues {

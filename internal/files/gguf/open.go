@@ -146,9 +146,8 @@ func (f *Files) addShard(shard *Files, number, count int) error {
 		return fmt.Errorf("%s: this is shard %d of %d, not %d of %d; it was renamed or is of another model",
 			shard.Path, n, c, number, count)
 	}
-	const key = "general.architecture"
-	want, _ := f.Meta.String(key)
-	if arch, ok := shard.Meta.String(key); ok && arch != want {
+	want, _ := f.Meta.String(keyArchitecture)
+	if arch, ok := shard.Meta.String(keyArchitecture); ok && arch != want {
 		return fmt.Errorf("%s: this is a shard of another model: its architecture is %s, not %s",
 			shard.Path, quote(arch), quote(want))
 	}
