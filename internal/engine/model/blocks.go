@@ -1,8 +1,9 @@
 package model
 
 import (
+	"fmt"
+
 	"strata/internal/engine/device"
-	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
 )
 
@@ -15,64 +16,50 @@ func (b *builder) feedForwardWeights(prefix, suffix string, hidden, count int) d
 	return device.FeedForward{Gate: gate, Up: up, Down: b.matrices(prefix+"ffn_down"+suffix, hidden, b.Width, count)}
 }
 
+// hiddenWidth reads the width of a feed-forward block. Its key is optional, since the last matrix shows it.
+func (b *builder) hiddenWidth(key, down string) int {
+	if t := b.files.Tensor(down + ".weight"); t != nil && !b.isSet(key) {
+		return b.within(key, t.Shape[0], 1, largestCount)
+	}
+	return b.layerCount(key)
+}
+
 func (b *builder) feedForward(prefix string) block {
-	op := b.feedForwardWeights(prefix, "", b.count("feed_forward_length"), 1)
+	op := b.feedForwardWeights(prefix, "", b.hiddenWidth("feed_forward_length", prefix+"ffn_down"), 1)
 	return func(p *batch, x device.Buffer) device.Buffer { return p.FeedForward(x, &op) }
 }
 
 func (b *builder) mixture(prefix string) block {
-	experts := b.count("expert_count")
+	experts := b.layerCount("expert_count")
+	shared := b.hiddenWidth("expert_shared_feed_forward_length", prefix+"ffn_down_shexp")
 	op := &device.Mixture{
 		Router:     b.matrix(prefix+"ffn_gate_inp", b.Width, experts),
-		Used:       b.integer("expert_used_count", 1, experts),
-		Experts:    b.feedForwardWeights(prefix, "_exps", b.count("expert_feed_forward_length"), experts),
-		Shared:     b.feedForwardWeights(prefix, "_shexp", b.count("expert_shared_feed_forward_length"), 1),
+		Used:       b.within("expert_used_count", b.ofLayer("expert_used_count"), 1, experts),
+		Experts:    b.routedExperts(prefix, experts),
+		Shared:     b.feedForwardWeights(prefix, "_shexp", shared, 1),
 		SharedGate: b.matrix(prefix+"ffn_gate_inp_shexp", b.Width, 1),
 	}
 	b.AddMixture(op)
 	return func(p *batch, x device.Buffer) device.Buffer { return p.mixture(x, op) }
 }
 
-// isRecurrent reports whether a hybrid model's layer is DeltaNet rather than attention.
-func (b *builder) isRecurrent(layer int) bool {
-	if b.has("attention.recurrent_layers") {
-		return ofLayer(&b.keys, "attention.recurrent_layers", layer, gguf.Metadata.Bools)
+// routedExperts are stacked in three tensors, except in ollama's draft layer, where each may have three of its own.
+func (b *builder) routedExperts(prefix string, count int) device.FeedForward {
+	const key = "expert_feed_forward_length"
+	each := prefix + "mlp.experts.%d."
+	firstDown := fmt.Sprintf(each, 0) + "down_proj"
+	if !b.stores(firstDown) {
+		return b.feedForwardWeights(prefix, "_exps", b.hiddenWidth(key, prefix+"ffn_down_exps"), count)
 	}
-	return (layer+1)%b.countOr("full_attention_interval", 4) != 0
-}
-
-// outputGate is the function on a DeltaNet's output gate, which no key states.
-type outputGate bool
-
-const (
-	sigmoidGate outputGate = false
-	siluGate    outputGate = true
-)
-
-func (b *builder) deltaNet(prefix string, gate outputGate) block {
-	op := &device.DeltaNet{
-		KeyHeads:   b.count("ssm.group_count"),
-		ValueHeads: b.count("ssm.time_step_rank"),
-		Width:      b.count("ssm.state_size"),
-		SiluGate:   gate == siluGate,
-	}
-	values := op.ValueHeads * op.Width
-	channels, gates := b.pair(prefix+"attn_qkv_gate", b.Width, 1,
-		part{prefix + "attn_qkv", op.Channels()}, part{prefix + "attn_gate", values})
-	rates, decays := b.pair(prefix+"ssm_beta_alpha", b.Width, 1,
-		part{prefix + "ssm_beta", op.ValueHeads}, part{prefix + "ssm_alpha", op.ValueHeads})
-	op.Conv = b.taps(prefix+"ssm_conv1d", b.count("ssm.conv_kernel"), op.Channels())
-	op.DecayScale = b.vector(prefix+"ssm_a", op.ValueHeads)
-	op.DecayBias = b.vector(prefix+"ssm_dt.bias", op.ValueHeads)
-	op.Norm = b.norm(prefix+"ssm_norm", op.Width, 1)
-	op.StateOffset = reserve(&b.StateBytes, op.StateBytes())
-
-	in := []*device.Weight{channels, gates, rates, decays}
-	out := []*device.Weight{b.matrix(prefix+"ssm_out", values, b.Width)}
-	return func(p *batch, x device.Buffer) device.Buffer {
-		return p.MatMul(p.DeltaNet(p.MatMul(x, in), op, p.spans), out)
+	hidden := b.hiddenWidth(key, firstDown)
+	return device.FeedForward{
+		Gate: b.Add(b.numbered(each+"gate_proj.weight", b.Width, hidden, count)),
+		Up:   b.Add(b.numbered(each+"up_proj.weight", b.Width, hidden, count)),
+		Down: b.Add(b.numbered(each+"down_proj.weight", hidden, b.Width, count)),
 	}
 }
+
+const keyHeadsKey = "attention.head_count_kv"
 
 // attentionKind is how an architecture's attention differs from the plainest.
 type attentionKind struct {
@@ -83,8 +70,11 @@ type attentionKind struct {
 }
 
 func (b *builder) attention(prefix string, kind attentionKind) block {
-	op := &device.Attention{Heads: b.count("attention.head_count"), Gated: kind.gated, Cache: b.options.Cache}
-	op.KeyHeads = b.countOr("attention.head_count_kv", op.Heads)
+	op := &device.Attention{Heads: b.layerCount("attention.head_count"), Gated: kind.gated, Cache: b.options.Cache}
+	op.KeyHeads = op.Heads
+	if b.isSet(keyHeadsKey) {
+		op.KeyHeads = b.layerCount(keyHeadsKey)
+	}
 	op.Width = b.countOr("attention.key_length", b.Width/op.Heads)
 	if op.Width%op.Cache.BlockValues() != 0 {
 		op.Cache = quant.F16
@@ -92,11 +82,11 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 	b.check(op.Heads%op.KeyHeads == 0, "%d attention heads can't share %d key heads evenly", op.Heads, op.KeyHeads)
 	b.check(b.countOr("attention.value_length", op.Width) == op.Width,
 		"keys and values of different lengths are not supported")
-	in := []*device.Weight{
-		b.matrix(prefix+"attn_q", b.Width, op.QueryCols()),
-		b.matrix(prefix+"attn_k", b.Width, op.KeyHeads*op.Width),
-		b.matrix(prefix+"attn_v", b.Width, op.KeyHeads*op.Width),
-	}
+	b.checkAttentionScale(op.Width)
+	in := b.addAll(b.stack(prefix+"attn_qkv", b.Width, 1,
+		part{prefix + "attn_q", op.QueryCols()},
+		part{prefix + "attn_k", op.KeyHeads * op.Width},
+		part{prefix + "attn_v", op.KeyHeads * op.Width}))
 	op.QueryNorm.Width, op.KeyNorm.Width = op.Width, op.Width
 	if kind.normed {
 		op.QueryNorm = b.norm(prefix+"attn_q_norm", op.Width, 1)
@@ -105,6 +95,7 @@ func (b *builder) attention(prefix string, kind attentionKind) block {
 	if b.rope == nil {
 		b.rope = b.newRope(op.Width, kind.adjacentPairs)
 	}
+	b.check(2*len(b.rope.Frequencies) <= op.Width, "heads of different lengths are not supported")
 	op.Rope = b.rope
 	if kind.blockPositions > 0 {
 		op.Indexer = b.indexer(prefix+"indexer.", kind.blockPositions)

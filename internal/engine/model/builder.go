@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"strata/internal/engine/device"
 	"strata/internal/files/gguf"
@@ -20,7 +21,9 @@ type builder struct {
 	epsilon float32
 	rope    *device.Rope
 	// describeDraft fills in what is the architecture's own, if it can have a draft layer.
-	describeDraft func(d *draftLayer, index int, prefix string)
+	describeDraft func(d *draftLayer, names draftNames)
+	// repeatsKeyHeads is set if a DeltaNet layer has more key heads than its file: see repeatKeyHeads.
+	repeatsKeyHeads bool
 }
 
 func newBuilder(files *gguf.Files, architecture string, o Options) *builder {
@@ -38,7 +41,7 @@ func newBuilder(files *gguf.Files, architecture string, o Options) *builder {
 	}
 	b.embedding = b.vocabulary("token_embd")
 	b.output = []*device.Weight{b.embedding}
-	if files.Tensor("output.weight") != nil {
+	if b.stores("output") {
 		b.output[0] = b.vocabulary("output")
 	}
 	return b
@@ -51,6 +54,7 @@ func (b *builder) eachLayer(build func(index int, prefix string) layer) {
 		layers -= b.integer("nextn_predict_layers", 0, layers-1)
 	}
 	for i := 0; i < layers && b.err == nil; i++ {
+		b.layer = i
 		mixtures, stateStart := len(b.Mixtures), b.StateBytes
 		l := build(i, fmt.Sprintf("blk.%d.", i))
 		l.state = stateRange{stateStart, b.StateBytes}
@@ -61,40 +65,59 @@ func (b *builder) eachLayer(build func(index int, prefix string) layer) {
 	}
 }
 
+// sidePrefixes begin the names of tensors that have no part in the logits of a text: a vision tower and its projector,
+// a draft layer under ollama's names, and the heads for classes and embeddings.
+var sidePrefixes = []string{"v.", "mm.", "mtp.", "cls.", "dense_2."}
+
 // checkAllUsed refuses a variant, say one with biases, that would otherwise run and give wrong answers.
 func (b *builder) checkAllUsed() {
 	for _, t := range b.files.Tensors {
 		var layer int
 		_, err := fmt.Sscanf(t.Name, "blk.%d.", &layer)
 		inDraftLayer := err == nil && layer >= len(b.layers) && layer < b.count("block_count")
-		b.check(b.used[t.Name] || inDraftLayer, "the tensor %.80q is not part of the architecture as strata knows it",
-			t.Name)
+		aside := slices.ContainsFunc(sidePrefixes, func(side string) bool { return strings.HasPrefix(t.Name, side) })
+		b.check(b.used[t.Name] || inDraftLayer || aside,
+			"the tensor %.80q is not part of the architecture as strata knows it", t.Name)
 	}
 }
 
-// withoutOnes drops trailing dimensions of 1, which some writers keep.
+// stores reports whether the files have a weight, whose name is given without ".weight".
+func (b *builder) stores(name string) bool { return b.files.Tensor(name+".weight") != nil }
+
+// withoutOnes drops dimensions of 1, which some writers keep.
 func withoutOnes(shape []int) []int {
-	for len(shape) > 1 && shape[len(shape)-1] == 1 {
-		shape = shape[:len(shape)-1]
-	}
-	return shape
+	return slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == 1 })
 }
 
-// weight describes a whole tensor.
+// weight describes a whole tensor. A vector may be stored in rows, as the norm of several streams sometimes is.
 func (b *builder) weight(name string, form device.Form, cols, rows, count int) device.Weight {
 	w := device.Weight{Form: form, Rows: rows, Cols: cols, Count: count}
-	t, shape := b.files.Tensor(name), withoutOnes([]int{cols, rows, count})
+	t := b.files.Tensor(name)
 	b.check(t != nil, "the tensor %s is missing", name)
 	if b.err != nil {
 		return w
 	}
-	b.check(slices.Equal(withoutOnes(t.Shape), shape),
-		"the tensor %s has the shape %v, but the model's keys call for %v", name, t.Shape, shape)
+	got, want := withoutOnes(t.Shape), withoutOnes([]int{cols, rows, count})
+	fits := slices.Equal(got, want) || form == device.Vector && t.Rows()*t.Shape[0] == cols
+	b.check(fits && cols%t.Type.BlockValues() == 0,
+		"the tensor %s has the shape %v, but the model's keys call for %v", name, t.Shape, want)
 	b.used[name] = true
 	w.Type = t.Type
 	w.Source = t
 	w.Stride = int64(rows) * int64(t.Type.RowBytes(cols))
 	return w
+}
+
+// numbers reads a vector at once.
+func (b *builder) numbers(name string, size int) []float32 {
+	w := b.weight(name, device.Vector, size, 1, 1)
+	if b.err != nil {
+		return nil
+	}
+	stored, values := make([]byte, w.StoredBytes()), make([]float32, size)
+	b.err = w.ReadRows(stored, 0, 0)
+	w.Type.Decode(values, stored)
+	return values
 }
 
 func (b *builder) matrix(name string, cols, rows int) *device.Weight {
@@ -132,17 +155,40 @@ type part struct {
 	rows int
 }
 
-// pair finds two matrices that share an input, under their own names or stacked under the merged one.
-func (b *builder) pair(merged string, cols, count int, first, second part) (_, _ *device.Weight) {
-	if b.files.Tensor(merged+".weight") == nil {
-		return b.matrices(first.name, cols, first.rows, count), b.matrices(second.name, cols, second.rows, count)
+// stack finds matrices that share an input, under their own names or stacked under the merged one.
+func (b *builder) stack(merged string, cols, count int, parts ...part) []device.Weight {
+	weights := make([]device.Weight, len(parts))
+	if !b.stores(merged) {
+		for i, p := range parts {
+			weights[i] = b.weight(p.name+".weight", device.Matrix, cols, p.rows, count)
+		}
+		return weights
 	}
-	upper := b.weight(merged+".weight", device.Matrix, cols, first.rows+second.rows, count)
-	lower := upper
-	upper.Rows = first.rows
-	lower.Rows = second.rows
-	lower.Offset = int64(first.rows) * int64(upper.Type.RowBytes(cols))
-	return b.Add(upper), b.Add(lower)
+	rows := 0
+	for _, p := range parts {
+		rows += p.rows
+	}
+	next := b.weight(merged+".weight", device.Matrix, cols, rows, count)
+	for i, p := range parts {
+		next.Rows = p.rows
+		weights[i] = next
+		next.Offset += int64(p.rows) * int64(next.Type.RowBytes(cols))
+	}
+	return weights
+}
+
+// addAll lists weights in the inventory.
+func (b *builder) addAll(weights []device.Weight) (added []*device.Weight) {
+	for _, w := range weights {
+		added = append(added, b.Add(w))
+	}
+	return added
+}
+
+// pair adds a stack of two.
+func (b *builder) pair(merged string, cols, count int, first, second part) (_, _ *device.Weight) {
+	both := b.addAll(b.stack(merged, cols, count, first, second))
+	return both[0], both[1]
 }
 
 // reserve adds bytes to a layout, and returns where they begin. Parts don't share cache lines.

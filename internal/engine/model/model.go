@@ -73,6 +73,9 @@ type Options struct {
 
 // New builds the model that files describe.
 func New(files *gguf.Files, o Options) (*Model, error) {
+	if err := files.CheckIsModel(); err != nil {
+		return nil, err
+	}
 	name, ok := files.Meta.String("general.architecture")
 	if !ok {
 		return nil, fmt.Errorf("%s: the key general.architecture is missing, so this is not a model", files.Path)
@@ -85,6 +88,7 @@ func New(files *gguf.Files, o Options) (*Model, error) {
 	b := newBuilder(files, name, o)
 	build(b)
 	b.checkAllUsed()
+	b.checkUnappliedKeys()
 	if b.err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Path, b.err)
 	}
@@ -95,6 +99,9 @@ func New(files *gguf.Files, o Options) (*Model, error) {
 		}
 	}
 	b.Identity = identity(name, o.Cache, files, o.Table, o.Draft)
+	if b.repeatsKeyHeads {
+		b.Identity = sha256.Sum256(b.Identity[:]) // its state is not laid out as the files alone suggest
+	}
 	return b.Model, nil
 }
 

@@ -42,7 +42,13 @@ func Open(fsys storage.FS, s contract.Settings) (m *Model, err error) {
 	if s.Window == 1 {
 		o.Draft = nil
 	}
-	if m, err = New(files, o); err != nil {
+	m, err = New(files, o)
+	if err != nil && o.Draft == files && hasOllamaDraft(files) {
+		// No key announces these tensors, and ollama itself passes over those that it can't use.
+		o.Draft = nil
+		m, err = New(files, o)
+	}
+	if err != nil {
 		return nil, err
 	}
 	m.files = opened

@@ -11,16 +11,19 @@ func buildHybrid(b *builder, feed func(prefix string) block) {
 			feed:  sublayer{b.preNorm(prefix + "post_attention_norm"), feed(prefix)},
 		}
 	}
-	b.eachLayer(func(index int, prefix string) layer {
-		if b.isRecurrent(index) {
+	b.eachLayer(func(_ int, prefix string) layer {
+		if b.isRecurrent() {
 			return build(prefix, b.deltaNet(prefix, siluGate))
 		}
 		return build(prefix, attention(prefix))
 	})
 	b.head = b.preNorm("output_norm")
-	b.describeDraft = func(d *draftLayer, _ int, prefix string) {
-		d.layer = build(prefix, attention(prefix))
-		d.head = b.preNorm(prefix + "nextn.shared_head_norm")
+	b.describeDraft = func(d *draftLayer, names draftNames) {
+		d.layer = build(names.layer, attention(names.layer))
+		d.head = b.head
+		if b.stores(names.headNorm) {
+			d.head = preNorm(b.draftNorm(names, names.headNorm, b.Width))
+		}
 		d.followsHead = true
 	}
 }

@@ -24,10 +24,10 @@ func buildQwen4Exp(b *builder) {
 		}
 	}
 	b.eachLayer(func(index int, prefix string) (l layer) {
-		if b.isRecurrent(index) {
+		if b.isRecurrent() {
 			l = build(prefix, b.deltaNet(prefix, sigmoidGate))
 		} else {
-			l = build(prefix, b.sparseAttention(index, prefix))
+			l = build(prefix, b.sparseAttention(prefix))
 		}
 		if slices.Contains(ngramLayers, index) {
 			l.ngram = b.ngram(prefix + "ple_")
@@ -35,25 +35,38 @@ func buildQwen4Exp(b *builder) {
 		return l
 	})
 	b.head = b.gatedStreams("output_hc_", false)
-	b.describeDraft = func(d *draftLayer, index int, prefix string) {
-		d.layer = build(prefix, b.sparseAttention(index, prefix))
-		d.head = b.gatedStreams(prefix+"nextn.hc_head_", false)
+	b.describeDraft = func(d *draftLayer, names draftNames) {
+		d.layer = build(names.layer, b.sparseAttention(names.layer))
+		d.head = b.gatedStreams(names.layer+"nextn.hc_head_", false)
 	}
 }
 
-// sparseAttention goes by the layer's tensors, since some draft files give a block size of 0 to a layer with an
-// indexer.
-func (b *builder) sparseAttention(index int, prefix string) block {
+// sparseAttention goes by the layer's tensors, since some files give a block size of 0 to a layer with an indexer.
+func (b *builder) sparseAttention(prefix string) block {
 	kind := attentionKind{normed: true, gated: true}
-	if b.files.Tensor(prefix+"indexer.q_proj.weight") != nil {
-		const key = "attention.compress_ratios"
-		kind.blockPositions = ofLayer(&b.keys, key, index, gguf.Metadata.Ints)
-		if kind.blockPositions == 0 && b.err == nil {
-			kind.blockPositions = slices.Max(lookUp(&b.keys, key, "an array of integers", gguf.Metadata.Ints))
-		}
-		b.check(kind.blockPositions > 0, "%s%s gives no block size for layer %d", b.prefix, key, index)
+	if b.stores(prefix + "indexer.q_proj") {
+		kind.blockPositions = b.blockPositions()
 	}
 	return b.attention(prefix, kind)
+}
+
+// blockPositions is the layer's own block size, or else that of other layers.
+func (b *builder) blockPositions() int {
+	const key = "attention.compress_ratios"
+	size := b.ofLayer(key)
+	if size == 0 {
+		others, _ := b.meta.Ints(b.prefix + key)
+		for _, other := range others {
+			size = max(size, other)
+		}
+		for _, op := range b.Attentions {
+			if op.Indexer != nil {
+				size = cmp.Or(size, op.Indexer.BlockPositions)
+			}
+		}
+	}
+	b.check(size > 0, "%s%s gives no block size for layer %d", b.prefix, key, b.layer)
+	return b.within(key, size, 1, largestCount)
 }
 
 func (b *builder) ngram(prefix string) *device.NGram {
@@ -78,8 +91,8 @@ func (b *builder) ngramTable(length, heads, rowWidth int) *NGrams {
 	const name = "per_layer_token_embd.weight"
 	list := func(key string, entries int) []uint64 {
 		all := lookUp(&b.keys, key, "an array of integers", gguf.Metadata.Uint64s)
-		b.check(len(all) == entries, "%s%s has %d entries, not %d", b.prefix, key, len(all), entries)
-		return all
+		b.check(len(all) >= entries, "%s%s has %d entries, not %d", b.prefix, key, len(all), entries)
+		return all[:min(len(all), entries)]
 	}
 	files := cmp.Or(b.options.Table, b.files)
 	n := &NGrams{

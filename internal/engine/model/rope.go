@@ -2,6 +2,7 @@ package model
 
 import (
 	"math"
+	"slices"
 
 	"strata/internal/engine/device"
 	"strata/internal/files/gguf"
@@ -19,29 +20,36 @@ func (b *builder) newRope(width int, adjacent bool) *device.Rope {
 	rope := &device.Rope{Frequencies: make([]float32, turned/2), Adjacent: adjacent}
 	divisors := b.ropeDivisors(turned / 2)
 	stretch, magnitude := b.ropeScaling(turned/2, base)
-	for i := range rope.Frequencies {
-		rope.Frequencies[i] = float32(math.Pow(base, -2*float64(i)/float64(turned)) / float64(divisors[i]) * stretch(i))
+	for i, divisor := range divisors {
+		rope.Frequencies[i] = float32(math.Pow(base, -2*float64(i)/float64(turned)) / float64(divisor) * stretch(i))
 	}
 	rope.Magnitude = float32(magnitude * b.positiveOr("rope.scaling.attn_factor", 1))
 	return rope
 }
 
-// ropeDivisors reads the tensor in which Llama 3 slows its long waves.
+// ropeDivisors reads the tensor in which Llama 3 or LongRoPE slows each wave. LongRoPE has a second one for an
+// extended context. As in llama.cpp, a model that has such a context uses that at every position.
 func (b *builder) ropeDivisors(pairs int) []float32 {
-	const name = "rope_freqs.weight"
-	divisors := make([]float32, pairs)
-	for i := range divisors {
-		divisors[i] = 1
+	if b.stores("rope_freqs") {
+		return b.numbers("rope_freqs.weight", pairs)
 	}
-	if b.files.Tensor(name) == nil {
-		return divisors
+	if !b.hasLongRope() {
+		return slices.Repeat([]float32{1}, pairs)
 	}
-	if w := b.weight(name, device.Vector, pairs, 1, 1); b.err == nil {
-		stored := make([]byte, w.StoredBytes())
-		b.err = w.ReadRows(stored, 0, 0)
-		w.Type.Decode(divisors, stored)
+	short, long := b.numbers("rope_factors_short.weight", pairs), b.numbers("rope_factors_long.weight", pairs)
+	if b.Context > b.originalContext() {
+		return long
 	}
-	return divisors
+	return short
+}
+
+func (b *builder) hasLongRope() bool {
+	kind, _ := b.meta.String(b.prefix + "rope.scaling.type")
+	return kind == "longrope" && b.stores("rope_factors_long")
+}
+
+func (b *builder) originalContext() int {
+	return b.countOr("rope.scaling.original_context_length", b.Context)
 }
 
 // ropeScaling returns what each pair's frequency is multiplied by in a model whose context was extended.
@@ -50,12 +58,12 @@ func (b *builder) ropeScaling(pairs int, base float64) (stretch func(pair int) f
 	if b.has("rope.scaling.type") {
 		kind = lookUp(&b.keys, "rope.scaling.type", "a string", gguf.Metadata.String)
 	}
-	switch kind {
-	case "linear":
+	switch {
+	case kind == "linear" || b.hasLongRope():
 		return func(int) float64 { return 1 / factor }, 1
-	case "yarn":
+	case kind == "yarn":
 		// Pairs that turn over 32 times in the original context stay, those that turn under once are slowed in full.
-		original := float64(b.countOr("rope.scaling.original_context_length", b.Context))
+		original := float64(b.originalContext())
 		pairWith := func(turns float64) float64 {
 			return float64(pairs) * math.Log(original/(2*math.Pi*turns)) / math.Log(base)
 		}
@@ -66,6 +74,7 @@ func (b *builder) ropeScaling(pairs int, base float64) (stretch func(pair int) f
 			return 1 - slowed + slowed/factor
 		}, 1 + 0.1*math.Log(max(factor, 1))
 	}
-	b.check(kind == "none", "rope scaling of type %.40q is not supported", kind)
+	// ollama passes on the checkpoint's name for multimodal sections, which scale nothing.
+	b.check(kind == "none" || kind == "mrope", "rope scaling of type %.40q is not supported", kind)
 	return func(int) float64 { return 1 }, 1
 }

@@ -50,7 +50,7 @@ func unspell(spelling string) string {
 }
 
 func (t *Tokenizer) readByteLevel(meta gguf.Metadata, spellings []string) error {
-	name, _ := meta.String(keyPrefix + "pre")
+	name := familyName(meta, spellings)
 	family, ok := familyNamed(name)
 	if !ok {
 		return fmt.Errorf("pre-tokenizer %q (tokenizer.ggml.pre) is not supported", name)

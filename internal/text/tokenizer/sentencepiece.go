@@ -28,7 +28,7 @@ type sentencePiece struct {
 
 func (t *Tokenizer) readSentencePiece(meta gguf.Metadata, spellings []string) error {
 	scores, _ := meta.Floats(keyPrefix + "scores")
-	if len(scores) != len(spellings) {
+	if len(scores) < len(spellings) {
 		return fmt.Errorf("the tokenizer has %d tokens but %d scores", len(spellings), len(scores))
 	}
 	s := &sentencePiece{characters: map[rune]int32{}, spaceFirst: true}

@@ -64,7 +64,10 @@ func New(meta gguf.Metadata) (*Tokenizer, error) {
 	if name == "" || len(spellings) == 0 {
 		return nil, errors.New("the file has no tokenizer: tokenizer.ggml.model or tokenizer.ggml.tokens is missing")
 	}
-	kinds, err := readKinds(meta, len(spellings))
+	if err := checkUnapplied(meta); err != nil {
+		return nil, err
+	}
+	kinds, err := readKinds(meta, spellings)
 	if err != nil {
 		return nil, err
 	}
@@ -96,15 +99,30 @@ func New(meta gguf.Metadata) (*Tokenizer, error) {
 	return t, nil
 }
 
-func readKinds(meta gguf.Metadata, size int) ([]kind, error) {
-	kinds := slices.Repeat([]kind{kindNormal}, size)
-	types, ok := meta.Ints(keyPrefix + "token_type")
-	if ok && len(types) != size {
-		return nil, fmt.Errorf("the tokenizer has %d tokens but %d token types", size, len(types))
+// checkUnapplied refuses keys that would change the tokens, and that are not applied.
+func checkUnapplied(meta gguf.Metadata) error {
+	for _, key := range []string{"normalizer.lowercase", "normalizer.strip_accents", "suppress_tokens"} {
+		set, _ := meta.Bool(keyPrefix + key)
+		if list, _ := meta.Ints(keyPrefix + key); set || len(list) > 0 {
+			return fmt.Errorf("the key %s%s changes the model's tokens, and is not supported", keyPrefix, key)
+		}
 	}
-	for id, number := range types {
-		if number >= int(kindNormal) && number <= int(kindByte) {
-			kinds[id] = kind(number)
+	return nil
+}
+
+func readKinds(meta gguf.Metadata, spellings []string) ([]kind, error) {
+	kinds := slices.Repeat([]kind{kindNormal}, len(spellings))
+	types, ok := meta.Ints(keyPrefix + "token_type")
+	if ok && len(types) < len(spellings) {
+		return nil, fmt.Errorf("the tokenizer has %d tokens but %d token types", len(spellings), len(types))
+	}
+	for id, spelling := range spellings {
+		if ok && types[id] >= int(kindNormal) && types[id] <= int(kindByte) {
+			kinds[id] = kind(types[id])
+		}
+		// Some converters type an ending as normal, and no answer would stop. Only "</s>" may really be so: it is HTML.
+		if kinds[id] == kindNormal && spelling != "</s>" && slices.Contains(endings, spelling) {
+			kinds[id] = kindControl
 		}
 	}
 	return kinds, nil

@@ -199,6 +199,52 @@ func TestStopTokens(t *testing.T) {
 	}
 }
 
+func TestKeysAsOtherWritersLeaveThem(t *testing.T) {
+	r := readReference(t)
+	v := r.ByteLevel
+	llama3 := keys{
+		"tokens":     append(slices.Clone(v.Tokens), "<|start_header_id|>", "<|eot_id|>"),
+		"token_type": append(slices.Clone(v.Types), 3, 3),
+	}
+	for _, c := range []struct {
+		architecture, like string
+		keys               keys
+	}{
+		{"qwen3", "qwen2", r.byteLevel("default")},
+		{"qwen35moe", "qwen35", r.byteLevel("").with(keys{"pre": nil})},
+		{"llama", "llama-bpe", r.byteLevel("default").with(llama3)},
+		{"llama", "gpt-2", r.byteLevel("default")},
+		{"llama", "gpt-2", r.byteLevel("trillion")},
+		{"llama", "gpt-4o", r.byteLevel("kanana2")},
+		{"qwen3", "qwen2", r.byteLevel("kormo").with(keys{"normalizer.nfc": true})},
+		{"qwen3", "qwen2", r.byteLevel("qwen2").with(keys{"token_type": append(slices.Clone(v.Types), 5)})},
+	} {
+		meta := c.keys.metadata()
+		meta["general.architecture"] = c.architecture
+		tok, err := New(meta)
+		if err != nil {
+			t.Fatal(err)
+		}
+		checkEncodes(t, tok, r.Texts, v.Families[c.like].IDs)
+	}
+}
+
+func TestAnEndingTypedAsNormalStops(t *testing.T) {
+	r := readReference(t)
+	v := r.ByteLevel
+	tok := r.byteLevel("qwen2").with(keys{
+		"tokens":     append(slices.Clone(v.Tokens), "<|eot_id|>", "</s>"),
+		"token_type": append(slices.Clone(v.Types), 1, 1),
+	}).load(t)
+	ending := int32(len(v.Tokens))
+	if got := tok.Encode("<|eot_id|>"); !slices.Equal(got, []int32{ending}) || !tok.IsStop(ending) {
+		t.Errorf("the ending is encoded as %v, and the stop tokens are %v", got, tok.StopTokens())
+	}
+	if tok.IsStop(ending + 1) {
+		t.Error("an HTML tag ends an answer")
+	}
+}
+
 func TestBadMetadataIsRefusedByName(t *testing.T) {
 	r := readReference(t)
 	bpe, spm := r.byteLevel("qwen2"), r.sentencePiece(0)
@@ -210,6 +256,8 @@ func TestBadMetadataIsRefusedByName(t *testing.T) {
 		"has no merges":          bpe.with(keys{"merges": nil}),
 		`merge 0, "ab"`:          bpe.with(keys{"merges": []string{"ab"}}),
 		"eos_token_id is 5000":   bpe.with(keys{"eos_token_id": uint32(5000)}),
+		"normalizer.lowercase":   bpe.with(keys{"normalizer.lowercase": true}),
+		"suppress_tokens":        bpe.with(keys{"suppress_tokens": []int32{4}}),
 		"but 0 scores":           spm.with(keys{"scores": nil}),
 		`byte token 0, "x"`: spm.with(keys{
 			"tokens": []string{"x"}, "token_type": []int32{6}, "scores": []float32{0},
