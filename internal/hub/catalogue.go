@@ -68,6 +68,7 @@ var catalogue = []Release{
 	unsloth("UD-IQ4_XS", "", unslothCommit, 3, 93.7e9, table4),
 	unsloth("UD-IQ4_XS", "-v3.1", unslothV31Commit, 4, 93.7e9, table4),
 	unsloth("UD-Q4_K_XL", "", unslothCommit, 4, 111.3e9, table4),
+	unsloth("UD-Q4_K_XL", "-v3.1", unslothV31Commit, 4, 111.3e9, table4),
 	unsloth("UD-Q5_K_XL", "", unslothCommit, 6, 158.3e9, table8),
 	unsloth("UD-Q6_K_XL", "", unslothCommit, 6, 169.2e9, table8),
 	unsloth("Q8_0", "", unslothCommit, 6, 188.2e9, table8),
@@ -84,8 +85,9 @@ var shortNames = map[string]string{flashNext: flashNext + ":iq2_xs", "qwen3.6-35
 
 // bestFirst are the releases worth recommending. Above four bits a model gets much slower and little better.
 var bestFirst = []string{
-	flashNext + ":ud-q4_k_xl", flashNext + ":iq3_s", flashNext + ":iq3_xxs", flashNext + ":iq2_xs", flashNext + ":q2_0",
-	flashNext + "-coder", "qwen3.6-35b-a3b:ud-q4_k_xl", "qwen3.5-0.8b", "qwen3-0.6b", "smollm2-135m",
+	flashNext + ":ud-q4_k_xl-v3.1", flashNext + ":iq3_s", flashNext + ":iq3_xxs", flashNext + ":iq2_xs",
+	flashNext + ":q2_0", flashNext + "-coder", "qwen3.6-35b-a3b:ud-q4_k_xl", "qwen3.5-0.8b", "qwen3-0.6b",
+	"smollm2-135m",
 }
 
 func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {

@@ -29,7 +29,7 @@ func totalSize(files []file) (size int64) {
 	return size
 }
 
-// variant is one GGUF model among the files of a repository or a folder.
+// variant is one GGUF file, or one set of shards, among the files of a repository or a folder.
 type variant struct {
 	stem string // its path without the shard's number and the extension
 	// quant is the quantisation in its name, in capitals, if there is one.
@@ -38,6 +38,10 @@ type variant struct {
 	label  string
 	files  []file
 	shards int
+	// header is what its header says, if that has been read.
+	header gguf.Summary
+	// companion is set if it goes with a model and is not one.
+	companion bool
 }
 
 func (v variant) complete() bool { return len(v.files) == v.shards }
@@ -45,8 +49,6 @@ func (v variant) complete() bool { return len(v.files) == v.shards }
 var (
 	quantPattern = regexp.MustCompile(
 		`(?i)(?:^|[-_./ ])((?:UD-)?(?:[IT]?Q\d|(?:MX|NV)FP4|BF16|FP?16|FP?32)(?:_[A-Z0-9]+)*)\b`)
-	// companionPattern matches GGUF files that go with a model and are not one.
-	companionPattern = regexp.MustCompile(`(?i)(^|/)mtp[-/]|mmproj[^/]*$|(^|/)imatrix[^/]*$|[-_.]imatrix\.gguf$`)
 	// unreadablePattern matches quantisations whose tensor types are not supported.
 	unreadablePattern = regexp.MustCompile(`^(UD-)?(TQ|Q1_|MXFP|NVFP)`)
 )
@@ -69,7 +71,7 @@ func stem(name string) string {
 	return name
 }
 
-// variants groups files into GGUF models, sorted by path.
+// variants groups GGUF files, sorted by path. It tells companions by their names.
 func variants(files []file) []variant {
 	type set struct {
 		stem   string
@@ -77,7 +79,7 @@ func variants(files []file) []variant {
 	}
 	sets := map[set][]file{}
 	for _, f := range files {
-		if !isGGUF(f.path) || companionPattern.MatchString(f.path) {
+		if !isGGUF(f.path) {
 			continue
 		}
 		key := set{stem(f.path), 1}
@@ -103,18 +105,18 @@ func variants(files []file) []variant {
 			found[last] = v
 		}
 	}
-	setLabels(found)
+	classify(found)
 	return found
 }
 
 func setLabels(found []variant) {
 	uses := map[string]int{}
-	for _, v := range found {
+	for _, v := range models(found) {
 		uses[v.quant]++
 	}
 	for i, v := range found {
 		found[i].label = v.stem
-		if v.quant != "" && uses[v.quant] == 1 {
+		if !v.companion && v.quant != "" && uses[v.quant] == 1 {
 			found[i].label = v.quant
 		}
 	}
@@ -122,28 +124,43 @@ func setLabels(found []variant) {
 
 // choose picks the variant that want names, by quantisation, file or folder, or the default if want is empty.
 func choose(among []variant, want string) (variant, error) {
+	switch matches := matching(among, want); len(matches) {
+	case 0:
+		return variant{}, fmt.Errorf("there is no quantisation %s, only %s", want, labels(models(among)))
+	case 1:
+		return matches[0], nil
+	default:
+		return variant{}, fmt.Errorf("%s fits several models; after the colon name one of %s", want, labels(matches))
+	}
+}
+
+// matching lists the variants that fit want best. A companion is found by its file's name alone.
+func matching(among []variant, want string) []variant {
+	candidates := models(among)
 	if want == "" {
-		return preferred(among), nil
+		if len(candidates) == 0 {
+			return nil
+		}
+		return []variant{preferred(candidates)}
+	}
+	fileName := func(v variant) string { return path.Base(v.stem) }
+	with := func(among []variant, key func(variant) string) []variant {
+		return slices.DeleteFunc(slices.Clone(among), func(v variant) bool {
+			return !strings.EqualFold(key(v), stem(want))
+		})
 	}
 	for _, key := range []func(variant) string{
 		func(v variant) string { return v.stem },
 		func(v variant) string { return v.quant },
 		func(v variant) string { return strings.TrimPrefix(v.quant, "UD-") },
-		func(v variant) string { return path.Base(v.stem) },
+		fileName,
 		func(v variant) string { return path.Dir(v.stem) },
 	} {
-		matches := slices.DeleteFunc(slices.Clone(among), func(v variant) bool {
-			return !strings.EqualFold(key(v), stem(want))
-		})
-		if len(matches) == 1 {
-			return matches[0], nil
-		}
-		if len(matches) > 1 {
-			return variant{}, fmt.Errorf("%s fits several models; after the colon name one of %s",
-				want, labels(matches))
+		if matches := with(candidates, key); len(matches) > 0 {
+			return matches
 		}
 	}
-	return variant{}, fmt.Errorf("there is no quantisation %s, only %s", want, labels(among))
+	return with(among, fileName)
 }
 
 func preferred(among []variant) variant {

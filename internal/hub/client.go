@@ -9,18 +9,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
-)
 
-const (
-	// How many attempts in a row may fail without progress. Listing gives up sooner, because it is the first request,
-	// and so the one that fails when there is no network.
-	listAttempts     = 3
-	downloadAttempts = 7
-
-	maxPause = time.Minute
+	"strata/internal/sys/proxy"
 )
 
 // client speaks to a Hugging Face hub.
@@ -28,17 +21,20 @@ type client struct {
 	env    environment
 	http   *http.Client
 	report *reporter
-	// pause is the wait after a first failure. It doubles with each further one.
-	pause time.Duration
+	sleep  func(context.Context, time.Duration) error
+	// hurried is set when a model that is here will do in place of the one being fetched.
+	hurried bool
+	// answered is set once any request has had a response.
+	answered atomic.Bool
 	// unavailable, once set, is returned for every listing without asking the hub.
 	unavailable error
 }
 
 func newClient(env environment, report *reporter) *client {
-	c := &client{env: env, report: report, pause: time.Second}
+	c := &client{env: env, report: report, sleep: sleep}
 	// Without HTTP/2 each request has a connection of its own, so a stalled one holds up no other.
 	transport := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
+		Proxy:               proxy.Chooser(),
 		MaxIdleConnsPerHost: connections,
 		Protocols:           new(http.Protocols),
 	}
@@ -78,40 +74,6 @@ func (c *client) host() string {
 	return "the hub"
 }
 
-// transientError is a failure that is worth another attempt.
-type transientError struct {
-	error
-	// wait is the pause that the server asked for.
-	wait time.Duration
-}
-
-func (e transientError) Unwrap() error { return e.error }
-
-// retry calls try until it succeeds, fails for good, or has failed attempts times in a row without advancing.
-func (c *client) retry(ctx context.Context, attempts int, try func() (advanced bool, err error)) error {
-	for failures := 0; ; {
-		advanced, err := try()
-		if err != nil && ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if advanced {
-			failures = 0
-		}
-		failures++
-		transient, ok := errors.AsType[transientError](err)
-		if !ok || failures >= attempts {
-			return err
-		}
-		wait := min(max(c.pause<<(failures-1), transient.wait), maxPause)
-		c.report.note("%v; trying again in %v", err, wait)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}
-
 // byteRange is the bytes from one offset up to another, which is excluded. A to of 0 means the end of the file.
 type byteRange struct{ from, to int64 }
 
@@ -143,6 +105,7 @@ func (c *client) get(ctx context.Context, address string, want byteRange, read f
 		return transientError{error: err}
 	}
 	defer resp.Body.Close()
+	c.answered.Store(true)
 	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
 		return c.refusal(resp)
 	}
@@ -202,8 +165,7 @@ func (c *client) refusal(resp *http.Response) error {
 		}
 		return fmt.Errorf("no such file or folder, and %s has no such repository (%s)", c.host(), hint)
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500:
-		seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
-		return transientError{errors.New(answer), time.Duration(seconds) * time.Second}
+		return transientError{errors.New(answer), askedWait(resp.Header)}
 	default:
 		return errors.New(answer)
 	}

@@ -36,10 +36,9 @@ func (r *resolver) download(ctx context.Context, cache repoCache, label, commit 
 	for i, f := range files {
 		// What is already here of all the other files.
 		others := total - f.size - cache.missingBytes(commit, files[i+1:])
-		path := &url.URL{Path: "/" + cache.repo + "/resolve/" + commit + "/" + f.path}
 		t := &transfer{
 			client:   r.client,
-			address:  r.env.endpoint + path.EscapedPath(),
+			address:  r.env.address(cache.repo, commit, f),
 			file:     f,
 			progress: func(held int64) { task.set(others + held) },
 		}
@@ -48,6 +47,12 @@ func (r *resolver) download(ctx context.Context, cache repoCache, label, commit 
 		}
 	}
 	return nil
+}
+
+// address is where the hub serves a file.
+func (env environment) address(repo, commit string, f file) string {
+	path := &url.URL{Path: "/" + repo + "/resolve/" + commit + "/" + f.path}
+	return env.endpoint + path.EscapedPath()
 }
 
 // transfer is the download of one file.
@@ -188,7 +193,7 @@ func (t *transfer) inOneStream(ctx context.Context) error {
 	// Only bytes beyond any earlier attempt count as progress. Otherwise a server that ignores Range, and drops each
 	// connection part of the way through, would be retried for ever.
 	furthest := t.held
-	return t.client.retry(ctx, downloadAttempts, func() (bool, error) {
+	return t.client.retry(ctx, func() (bool, error) {
 		if t.held == t.file.size {
 			return false, nil
 		}

@@ -110,7 +110,7 @@ func TestWithoutSymbolicLinks(t *testing.T) {
 func TestRecoversWithinOneRun(t *testing.T) {
 	var byteByByte []http.HandlerFunc
 	everyOffset := []string{""}
-	for i := range 2 * downloadAttempts {
+	for i := range len(weights) - 1 {
 		byteByByte = append(byteByByte, sendPart(i, i+1, nil))
 		everyOffset = append(everyOffset, fmt.Sprintf(" bytes=%d-", i+1))
 	}
@@ -153,10 +153,11 @@ func TestRecoversFromSilence(t *testing.T) {
 
 func TestGivesUpAndResumesLater(t *testing.T) {
 	h := hubWithModel(t)
-	h.interceptDownloads(slices.Repeat([]http.HandlerFunc{sendPart(0, 5, nil)}, downloadAttempts)...)
+	h.interceptDownloads(slices.Repeat([]http.HandlerFunc{sendPart(0, 5, nil)}, 100)...)
 	h.wantError(testRepo, "m-Q8_0.gguf: the connection was lost: unexpected EOF; the same command resumes")
 	wantFiles(t, h.cachePath("snapshots"), 0)
 	h.taken()
+	h.intercept(nil)
 	h.wantModel(testRepo, weights)
 	h.wantDownloads(weightsName + " bytes=5-")
 }

@@ -42,12 +42,20 @@ func ResolveDraft(ctx context.Context, path string, model *gguf.Files, o Options
 	if err != nil {
 		return "", err
 	}
-	files = slices.DeleteFunc(files, func(f file) bool { return !isGGUF(f.path) })
-	if len(files) != 1 {
-		return "", fmt.Errorf("%s: holds %d GGUF files, and none of upstream Strata's %s; name the draft layer's file",
-			path, len(files), strings.Join(convert.UpstreamDraftFiles, ", "))
+	found := variants(files)
+	count := len(found)
+	if count > 1 {
+		arch, _ := model.Meta.String("general.architecture")
+		found = slices.DeleteFunc(found, func(v variant) bool {
+			header, _ := summarise(o.FS, path, v)
+			return header != gguf.Summary{Role: gguf.RoleDraftLayer, Architecture: arch}
+		})
 	}
-	return filepath.Join(path, files[0].path), nil
+	if len(found) != 1 {
+		return "", fmt.Errorf("%s: holds %d GGUF files, and none of upstream Strata's %s; name the draft layer's file",
+			path, count, strings.Join(convert.UpstreamDraftFiles, ", "))
+	}
+	return filepath.Join(path, found[0].files[0].path), nil
 }
 
 func importDraft(ctx context.Context, dir string, model gguf.Metadata, o Options) (string, error) {

@@ -20,7 +20,7 @@ func (r *resolver) folder(ctx context.Context, dir, quant string) (Resolved, err
 	if err != nil {
 		return Resolved{}, err
 	}
-	found := variants(files)
+	found := models(r.variantsIn(dir, files))
 	if len(found) == 0 {
 		m, err := r.importFolder(ctx, abs, files, quant)
 		if err != nil {

@@ -39,7 +39,7 @@ func (r *resolver) held(release Release) Holding {
 	for _, p := range release.parts() {
 		cache := r.env.cache(p.repo)
 		files, all := p.pick(cache.files(p.commit))
-		h.Bytes += totalSize(files) + totalSize(cache.unfinished(p.owns))
+		h.Bytes += totalSize(files) + totalSize(cache.unfinished(p.awaits(files)))
 		h.Complete = h.Complete && all
 		if p == release.weights {
 			weightBytes = h.Bytes
@@ -53,6 +53,16 @@ func (r *resolver) held(release Release) Holding {
 
 func (p pinned) owns(f file) bool { return slices.Contains(p.names(), path.Base(f.path)) }
 
+// awaits matches the first of the model's files that is not here. Files are downloaded in order, so no other can be
+// unfinished, though another edition's file of the same name may be.
+func (p pinned) awaits(here []file) func(file) bool {
+	names := p.names()
+	next := slices.IndexFunc(names, func(name string) bool {
+		return !slices.ContainsFunc(here, func(f file) bool { return path.Base(f.path) == name })
+	})
+	return func(f file) bool { return next >= 0 && path.Base(f.path) == names[next] }
+}
+
 func (r *resolver) others() (found []Holding) {
 	add := func(name repoName, bytes int64) {
 		if !slices.ContainsFunc(found, func(h Holding) bool { return h.Name == name.String() }) {
@@ -62,7 +72,7 @@ func (r *resolver) others() (found []Holding) {
 	for _, repo := range reposIn(r.env.cacheDir) {
 		cache := r.env.cache(repo)
 		for _, commit := range cache.commits(mainBranch) {
-			for _, v := range variants(cache.files(commit)) {
+			for _, v := range models(r.variantsIn(cache.snapshot(commit), cache.files(commit))) {
 				listed := slices.ContainsFunc(catalogue, func(c Release) bool {
 					return c.weights.commit == commit && c.weights.owns(v.files[0])
 				})

@@ -102,6 +102,9 @@ func newResolver(o Options, getenv func(string) string) *resolver {
 	return &resolver{stateDir: o.StateDir, fsys: o.FS, env: env, client: newClient(env, report), report: report}
 }
 
+// hurry keeps a start from waiting long for the hub, when what is on this machine will do.
+func (r *resolver) hurry() { r.client.hurried = !r.pulling }
+
 func (r *resolver) resolve(ctx context.Context, name string) (Resolved, error) {
 	defer r.client.http.CloseIdleConnections()
 	if name != "" {
@@ -175,6 +178,9 @@ func suggestName(name string) string {
 
 func (r *resolver) starter(ctx context.Context) (Resolved, error) {
 	r.report.note("no model was named, so a small one will do; choose another with --model")
+	if slices.ContainsFunc(starters, func(name repoName) bool { return r.isHere(name.String()) }) {
+		r.hurry()
+	}
 	var last error
 	for _, name := range starters {
 		if last != nil {

@@ -50,11 +50,11 @@ func (l listing) check(f file) error {
 }
 
 // list asks for the commit of a revision and its files.
-func (c *client) list(ctx context.Context, name repoName, attempts int) (list listing, err error) {
+func (c *client) list(ctx context.Context, name repoName) (list listing, err error) {
 	if c.unavailable != nil {
 		return listing{}, c.unavailable
 	}
-	err = c.retry(ctx, attempts, func() (bool, error) {
+	err = c.retry(ctx, func() (bool, error) {
 		list, err = c.listOnce(ctx, name)
 		return false, err
 	})

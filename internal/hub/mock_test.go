@@ -2,6 +2,7 @@ package hub
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/json"
@@ -39,6 +40,7 @@ type mockHub struct {
 	hook     func(http.ResponseWriter, *http.Request) (handled bool)
 	requests []*http.Request
 	output   bytes.Buffer
+	pauses   []time.Duration // that clients took, on a clock that nothing else moves
 }
 
 func newMockHub(t *testing.T) *mockHub {
@@ -222,9 +224,24 @@ func (h *mockHub) wantTold(text string) {
 	}
 }
 
+func (h *mockHub) sleep(_ context.Context, d time.Duration) error {
+	h.change(func() { h.pauses = append(h.pauses, d) })
+	return nil
+}
+
+// elapsed is the time on the clients' clock.
+func (h *mockHub) elapsed() (total time.Duration) {
+	h.change(func() {
+		for _, pause := range h.pauses {
+			total += pause
+		}
+	})
+	return total
+}
+
 func (h *mockHub) resolver() *resolver {
 	r := newResolver(Options{StateDir: h.stateDir, Progress: h}, func(name string) string { return h.env[name] })
-	r.client.pause = 0
+	r.client.sleep = h.sleep
 	h.tune(r)
 	return r
 }

@@ -72,7 +72,7 @@ func (t *transfer) inPieces(ctx context.Context) error {
 }
 
 func (t *transfer) fetchPiece(ctx context.Context, p *piece) error {
-	return t.client.retry(ctx, downloadAttempts, func() (bool, error) {
+	return t.client.retry(ctx, func() (bool, error) {
 		before := len(p.data)
 		from := p.offset + int64(before)
 		err := t.client.get(ctx, t.address, byteRange{from, p.offset + p.size}, func(resp *http.Response) error {

@@ -32,6 +32,9 @@ type reporter struct {
 	// bars is set while a bar is on the screen.
 	bars *mpb.Progress
 	mu   sync.Mutex // several connections may print at once
+
+	lastShared   string
+	lastSharedAt time.Time
 }
 
 func newReporter(out io.Writer) *reporter {
@@ -51,6 +54,18 @@ func (r *reporter) note(format string, args ...any) {
 		out = r.bars
 	}
 	fmt.Fprintf(out, format+"\n", args...)
+}
+
+// shared is note for what several connections may have to say at the same moment. It is printed once.
+func (r *reporter) shared(text string) {
+	r.mu.Lock()
+	said := text == r.lastShared && time.Since(r.lastSharedAt) < firstPause
+	r.lastShared = text
+	r.lastSharedAt = time.Now()
+	r.mu.Unlock()
+	if !said {
+		r.note("%s", text)
+	}
 }
 
 // task is work that is counted in bytes.

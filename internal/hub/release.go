@@ -21,6 +21,9 @@ func (r *resolver) release(ctx context.Context, release Release) (Resolved, erro
 		m.Path = imported.Path
 		return m, err
 	}
+	if r.env.pathOf(release.weights) != "" {
+		r.hurry()
+	}
 	err := r.complete(ctx, release)
 	m.Path = r.env.pathOf(release.weights)
 	if release.draft != nil {
@@ -81,7 +84,7 @@ func (r *resolver) complete(ctx context.Context, release Release) error {
 }
 
 func (r *resolver) listPinned(ctx context.Context, p pinned) ([]file, error) {
-	list, err := r.client.list(ctx, repoName{repo: p.repo, revision: p.commit}, listAttempts)
+	list, err := r.client.list(ctx, repoName{repo: p.repo, revision: p.commit})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.repo, err)
 	}

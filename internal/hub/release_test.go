@@ -132,6 +132,31 @@ func TestUnfinishedDownloadsAreListedAndRemoved(t *testing.T) {
 	h.wantHeld(larger, len("larger"+tableContents+draftContents), true)
 }
 
+// Unsloth replaced these files, under the same names.
+func TestEditionsOfAReleaseAreKeptApart(t *testing.T) {
+	const older, newer = flashNext + ":ud-q4_k_xl", flashNext + ":ud-q4_k_xl-v3.1"
+	h := hubWithReleases(t)
+	h.commits[unslothV31Commit] = map[string]string{}
+	for i := 1; i <= 4; i++ {
+		name := fmt.Sprintf("UD-Q4_K_XL/Qwen3.8-Flash-Next-UD-Q4_K_XL-%05d-of-00004.gguf", i)
+		h.commits[unslothCommit][name] = fmt.Sprint("old", i)
+		h.commits[unslothV31Commit][name] = weights
+		if i != 2 {
+			h.commits[unslothV31Commit][name] = fmt.Sprint("new", i)
+		}
+	}
+	h.wantModel(older, "old1")
+	h.interceptDownloads(send(200, "new1"), sendPart(0, 5, nil), send(403, ""))
+	h.wantError(newer, "403")
+	h.wantHeld(older, 4*len("old1")+len(draftContents), true)
+	h.wantFreed(older, 4*len("old1"))
+	h.wantHeld(newer, len("new1")+5+len(draftContents), false)
+	h.wantModel(newer, "new1")
+	if best, _ := Recommend(func(Release) bool { return true }); best.Name != newer {
+		t.Errorf("%s is recommended", best.Name)
+	}
+}
+
 func TestRemovingOtherModels(t *testing.T) {
 	h := newMockHub(t)
 	h.publish(testRepo, map[string]string{"m-Q8_0.gguf": "eight", "m-Q4_0.gguf": "four"})

@@ -44,10 +44,8 @@ func (r *resolver) remote(ctx context.Context, name repoName) (Resolved, error) 
 // cached looks for a model that can be used at once.
 func (r *resolver) cached(cache repoCache, name repoName) (cachedModel, bool) {
 	for _, commit := range cache.commits(name.ref()) {
-		found := slices.DeleteFunc(variants(cache.files(commit)), func(v variant) bool { return !v.complete() })
-		if len(found) == 0 {
-			continue
-		}
+		found := r.variantsIn(cache.snapshot(commit), cache.files(commit))
+		found = slices.DeleteFunc(found, func(v variant) bool { return !v.complete() })
 		if v, err := choose(found, name.quant); err == nil {
 			// The user's quant is kept if there is one: a label is only unique among the cached files.
 			if name.quant == "" {
@@ -68,32 +66,41 @@ func (r *resolver) cached(cache repoCache, name repoName) (cachedModel, bool) {
 
 // firstFetch gets a model of which there is no usable copy.
 func (r *resolver) firstFetch(ctx context.Context, cache repoCache, name repoName) (Resolved, error) {
-	list, err := r.client.list(ctx, name, listAttempts)
+	commit, source := cache.checkpoint(name.ref()) // another tool may have left it here
+	if source != nil {
+		r.hurry()
+	}
+	list, err := r.client.list(ctx, name)
 	if err == nil {
 		return r.fetch(ctx, cache, name, list, r.unnamed)
 	}
-	// Another tool may have left the checkpoint here.
-	for _, commit := range cache.commits(name.ref()) {
-		if source, ok := findCheckpoint(cache.files(commit)); ok && ctx.Err() == nil {
-			if !r.env.offline {
-				r.report.note("using the cached checkpoint of %s: %v", name.repo, err)
-			}
-			imports, err := r.imports(cache.name, name.quant)
-			if err != nil {
-				return Resolved{}, err
-			}
-			return r.importSnapshot(ctx, cache, name, imports, commit, source)
+	if source == nil || ctx.Err() != nil {
+		return Resolved{}, err
+	}
+	if !r.env.offline {
+		r.report.note("using the cached checkpoint of %s: %v", name.repo, err)
+	}
+	imports, err := r.imports(cache.name, name.quant)
+	if err != nil {
+		return Resolved{}, err
+	}
+	return r.importSnapshot(ctx, cache, name, imports, commit, source)
+}
+
+// checkpoint returns the best snapshot that holds a checkpoint, and its files, or nothing.
+func (c repoCache) checkpoint(ref string) (commit string, source []file) {
+	for _, commit := range c.commits(ref) {
+		if source, ok := findCheckpoint(c.files(commit)); ok {
+			return commit, source
 		}
 	}
-	return Resolved{}, err
+	return "", nil
 }
 
 // update fetches the hub's current revision of a model that is cached at the given commit.
 func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, commit string) (Resolved, error) {
-	timeout := fmt.Errorf("%s gave no answer in %v", r.client.host(), updateWait)
-	brief, cancel := context.WithTimeoutCause(ctx, updateWait, timeout)
-	defer cancel()
-	list, err := r.client.list(brief, name, 1)
+	r.hurry()
+	list, err := r.listUpdate(ctx, name)
 	if err != nil {
 		return Resolved{}, err
 	}
@@ -102,12 +109,26 @@ func (r *resolver) update(ctx context.Context, cache repoCache, name repoName, c
 	return r.fetch(ctx, cache, name, list, unasked)
 }
 
+// listUpdate gives the hub one brief chance, unless the update is what the user asked for.
+func (r *resolver) listUpdate(ctx context.Context, name repoName) (listing, error) {
+	if r.pulling || r.client.unavailable != nil {
+		return r.client.list(ctx, name)
+	}
+	timeout := fmt.Errorf("%s gave no answer in %v", r.client.host(), updateWait)
+	brief, cancel := context.WithTimeoutCause(ctx, updateWait, timeout)
+	defer cancel()
+	return r.client.listOnce(brief, name)
+}
+
 // fetch completes the model that name selects from a listing. If unasked, it refuses to pass unaskedLimit.
 func (r *resolver) fetch(
 	ctx context.Context, cache repoCache, name repoName, list listing, unasked bool,
 ) (Resolved, error) {
-	found := variants(list.files)
-	if len(found) == 0 {
+	found, err := r.listedVariants(ctx, cache, list, name.quant)
+	if err != nil {
+		return Resolved{}, err
+	}
+	if len(matching(found, name.quant)) == 0 && len(models(found)) == 0 {
 		return r.fetchCheckpoint(ctx, cache, name, list, unasked)
 	}
 	v, err := choose(found, name.quant)

@@ -159,7 +159,7 @@ func TestStarters(t *testing.T) {
 
 	h.goDown()
 	h.wantModel("", weights)
-	if n := len(h.taken()); n != listAttempts {
+	if n := len(h.taken()); n != 3 {
 		t.Errorf("%d requests to a hub that is down", n)
 	}
 }

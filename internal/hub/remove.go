@@ -2,6 +2,7 @@ package hub
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -85,7 +86,7 @@ func (d *removal) pinned(p pinned) {
 	cache := d.env.cache(p.repo)
 	files, _ := p.pick(cache.files(p.commit))
 	d.unlink(cache, p.commit, files)
-	d.discard(cache, cache.unfinished(p.owns))
+	d.discard(cache, cache.unfinished(p.awaits(files)))
 }
 
 func (d *removal) repo(name repoName) {
@@ -97,12 +98,16 @@ func (d *removal) repo(name repoName) {
 		all = append(all, cache.files(commit)...)
 	}
 	found := variants(all)
-	if len(found) == 0 {
+	for _, commit := range commits {
+		readHeaders(d.fsys, cache.snapshot(commit), found)
+	}
+	here := models(found)
+	if len(here) == 0 && len(matching(found, name.quant)) == 0 {
 		d.checkpoint(cache, name, commits, unfinished)
 		return
 	}
-	if len(found) > 1 && name.quant == "" {
-		d.err = fmt.Errorf("several of its models are here; after a colon name one of %s", labels(found))
+	if len(here) > 1 && name.quant == "" {
+		d.err = fmt.Errorf("several of its models are here; after a colon name one of %s", labels(here))
 		return
 	}
 	v, err := choose(found, name.quant)
@@ -132,7 +137,7 @@ func (d *removal) checkpoint(cache repoCache, name repoName, commits []string, u
 		}
 		files, _ := listFolder(imports.dir, 0)
 		for _, f := range files {
-			d.delete(filepath.Join(imports.dir, f.path), f.size)
+			d.delete(filepath.Join(imports.dir, f.path))
 		}
 	}
 	if left, _ := listFolder(root, 1); slices.ContainsFunc(left, func(f file) bool { return isGGUF(f.path) }) {
@@ -145,7 +150,8 @@ func (d *removal) checkpoint(cache repoCache, name repoName, commits []string, u
 	d.discard(cache, unfinished)
 }
 
-func (d *removal) delete(path string, bytes int64) bool {
+func (d *removal) delete(path string) bool {
+	bytes := soleBytes(path)
 	if err := os.Remove(path); err != nil {
 		d.err = cmp.Or(d.err, fmt.Errorf("%w; if a server is using the model, stop it first", err))
 		return false
@@ -160,9 +166,7 @@ func (d *removal) unlink(cache repoCache, commit string, files []file) {
 	for _, f := range files {
 		path := cache.path(commit, f)
 		blob, linked := cache.blobOf(path)
-		if !linked {
-			d.delete(path, f.size)
-		} else if d.delete(path, 0) {
+		if d.delete(path) && linked {
 			d.deleteIfUnused(cache, blob)
 		}
 		// Remove the folders above it for as long as they are empty.
@@ -182,11 +186,20 @@ func (d *removal) deleteIfUnused(cache repoCache, blob file) {
 	if cache.uses(blob) {
 		return
 	}
-	freed := blob.size
-	if cache.duplicate(blob) != "" {
-		freed = 0 // the other repository's hard link keeps the bytes
+	store := sharedStore{d.env.cacheDir}
+	contents, shared := store.target(cache.blob(blob))
+	if !d.delete(cache.blob(blob)) || !shared {
+		return
 	}
-	d.delete(cache.blob(blob), freed)
+	unlock, err := lock(context.Background(), contents+".lock", func() {})
+	if err != nil {
+		d.err = cmp.Or(d.err, err)
+		return
+	}
+	defer unlock()
+	if !store.mayUse(contents) && d.delete(contents) {
+		_ = os.Remove(contents + ".refs")
+	}
 }
 
 // discard deletes unfinished downloads, unless they are still running.
@@ -195,7 +208,7 @@ func (d *removal) discard(cache repoCache, files []file) {
 		l := flock.New(cache.lockFile(f))
 		if locked, err := l.TryLock(); err == nil && !locked {
 			d.err = cmp.Or(d.err, fmt.Errorf("another process is downloading %s", f.path))
-		} else if d.delete(cache.partial(f), f.size) {
+		} else if d.delete(cache.partial(f)) {
 			_ = os.Remove(cache.pathNote(f))
 		}
 		_ = l.Close()

@@ -15,6 +15,9 @@ func (m Resolved) Apply(ctx context.Context, s contract.Settings, o Options) (co
 		return s, nil, err
 	}
 	defer files.Close()
+	if err := files.CheckIsModel(); err != nil {
+		return s, nil, err
+	}
 	s.Model = m.Path
 	if s.Draft == "" {
 		s.Draft = m.Draft

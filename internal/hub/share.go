@@ -44,7 +44,12 @@ func (c repoCache) duplicate(f file) string {
 // linkDuplicate gives this repository a blob that another has, as a hard link: either may then be deleted alone.
 func (c repoCache) linkDuplicate(f file) bool {
 	duplicate := c.duplicate(f)
-	return duplicate != "" && c.hardLink(duplicate, c.blob(f)) == nil
+	if duplicate == "" {
+		return false
+	}
+	// A second link into the shared store would be unknown to huggingface_hub, which could then delete the contents.
+	contents, err := filepath.EvalSymlinks(duplicate)
+	return err == nil && c.hardLink(contents, c.blob(f)) == nil
 }
 
 func sameFile(a, b string) bool {

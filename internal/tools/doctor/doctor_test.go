@@ -113,7 +113,7 @@ func TestRecommendationSuitsThePC(t *testing.T) {
 		ram, vram int64 // GiB
 		want      string
 	}{
-		{128, 24, "qwen3.8-flash-next:ud-q4_k_xl"},
+		{128, 24, "qwen3.8-flash-next:ud-q4_k_xl-v3.1"},
 		{64, 12, "qwen3.8-flash-next:iq3_"},
 		{32, 12, "qwen3.8-flash-next-coder"},
 		{32, 0, "qwen3.6-35b-a3b"},

@@ -101,6 +101,10 @@ var recipes = map[string]recipe{
 		512, mix{quant.Q4_K: 47, quant.Q5_K: 1},
 		mix{quant.Q5_1: 43, quant.Q8_0: 5}, quant.IQ4_NL, unslothQ8,
 	},
+	"ud-q4_k_xl-v3.1": {
+		512, mix{quant.Q4_K: 47, quant.Q5_K: 1},
+		mix{quant.Q5_1: 43, quant.Q8_0: 5}, quant.IQ4_NL, unslothQ8,
+	},
 	"ud-q5_k_xl": {
 		512, mix{quant.Q5_K: 47, quant.Q6_K: 1},
 		mix{quant.Q8_0: 48}, quant.Q8_0, unslothQ8,
