@@ -45,26 +45,39 @@ func (s *Suite) addRows() {
 		t.compare(t.MatMul(x, []*device.Weight{after}))
 	})
 	for _, kind := range bothKinds {
-		const width, streams, rank = 96, 3, 32
+		const width, streams, rank = 96, 3, 160
 		op := &device.GatedRead{
 			Norm:   s.norm(width, streams),
 			Down:   s.matrix(kind, rank, streams*width),
 			Up:     s.matrix(kind, streams*width, rank),
 			Inject: s.matrix(quant.F32, streams, streams*width),
 		}
+		mixture := s.newMixture(quant.F32, width, 20, 20, 3, 3)
 		s.add(fmt.Sprint("streams/", kind), toleranceOf(kind), func(t *trial) {
-			residual := t.random(3, streams*width)
-			for range 2 {
-				mark := t.Mark()
-				x, gates := t.ReadStreams(residual, op)
-				t.WriteStreams(residual, t.Gather(x, []int32{2, 0, 1}), gates)
-				t.Release(mark)
+			for _, rows := range []int{1, 6, 14} {
+				t.throughStreams(t.random(rows, streams*width), op, mixture)
 			}
-			x, _ := t.ReadStreams(residual, &device.GatedRead{Norm: op.Norm, Down: op.Down, Up: op.Up})
-			t.compare(x)
-			t.compare(residual)
 		})
 	}
+}
+
+// throughStreams runs two sublayers and a head, so that a back end can join the end of each with the start of the next.
+func (t *trial) throughStreams(residual device.Buffer, op *device.GatedRead, mixture *device.Mixture) {
+	mark := t.Mark()
+	x, gates := t.ReadStreams(residual, op)
+	t.WriteStreams(residual, t.Gather(x, make([]int32, x.Rows)), gates)
+	t.Release(mark)
+
+	failed := make([]error, x.Rows)
+	x, gates = t.ReadStreams(residual, op)
+	y := t.Mixture(x, mixture, failed)
+	t.WriteStreams(residual, y, gates)
+
+	x, _ = t.ReadStreams(residual, &device.GatedRead{Norm: op.Norm, Down: op.Down, Up: op.Up})
+	t.compare(x)
+	t.compare(y)
+	t.compare(residual)
+	t.must(errors.Join(failed...))
 }
 
 func (s *Suite) feedForward(t quant.Type, width, hidden, count int) device.FeedForward {

@@ -65,6 +65,12 @@ type list struct {
 
 func (l *list) clear() { *l = list{commands: l.commands[:0], notes: l.notes[:0]} }
 
+// drop takes commands off the end.
+func (l *list) drop(count int) {
+	l.commands = l.commands[:len(l.commands)-count]
+	l.notes = l.notes[:len(l.notes)-count]
+}
+
 // follows reports whether a command must wait for an earlier one.
 func (n *note) follows(earlier *note) bool {
 	sameFamily := n.family != 0 && n.family == earlier.family

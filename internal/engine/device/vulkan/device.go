@@ -49,6 +49,7 @@ type Device struct {
 	work, inputs, exchange stack
 	slots                  []slot
 	batch                  batch
+	lastMixed              mixed
 	lastAdd                addition
 	strips                 []strip
 

@@ -51,8 +51,7 @@ func (d *Device) Mixture(x device.Buffer, op *device.Mixture, failed []error) de
 	if !complete {
 		missed = d.finishHandOff(meeting, &r, failed)
 	}
-	d.fill("combine", constants{}, dst).in(shared.floats).in(r.scores.floats).in(results.floats).in(r.weights).
-		in(missed).numbers(r.scores.cols, op.Used)
+	d.combine(mixed{dst, shared, r.scores, results, r.weights, missed, op.Used, d.newFamily()})
 	return out
 }
 
@@ -111,9 +110,9 @@ func (d *Device) runExperts(x grid, r *routing) (shared, results grid) {
 	p.x = x
 	p.divisor = r.op.Used
 	d.runProduct(&p, routed.Gate, routed.Up)
-	d.fill("glu", constants{}, hidden).in(both.floats)
+	d.activate(hidden, both)
 	if extra == 0 {
-		d.fill("glu", constants{}, sharedHidden).in(sharedBoth.floats)
+		d.activate(sharedHidden, sharedBoth)
 	}
 	d.multiply(shared, sharedHidden, common.Down)
 	p.dst = results

@@ -82,7 +82,7 @@ func (d *Device) project(x grid, matrices ...*device.Weight) grid {
 func (d *Device) rounded(x grid, matrices ...*device.Weight) grid {
 	if formsFor(matrices...).runs && x.runs.size == 0 {
 		runs := d.temporary(x.rows, x.cols, forms{runs: true})
-		d.fill("gather", constants{}, runs).in(x.floats).in(region{})
+		d.fill("gather", constants{}.byFours(x.cols), runs).in(x.floats).in(region{})
 		x.runs = runs.runs
 	}
 	return x

@@ -18,11 +18,10 @@ func (d *Device) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device.S
 		offset: int(history.state().to), rows: device.MaxTentative, cols: op.JournalCols(),
 	}
 
-	shape := constants{op.Width, op.KeyHeads, op.ValueHeads}
+	shape := constants{op.Width, op.KeyHeads, op.ValueHeads, op.Conv.Cols}
 	d.dispatch("delta_prepare", shape, d.subgroups(2*op.KeyHeads+op.ValueHeads), x.Rows, 1).reads(history.state()).
 		ring(history).out(prepared.floats).
-		constant(d.vector(op.Conv)).constant(d.vector(op.DecayScale)).constant(d.vector(op.DecayBias)).
-		numbers(op.Conv.Cols)
+		constant(d.vector(op.Conv)).constant(d.vector(op.DecayScale)).constant(d.vector(op.DecayBias))
 
 	// Each row depends on the one before. To make a row quick, as many threads share it as fill a cache line.
 	lanes := min(d.gpu.SubgroupSize, 16)
@@ -33,7 +32,8 @@ func (d *Device) DeltaNet(x device.Buffer, op *device.DeltaNet, spans []device.S
 		writes(matrices).writes(history.state()).reads(journal.state()).
 		ring(history).ring(journal).in(prepared.floats).out(mixed.floats).numbers(op.StateOffset)
 
-	d.normTeams("delta_output", dst, op.Width, op.ValueHeads, flag(op.SiluGate)).writes(journal.state()).
+	shape = constants{2: op.ValueHeads, 3: flag(op.SiluGate)}.byFours(op.Width, x.Cols)
+	d.normTeams("delta_output", shape, dst, op.Width).writes(journal.state()).
 		ring(journal).in(mixed.floats).constant(d.vector(op.Norm.Weight)).
 		in(input.floats.from(4 * op.Channels())).numbers(x.Cols).float(op.Norm.Epsilon)
 	return out

@@ -5,6 +5,7 @@ import (
 	"embed"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"sync"
 
 	"strata/internal/engine/device/vulkan/vk"
@@ -29,7 +30,13 @@ var shaderDigest = sync.OnceValue(func() []byte {
 })
 
 // constants are a shader's specialisation constants, from number 1 on. Number 0 is the subgroup's size.
-type constants [11]int
+type constants [12]int
+
+// byFours lets a shader load four numbers at once if all the given lengths are whole fours: see shaders/output.glsl.
+func (c constants) byFours(lengths ...int) constants {
+	c[11] = flag(!slices.ContainsFunc(lengths, func(n int) bool { return n%4 != 0 }))
+	return c
+}
 
 func flag(set bool) int {
 	if set {

@@ -10,9 +10,9 @@ layout(push_constant) uniform Arguments {
   uint width;
 };
 
-float value(uint row, uint col) {
-  float gate = gates == 0 ? 1 : Floats(gates).at[row * (dst.cols / width) + col / width];
-  return Floats(dst.floats).at[row * dst.cols + col] + gate * Floats(y).at[row * width + col % width];
+vec4 value(uint row, uint col) {
+  float gate = gates == 0 ? 1 : InFloats(gates).at[row * (dst.cols / width) + col / width];
+  return reload(dst.floats, row * dst.cols + col) + gate * load(y, row * width + col % width);
 }
 
 #include "map.glsl"

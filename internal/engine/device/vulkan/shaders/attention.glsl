@@ -30,7 +30,7 @@ struct Page {
   uint serial, frame;
 };
 
-layout(buffer_reference, buffer_reference_align = 16) readonly buffer Pages { Page at[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Pages { Page at[]; };
 
 struct Cache {
   Address spans, pages;
@@ -59,23 +59,23 @@ uint visibleCount(uint position) { return choices(position) > 0 ? BLOCKS * BLOCK
 // visible is the i-th position that a row attends to.
 uint visible(Address chosen, uint row, uint position, uint i) {
   if (choices(position) == 0) return i;
-  uint listed = Words(chosen).at[row * BLOCKS + min(i / BLOCK, BLOCKS - 1)];
+  uint listed = InWords(chosen).at[row * BLOCKS + min(i / BLOCK, BLOCKS - 1)];
   return (i < BLOCKS * BLOCK ? listed : choices(position)) * BLOCK + i % BLOCK;
 }
 
-float scaleAt(Address row, uint col) { return unpackHalf2x16(uint(Shorts(row).at[col / 32 * 17])).x; }
-uint codesAt(Address row, uint col) { return uint(Shorts(row).at[col / 32 * 17 + 1 + col % 32 / 2]); }
+float scaleAt(Address row, uint col) { return unpackHalf2x16(uint(InShorts(row).at[col / 32 * 17])).x; }
+uint codesAt(Address row, uint col) { return uint(InShorts(row).at[col / 32 * 17 + 1 + col % 32 / 2]); }
 
 vec2 cachedTwo(Address row, uint col) {
-  if (CACHE == F32) return Floats2(row).at[col / 2];
-  if (CACHE == F16) return unpackHalf2x16(Words(row).at[col / 2]);
+  if (CACHE == F32) return InFloats2(row).at[col / 2];
+  if (CACHE == F16) return unpackHalf2x16(InWords(row).at[col / 2]);
   return scaleAt(row, col) * signedBytes(codesAt(row, col)).xy;
 }
 
 mat2x4 cachedEight(uint type, Address row, uint col) {
-  if (type == F32) return mat2x4(Floats4(row).at[col / 4], Floats4(row).at[col / 4 + 1]);
+  if (type == F32) return mat2x4(InFloats4(row).at[col / 4], InFloats4(row).at[col / 4 + 1]);
   if (type == F16) {
-    uvec4 h = Words4(row).at[col / 8];
+    uvec4 h = InWords4(row).at[col / 8];
     return mat2x4(unpackHalf2x16(h.x), unpackHalf2x16(h.y), unpackHalf2x16(h.z), unpackHalf2x16(h.w));
   }
   return scaleAt(row, col) * mat2x4(signedBytes(codesAt(row, col) | codesAt(row, col + 2) << 16),

@@ -25,7 +25,7 @@ Address findKey(Span span, uint position) {
   Page page = pageOf(cache, span, position);
   if (cache.frameCount > 0) {
     uint place = placeOf(cache, page, position);
-    if (Words(cache.tags).at[2 * place] == page.serial) return inFrame(cache, place);
+    if (InWords(cache.tags).at[2 * place] == page.serial) return inFrame(cache, place);
   }
   return inPage(cache, page, position);
 }
@@ -66,7 +66,7 @@ void main() {
   uint row = firstRow + gl_WorkGroupID.z, firstHead = gl_WorkGroupID.y * TOGETHER, splits = gl_NumWorkGroups.x;
   Span span = spanOf(cache.spans, row);
   uint own = positionOf(span, row), count = visibleCount(own), keyOffset = firstHead / (HEADS / KEY_HEADS) * 2 * VALUE_OFFSET;
-  for (uint i = THREAD; i < TOGETHER * WIDTH / 4; i += GROUP) query[i] = Floats4(queries).at[(row * HEADS + firstHead) * WIDTH / 4 + i];
+  for (uint i = THREAD; i < TOGETHER * WIDTH / 4; i += GROUP) query[i] = InFloats4(queries).at[(row * HEADS + firstHead) * WIDTH / 4 + i];
 
   // A thread sums pairs of columns for all heads.
   vec2 sums[OWN * TOGETHER];

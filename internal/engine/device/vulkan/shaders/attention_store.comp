@@ -15,7 +15,7 @@ layout(push_constant) uniform Arguments {
 
 uint source;
 
-float raw(uint i) { return Floats(x).at[source + i]; }
+float raw(uint i) { return InFloats(x).at[source + i]; }
 
 void main() {
   uint h = gl_WorkGroupID.x * SUBGROUPS + gl_SubgroupID, row = gl_WorkGroupID.y;

@@ -32,6 +32,16 @@ layout(buffer_reference, buffer_reference_align = 4) buffer Floats { float at[];
 layout(buffer_reference, buffer_reference_align = 8) buffer Floats2 { vec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Floats4 { vec4 at[]; };
 
+// These are for memory that nothing writes during the dispatch. Only they let a driver keep it in the nearest cache, and
+// start a load ahead of an earlier store.
+layout(buffer_reference, buffer_reference_align = 2) restrict readonly buffer InShorts { uint16_t at[]; };
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer InWords { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer InWords2 { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer InWords4 { uvec4 at[]; };
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer InFloats { float at[]; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer InFloats2 { vec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer InFloats4 { vec4 at[]; };
+
 // ggml's numbers for the types.
 const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13,
            Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19, IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23,
@@ -41,7 +51,9 @@ uint ceilDiv(uint n, uint divisor) { return (n + divisor - 1) / divisor; }
 
 // The limit keeps exp finite: not every GPU divides by infinity as IEEE asks.
 float sigmoid(float x) { return 1 / (1 + exp(min(-x, 80))); }
+vec4 sigmoid(vec4 x) { return 1 / (1 + exp(min(-x, 80))); }
 float silu(float x) { return x * sigmoid(x); }
+vec4 silu(vec4 x) { return x * sigmoid(x); }
 
 vec4 signedBytes(uint word) { return vec4(ivec4(word << 24, word << 16, word << 8, word) >> 24); }
 

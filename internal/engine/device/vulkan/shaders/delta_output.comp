@@ -18,14 +18,14 @@ layout(push_constant) uniform Arguments {
   float epsilon;
 };
 
-float load(uint head, uint i) { return Floats(x).at[head * WIDTH + i]; }
-
-float factor(uint head, uint i) {
-  float gate = Floats(gates).at[head / HEADS * gateCols + head % HEADS * WIDTH + i];
-  return Floats(weights).at[i] * (SILU ? silu(gate) : sigmoid(gate));
+vec4 factor(uint head, uint col) {
+  vec4 gate = load(gates, head / HEADS * gateCols + head % HEADS * WIDTH + col);
+  return load(weights, col) * (SILU ? silu(gate) : sigmoid(gate));
 }
 
 void main() {
-  normalise(dst, epsilon);
+  vec4 pieces[PIECES];
+  UNROLLED for (uint n = 0; n < PIECES; n++) pieces[n] = load(x, groupOf(dst) * WIDTH + colOf(n));
+  normalise(dst, epsilon, pieces);
   remember(journal, true);
 }

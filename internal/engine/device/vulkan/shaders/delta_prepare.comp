@@ -5,10 +5,11 @@
 #include "spans.glsl"
 #include "delta.glsl"
 
+layout(constant_id = 4) const uint TAPS = 1;
+
 layout(push_constant) uniform Arguments {
   Ring history;
   Address prepared, taps, decayScale, decayBias;
-  uint tapCount;
 };
 
 const uint OWN = (WIDTH + SUBGROUP - 1) / SUBGROUP;
@@ -28,8 +29,8 @@ void main() {
   float values[OWN], squares = 0;
   for (uint n = 0; n < OWN; n++) {
     uint i = n * SUBGROUP + LANE;
-    values[n] = 0;
-    if (i < WIDTH) values[n] = convolve(history, span, row, head * WIDTH + i, taps, tapCount, 1);
+    float value = convolve(history, span, row, head * WIDTH + min(i, WIDTH - 1), taps, TAPS, 1);
+    values[n] = i < WIDTH ? value : 0;
     squares += values[n] * values[n];
   }
   squares = subgroupAdd(squares) + UNIT_EPSILON;
@@ -41,8 +42,8 @@ void main() {
   if (head >= 2 * KEY_HEADS && LANE == 0) {
     uint h = head - 2 * KEY_HEADS, rate = row * history.sourceCols + CHANNELS + VALUE_HEADS * WIDTH + h;
     uint at = row * PREPARED_COLS + CHANNELS + 2 * h;
-    float decay = Floats(history.source).at[rate + VALUE_HEADS] + Floats(decayBias).at[h];
-    Floats(prepared).at[at] = exp(Floats(decayScale).at[h] * softplus(decay));
-    Floats(prepared).at[at + 1] = sigmoid(Floats(history.source).at[rate]);
+    float decay = InFloats(history.source).at[rate + VALUE_HEADS] + InFloats(decayBias).at[h];
+    Floats(prepared).at[at] = exp(InFloats(decayScale).at[h] * softplus(decay));
+    Floats(prepared).at[at + 1] = sigmoid(InFloats(history.source).at[rate]);
   }
 }

@@ -22,17 +22,17 @@ uint lane, col;
 
 bool inside(uint n) { return WIDTH % LANES == 0 || n * LANES + lane < WIDTH; }
 
-float element(Address vector, uint first, uint n) { return inside(n) ? Floats(vector).at[first + n * LANES + lane] : 0; }
+float element(Address vector, uint first, uint n) { return inside(n) ? InFloats(vector).at[first + n * LANES + lane] : 0; }
 
 void update(Address note) {
   uint head = col / WIDTH, factors = KEY_HEADS * WIDTH + COLS + 2 * head;
-  float decay = Floats(note).at[factors], key[OWN], known = 0;
+  float decay = InFloats(note).at[factors], key[OWN], known = 0;
   UNROLLED for (uint n = 0; n < OWN; n++) {
     key[n] = element(note, head % KEY_HEADS * WIDTH, n);
     state[n] *= decay;
     known += state[n] * key[n];
   }
-  float change = Floats(note).at[factors + 1] * (Floats(note).at[KEY_HEADS * WIDTH + col] - teamSum(known, LANES));
+  float change = InFloats(note).at[factors + 1] * (InFloats(note).at[KEY_HEADS * WIDTH + col] - teamSum(known, LANES));
   UNROLLED for (uint n = 0; n < OWN; n++) state[n] += change * key[n];
 }
 
@@ -43,7 +43,7 @@ void main() {
   lane = THREAD % LANES;
   col = min(team, COLS - 1);
   Address matrices = span.state + stateOffset;
-  UNROLLED for (uint n = 0; n < OWN; n++) state[n] = element(matrices, col * WIDTH, n);
+  UNROLLED for (uint n = 0; n < OWN; n++) state[n] = inside(n) ? Floats(matrices).at[col * WIDTH + n * LANES + lane] : 0;
   for (uint position = span.position - span.replay; position < span.position; position++) {
     update(span.state + journal.offset + 4 * (position % journal.rows * journal.cols));
   }

@@ -10,7 +10,7 @@ layout(push_constant) uniform Arguments {
 };
 
 void main() {
-  uint run = gl_WorkGroupID.x * GROUP + THREAD, row = gl_WorkGroupID.y, token = Words(tokens).at[row] - firstToken;
+  uint run = gl_WorkGroupID.x * GROUP + THREAD, row = gl_WorkGroupID.y, token = InWords(tokens).at[row] - firstToken;
   if (32 * run >= cols || token >= tableRows) return;
   Address source = rowAddress(table, token, cols);
   Run r;

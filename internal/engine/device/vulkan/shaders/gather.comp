@@ -9,8 +9,8 @@ layout(push_constant) uniform Arguments {
   Address x, list;
 };
 
-float value(uint row, uint col) {
-  return Floats(x).at[(list == 0 ? row : Words(list).at[row]) * dst.cols + col];
+vec4 value(uint row, uint col) {
+  return load(x, (list == 0 ? row : InWords(list).at[row]) * dst.cols + col);
 }
 
 #include "map.glsl"

@@ -9,9 +9,9 @@ layout(push_constant) uniform Arguments {
   Address x;
 };
 
-float value(uint row, uint col) {
+vec4 value(uint row, uint col) {
   uint at = 2 * row * dst.cols + col;
-  return silu(Floats(x).at[at]) * Floats(x).at[at + dst.cols];
+  return silu(load(x, at)) * load(x, at + dst.cols);
 }
 
 #include "map.glsl"

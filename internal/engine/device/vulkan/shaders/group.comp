@@ -23,7 +23,7 @@ void main() {
   for (uint e = first; e < first + OWN; e++) counts[e] = 0;
   barrier();
   for (uint c = THREAD; c < choices; c += GROUP) {
-    uint expert = Words(experts).at[c];
+    uint expert = InWords(experts).at[c];
     if (expert < EXPERTS) atomicAdd(counts[expert], 1);
   }
   barrier();
@@ -36,14 +36,14 @@ void main() {
     uint end = place + counts[e];
     counts[e] = place;
     for (; place < end; place = min(place + tileTokens, end)) {
-      Words4(tiles).at[tile++] = uvec4(Words2(table).at[e], place, min(tileTokens, end - place));
+      Words4(tiles).at[tile++] = uvec4(InWords2(table).at[e], place, min(tileTokens, end - place));
     }
   }
   if (THREAD == GROUP - 1) tileCount = tile;
   barrier();
   for (uint t = tileCount + THREAD; t < tileRoom; t += GROUP) Words4(tiles).at[t] = uvec4(0);
   for (uint c = THREAD; c < choices; c += GROUP) {
-    uint expert = Words(experts).at[c];
+    uint expert = InWords(experts).at[c];
     if (expert < EXPERTS) Words(order).at[atomicAdd(counts[expert], 1)] = c;
   }
 }

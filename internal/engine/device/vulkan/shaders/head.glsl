@@ -14,14 +14,14 @@ struct Head {
   float factor;
 };
 
-float weighted(Head head, uint i) { return head.weights == 0 ? raw(i) : raw(i) * Floats(head.weights).at[i]; }
+float weighted(Head head, uint i) { return head.weights == 0 ? raw(i) : raw(i) * InFloats(head.weights).at[i]; }
 
 float turned(Head head, uint i) {
   float own = weighted(head, i);
   if (head.rotation == 0 || i >= 2 * PAIRS) return own;
   bool second = ADJACENT ? i % 2 == 1 : i >= PAIRS;
   uint gap = ADJACENT ? 1 : PAIRS;
-  vec2 turn = Floats2(head.rotation).at[ADJACENT ? i / 2 : i % PAIRS];
+  vec2 turn = InFloats2(head.rotation).at[ADJACENT ? i / 2 : i % PAIRS];
   return own * turn.x + weighted(head, second ? i - gap : i + gap) * (second ? turn.y : -turn.y);
 }
 

@@ -17,7 +17,7 @@ void main() {
   uint row = firstRow + gl_WorkGroupID.y;
   Span span = spanOf(spans, row);
   uint count = choices(positionOf(span, row));
-  for (uint i = THREAD; i < FOURS; i += GROUP) query[i] = Floats4(queries).at[row * FOURS + i];
+  for (uint i = THREAD; i < FOURS; i += GROUP) query[i] = InFloats4(queries).at[row * FOURS + i];
   barrier();
   for (uint first = gl_WorkGroupID.x * GROUP / 4; first < count; first += gl_NumWorkGroups.x * GROUP / 4) {
     uint block = first + THREAD / 4;

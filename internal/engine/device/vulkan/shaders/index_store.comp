@@ -20,7 +20,7 @@ uint h, row;
 Span span;
 
 float raw(uint i) {
-  if (h < INDEX_HEADS) return Floats(x).at[row * INPUT_COLS + INDEX_QUERIES + h * INDEX_WIDTH + i];
+  if (h < INDEX_HEADS) return InFloats(x).at[row * INPUT_COLS + INDEX_QUERIES + h * INDEX_WIDTH + i];
   float sum = 0;
   for (uint back = 0; back < BLOCK; back++) sum += recall(keys, span, row, back, i);
   return sum / BLOCK;

@@ -10,9 +10,9 @@ layout(push_constant) uniform Arguments {
   uint streams;
 };
 
-float value(uint row, uint col) {
+vec4 value(uint row, uint col) {
   uint width = dst.cols / 2;
-  return col < width ? Floats(embedding).at[row / streams * width + col] : Floats(hidden).at[row * width + col - width];
+  return col < width ? load(embedding, row / streams * width + col) : load(hidden, row * width + col - width);
 }
 
 #include "map.glsl"

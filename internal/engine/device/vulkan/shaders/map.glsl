@@ -1,16 +1,13 @@
-// The body of a shader that fills the Output dst with value(row, col).
+// The body of a shader that fills the Output dst with value(row, col), which gives the STEP numbers from there on.
 
 void main() {
-  uint first = (FOLDED_GROUP * GROUP + THREAD) * OWN, count = min(OWN, dst.total - min(first, dst.total));
-  uint row = first / dst.cols, col = first % dst.cols;
+  uint first = (FOLDED_GROUP * GROUP + THREAD) * OWN;
   float values[OWN];
-  UNROLLED for (uint i = 0; i < OWN; i++) {
-    values[i] = 0;
-    if (i < count) values[i] = value(row, col);
-    if (++col == dst.cols) {
-      col = 0;
-      row++;
-    }
+  UNROLLED for (uint i = 0; i < OWN; i += STEP) {
+    // Threads past the end repeat the last numbers, so that no load waits behind a branch.
+    uint at = min(first + i, dst.total - STEP);
+    vec4 numbers = vec4(value(at / dst.cols, at % dst.cols));
+    UNROLLED for (uint n = 0; n < STEP; n++) values[i + n] = numbers[n];
   }
-  emit(dst, first, count, values);
+  emit(dst, first, min(OWN, dst.total - min(first, dst.total)), values);
 }

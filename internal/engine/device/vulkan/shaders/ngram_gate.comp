@@ -20,16 +20,16 @@ void main() {
   uint stream = row * streams * width + first, key = row * (streams + 1) * width + first, value = key - first + streams * width;
   vec4 sums = vec4(0);
   for (uint i = THREAD; i < width; i += GROUP) {
-    float k = Floats(projected).at[key + i], q = Floats(residual).at[stream + i], v = Floats(projected).at[value + i];
-    sums += vec4(k * k, q * q, v * v, k * Floats(keyNorm).at[first + i] * q * Floats(queryNorm).at[first + i]);
+    float k = InFloats(projected).at[key + i], q = Floats(residual).at[stream + i], v = InFloats(projected).at[value + i];
+    sums += vec4(k * k, q * q, v * v, k * InFloats(keyNorm).at[first + i] * q * InFloats(queryNorm).at[first + i]);
   }
   sums = vec4(mean(sums.x), mean(sums.y), mean(sums.z), mean(sums.w));
   float agreement = sums.w * sqrt(float(width)) * inversesqrt(sums.x + keyEpsilon) * inversesqrt(sums.y + queryEpsilon);
   float gate = sigmoid(sign(agreement) * sqrt(max(abs(agreement), LEAST_AGREEMENT)));
   float scale = inversesqrt(gate * gate * sums.z + convEpsilon);
   for (uint i = THREAD; i < width; i += GROUP) {
-    float gated = gate * Floats(projected).at[value + i];
+    float gated = gate * InFloats(projected).at[value + i];
     Floats(residual).at[stream + i] += gated;
-    Floats(normed).at[stream + i] = gated * Floats(convNorm).at[first + i] * scale;
+    Floats(normed).at[stream + i] = gated * InFloats(convNorm).at[first + i] * scale;
   }
 }

@@ -11,6 +11,23 @@ struct Output {
 // Each thread writes this many values, so that a quad holds a run.
 const uint OWN = 8;
 
+// A shader loads STEP numbers at a time: four if every row is whole fours, and otherwise one, which then fills the vector.
+layout(constant_id = 12) const bool BY_FOURS = false;
+const uint STEP = BY_FOURS ? 4 : 1;
+
+vec4 load(Address floats, uint i) { return BY_FOURS ? InFloats4(floats).at[i / 4] : vec4(InFloats(floats).at[i]); }
+
+// reload is for memory that the shader also writes.
+vec4 reload(Address floats, uint i) { return BY_FOURS ? Floats4(floats).at[i / 4] : vec4(Floats(floats).at[i]); }
+
+void store(Address floats, uint i, vec4 value) {
+  if (BY_FOURS) {
+    Floats4(floats).at[i / 4] = value;
+  } else {
+    Floats(floats).at[i] = value.x;
+  }
+}
+
 struct Rounded {
   uvec2 codes;
   float scale, sum;

@@ -40,7 +40,7 @@ bool locate(uint groupRows) {
   }
   firstRow = group * groupRows;
   uint first = gl_WorkGroupID.y * TOKENS;
-  uvec4 listed = Words4(entry(tiles, 16 * gl_WorkGroupID.y)).at[0];
+  uvec4 listed = InWords4(entry(tiles, 16 * gl_WorkGroupID.y)).at[0];
   uvec4 tile = tiles == 0 ? uvec4(0, 0, first, min(TOKENS, tokens - first)) : listed;
   matrix.address += packUint2x32(tile.xy);
   firstPlace = tile.z;
@@ -53,7 +53,7 @@ Address weightRow(uint row) { return rowAddress(matrix.address, min(firstRow + r
 
 uint choice(uint token) {
   uint place = firstPlace + min(token, places - 1);
-  uint listed = Words(entry(order, 4 * place)).at[0];
+  uint listed = InWords(entry(order, 4 * place)).at[0];
   return order == 0 ? place : listed;
 }
 
@@ -72,9 +72,9 @@ vec4 fourWeights(Address row, uint i) {
 }
 
 vec4 fourInputs(Address row, uint i) {
-  if (FOURS) return 4 * i < cols ? Floats4(row).at[i] : vec4(0);
+  if (FOURS) return 4 * i < cols ? InFloats4(row).at[i] : vec4(0);
   vec4 v;
-  UNROLLED for (uint n = 0; n < 4; n++) v[n] = 4 * i + n < cols ? Floats(row).at[4 * i + n] : 0;
+  UNROLLED for (uint n = 0; n < 4; n++) v[n] = 4 * i + n < cols ? InFloats(row).at[4 * i + n] : 0;
   return v;
 }
 
@@ -83,7 +83,7 @@ vec4 fourInputs(Address row, uint i) {
 
 Planes inputRun(Address row, uint run) {
   uint runs = cols / 32;
-  return Planes(Words4(row).at[run], Words4(row).at[runs + run], Words4(row).at[2 * runs + run]);
+  return Planes(InWords4(row).at[run], InWords4(row).at[runs + run], InWords4(row).at[2 * runs + run]);
 }
 
 Planes weightRun(Address row, uint run) {

@@ -10,6 +10,6 @@ layout(push_constant) uniform Arguments {
 
 void main() {
   uvec4 sum = uvec4(0);
-  for (uint i = gl_WorkGroupID.x * GROUP + THREAD; i < count; i += gl_NumWorkGroups.x * GROUP) sum += Words4(x).at[i];
+  for (uint i = gl_WorkGroupID.x * GROUP + THREAD; i < count; i += gl_NumWorkGroups.x * GROUP) sum += InWords4(x).at[i];
   Words(dst).at[gl_WorkGroupID.x * GROUP + THREAD] = sum.x + sum.y + sum.z + sum.w;
 }

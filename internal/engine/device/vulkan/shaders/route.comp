@@ -29,7 +29,7 @@ void main() {
   uint ranks[OWN], chosen[USED];
   for (uint n = 0; n < OWN; n++) {
     uint expert = n * SUBGROUP + LANE;
-    ranks[n] = expert < EXPERTS ? rank(Floats(scores).at[first + expert]) : 0;
+    ranks[n] = expert < EXPERTS ? rank(InFloats(scores).at[first + expert]) : 0;
   }
   uint last = ~0u;
   float top = 0, sum = 0;
@@ -45,14 +45,14 @@ void main() {
     }
     uint highest = subgroupMax(best);
     chosen[i] = last = subgroupMin(best == highest ? bestExpert : ~0u);
-    float score = Floats(scores).at[first + last];
+    float score = InFloats(scores).at[first + last];
     if (i == 0) top = score;
     sum += exp(score - top);
   }
   for (uint i = LANE; i < USED; i += SUBGROUP) {
     uint choice = row * USED + i, expert = chosen[i];
-    float weight = exp(Floats(scores).at[first + expert] - top) / sum;
-    uvec2 address = Words2(table).at[expert];
+    float weight = exp(InFloats(scores).at[first + expert] - top) / sum;
+    uvec2 address = InWords2(table).at[expert];
     bool present = address != uvec2(0);
     Words4(tiles).at[choice] = uvec4(address, choice, present ? 1 : 0);
     Words(experts).at[choice] = present ? expert : EXPERTS;

@@ -8,7 +8,7 @@ struct Span {
   uint last;      // is 1 for the last span
 };
 
-layout(buffer_reference, buffer_reference_align = 8) readonly buffer Spans { Span at[]; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer Spans { Span at[]; };
 
 Span spanOf(Address spans, uint row) {
   uint i = 0;
@@ -26,15 +26,16 @@ struct Ring {
 
 // recall reads a column at so many positions before a row's.
 float recall(Ring ring, Span span, uint row, uint back, uint col) {
-  if (row - span.first >= back) return Floats(ring.source).at[(row - back) * ring.sourceCols + col];
-  return Floats(span.state + ring.offset).at[(positionOf(span, row) + ring.rows - back) % ring.rows * ring.cols + col];
+  bool inBatch = row - span.first >= back;
+  uint first = inBatch ? (row - back) * ring.sourceCols : (positionOf(span, row) + ring.rows - back) % ring.rows * ring.cols;
+  return InFloats(inBatch ? ring.source : span.state + ring.offset).at[first + col];
 }
 
 // convolve is the silu of a causal convolution. Each tap lies along the channels.
 float convolve(Ring ring, Span span, uint row, uint col, Address taps, uint tapCount, uint dilation) {
   float sum = 0;
   for (uint tap = 0; tap < tapCount; tap++) {
-    sum += Floats(taps).at[tap * ring.cols + col] * recall(ring, span, row, (tapCount - 1 - tap) * dilation, col);
+    sum += InFloats(taps).at[tap * ring.cols + col] * recall(ring, span, row, (tapCount - 1 - tap) * dilation, col);
   }
   return silu(sum);
 }
@@ -48,7 +49,7 @@ void remember(Ring ring, bool onlyTentative) {
     uint kept = min(onlyTentative ? span.tentative : span.rows, ring.rows);
     for (uint i = FOLDED_GROUP * GROUP + THREAD; i < kept * ring.cols; i += threads) {
       uint row = span.first + span.rows - kept + i / ring.cols, col = i % ring.cols;
-      Floats(span.state + ring.offset).at[positionOf(span, row) % ring.rows * ring.cols + col] = Floats(ring.source).at[row * ring.sourceCols + col];
+      Floats(span.state + ring.offset).at[positionOf(span, row) % ring.rows * ring.cols + col] = InFloats(ring.source).at[row * ring.sourceCols + col];
     }
     if (span.last != 0) break;
   }

@@ -12,9 +12,9 @@ layout(push_constant) uniform Arguments {
 
 float value(uint row, uint col) {
   for (uint stream = col; dst.cols + stream < xCols; stream += dst.cols) {
-    Floats(gates).at[row * streams + stream] = 2 * sigmoid(Floats(x).at[row * xCols + dst.cols + stream] / streams);
+    Floats(gates).at[row * streams + stream] = 2 * sigmoid(InFloats(x).at[row * xCols + dst.cols + stream] / streams);
   }
-  return silu(Floats(x).at[row * xCols + col] / streams);
+  return silu(InFloats(x).at[row * xCols + col] / streams);
 }
 
 #include "map.glsl"

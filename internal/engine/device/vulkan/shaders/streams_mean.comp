@@ -4,19 +4,20 @@
 #include "common.glsl"
 #include "output.glsl"
 
+layout(constant_id = 1) const uint STREAMS = 1;
+
 layout(push_constant) uniform Arguments {
   Output dst;
   Address logits, normed;
-  uint streams;
 };
 
-float value(uint row, uint col) {
-  float sum = 0;
-  for (uint stream = 0; stream < streams; stream++) {
-    uint at = (row * streams + stream) * dst.cols + col;
-    sum += sigmoid(Floats(logits).at[at]) * Floats(normed).at[at];
+vec4 value(uint row, uint col) {
+  vec4 sum = vec4(0);
+  UNROLLED for (uint stream = 0; stream < STREAMS; stream++) {
+    uint at = (row * STREAMS + stream) * dst.cols + col;
+    sum += sigmoid(load(logits, at)) * load(normed, at);
   }
-  return sum / streams;
+  return sum / STREAMS;
 }
 
 #include "map.glsl"

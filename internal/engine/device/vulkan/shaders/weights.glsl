@@ -16,25 +16,31 @@ struct Run {
 Address rowAddress(Address matrix, uint row, uint cols) { return matrix + Address(row) * (cols / BLOCK_VALUES * BLOCK_BYTES); }
 
 float floatAt(Address row, uint i) {
-  if (TYPE == F32) return Floats(row).at[i];
-  uint bits = uint(Shorts(row).at[i]);
+  if (TYPE == F32) return InFloats(row).at[i];
+  uint bits = uint(InShorts(row).at[i]);
   return TYPE == F16 ? unpackHalf2x16(bits).x : uintBitsToFloat(bits << 16);
 }
 
-// floatsAt reads the i-th four numbers of a row whose length is a multiple of four.
-vec4 floatsAt(Address row, uint i) {
-  if (TYPE == F32) return Floats4(row).at[i];
-  uvec2 bits = Words2(row).at[i];
+vec4 widen(uvec2 bits) {
   if (TYPE == F16) return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));
   return uintBitsToFloat(uvec4(bits.x << 16, bits.x & 0xffff0000u, bits.y << 16, bits.y & 0xffff0000u));
+}
+
+// floatsAt reads the i-th four numbers of a row whose length is a multiple of four, and eightAt the same for eight.
+vec4 floatsAt(Address row, uint i) { return TYPE == F32 ? InFloats4(row).at[i] : widen(InWords2(row).at[i]); }
+
+mat2x4 eightAt(Address row, uint i) {
+  if (TYPE == F32) return mat2x4(floatsAt(row, 2 * i), floatsAt(row, 2 * i + 1));
+  uvec4 bits = InWords4(row).at[i];
+  return mat2x4(widen(bits.xy), widen(bits.zw));
 }
 
 // The block being unpacked. Its fields are found by their offsets in bytes.
 Address block;
 
-uint u16(uint at) { return uint(Shorts(block).at[at / 2]); }
+uint u16(uint at) { return uint(InShorts(block).at[at / 2]); }
 uint u8(uint at) { return u16(at) >> at % 2 * 8 & 255; }
-uint u32(uint at) { return BLOCK_BYTES % 4 == 0 ? Words(block).at[at / 4] : u16(at) | u16(at + 2) << 16; }
+uint u32(uint at) { return BLOCK_BYTES % 4 == 0 ? InWords(block).at[at / 4] : u16(at) | u16(at + 2) << 16; }
 float f16(uint at) { return unpackHalf2x16(u16(at)).x; }
 
 uint field(uint word, uint first, uint bits) { return bitfieldExtract(word, int(first), int(bits)); }
@@ -60,8 +66,8 @@ void unpackNibbles(inout Run r, uint at) {
 void unpackLevels(inout Run r, uint at, Address codebook) {
   UNROLLED for (uint w = 0; w < 4; w++) {
     uint q = u32(at + 4 * w);
-    uint a = Words(codebook).at[field(q, 0, 8)] | Words(codebook).at[field(q, 8, 8)] << 8;
-    uint b = Words(codebook).at[field(q, 16, 8)] | Words(codebook).at[field(q, 24, 8)] << 8;
+    uint a = InWords(codebook).at[field(q, 0, 8)] | InWords(codebook).at[field(q, 8, 8)] << 8;
+    uint b = InWords(codebook).at[field(q, 16, 8)] | InWords(codebook).at[field(q, 24, 8)] << 8;
     r.codes[w] = a & 0xffff | b << 16;
     r.codes[w + 4] = a >> 16 | b & 0xffff0000u;
   }
@@ -122,7 +128,7 @@ void unpackLinear(inout Run r, uint b) {
     r.offset = vec2(-f16(2) * six(8, b, 4));
     // These blocks are multiples of 16 bytes.
     UNROLLED for (uint h = 0; h < 2; h++) {
-      uvec4 q = Words4(block).at[(TYPE == Q5_K ? 3 : 1) + b / 2 * 2 + h], high = TYPE == Q5_K ? Words4(block).at[1 + h] : uvec4(0);
+      uvec4 q = InWords4(block).at[(TYPE == Q5_K ? 3 : 1) + b / 2 * 2 + h], high = TYPE == Q5_K ? InWords4(block).at[1 + h] : uvec4(0);
       UNROLLED for (uint w = 0; w < 4; w++) r.codes[4 * h + w] = fields(q[w], b % 2 * 4, 4) | fields(high[w], b, 1) << 4;
     }
   }
@@ -142,7 +148,7 @@ void unpackIQ2(inout Run r, uint b, Address codebook) {
       entry = both & 511;
       signs = evenSigns(both >> 9);
     }
-    uvec2 sizes = Words2(codebook).at[entry];
+    uvec2 sizes = InWords2(codebook).at[entry];
     r.codes[2 * g] = negate(sizes.x, spread(signs, 0));
     r.codes[2 * g + 1] = negate(sizes.y, spread(signs, 1));
   }
@@ -154,7 +160,7 @@ void unpackIQ3(inout Run r, uint b, Address codebook) {
   r.scale = vec2(f16(0) * (TYPE == IQ3_S ? 2.0 * field(u32(106), 4 * b, 4) + 1 : (2.0 * (s >> 28) + 1) / 4));
   UNROLLED for (uint w = 0; w < 8; w++) {
     uint signs = TYPE == IQ3_S ? spread(s, w) : spread(evenSigns(field(s, w / 2 * 7, 7)), w % 2);
-    r.codes[w] = negate(Words(codebook).at[field(q[w / 4], w % 4 * 8, 8) | field(high, w, 1) << 8], signs);
+    r.codes[w] = negate(InWords(codebook).at[field(q[w / 4], w % 4 * 8, 8) | field(high, w, 1) << 8], signs);
   }
 }
 
@@ -164,13 +170,13 @@ void unpackIQ1(inout Run r, uint b, Address codebook) {
   if (TYPE == IQ1_S) {
     r.scale = vec2(f16(0) / 8 * (2 * field(h, 12, 3) + 1));
   } else {
-    uvec2 s = Words2(block).at[6];
+    uvec2 s = InWords2(block).at[6];
     uint d = field(s.x, 12, 4) | s.x >> 28 << 4 | field(s.y, 12, 4) << 8 | s.y >> 28 << 12;
     uint own = (b < 4 ? s.x : s.y) >> (b / 2 % 2 * 16 + b % 2 * 6);
     r.scale = unpackHalf2x16(d).x / 8 * (2 * vec2(own & 7, own >> 3 & 7) + 1);
   }
   UNROLLED for (uint g = 0; g < 4; g++) {
-    uvec2 entry = Words2(codebook).at[field(q, 8 * g, 8) | field(h, (TYPE == IQ1_S ? 3 : 4) * g, 3) << 8];
+    uvec2 entry = InWords2(codebook).at[field(q, 8 * g, 8) | field(h, (TYPE == IQ1_S ? 3 : 4) * g, 3) << 8];
     uint bias = 8 + 2 * field(h, TYPE == IQ1_S ? 15 : 4 * g + 3, 1);
     r.codes[2 * g] = less(entry.x, bias);
     r.codes[2 * g + 1] = less(entry.y, bias);
