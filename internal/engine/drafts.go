@@ -5,7 +5,6 @@ import (
 
 	"strata/internal/engine/model"
 	"strata/internal/sys/clock"
-	"strata/internal/text/sample"
 )
 
 // Drafter makes one answer's drafts, as a draft.Drafter does.
@@ -83,7 +82,7 @@ func (l *loop) runDraftLayer() (more bool, err error) {
 	}
 	began := clock.Now()
 	l.busy.End()
-	logits, err := l.runner.Draft(l.draftTokens)
+	proposals, err := l.runner.Draft(l.draftTokens)
 	l.busy.Begin(1)
 	if isReadError(err) {
 		return false, nil // no answer needs a draft
@@ -91,8 +90,7 @@ func (l *loop) runDraftLayer() (more bool, err error) {
 		return false, err
 	}
 	for i, j := range l.jobs {
-		token, probability := sample.Likeliest(logits[i*l.Vocab():][:l.Vocab()])
-		j.drafter.Offer(token, probability, l.settings.DraftMinP)
+		j.drafter.Offer(proposals[i].Token, proposals[i].Probability, l.settings.DraftMinP)
 	}
 	l.costs.Layer(clock.Since(began))
 	return true, nil

@@ -68,6 +68,7 @@ func (failed) Embed(*device.Weight, []int32, int) (_ device.Buffer)             
 func (failed) Gather(device.Buffer, []int32) (_ device.Buffer)                             { return }
 func (failed) Norm(device.Buffer, device.Norm) (_ device.Buffer)                           { return }
 func (failed) MatMul(device.Buffer, []*device.Weight) (_ device.Buffer)                    { return }
+func (failed) Likeliest(device.Buffer, *device.Weight, device.Shortlist) (_ device.Buffer) { return }
 func (failed) FeedForward(device.Buffer, *device.FeedForward) (_ device.Buffer)            { return }
 func (failed) Mixture(device.Buffer, *device.Mixture, []error) (_ device.Buffer)           { return }
 func (failed) DeltaNet(device.Buffer, *device.DeltaNet, []device.Span) (_ device.Buffer)   { return }

@@ -110,6 +110,9 @@ type Operations interface {
 	Norm(x Buffer, n Norm) Buffer
 	// MatMul multiplies each row by the matrices, and sets their results side by side.
 	MatMul(x Buffer, matrices []*Weight) Buffer
+	// Likeliest gives each row two numbers: the token to which output gives the highest logit, with ties going to the
+	// lower, and its probability. A back end may leave out the tokens that are not among those given.
+	Likeliest(x Buffer, output *Weight, among Shortlist) Buffer
 	FeedForward(x Buffer, op *FeedForward) Buffer
 	// Mixture sets failed[row] if an expert that the row needs can't be read, which leaves the row's result undefined.
 	// Nothing is read for a row that has failed already.

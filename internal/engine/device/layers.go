@@ -150,6 +150,15 @@ func (op *NGram) HistoryRows() int { return (op.Conv.Cols-1)*op.Dilation + MaxTe
 // StateBytes covers that ring.
 func (op *NGram) StateBytes() int { return 4 * op.HistoryRows() * op.Conv.Rows }
 
+// VocabularyParts are ranges of consecutive tokens, all of one size but for the last.
+const VocabularyParts = 64
+
+// PartTokens is that size.
+func PartTokens(vocab int) int { return (vocab-1)/VocabularyParts + 1 }
+
+// Shortlist has a bit for each part of the vocabulary. It is never empty.
+type Shortlist uint64
+
 // Delay hands a row on to the next position.
 type Delay struct {
 	Width       int

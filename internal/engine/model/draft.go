@@ -36,9 +36,8 @@ func (d *draftLayer) follow(p *batch, m *Model, residual device.Buffer) {
 	d.mix(p, residual)
 }
 
-// predict returns the logits after one more row of each sequence.
-func (d *draftLayer) predict(p *batch, m *Model) ([]float32, error) {
-	defer p.Release(p.Mark())
+// predict returns the head's input after one more row of each sequence.
+func (d *draftLayer) predict(p *batch, m *Model) device.Buffer {
 	// The row's own hidden state is not known yet, so Delay is first given a stand-in of the right shape.
 	hidden := d.mix(p, p.Embed(d.embedding, p.tokens, m.Streams))
 	d.layer.feed.forward(p, hidden)
@@ -47,5 +46,22 @@ func (d *draftLayer) predict(p *batch, m *Model) ([]float32, error) {
 		hidden = x
 	}
 	p.Delay(hidden, &d.delay, p.spans)
-	return p.Read(p.MatMul(x, d.output))
+	return x
+}
+
+const (
+	// A BPE vocabulary numbers its tokens from the most frequent on, and has the special ones last.
+	commonParts device.Shortlist = 1<<12 - 1 | 1<<(device.VocabularyParts-1)
+	// recentTokens of a text say which language it is in, and what it is about.
+	recentTokens = 2048
+)
+
+// shortlist is where a text's next token probably is: among the common ones, or near one of its recent tokens. That
+// follows any language, since those of one script lie together in the vocabulary.
+func shortlist(text []int32, vocab int) device.Shortlist {
+	parts, size := commonParts, int32(device.PartTokens(vocab))
+	for _, token := range text[max(0, len(text)-recentTokens):] {
+		parts |= 1 << (token / size)
+	}
+	return parts
 }

@@ -27,7 +27,8 @@ func logitsOfDraftCase(t *testing.T, r *Runner, c modeltest.Case) (logits []floa
 		if err := s.Reserve(referenceDrafts); err != nil {
 			t.Fatal(err)
 		}
-		logits = append(logits, must(r.Draft([]DraftToken{{Sequence: s, Token: c.Tokens[row], Ahead: row - read}}))...)
+		tokens := []DraftToken{{Sequence: s, Token: c.Tokens[row], Ahead: row - read}}
+		logits = append(logits, must(r.DraftLogits(tokens))...)
 	}
 	return logits
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device"
@@ -23,6 +24,7 @@ type Runner struct {
 	draft  batch
 	ngrams []float32
 	logits []float32
+	proposals []Proposal
 }
 
 // Slicing bounds the rows that one operation is given, and with them the device's workspace. Zero is no bound.
@@ -79,9 +81,37 @@ type DraftToken struct {
 	Ahead    int
 }
 
-// Draft returns the draft layer's logits for what follows each token. A sequence's tokens must be given in order, from
-// Ahead 0, and Reserve must have made room for them. The sequences stay as they were, even if a read fails.
-func (r *Runner) Draft(tokens []DraftToken) ([]float32, error) {
+// Proposal is the draft layer's likeliest token.
+type Proposal struct {
+	Token       int32
+	Probability float32
+}
+
+// Draft proposes what follows each token. A sequence's tokens must be given in order, from Ahead 0, and Reserve must
+// have made room for them. The sequences stay as they were, even if a read fails. The result lasts until the next call.
+func (r *Runner) Draft(tokens []DraftToken) ([]Proposal, error) {
+	var among device.Shortlist
+	for _, t := range tokens {
+		among |= shortlist(t.Sequence.tokens, r.model.Vocab)
+	}
+	pairs, err := r.runDraftLayer(tokens, func(x device.Buffer) device.Buffer {
+		return r.device.Likeliest(x, r.model.draft.output[0], among)
+	})
+	r.proposals = r.proposals[:0]
+	for pair := range slices.Chunk(pairs, 2) {
+		r.proposals = append(r.proposals, Proposal{int32(pair[0]), pair[1]})
+	}
+	return r.proposals, err
+}
+
+// DraftLogits is Draft with all the logits for a result, to compare them with a reference.
+func (r *Runner) DraftLogits(tokens []DraftToken) ([]float32, error) {
+	return r.runDraftLayer(tokens, func(x device.Buffer) device.Buffer {
+		return r.device.MatMul(x, r.model.draft.output)
+	})
+}
+
+func (r *Runner) runDraftLayer(tokens []DraftToken, head func(x device.Buffer) device.Buffer) ([]float32, error) {
 	b := &r.draft
 	*b = batch{
 		Device: r.device, spans: b.spans[:0], tokens: b.tokens[:0], parts: b.parts[:0], errs: append(b.errs[:0], nil),
@@ -96,6 +126,7 @@ func (r *Runner) Draft(tokens []DraftToken) ([]float32, error) {
 	}
 	r.wait.Begin(1)
 	defer r.wait.End()
-	logits, err := r.model.draft.predict(b, r.model)
-	return logits, cmp.Or(err, b.errs[0])
+	defer b.Release(b.Mark())
+	values, err := b.Read(head(r.model.draft.predict(b, r.model)))
+	return values, cmp.Or(err, b.errs[0])
 }

@@ -34,7 +34,7 @@ func draftLogits(t *testing.T, s *Sequence, guesses []int32) (logits []float32) 
 		t.Fatal(err)
 	}
 	for ahead, token := range guesses {
-		logits = append(logits, must(s.runner.Draft([]DraftToken{{s, token, ahead}}))...)
+		logits = append(logits, must(s.runner.DraftLogits([]DraftToken{{s, token, ahead}}))...)
 	}
 	return logits
 }

@@ -85,6 +85,13 @@ func (m *meter) MatMul(x device.Buffer, matrices []*device.Weight) device.Buffer
 	return m.Device.MatMul(x, matrices)
 }
 
+func (m *meter) Likeliest(x device.Buffer, output *device.Weight, among device.Shortlist) device.Buffer {
+	w := Work{Name: "projection, " + output.Type.String()}
+	w.multiply(x.Rows, 1, output)
+	defer m.record(w, clock.Now())
+	return m.Device.Likeliest(x, output, among)
+}
+
 func (m *meter) FeedForward(x device.Buffer, op *device.FeedForward) device.Buffer {
 	w := Work{Name: "feed-forward"}
 	w.multiply(x.Rows, 1, op.Gate, op.Up, op.Down)

@@ -1,6 +1,9 @@
 package cpu
 
-import "strata/internal/engine/device"
+import (
+	"strata/internal/engine/device"
+	"strata/internal/text/sample"
+)
 
 // Delay implements device.Operations.
 func (d *Device) Delay(x device.Buffer, op *device.Delay, spans []device.Span) device.Buffer {
@@ -27,5 +30,18 @@ func (d *Device) Fuse(embedding, hidden device.Buffer, projection *device.Weight
 		copy(joined.row(i)[width:], d.grid(hidden).values[i*width:])
 	}
 	d.multiply(grid{dst.values, width}, joined, projection)
+	return out
+}
+
+// Likeliest implements device.Operations. It tries every token.
+func (d *Device) Likeliest(x device.Buffer, output *device.Weight, _ device.Shortlist) device.Buffer {
+	out, dst := d.push(x.Rows, 2)
+	defer d.Release(d.Mark())
+	logits := d.project(x, output)
+	for row := range x.Rows {
+		token, probability := sample.Likeliest(logits.row(row))
+		dst.row(row)[0] = float32(token)
+		dst.row(row)[1] = probability
+	}
 	return out
 }

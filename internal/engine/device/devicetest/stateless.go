@@ -104,6 +104,18 @@ func (s *Suite) addProducts() {
 	s.product("product/many matrices", halves, []int{2, 150}, mixed...)
 	s.product("product/odd columns", exact, []int{1, 20}, s.matrix(quant.F32, 7, 37))
 	s.product("product/long rows", exact, []int{1, 3}, s.matrix(quant.F32, 5, 4128), s.matrix(quant.Q8_0, 5, 4128))
+	for _, vocab := range []int{70, 130 * device.VocabularyParts} {
+		output := s.weight(device.Matrix, quant.F32, vocab, 8, 1, 1)
+		s.add(fmt.Sprint("likeliest/", vocab), halves, func(t *trial) {
+			for _, rows := range []int{1, 5} {
+				pairs, err := t.Read(t.Likeliest(t.random(rows, output.Cols), output, ^device.Shortlist(0)))
+				t.must(err)
+				for pair := range slices.Chunk(slices.Clone(pairs), 2) {
+					t.rows = append(t.rows, row{values: pair[:1]}, row{pair[1:], float64(pair[1])})
+				}
+			}
+		})
+	}
 	for _, kind := range bothKinds {
 		op := s.feedForward(kind, 64, 96, 1)
 		s.add(fmt.Sprint("feed forward/", kind), toleranceOf(kind), func(t *trial) {

@@ -60,7 +60,8 @@ type list struct {
 	commands []command
 	notes    []note
 	work     int64 // in multiplications, roughly
-	busBytes int64
+	// Of the bytes that cross the bus, readBack are for the host.
+	busBytes, readBack int64
 }
 
 func (l *list) clear() { *l = list{commands: l.commands[:0], notes: l.notes[:0]} }
@@ -170,7 +171,13 @@ func (b builder) constant(address uint64) builder {
 }
 
 func (b builder) in(r region) builder  { return b.reads(r.extent()).constant(r.address()) }
-func (b builder) out(r region) builder { return b.writes(r.extent()).constant(r.address()) }
+
+func (b builder) out(r region) builder {
+	if r.buffer != nil && r.buffer.Bytes != nil {
+		b.list.readBack += r.size
+	}
+	return b.writes(r.extent()).constant(r.address())
+}
 
 func (b builder) reads(a access) builder {
 	if a.from < a.to {

@@ -73,6 +73,8 @@ type Counters struct {
 	Recordings, Allocations int64
 	// BusBytes went to or from the GPU, other than keys and values in RAM.
 	BusBytes int64
+	// ReadBackBytes are those that passes wrote to RAM.
+	ReadBackBytes int64
 }
 
 // OperationTime is what a kind of dispatch took on the GPU.

@@ -76,7 +76,7 @@ var workLimits = map[Kind]int64{Discrete: 1 << 35, Integrated: 1 << 33, Software
 type counts struct {
 	hits, misses, swaps, fileReads               atomic.Int64
 	dispatches, barriers, submissions, hostWaits atomic.Int64
-	recordings, allocations, busBytes            atomic.Int64
+	recordings, allocations, busBytes, readBack            atomic.Int64
 }
 
 // Open starts a device.
@@ -153,6 +153,7 @@ func (d *Device) Counters() Counters {
 		Dispatches: c.dispatches.Load(), Barriers: c.barriers.Load(), Submissions: c.submissions.Load(),
 		HostWaits:  c.hostWaits.Load(),
 		Recordings: c.recordings.Load(), Allocations: c.allocations.Load(), BusBytes: c.busBytes.Load(),
+		ReadBackBytes: c.readBack.Load(),
 	}
 }
 

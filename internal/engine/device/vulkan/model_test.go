@@ -77,7 +77,7 @@ func draftAndVerify(r runner, tokens []int32) (logits []float32) {
 		at := len(s.Tokens())
 		for ahead := range 2 {
 			drafts := []model.DraftToken{{Sequence: s, Token: tokens[at+ahead], Ahead: ahead}}
-			logits = append(logits, must(r.Draft(drafts))...)
+			logits = append(logits, must(r.DraftLogits(drafts))...)
 		}
 		logits = append(logits, r.forward(s, slices.Concat(tokens[at:at+1+kept], tokens[:3-kept]), 3)...)
 		s.Rewind(at + 1 + kept)

@@ -149,10 +149,7 @@ func (d *Device) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, g
 
 // finishStreams does the rest of a gated read of a few rows in one dispatch.
 func (d *Device) finishStreams(mean, gates, low, normed grid, up *device.Weight) {
-	tokens := streamedTokens
-	if mean.rows == 1 {
-		tokens = 1
-	}
+	tokens := streamedTokensFor(mean.rows)
 	c := typeConstants(up.Type)
 	c[3], c[4], c[5] = tokens, up.Cols, gates.cols
 	b := d.dispatch("streams_finish", c, ceilDiv(mean.cols, runValues), ceilDiv(mean.rows, tokens), 1).

@@ -44,6 +44,7 @@ func since(d *Device, before Counters) Counters {
 		c.Dispatches - before.Dispatches, c.Barriers - before.Barriers, c.Submissions - before.Submissions,
 		c.HostWaits - before.HostWaits,
 		c.Recordings - before.Recordings, c.Allocations - before.Allocations, c.BusBytes - before.BusBytes,
+		c.ReadBackBytes - before.ReadBackBytes,
 	}
 }
 

@@ -132,6 +132,7 @@ func (d *Device) flush() {
 			continue
 		}
 		d.counts.busBytes.Add(l.busBytes)
+		d.counts.readBack.Add(l.readBack)
 		if d.profile != nil {
 			d.profile.run(d, l)
 		} else if r := d.recorded(l); r != nil {
