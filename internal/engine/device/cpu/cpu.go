@@ -9,6 +9,7 @@ package cpu
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu/kernel"
@@ -83,6 +84,9 @@ func (d *Device) Close() {
 		d.product.room[i].Free()
 	}
 }
+
+// StayAwake keeps the threads ready for work that is about to come.
+func (d *Device) StayAwake(duration time.Duration) { d.pool.StayAwake(duration) }
 
 // run does a job, which counts as progress.
 func (d *Device) run(job pool.Job[*worker], pieces int) {

@@ -62,6 +62,8 @@ type list struct {
 	work     int64 // in multiplications, roughly
 	// Of the bytes that cross the bus, readBack are for the host.
 	busBytes, readBack int64
+	// continues is set if the list before it in the same submission ends with a barrier.
+	continues bool
 }
 
 func (l *list) clear() { *l = list{commands: l.commands[:0], notes: l.notes[:0]} }

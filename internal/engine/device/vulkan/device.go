@@ -37,6 +37,9 @@ type Device struct {
 	reached, lastLong uint64
 	// after is what the next submission waits for.
 	after    vk.Point
+	// owed is a hand-off whose sum has been put off, and gate holds back the commands that need it.
+	owed handOff
+	gate *vk.Gate
 	families int
 	profile  *profile
 	// backwards reverses the commands between barriers, so that tests notice a missing one on a device that runs them

@@ -104,8 +104,9 @@ func (d *Device) norm(dst, x grid, n device.Norm) {
 	d.list.drop(flag(a.family != 0) + flag(m.family != 0))
 
 	c := constants{2: x.cols / n.Width, 3: flag(a.family != 0), 4: m.used}.byFours(n.Width)
-	d.normTeams("norm", c, dst, n.Width).writes(a.residual.floats.extent()).writes(m.y.floats.extent()).
+	b := d.normTeams("norm", c, dst, n.Width).writes(a.residual.floats.extent()).writes(m.y.floats.extent()).
 		in(x.floats).constant(d.vector(n.Weight)).in(a.y.floats).in(a.gates).float(n.Epsilon).mixture(&m)
+	b.list.busBytes += m.missed.size * int64(x.cols/n.Width-1) // for the streams after the first
 }
 
 // skipPast moves the work stack's top past a released region that still has to be read.

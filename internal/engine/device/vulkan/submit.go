@@ -23,6 +23,7 @@ const (
 type recording struct {
 	buffer               *vk.Commands
 	commands             []command
+	continues bool
 	dispatches, barriers int64
 	last                 uint64 // the number of its latest submission on the queue
 }
@@ -44,7 +45,7 @@ func (d *Device) recorded(l *list) *recording {
 	if done, _ := d.queue.Done(r.last); !done {
 		d.await(r.last)
 	}
-	if !slices.Equal(r.commands, l.commands) && d.err == nil {
+	if same := r.continues == l.continues && slices.Equal(r.commands, l.commands); !same && d.err == nil {
 		d.record(r, l)
 	}
 	return r
@@ -76,19 +77,26 @@ func (d *Device) forgetRecordings() {
 	}
 }
 
-// record fills a command buffer. It begins with a barrier, since any list may run before, and ends with one that lets
-// the host read the results.
+// record fills a command buffer. It begins with a barrier, since any list may run before, and if the host reads its
+// results it ends with one.
 func (d *Device) record(r *recording, l *list) {
 	d.counts.recordings.Add(1)
 	r.commands = append(r.commands[:0], l.commands...)
+	r.continues = l.continues
 	r.dispatches = 0
-	r.barriers = 1 // the one at the end
+	r.barriers = 0
 	if d.fail(r.buffer.Begin()) {
 		return
 	}
-	for first := 0; first < len(l.commands); {
-		r.buffer.Barrier()
+	if !l.continues {
+		r.buffer.Acquire()
 		r.barriers++
+	}
+	for first := 0; first < len(l.commands); {
+		if first > 0 {
+			r.buffer.Barrier()
+			r.barriers++
+		}
 		count := l.independent(first)
 		for n := range count {
 			if d.backwards {
@@ -99,7 +107,10 @@ func (d *Device) record(r *recording, l *list) {
 		}
 		first += count
 	}
-	r.buffer.Publish()
+	if l.readBack > 0 {
+		r.buffer.Publish()
+		r.barriers++
+	}
 	d.fail(r.buffer.End())
 }
 
@@ -123,6 +134,21 @@ func (d *Device) cut() uint64 {
 
 // flush submits what has been listed.
 func (d *Device) flush() {
+	long := d.list.work >= d.limits.work
+	if d.owed.routed == 0 {
+		d.submit()
+	} else {
+		d.submitWithSum()
+	}
+	// The host stays at most one long submission ahead, so that a pass can be cancelled and its progress is real.
+	if long {
+		d.await(d.lastLong)
+		d.lastLong = d.queue.Submitted
+	}
+}
+
+func (d *Device) submit() {
+	d.list.continues = d.ahead.readBack > 0
 	defer d.ahead.clear()
 	defer d.list.clear()
 	var buffers [2]*vk.Commands
@@ -149,11 +175,6 @@ func (d *Device) flush() {
 	d.counts.submissions.Add(1)
 	d.fail(d.queue.Submit(d.after, buffers[:count]...))
 	d.after = vk.Point{}
-	// The host stays at most one long submission ahead, so that a pass can be cancelled and its progress is real.
-	if d.list.work >= d.limits.work {
-		d.await(d.lastLong)
-		d.lastLong = d.queue.Submitted
-	}
 }
 
 // await waits for the queue to reach a number. It reports each submission that ends on the way as progress.

@@ -101,6 +101,13 @@ func (p *Pool[W]) work(worker W) {
 	}
 }
 
+// StayAwake wakes the workers, and keeps them spinning for a while. It is for a caller whose jobs come further apart
+// than a spin lasts, but are too short to wait for a sleeper.
+func (p *Pool[W]) StayAwake(duration time.Duration) {
+	p.offered.awakeUntil.Store(int64(clock.Now()) + int64(duration))
+	p.offered.notify()
+}
+
 // Close stops the workers.
 func (p *Pool[W]) Close() {
 	p.closed.Store(true)
@@ -112,6 +119,7 @@ func (p *Pool[W]) Close() {
 type signal struct {
 	holds    func() bool
 	sleepers atomic.Int32
+	awakeUntil atomic.Int64 // a clock.Time
 	mutex    sync.Mutex
 	wake     sync.Cond
 }
@@ -121,9 +129,11 @@ func (s *signal) init(holds func() bool) {
 	s.wake.L = &s.mutex
 }
 
+func (s *signal) staysAwake() bool { return int64(clock.Now()) < s.awakeUntil.Load() }
+
 // wait may return before the condition holds.
 func (s *signal) wait() {
-	for start := clock.Now(); clock.Since(start) < spin; {
+	for start := clock.Now(); clock.Since(start) < spin || s.staysAwake(); {
 		for range 256 {
 			if s.holds() {
 				return
@@ -136,7 +146,7 @@ func (s *signal) wait() {
 	s.sleepers.Add(1)
 	defer s.sleepers.Add(-1)
 	// There is no loop: a worker that wakes to find every piece taken should spin for the next job, not sleep again.
-	if !s.holds() {
+	if !s.holds() && !s.staysAwake() {
 		s.wake.Wait()
 	}
 }

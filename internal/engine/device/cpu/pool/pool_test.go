@@ -45,3 +45,23 @@ func TestIdleWorkersSleepAndWake(t *testing.T) {
 		t.Errorf("pieces went to workers %v", by)
 	}
 }
+
+func TestWorkersStayAwakeOnlyForAsLongAsTheyAreAsked(t *testing.T) {
+	p := New([]int{0, 1})
+	defer p.Close()
+	awaitSleepers := func(want int32) {
+		for p.offered.sleepers.Load() != want {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	awaitSleepers(1)
+	p.StayAwake(time.Hour)
+	awaitSleepers(0)
+	time.Sleep(20 * spin)
+	if p.offered.sleepers.Load() != 0 {
+		t.Error("the worker has gone to sleep")
+	}
+	p.StayAwake(spin)
+	awaitSleepers(1)
+	p.StayAwake(time.Hour) // which must not hold up Close
+}

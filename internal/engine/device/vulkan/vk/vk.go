@@ -98,6 +98,7 @@ const (
 	semaphoreTypeCreateInfo     = 1000207002
 	timelineSemaphoreSubmitInfo = 1000207003
 	semaphoreWaitInfo           = 1000207004
+	semaphoreSignalInfo         = 1000207005
 	subgroupSizeProperties      = 1000225000
 	requiredSubgroupSizeInfo    = 1000225001
 	memoryBudgetProperties      = 1000237000
