@@ -14,8 +14,12 @@ const (
 	busyGroups, mostSplits = 512, 32
 	// A workgroup takes as many heads as fit in its threads' registers, and whose queries fit in shared memory.
 	mostHeads, mostQueryValues = 16, 4096
+	// A decode step has too few workgroups even so, and gives each only fewHeads.
+	fewHeads = 4
 	// scoreBytes bounds the memory for the indexer's scores, which grows with the context.
 	scoreBytes = 32 << 20
+	// scoreBatch scores are loaded at once: see shaders/index_choose.comp.
+	scoreBatch = 16
 	// leastReach keeps a short sequence's dispatches the same while it grows, so that their recording is reused.
 	leastReach = 512
 )
@@ -157,7 +161,7 @@ func (a *attentionCall) index(keys ring, mustChoose bool) {
 	}
 
 	defer a.unwind(a.work.top)
-	blocks := a.reach / index.BlockPositions
+	blocks := roundUp(a.reach/index.BlockPositions, scoreBatch)
 	rowWork := blocks * index.Heads * index.Width
 	rowsThatFit := int(min(scoreBytes, a.limits.bufferBytes)) / (4 * blocks)
 	step := max(1, min(rows, rowsThatFit, int(a.limits.work)/rowWork))
@@ -177,6 +181,9 @@ func (a *attentionCall) mix(queries region, visible int) (partials region, split
 	op, rows := a.op, a.x.rows
 	// A workgroup's heads all share one key head.
 	groupHeads := min(op.Heads/op.KeyHeads, mostHeads, mostQueryValues/op.Width)
+	if rows*op.Heads/groupHeads*mostSplits < busyGroups/2 {
+		groupHeads = min(groupHeads, fewHeads)
+	}
 	for op.Heads/op.KeyHeads%groupHeads != 0 {
 		groupHeads--
 	}

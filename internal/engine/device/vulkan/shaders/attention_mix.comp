@@ -15,6 +15,8 @@ layout(push_constant) uniform Arguments {
 };
 
 const uint TILE = GROUP / 4, OWN = (WIDTH + 2 * GROUP - 1) / (2 * GROUP);
+// With many heads, arithmetic hides the wait for a value, and registers are short.
+const uint IN_FLIGHT = TOGETHER <= 4 ? 8 : 2;
 const float LOWEST = -1e30;
 
 shared vec4 query[TOGETHER * WIDTH / 4];
@@ -83,9 +85,13 @@ void main() {
       uint col = 2 * (n * GROUP + THREAD);
       if (col >= WIDTH) continue;
       UNROLLED for (uint h = 0; h < TOGETHER; h++) sums[n * TOGETHER + h] *= rescale[h];
-      for (uint p = 0; p < min(TILE, count - first); p++) {
-        vec2 value = cachedTwo(values[p], col);
-        UNROLLED for (uint h = 0; h < TOGETHER; h++) sums[n * TOGETHER + h] += weights[h][p] * value;
+      // Positions past the end repeat the last with a weight of 0, so several loads can be in flight.
+      ROLLED for (uint p = 0; p < min(TILE, count - first); p += IN_FLIGHT) {
+        vec2 value[IN_FLIGHT];
+        UNROLLED for (uint k = 0; k < IN_FLIGHT; k++) value[k] = cachedTwo(values[p + k], col);
+        UNROLLED for (uint k = 0; k < IN_FLIGHT; k++) {
+          UNROLLED for (uint h = 0; h < TOGETHER; h++) sums[n * TOGETHER + h] += weights[h][p + k] * value[k];
+        }
       }
     }
   }
