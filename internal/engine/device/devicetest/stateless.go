@@ -104,6 +104,8 @@ func (s *Suite) addProducts() {
 	s.product("product/many matrices", halves, []int{2, 150}, mixed...)
 	s.product("product/odd columns", exact, []int{1, 20}, s.matrix(quant.F32, 7, 37))
 	s.product("product/long rows", exact, []int{1, 3}, s.matrix(quant.F32, 5, 4128), s.matrix(quant.Q8_0, 5, 4128))
+	// A back end may have kernels of their own for large matrices.
+	s.product("product/large", exact, []int{1, 3}, s.matrix(quant.BF16, 140, 2048))
 	for _, vocab := range []int{70, 130 * device.VocabularyParts} {
 		output := s.weight(device.Matrix, quant.F32, vocab, 8, 1, 1)
 		s.add(fmt.Sprint("likeliest/", vocab), halves, func(t *trial) {
@@ -158,6 +160,7 @@ func (s *Suite) newMixture(t quant.Type, width, hidden, sharedHidden, experts, u
 func (s *Suite) addMixtures() {
 	s.mixture("mixture/few experts", exact, batches, s.newMixture(quant.F32, 24, 20, 28, 7, 3))
 	s.mixture("mixture/many experts", exact, batches, s.newMixture(quant.F32, 16, 12, 12, 300, 10))
+	s.mixture("mixture/large", rounded, []int{1, 9}, s.newMixture(quant.Q8_0, 512, 288, 32, 3, 2))
 
 	// Experts have one of two scores, and so tie whatever the order of a sum.
 	tied := s.newMixture(quant.F32, 16, 12, 12, 40, 3)

@@ -16,6 +16,8 @@ const (
 	dispatchStrips, dispatchRows = 4, 1 << 18
 	// busyThreads are enough to use all the memory bandwidth of the largest GPUs.
 	busyThreads = 1 << 16
+	// Fewer than ownPipelineWeights are not worth compiling a pipeline for their shape.
+	ownPipelineWeights = 1 << 18
 )
 
 // strip is some rows of a matrix, and the column at which a product puts their results.
@@ -133,11 +135,15 @@ func (d *Device) runProduct(p *product, matrices ...*device.Weight) {
 func teamLanes(t quant.Type, rows, cols int) int {
 	steps := cols / runValues
 	if t.IsFloat() {
-		steps = cols / 4
+		steps = cols / 8
 	}
 	lanes := 8
 	for lanes < groupThreads && 2*lanes <= steps && (lanes < 16 || rows*lanes < busyThreads) {
 		lanes *= 2
+	}
+	// Short rows would leave many lanes idle in their last step.
+	for lanes > 4 && steps%lanes != 0 && rows*lanes/2 >= busyThreads {
+		lanes /= 2
 	}
 	return lanes
 }
@@ -154,6 +160,10 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 		shader = "product_few"
 		lanes = teamLanes(t, rows*tileCount, cols)
 		groupRows = groupThreads / lanes
+		if rows*cols >= ownPipelineWeights {
+			c[5], c[6], c[7] = cols, lanes, p.divisor
+			c[8], c[9] = flag(p.tiles.size > 0), flag(p.order.size > 0)
+		}
 	case shape.M > 0 && !t.IsFloat():
 		shader = "product_cooperative"
 		c[5], c[6], c[7] = shape.M, shape.N, shape.K

@@ -15,10 +15,14 @@ struct Matrix {
 };
 
 layout(push_constant) uniform Arguments {
-  Address x, dst, tiles, order, codebook;
-  uint cols, dstCols, tokens, divisor, lanes, unused;
+  Address x, dst, givenTiles, givenOrder, codebook;
+  uint givenCols, dstCols, tokens, givenDivisor, givenLanes, unused;
   Matrix matrices[4];
 };
+
+// A shader may replace these with constants.
+Address tiles = givenTiles, order = givenOrder;
+uint cols = givenCols, divisor = givenDivisor, lanes = givenLanes;
 
 // This workgroup's share.
 Matrix matrix;
