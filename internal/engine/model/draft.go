@@ -57,7 +57,7 @@ const (
 )
 
 // shortlist is where a text's next token probably is: among the common ones, or near one of its recent tokens. That
-// follows any language, since those of one script lie together in the vocabulary.
+// follows any language: at worst, if its tokens are spread over the whole vocabulary, the shortlist is all of that.
 func shortlist(text []int32, vocab int) device.Shortlist {
 	parts, size := commonParts, int32(device.PartTokens(vocab))
 	for _, token := range text[max(0, len(text)-recentTokens):] {
