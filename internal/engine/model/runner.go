@@ -20,10 +20,10 @@ type Runner struct {
 	used    int64
 
 	// Kept, so that a step allocates nothing.
-	spare  []*Pass
-	draft  batch
-	ngrams []float32
-	logits []float32
+	spare     []*Pass
+	draft     batch
+	ngrams    []float32
+	logits    []float32
 	proposals []Proposal
 }
 

@@ -172,7 +172,7 @@ func (b builder) constant(address uint64) builder {
 	return b.numbers(int(uint32(address)), int(address>>32))
 }
 
-func (b builder) in(r region) builder  { return b.reads(r.extent()).constant(r.address()) }
+func (b builder) in(r region) builder { return b.reads(r.extent()).constant(r.address()) }
 
 func (b builder) out(r region) builder {
 	if r.buffer != nil && r.buffer.Bytes != nil {

@@ -36,10 +36,10 @@ type Device struct {
 	recordings        map[uint64]*recording
 	reached, lastLong uint64
 	// after is what the next submission waits for.
-	after    vk.Point
+	after vk.Point
 	// owed is a hand-off whose sum has been put off, and gate holds back the commands that need it.
-	owed handOff
-	gate *vk.Gate
+	owed     handOff
+	gate     *vk.Gate
 	families int
 	profile  *profile
 	// backwards reverses the commands between barriers, so that tests notice a missing one on a device that runs them
@@ -79,7 +79,7 @@ var workLimits = map[Kind]int64{Discrete: 1 << 35, Integrated: 1 << 33, Software
 type counts struct {
 	hits, misses, swaps, fileReads               atomic.Int64
 	dispatches, barriers, submissions, hostWaits atomic.Int64
-	recordings, allocations, busBytes, readBack            atomic.Int64
+	recordings, allocations, busBytes, readBack  atomic.Int64
 }
 
 // Open starts a device.

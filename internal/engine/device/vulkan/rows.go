@@ -29,7 +29,9 @@ func (d *Device) Gather(x device.Buffer, rows []int32) device.Buffer {
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
 
 // activate multiplies the silu of each row's first half by its second.
-func (d *Device) activate(dst, both grid) { d.fill("glu", constants{}.byFours(dst.cols), dst).in(both.floats) }
+func (d *Device) activate(dst, both grid) {
+	d.fill("glu", constants{}.byFours(dst.cols), dst).in(both.floats)
+}
 
 // FeedForward implements device.Operations.
 func (d *Device) FeedForward(x device.Buffer, op *device.FeedForward) device.Buffer {

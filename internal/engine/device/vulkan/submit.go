@@ -23,7 +23,7 @@ const (
 type recording struct {
 	buffer               *vk.Commands
 	commands             []command
-	continues bool
+	continues            bool
 	dispatches, barriers int64
 	last                 uint64 // the number of its latest submission on the queue
 }

@@ -117,11 +117,11 @@ func (p *Pool[W]) Close() {
 
 // signal lets goroutines wait for a condition on atomic variables. Notifying costs one load while none sleeps.
 type signal struct {
-	holds    func() bool
-	sleepers atomic.Int32
+	holds      func() bool
+	sleepers   atomic.Int32
 	awakeUntil atomic.Int64 // a clock.Time
-	mutex    sync.Mutex
-	wake     sync.Cond
+	mutex      sync.Mutex
+	wake       sync.Cond
 }
 
 func (s *signal) init(holds func() bool) {

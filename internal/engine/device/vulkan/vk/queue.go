@@ -213,11 +213,11 @@ const (
 	shaderStage, transferStage, lastStage, hostStage, allStages = 0x800, 0x1000, 0x2000, 0x4000, 0x10000
 
 	shaderRead, shaderWrite, transferRead, transferWrite = 0x20, 0x40, 0x800, 0x1000
-	hostRead, hostWrite = 0x2000, 0x4000
+	hostRead, hostWrite                                  = 0x2000, 0x4000
 
 	// These are of all commands on the compute queue.
 	workStages, workWrites = shaderStage | transferStage, shaderWrite | transferWrite
-	workAccesses = workWrites | shaderRead | transferRead
+	workAccesses           = workWrites | shaderRead | transferRead
 )
 
 func (c *Commands) barrier(fromStages, toStages uintptr, fromAccess, toAccess uint32) {
@@ -232,10 +232,14 @@ func (c *Commands) barrier(fromStages, toStages uintptr, fromAccess, toAccess ui
 func (c *Commands) Barrier() { c.barrier(workStages, workStages, workWrites, workAccesses) }
 
 // Acquire is a Barrier that also shows later commands what the host has written, even since their submission.
-func (c *Commands) Acquire() { c.barrier(workStages|hostStage, workStages, workWrites|hostWrite, workAccesses) }
+func (c *Commands) Acquire() {
+	c.barrier(workStages|hostStage, workStages, workWrites|hostWrite, workAccesses)
+}
 
 // Publish is a Barrier that also lets the host read what the compute queue has written.
-func (c *Commands) Publish() { c.barrier(workStages, workStages|hostStage, workWrites, workAccesses|hostRead) }
+func (c *Commands) Publish() {
+	c.barrier(workStages, workStages|hostStage, workWrites, workAccesses|hostRead)
+}
 
 // PublishCopies lets the host read what copies have written, and later copies follow them. It suits any queue.
 func (c *Commands) PublishCopies() {
