@@ -105,6 +105,9 @@ func Open(gpu GPU, config Config) (*Device, error) {
 	if d.queue, err = d.newQueue(false); err == nil {
 		d.front, err = d.newMover()
 	}
+	if err == nil {
+		d.gate, err = d.newGate()
+	}
 	if err != nil {
 		d.Close()
 		return nil, explain(err)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/engine/experts"
 )
 
@@ -26,6 +27,14 @@ type handOff struct {
 	x, sum region
 	routed uint64 // the number of the first list
 	routing
+}
+
+func (d *Device) newGate() (*vk.Gate, error) {
+	q, err := d.newQueue(false)
+	if err != nil {
+		return nil, err
+	}
+	return vk.NewGate(q), nil
 }
 
 // inPlace reports whether shaders write and read RAM themselves. A copy is quicker only for many rows.

@@ -71,7 +71,7 @@ func (d *Device) joinable(x grid, width int) (a addition, m mixed) {
 		a = d.lastAdd
 	}
 	// Each stream makes the sum for itself, which is quicker only for a few rows.
-	if fromEnd(2, d.lastMixed.family) && d.lastMixed.y == a.y && x.rows <= fewTokens {
+	if fromEnd(2, d.lastMixed.family) && d.lastMixed.y == a.y && x.rows <= d.tuning.FewRows {
 		m = d.lastMixed
 	}
 	return a, m
@@ -137,7 +137,7 @@ func (d *Device) ReadStreams(residual device.Buffer, op *device.GatedRead) (x, g
 
 	rank := op.Up.Cols
 	fits := rank%ownValues == 0 && rank <= mostFusedRank && streams <= mostFusedStreams
-	if fits && rows <= fewTokens && len(d.weights[op.Up.Index].strips) == 1 {
+	if fits && rows <= d.tuning.FewRows && len(d.weights[op.Up.Index].strips) == 1 {
 		d.finishStreams(mean, gateValues, low, normed, op.Up)
 		return x, gates
 	}

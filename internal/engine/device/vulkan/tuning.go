@@ -5,11 +5,14 @@ package vulkan
 type Tuning struct {
 	// A product of up to FewRows streams its weights. With more rows, it works in tiles.
 	FewRows int `json:"few_rows"`
+	// SubmitAhead submits a decode step's next layer before the CPU's sum of this one: see handoff.go.
+	SubmitAhead bool `json:"submit_ahead"`
 }
 
 // defaultTuning is what is used until the card has been timed.
 func defaultTuning() Tuning {
 	return Tuning{
-		FewRows: 12,
+		FewRows:     12,
+		SubmitAhead: true,
 	}
 }
