@@ -16,16 +16,15 @@ import (
 )
 
 func TestADecodeStepHasFewBarriers(t *testing.T) {
-	// Release e1d53c0 takes so many for this model's step of one row and of four.
-	released := map[int]int64{1: 0, 4: 0}
+	const released = 208 // barriers, which e1d53c0 takes for this model
 	m := build(t, modeltest.Load(t, "qwen4exp").Path, "", quant.F32)
 	d := open(t, sharing(t, m, 7))
 	r, tokens := start(t, m, d), randomTokens(m, 4)
-	for rows, before := range released {
+	for _, rows := range []int{1, 4} {
 		counts := d.Counters()
 		r.logits(tokens[:rows], rows)
-		if got := since(d, counts).Barriers; 4*got > 3*before {
-			t.Errorf("%d rows take %d barriers, which is not a quarter fewer than %d", rows, got, before)
+		if got := since(d, counts).Barriers; 4*got > 3*released {
+			t.Errorf("%d rows take %d barriers, which is not a quarter fewer than %d", rows, got, released)
 		}
 	}
 }
@@ -33,11 +32,15 @@ func TestADecodeStepHasFewBarriers(t *testing.T) {
 func TestADraftIsTheCPUsAndReadsBackUnderAKilobyte(t *testing.T) {
 	fixture := modeltest.Load(t, "qwen4exp")
 	m := build(t, fixture.Path, fixture.DraftPath, quant.F32)
+	var text []int32 // puts every token on the shortlist
+	for token := 0; token < m.Vocab; token += device.PartTokens(m.Vocab) {
+		text = append(text, int32(token))
+	}
 	d := open(t, Config{})
 	propose := func(r runner) (proposal model.Proposal, readBack int64) {
 		s := must(r.NewSequence())
 		defer s.Free()
-		r.forward(s, randomTokens(m, 4), 0)
+		r.last(s, text)
 		before := d.Counters()
 		return must(r.Draft([]model.DraftToken{{Sequence: s, Token: 5}}))[0], since(d, before).ReadBackBytes
 	}

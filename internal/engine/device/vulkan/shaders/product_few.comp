@@ -15,8 +15,8 @@ layout(constant_id = 9) const bool HAS_TILES = true;
 layout(constant_id = 10) const bool HAS_ORDER = true;
 
 // A thread takes STEP weights at a time. If all take as many steps, the loop needs no check.
-const uint STEP = QUANTISED ? 32 : COLS > 0 && COLS % 8 == 0 ? 8 : 4;
-const bool EVEN = COLS > 0 && COLS % (STEP * (LANES > 0 ? LANES : 1)) == 0;
+const uint STEP = QUANTISED ? 32 : COLS == 0 ? 4 : COLS % 8 == 0 ? 8 : 4;
+const bool EVEN = COLS == 0 ? false : COLS % (STEP * (LANES == 0 ? 1 : LANES)) == 0;
 
 void main() {
   if (COLS > 0) {
