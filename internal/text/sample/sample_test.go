@@ -210,3 +210,25 @@ func BenchmarkNext(b *testing.B) {
 		})
 	}
 }
+
+func TestExtremePenaltiesNeverChooseAMaskedToken(t *testing.T) {
+	const huge, allowed = 3e38, 2
+	masked := float32(math.Inf(-1))
+	for _, p := range settings {
+		for _, penalty := range []float32{huge, math.SmallestNonzeroFloat32} {
+			for _, bias := range []float32{-huge, 0, huge} {
+				for _, temperature := range []float32{0, math.SmallestNonzeroFloat32, 1, huge} {
+					p.RepetitionPenalty, p.Temperature = penalty, temperature
+					p.LogitBias = map[int32]float32{0: huge, allowed: bias}
+					p.PresencePenalty, p.FrequencyPenalty = 2, 2
+					s := New(p, []int32{0, allowed})
+					for position, logit := range []float32{-5, 5, -huge} {
+						if got := s.Next([]float32{masked, masked, logit, masked}, position); got != allowed {
+							t.Fatalf("drew token %d with %+v", got, p)
+						}
+					}
+				}
+			}
+		}
+	}
+}

@@ -54,31 +54,34 @@ func (s *Sampler) Record(id int32) {
 	s.length++
 }
 
-// adjust applies the bias and the penalties. Ids outside the vocabulary are ignored.
+// adjust applies the bias and the penalties. It passes over ids that are outside the vocabulary or ruled out.
 func (s *Sampler) adjust(logits []float32) {
 	p := &s.params
-	known := func(id int32) bool { return id >= 0 && int(id) < len(logits) }
+	allowed := func(id int32) bool { return id >= 0 && int(id) < len(logits) && !math.IsInf(float64(logits[id]), -1) }
 	for id, bias := range p.LogitBias {
-		if known(id) {
-			logits[id] += bias
+		if allowed(id) {
+			logits[id] = saturate(logits[id] + bias)
 		}
 	}
 	for id, position := range s.seen {
 		switch {
-		case !known(id) || p.RepetitionWindow > 0 && position < s.length-p.RepetitionWindow:
+		case !allowed(id) || p.RepetitionWindow > 0 && position < s.length-p.RepetitionWindow:
 		case logits[id] > 0:
-			logits[id] /= p.RepetitionPenalty
+			logits[id] = saturate(logits[id] / p.RepetitionPenalty)
 		default:
-			logits[id] *= p.RepetitionPenalty
+			logits[id] = saturate(logits[id] * p.RepetitionPenalty)
 		}
 	}
 	for id, count := range s.generated {
-		if known(id) {
+		if allowed(id) {
 			// The conversion keeps the compiler from fusing the product, which would round differently on arm64.
 			logits[id] -= p.PresencePenalty + float32(float32(count)*p.FrequencyPenalty)
 		}
 	}
 }
+
+// saturate keeps a logit finite. One that overflowed to -Inf would tie with the tokens that a mask has ruled out.
+func saturate(logit float32) float32 { return min(max(logit, -math.MaxFloat32), math.MaxFloat32) }
 
 func (s *Sampler) choose(logits []float32, position int) int32 {
 	p := &s.params
@@ -96,7 +99,7 @@ func (s *Sampler) choose(logits []float32, position int) int32 {
 		best.logit = logits[best.id]
 		s.candidates = above(s.candidates, logits, best.logit-negligible*p.Temperature)
 	}
-	if math.IsInf(float64(best.logit), 0) { // a penalty overflowed, or every token is ruled out
+	if math.IsInf(float64(best.logit), 0) { // every token is ruled out
 		return best.id
 	}
 
