@@ -28,8 +28,8 @@ type disk struct {
 
 	// bytes is the size of the stored saves and the unclaimed files.
 	bytes int64
-	// unclaimed files belong to no save: they are other models', or were left by a writer that was killed. They are
-	// deleted before any save is, the oldest first.
+	// unclaimed files belong to no save: they are other models' or other servers', or were left by a writer that was
+	// killed. They are deleted before any save is, the oldest first.
 	unclaimed []statedir.Entry
 	// These files wait for the next write.
 	toDelete, toTouch []string
@@ -92,11 +92,7 @@ func (c *Cache) readEntries(files []statedir.Entry) map[string]entry {
 // addListed puts the saves of earlier engines in the tree.
 func (c *Cache) addListed(files []statedir.Entry, entries map[string]entry) {
 	d := &c.disk
-	oldestFirst := func(a, b statedir.Entry) int { return a.Modified.Compare(b.Modified) }
-	d.unclaimed = slices.SortedFunc(slices.Values(files), oldestFirst)
-	for _, file := range files {
-		d.bytes += file.Size
-	}
+	d.setUnclaimed(files)
 	for _, file := range files {
 		e, ok := entries[file.Name]
 		if !ok {

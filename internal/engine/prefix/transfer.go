@@ -84,7 +84,15 @@ func (c *Cache) store(s *save) bool {
 	}
 	state := s.snapshot.Bytes
 	e := entry{s.kind, s.earliest, s.tokens()}
-	c.startWrite(func() error { return c.write(s, pages, state, e) }, func(err error) { finish(err == nil) })
+	var files []statedir.Entry
+	c.startWrite(func() error {
+		err := c.write(s, pages, state, e)
+		files = c.options.Dir.List(folder)
+		return err
+	}, func(err error) {
+		finish(err == nil)
+		c.reconcile(files)
+	})
 	return true
 }
 
