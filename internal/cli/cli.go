@@ -15,6 +15,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"strata/internal/cli/config"
+	"strata/internal/text/shell"
 )
 
 // Exit statuses, as shells know them.
@@ -115,5 +116,6 @@ func (c *commands) parse(args []string) (command *kong.Context, err error) {
 }
 
 func report(err error) {
-	fmt.Fprintln(os.Stderr, "strata:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
+	line := strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
+	fmt.Fprintln(os.Stderr, "strata:", shell.Printable(line))
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"strata/internal/text/shell"
 	"strata/internal/tools/connect"
 )
 
@@ -59,7 +60,7 @@ func (c *connectCommand) Run() (err error) {
 	if !c.Write {
 		text, err := client.Merge(nil, server)
 		fmt.Fprintf(os.Stderr, "These settings belong in %s; --write puts them there.\n", path)
-		fmt.Printf("%s", text)
+		fmt.Print(shell.Printable(string(text)))
 		return err
 	}
 
@@ -72,7 +73,7 @@ func (c *connectCommand) Run() (err error) {
 		verb = "now uses"
 	}
 	fmt.Printf("%s %s %s at %s, with a context of %d tokens: %s\n",
-		client.Name, verb, server.Model, server.URL, server.Context, path)
+		client.Name, verb, shell.Name(server.Model), server.URL, server.Context, path)
 	if backup != "" {
 		fmt.Println("The old settings are in", backup)
 	}

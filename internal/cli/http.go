@@ -20,6 +20,7 @@ import (
 	"strata/internal/front/api/responses"
 	"strata/internal/front/generate"
 	"strata/internal/front/web"
+	"strata/internal/text/shell"
 )
 
 // httpFlags say where to listen, and whom to serve.
@@ -102,5 +103,5 @@ func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
 		reachable.IP = net.IPv4(127, 0, 0, 1)
 	}
 	fmt.Printf("serving %s on %s, with a context of %d tokens, at http://%s/v1\n",
-		m.Name, m.Engine.Status().Device, m.Engine.Context(), &reachable)
+		shell.Name(m.Name), m.Engine.Status().Device, m.Engine.Context(), &reachable)
 }

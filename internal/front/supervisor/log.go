@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"strata/internal/sys/mailbox"
+	"strata/internal/text/shell"
 )
 
 // Logging never blocks work: a console stops taking text while some of it is selected, and a pipe when nobody reads it.
@@ -48,10 +48,10 @@ func droppedLines(n int64) string {
 	return fmt.Sprintf("%d lines of the log were dropped, because nothing was reading it", n)
 }
 
-// Write queues a line.
+// Write queues a line, which may quote a client or a file.
 func (q *LogQueue) Write(p []byte) (int, error) {
 	select {
-	case q.entries <- logEntry{text: bytes.Clone(p)}:
+	case q.entries <- logEntry{text: []byte(shell.Printable(string(p)))}:
 	default:
 		q.dropped.Add(1)
 	}

@@ -1,4 +1,4 @@
-// Package shell writes words of a command that a person will paste into a terminal.
+// Package shell writes text for a terminal: words of a command that a person will paste, and text from elsewhere.
 package shell
 
 import (

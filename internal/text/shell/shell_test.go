@@ -3,6 +3,7 @@ package shell
 import (
 	"os/exec"
 	"runtime"
+	"strings"
 	"testing"
 )
 
@@ -29,5 +30,20 @@ func TestWindows(t *testing.T) {
 		if got := quote(text, true); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestControlCharactersAreSpelledOut(t *testing.T) {
+	for text, want := range map[string]string{
+		"é 漢\tb\n":           "é 漢\tb\n",
+		"\x1b[2J\r\a\x7f":    `\u001b[2J\u000d\u0007\u007f`,
+		"\u009b2J\u202e\x9b": `\u009b2J\u202e` + "\uFFFD",
+	} {
+		if got := Printable(text); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	if got := Name("a\nb" + strings.Repeat("c", 1000)); got != `a\nb`+strings.Repeat("c", 197) {
+		t.Errorf("got %q", got)
 	}
 }
