@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [compatibility]
+  build-tags: [compatibility, flood]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -49,5 +49,9 @@ var (
 // does not help; a shorter prompt does.
 var ErrContextFull = errors.New("the context is full")
 
+// ErrFatalRequest ends a request that engine after engine has died on. Trying again would only take down more of them.
+var ErrFatalRequest = errors.New("the engine crashed or stalled three times on this request, which got no further; " +
+	"the server's log has the cause")
+
 // ErrDeviceLost is wrapped by Run's error if the driver has reset or removed the GPU. A new engine may well succeed.
 var ErrDeviceLost = errors.New("the GPU was lost")

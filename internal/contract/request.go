@@ -19,6 +19,8 @@ type Request struct {
 	// Marks are lengths of the prompt at which other conversations' prompts are likely to part from it. The end of its
 	// first turn, which a stop token shows, is taken as one anyway.
 	Marks []int
+	// Admitted says that the client's request already has its place, so a full queue does not refuse this.
+	Admitted bool
 
 	Logprobs       bool // report each token's log-probability
 	TopLogprobs    int  // and this many likeliest alternatives

@@ -11,6 +11,8 @@ type Status struct {
 	Device  string // begins with the back end's name
 	Context int    // as the Engine has it
 	Ready   bool   // the weights are loaded
+	// Identity changes whenever the model's files may have.
+	Identity [32]byte
 	// PID is the engine's process, and Restarts counts those before it. A supervisor fills them in.
 	PID, Restarts int
 	Plan          []PlanItem

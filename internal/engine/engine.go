@@ -83,6 +83,7 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 	}
 	e.status = contract.Status{
 		Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes(),
+		Identity: m.Identity,
 	}
 	return e, nil
 }

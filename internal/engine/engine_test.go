@@ -285,3 +285,13 @@ func TestASteadyDecodeStepAllocatesNothing(t *testing.T) {
 		t.Errorf("200 more steps made %v more allocations", long-short)
 	}
 }
+
+func TestAFullQueueTakesTheRestOfAnAdmittedRequest(t *testing.T) {
+	e := startFixture(t, "llama", Settings{Parallel: 1, Queue: 1})
+	request := contract.Request{Prompt: []int32{1}, MaxTokens: 20, Admitted: true}
+	for _, a := range e.askAtOnce([]contract.Request{request, request, request, request, request, request}) {
+		if len(a.ids) != request.MaxTokens {
+			t.Errorf("got %d tokens", len(a.ids))
+		}
+	}
+}

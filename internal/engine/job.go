@@ -176,7 +176,7 @@ func (e *Engine) enqueue(j *job) error {
 	if e.ended != nil {
 		return e.ended
 	}
-	if len(e.queue)+len(e.running) >= e.settings.Queue+e.settings.Parallel {
+	if !j.Admitted && len(e.queue)+len(e.running) >= e.settings.Queue+e.settings.Parallel {
 		return contract.ErrBusy
 	}
 	e.queue = append(e.queue, j)

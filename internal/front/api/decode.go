@@ -1,48 +1,19 @@
 package api
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"reflect"
 	"strings"
-	"time"
 	"unicode"
-)
-
-const (
-	// MaxBodyBytes is many times what a full context of text takes.
-	MaxBodyBytes = 32 << 20
-	// bodyTimeout frees the memory of a request that is never finished.
-	bodyTimeout = 2 * time.Minute
 )
 
 // Decode reads the request's body, a JSON object, into v and x.Fields. Unknown fields are ignored.
 func (x *Exchange) Decode(v any) error {
-	tooLarge := &Error{
-		Status:  http.StatusRequestEntityTooLarge,
-		Message: fmt.Sprintf("the request body is larger than %d MiB", MaxBodyBytes>>20),
-	}
-	if x.Request.ContentLength > MaxBodyBytes {
-		return tooLarge
-	}
-	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return &Error{Status: http.StatusUnsupportedMediaType, Message: "compressed request bodies are not supported"}
-	}
-	// net/http lifts this deadline once the body has been read. Only from then on does it notice a client hanging up.
-	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(x.w, x.Request.Body, MaxBodyBytes))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return tooLarge
-	}
+	body, err := x.readBody()
 	if err != nil {
-		return Invalid("", "could not be read: %v", err)
-	}
-	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
-		return Invalid("", "must be a JSON object")
+		return err
 	}
 	if err := Unmarshal("", body, v); err != nil {
 		return err

@@ -10,8 +10,13 @@ import (
 	"strata/internal/front/generate"
 )
 
-// CodeContextLength is the code of a prompt that is too long. On hearing it, coding agents compact their history.
-const CodeContextLength = "context_length_exceeded"
+const (
+	// CodeContextLength is the code of a prompt that is too long. On hearing it, coding agents compact their history.
+	CodeContextLength = "context_length_exceeded"
+	// codeFatalRequest is the code of a request that crashes the engine. It is OpenAI's for a prompt that it will never
+	// answer, which Codex does not retry even in mid-stream.
+	codeFatalRequest = "invalid_prompt"
+)
 
 // Error is a failure as a client hears of it. Each Protocol gives it its own shape.
 type Error struct {
@@ -22,6 +27,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Final reports whether sending the request again would fail again.
+func (e *Error) Final() bool { return e.Code == CodeContextLength || e.Code == codeFatalRequest }
 
 // Invalid reports a bad field, or with an empty one a bad body. The message is its name, then the formatted text.
 func Invalid(field, format string, args ...any) *Error {
@@ -39,6 +47,12 @@ func Unsupported(field, why string) *Error {
 // refusal passes on an error whose message another package has already written for the client.
 func refusal(field string, err error) *Error {
 	return &Error{Status: http.StatusBadRequest, Field: field, Message: err.Error()}
+}
+
+// tooLong has both the code and the opening words that agents go by.
+func tooLong(field, why string) *Error {
+	message := "prompt is too long: " + why
+	return &Error{Status: http.StatusBadRequest, Code: CodeContextLength, Field: field, Message: message}
 }
 
 func unavailable(message string) *Error {
@@ -59,9 +73,10 @@ func asError(err error) *Error {
 		return failure
 	}
 	if errors.Is(err, contract.ErrContextFull) {
-		// Some agents go by the code, and some by these opening words.
-		message := "prompt is too long: " + err.Error()
-		return &Error{Status: http.StatusBadRequest, Code: CodeContextLength, Message: message}
+		return tooLong("", err.Error())
+	}
+	if errors.Is(err, contract.ErrFatalRequest) {
+		return &Error{Status: http.StatusBadRequest, Code: codeFatalRequest, Message: err.Error()}
 	}
 	for _, temporary := range []error{contract.ErrStopped, contract.ErrBusy, contract.ErrUnavailable} {
 		if errors.Is(err, temporary) {

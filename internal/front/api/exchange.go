@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,8 @@ const (
 	retryAfter = "5"
 	// writeTimeout ends the work for a client that has stopped reading.
 	writeTimeout = time.Minute
+	// writeBytes get a writeTimeout of their own, so that a client that keeps reading is never cut off.
+	writeBytes = 16 << 10
 	// jobsAtOnce lets one request's answers share batches without filling the queue ahead of other clients.
 	jobsAtOnce = 4
 	// statusHungUp is nginx's status for a client that left. It appears only in the log.
@@ -45,14 +48,27 @@ type Exchange struct {
 	stream   *Stream                         // nil unless it is streamed
 	jobs     atomic.Pointer[[]*generate.Job] // nil until they run
 	usage    generate.Usage
+
+	claim       claim
+	promptBytes int // the part of the body that becomes tokens
 }
 
 // Model returns the model that is being served, or an error that clients retry if there is none yet.
 func (x *Exchange) Model() (*generate.Model, error) {
+	ctx := x.Request.Context()
+	if m := x.server.options.Models.Current(); m != nil {
+		return m, context.Cause(ctx) // the client may have left while its request was decoded
+	}
+	inLane := x.claim.lane != nil
+	x.claim.leaveLane()
 	notYet := unavailable("the model is still being downloaded or opened; try again shortly")
-	ctx, cancel := context.WithTimeoutCause(x.Request.Context(), openWait, notYet)
+	briefly, cancel := context.WithTimeoutCause(ctx, openWait, notYet)
 	defer cancel()
-	return x.server.options.Models.Await(ctx)
+	m, err := x.server.options.Models.Await(briefly)
+	if err == nil && inLane {
+		err = x.claim.enterLane(ctx)
+	}
+	return m, err
 }
 
 // Reply sends v as the whole response.
@@ -66,16 +82,26 @@ type Listener interface {
 
 // Run runs the request's jobs, each with its listener, and returns their summed usage.
 // The first failure stops them all.
+//
+// A request is admitted once. Only its first job can find the queue full, and the others wait until that has begun.
 func (x *Exchange) Run(jobs []*generate.Job, listener func(job int) Listener) (generate.Usage, error) {
+	x.releaseBody(jobs)
 	x.jobs.Store(&jobs)
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(x.Request.Context())
 	group.SetLimit(jobsAtOnce)
+	admission, admit := context.WithCancel(ctx)
+	defer admit()
 	for i, job := range jobs {
+		if i > 0 {
+			<-admission.Done()
+			job.SetAdmitted()
+		}
 		group.Go(func() error {
 			return x.recovering(func() error {
 				l := listener(i)
 				outcome, err := job.Run(ctx, func(s generate.Step) error {
+					admit()
 					if x.stream != nil {
 						x.stream.release()
 					}
@@ -87,6 +113,7 @@ func (x *Exchange) Run(jobs []*generate.Job, listener func(job int) Listener) (g
 				if err != nil {
 					return err
 				}
+				admit()
 				return l.End(outcome)
 			})
 		})
@@ -108,6 +135,8 @@ func (x *Exchange) recovering(f func() error) (err error) {
 
 // finish tells the client of the handler's error, if it is still there to be told, and logs the request.
 func (x *Exchange) finish(err error) {
+	x.claim.leaveLane()
+	x.claim.shrink(0)
 	if x.stream != nil && err != nil && x.stream.withdraw() {
 		x.stream = nil // the error gets a response of its own
 	}
@@ -132,6 +161,7 @@ func (x *Exchange) finish(err error) {
 
 func (x *Exchange) write(status int, v any) error {
 	body, err := encodeLine(v)
+	x.claim.leaveLane()
 	if err != nil {
 		return err
 	}
@@ -160,8 +190,15 @@ func encodeLine(v any) ([]byte, error) {
 
 func transmit(w http.ResponseWriter, data []byte) error {
 	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
-	if _, err := w.Write(data); err != nil || control.Flush() != nil {
+	extend := func() { _ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) }
+	for piece := range slices.Chunk(data, writeBytes) {
+		extend()
+		if _, err := w.Write(piece); err != nil {
+			return errGone
+		}
+	}
+	extend()
+	if control.Flush() != nil {
 		return errGone
 	}
 	return nil

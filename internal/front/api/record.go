@@ -76,7 +76,7 @@ func (x *Exchange) record(failure *Error) {
 		attrs = append(attrs, logAttrs(u, e.Device)...)
 	}
 	if failure != nil {
-		attrs = append(attrs, "error", failure.Message)
+		attrs = append(attrs, "error", fmt.Sprintf("%.1000s", failure.Message))
 	}
 	s.options.Log.Log(r.Context(), level, fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()), attrs...)
 }

@@ -62,13 +62,14 @@ type Server struct {
 	origins  http.CrossOriginProtection
 	started  time.Time
 	inFlight inFlight
+	budget   *budget
 	history  history
 	metrics  *metrics
 }
 
 // NewServer returns a server with /health, /status and /metrics. Protocols add their routes with Handle.
 func NewServer(o Options) *Server {
-	s := &Server{options: o, started: time.Now()}
+	s := &Server{options: o, started: time.Now(), budget: newBudget()}
 	s.mux.Handle("/", s.route(o.Protocol, s.fallback))
 	s.mux.Handle("/health", s.route(o.Protocol, only(http.MethodGet, s.health)))
 	s.routes = append(s.routes, "/health")
@@ -121,7 +122,7 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 
 func (s *Server) route(p Protocol, h Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		x := &Exchange{Request: r, server: s, protocol: p, w: w, started: time.Now()}
+		x := &Exchange{Request: r, server: s, protocol: p, w: w, started: time.Now(), claim: claim{budget: s.budget}}
 		if s.shareAcrossOrigins(w, r) {
 			return
 		}
@@ -155,7 +156,7 @@ func only(method string, h Handler) Handler {
 		x.w.Header().Set("Allow", method)
 		return &Error{
 			Status:  http.StatusMethodNotAllowed,
-			Message: fmt.Sprintf("%s takes %s, not %s", r.URL.Path, method, r.Method),
+			Message: fmt.Sprintf("%.200s takes %s, not %.20s", r.URL.Path, method, r.Method),
 		}
 	}
 }

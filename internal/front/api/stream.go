@@ -54,6 +54,7 @@ type Stream struct {
 // Stream sends the response's headers, and keeps the stream alive from then on. If the engine's queue may be full, the
 // headers are held for a moment, so that a refusal can still be a 503 with Retry-After. An error in a stream has none.
 func (x *Exchange) Stream(protocol StreamProtocol) *Stream {
+	x.claim.leaveLane()
 	header := x.w.Header()
 	header.Set("Content-Type", "text/event-stream")
 	header.Set("Cache-Control", "no-cache")

@@ -24,6 +24,8 @@ type Conversation struct {
 	Messages []Message
 	Tools    []Tool
 	Options
+	// CheckText, if set, may refuse the rendered text before it is tokenised.
+	CheckText func(quoted string) error
 }
 
 // Options steer the template. The zero value leaves every choice to the model.

@@ -60,10 +60,11 @@ func plainest(messages []Message) []Message {
 		if m.Role == RoleSystem || m.Role == RoleTool {
 			m = asUser(m)
 		}
+		content := []byte(m.Content)
 		for _, call := range m.ToolCalls {
-			m.Content += fmt.Sprintf("\n[called %s with %s]", call.Name, call.Arguments)
+			content = fmt.Appendf(content, "\n[called %s with %s]", call.Name, call.Arguments)
 		}
-		flat = append(flat, Message{Role: m.Role, Content: m.Content})
+		flat = append(flat, Message{Role: m.Role, Content: string(content)})
 	}
 	if flat[len(flat)-1].Role != RoleUser {
 		flat = append(flat, Message{Role: RoleUser})

@@ -70,7 +70,13 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	if p.InReasoning && begun.reasons {
 		text += d.quote(begun.Reasoning)
 	}
-	p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text + d.quote(begun.Content))
+	text += d.quote(begun.Content)
+	if c.CheckText != nil {
+		if err := c.CheckText(text); err != nil {
+			return nil, err
+		}
+	}
+	p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text)
 	if len(p.Tokens) == 0 {
 		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
 	}

@@ -1,6 +1,9 @@
 package generate
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 // RequestError is a fault in one field of a request.
 type RequestError struct {
@@ -26,11 +29,17 @@ func refusal(field string, cause error) error { return &RequestError{Field: fiel
 
 // TooLongError is a prompt that does not fit the context.
 type TooLongError struct {
-	Field         string
-	Tokens, Limit int
+	Field       string
+	Size, Limit int
+	Unit        string // tokens, if empty
+	Estimated   bool
 }
 
 // Error has the wording that coding agents recognise.
 func (e *TooLongError) Error() string {
-	return fmt.Sprintf("prompt is too long: %d tokens > %d maximum", e.Tokens, e.Limit)
+	text := fmt.Sprintf("prompt is too long: %d %s > %d maximum", e.Size, cmp.Or(e.Unit, "tokens"), e.Limit)
+	if e.Estimated {
+		text += " (an estimate, from part of its text)"
+	}
+	return text
 }

@@ -27,6 +27,7 @@ type Job struct {
 	newReader  func() *chat.Reader
 	calls      *callMemory
 	callPrefix string
+	textBytes  int  // of the conversation, which the parser's prompt may keep
 	variant    bool // another answer to an earlier job's prompt
 
 	hidesReasoning bool
@@ -68,6 +69,12 @@ func (j *Job) Prompt() []int32 { return j.request.Prompt }
 
 // Sampling returns the settings that the answer is drawn with.
 func (j *Job) Sampling() sample.Params { return j.request.Sampling }
+
+// PromptBytes is about the memory that the job keeps of its prompt.
+func (j *Job) PromptBytes() int { return j.textBytes + 4*len(j.request.Prompt) }
+
+// SetAdmitted says that another job of the same request has begun, so that a full queue must not refuse this one.
+func (j *Job) SetAdmitted() { j.request.Admitted = true }
 
 // Variants returns n jobs that answer the prompt independently. The first is j.
 func (j *Job) Variants(n int) []*Job {

@@ -24,7 +24,7 @@ type Model struct {
 
 // Chat returns the job of answering a conversation.
 func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) {
-	prompt, err := m.render(c, use, o)
+	prompt, err := m.render(c, use, o, m.Engine.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -33,6 +33,7 @@ func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) 
 		return nil, err
 	}
 	job.Thinking = prompt.Thinking
+	job.textBytes, _ = measureText(&c)
 	job.calls = &m.calls
 	job.callPrefix = use.IDPrefix
 	job.request.Marks = prompt.Marks()
@@ -57,6 +58,9 @@ func (m *Model) Infill(field string, g chat.Gap, o Options) (*Job, error) {
 	if !m.Text.CanInfill() {
 		return nil, invalid(field, "needs a model with fill-in-the-middle tokens, and this one has none")
 	}
+	if err := m.checkGap(g); err != nil {
+		return nil, err
+	}
 	prompt, ends := m.Text.Infill(g)
 	if !o.IgnoreEOS {
 		o.StopTokens = slices.Concat(o.StopTokens, ends)
@@ -66,14 +70,15 @@ func (m *Model) Infill(field string, g chat.Gap, o Options) (*Job, error) {
 
 // Count returns the tokens of a conversation's prompt, whether or not that fits the context.
 func (m *Model) Count(c chat.Conversation, use ToolUse, o Options) (int, error) {
-	prompt, err := m.render(c, use, o)
+	prompt, err := m.render(c, use, o, anyLength)
 	if err != nil {
 		return 0, err
 	}
 	return len(prompt.Tokens), nil
 }
 
-func (m *Model) render(c chat.Conversation, use ToolUse, o Options) (*chat.Prompt, error) {
+// render gives up early on a prompt that has far more tokens than a limit.
+func (m *Model) render(c chat.Conversation, use ToolUse, o Options, limit int) (*chat.Prompt, error) {
 	use.steer(&c)
 	// A mask begins at the start of an answer, so it can't hold one that the client has begun.
 	switch masked := o.Output != nil || c.MustCall; {
@@ -85,7 +90,11 @@ func (m *Model) render(c chat.Conversation, use ToolUse, o Options) (*chat.Promp
 	if err := (&grammar.Spec{Tools: grammarTools(c.Tools)}).Check(); err != nil {
 		return nil, refusal("tools", err)
 	}
+	if err := m.checkConversation(&c); err != nil {
+		return nil, err
+	}
 	c.Messages = m.calls.restore(c.Messages)
+	c.CheckText = func(text string) error { return m.checkText("messages", text, limit) }
 	prompt, err := m.Text.Prompt(c)
 	if fault, ok := errors.AsType[*chat.RequestError](err); ok {
 		return nil, refusal("messages", fault)
@@ -113,9 +122,9 @@ func (m *Model) newJob(
 		return nil, invalid("truncate_prompt_tokens", "would cut this prompt of %d tokens, which is never done",
 			len(prompt))
 	case room < 0:
-		return nil, &TooLongError{field, len(prompt), limit}
+		return nil, &TooLongError{Field: field, Size: len(prompt), Limit: limit}
 	case room == 0 && !prefillOnly:
-		return nil, &TooLongError{field, len(prompt), limit - 1} // the answer needs a token
+		return nil, &TooLongError{Field: field, Size: len(prompt), Limit: limit - 1} // the answer needs a token
 	}
 
 	r := contract.Request{

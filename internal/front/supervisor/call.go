@@ -21,9 +21,6 @@ const (
 	maxCrashes = 3
 )
 
-var errFatalRequest = errors.New("the engine crashed or stalled three times on this request, which got no further; " +
-	"the server's log has the cause")
-
 // call is a request in flight. The supervisor's mutex guards it.
 type call struct {
 	serial  uint64
@@ -37,7 +34,6 @@ type call struct {
 
 	// Its state across engines.
 	submitted, cancelled bool
-	interrupted          bool              // an engine ended while it had the call
 	firstEngine          *instance         // the first that was seen to start it
 	furthest             contract.Progress // the most prompt tokens and table rows that any engine has reported
 	crashes              int               // engines that have ended on it since it last advanced
@@ -68,7 +64,7 @@ func (s *Supervisor) accept(r contract.Request) (*call, error) {
 		return nil, s.refusal
 	}
 	held := s.count(func(c *call) bool { return !c.submitted })
-	if held >= max(s.totals.last.QueueLimit, minHeld) {
+	if !r.Admitted && held >= max(s.totals.last.QueueLimit, minHeld) {
 		return nil, contract.ErrBusy
 	}
 	s.serial++
@@ -189,13 +185,9 @@ func (s *Supervisor) deliver(inst *instance, c *call, e *event) {
 	c.tokens.Put(*e.Token)
 }
 
-// conclude acts on the engine's report that a call has ended. The call may yet go on, later or on another engine.
+// conclude acts on the engine's report that a call has ended. The call may yet go on, on another engine.
 func (s *Supervisor) conclude(inst *instance, c *call, o *outcome) {
 	err := o.Fault.asError()
-	if errors.Is(err, contract.ErrBusy) && c.interrupted && !c.cancelled {
-		c.sent = false // a newer request took its place in the queue; this one was accepted, so it tries again
-		return
-	}
 	if err == nil || o.Result.CachedTokens > 0 {
 		s.totals.countPrompt(inst, c, o.Result.CachedTokens)
 	}
@@ -223,12 +215,12 @@ func (s *Supervisor) reclaimCalls(inst *instance) {
 			c.crashes++
 		}
 		fatal := c.sent && sent == 1 && c.crashes >= maxCrashes
-		c.interrupted = c.interrupted || c.sent
+		c.request.Admitted = c.request.Admitted || c.sent
 		c.sent = false
 		if fatal {
 			s.options.Log.Error("a request has taken down three engines without getting further, so it fails",
 				"id", c.request.ID)
-			s.finish(c, errFatalRequest)
+			s.finish(c, contract.ErrFatalRequest)
 		} else if c.cancelled {
 			s.finish(c, nil)
 		}

@@ -75,7 +75,8 @@ func Host(open contract.Opener) error {
 		e, err := open(hello.Settings, contract.Environment{Shared: h, Log: log})
 		if err == nil {
 			h.engine.Store(&e)
-			h.send(event{Opened: &modelInfo{Context: e.Context(), Vocab: e.Vocab()}}, true)
+			info := modelInfo{Context: e.Context(), Vocab: e.Vocab(), Identity: e.Status().Identity}
+			h.send(event{Opened: &info}, true)
 			h.nudge.Notify()
 			err = e.Run(ctx)
 		}

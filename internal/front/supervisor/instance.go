@@ -3,7 +3,6 @@ package supervisor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -179,9 +178,7 @@ func (s *Supervisor) handle(inst *instance, e *event) error {
 		if c := s.call(e.Call); c != nil {
 			s.deliver(inst, c, e)
 		}
-		// A call that a full queue has just turned away would only be turned away again.
-		turnedAway := e.Done != nil && errors.Is(e.Done.Fault.asError(), contract.ErrBusy)
-		if (e.Status != nil || e.Done != nil) && !turnedAway {
+		if e.Status != nil || e.Done != nil {
 			s.dispatch()
 		}
 	})

@@ -88,7 +88,11 @@ func (e *scripted) Vocab() int {
 }
 
 func (e *scripted) Status() contract.Status {
-	return contract.Status{Ready: e.ready.Load(), Waits: e.board.Active(), Device: fmt.Sprint("on the CPU: ", e.onCPU)}
+	s := contract.Status{Ready: e.ready.Load(), Waits: e.board.Active(), Device: fmt.Sprint("on the CPU: ", e.onCPU)}
+	if e.behaviour == "other weights" {
+		s.Identity[0] = 1
+	}
+	return s
 }
 
 func (e *scripted) Run(ctx context.Context) error {

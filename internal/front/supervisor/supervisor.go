@@ -137,15 +137,15 @@ func (s *Supervisor) refuse(reason error) {
 	}
 }
 
-var errOtherModel = errors.New("the model's files now hold another model; restart the server to use it")
+var errOtherModel = errors.New("its files have changed and may hold another model; restart the server to use them")
 
-// open notes that an engine has read the model's header. The front keeps its tokenizer across restarts, so the
-// vocabulary must stay the same.
+// open notes that an engine has read the model's header. The front keeps its tokenizer and its answers across
+// restarts, so the model must stay the same.
 func (s *Supervisor) open(found modelInfo) error {
 	switch {
 	case s.model == modelInfo{}:
 		close(s.opened)
-	case found.Vocab != s.model.Vocab:
+	case found.Identity != s.model.Identity || found.Vocab != s.model.Vocab:
 		return errOtherModel
 	case found.Context != s.model.Context:
 		s.options.Log.Warn(fmt.Sprintf("the context is now %s tokens; before the restart it was %s",

@@ -57,6 +57,14 @@ func TestAnotherVocabularyIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnAnswerDoesNotGoOnWithOtherWeights(t *testing.T) {
+	r := supervise(t, 0, "die 4", "other weights")
+	got, err := r.ask(t.Context(), scoring)
+	if len(got) != 4 || !errors.Is(err, contract.ErrUnavailable) || !strings.Contains(err.Error(), "have changed") {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestWedgedEngineIsReported(t *testing.T) {
 	r := supervise(t, time.Second, "wedge 5", "live")
 	r.wantAnswer(t)
@@ -81,7 +89,8 @@ func TestPoisonFailsAlone(t *testing.T) {
 	for range 3 {
 		mates.Go(func() { r.wantAnswer(t) })
 	}
-	if _, err := r.ask(t.Context(), contract.Request{Prompt: []int32{poison}}); !errors.Is(err, errFatalRequest) {
+	_, err := r.ask(t.Context(), contract.Request{Prompt: []int32{poison}})
+	if !errors.Is(err, contract.ErrFatalRequest) {
 		t.Errorf("got %v", err)
 	}
 	mates.Wait()
@@ -266,5 +275,15 @@ func TestBlockedConsoleBlocksNobody(t *testing.T) {
 	until(func() bool { return strings.Contains(console.logged(), "lines of the log were dropped") })
 	if got := console.logged(); !strings.HasPrefix(got, "0\n1\n") || strings.Count(got, "\n") > logBacklog+2 {
 		t.Errorf("got %.100q", got)
+	}
+}
+
+func TestTheLogCannotDriveTheTerminal(t *testing.T) {
+	var console rig
+	q := NewLogQueue(&console)
+	fmt.Fprintln(q, "loading a\x1b[2J.gguf")
+	q.Flush(time.Minute)
+	if got := console.logged(); got != `loading a\u001b[2J.gguf`+"\n" {
+		t.Errorf("got %q", got)
 	}
 }

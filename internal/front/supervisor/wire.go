@@ -46,8 +46,11 @@ type event struct {
 	Failed *fault
 }
 
-// modelInfo is what the front must know of a model to check requests.
-type modelInfo struct{ Context, Vocab int }
+// modelInfo is what the front must know of a model to check requests, and to tell it from another.
+type modelInfo struct {
+	Context, Vocab int
+	Identity       [32]byte
+}
 
 type outcome struct {
 	Result contract.Result

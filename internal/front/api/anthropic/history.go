@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
@@ -65,10 +66,11 @@ func (q *query) readHistory(r *request) error {
 func (q *query) readTurn(field string, in turn) error {
 	m := chat.Message{Role: in.Role, Paragraphs: true}
 	before := len(q.Messages)
+	var reasoning strings.Builder
 	err := readBlocks(field, in.Content, func(field string, b block) error {
 		switch b.Type {
 		case "thinking":
-			m.Reasoning += text(b.Thinking)
+			reasoning.WriteString(text(b.Thinking))
 		case "redacted_thinking":
 		case "tool_use":
 			call := chat.ToolCall{ID: text(b.ID), Name: text(b.Name), Arguments: api.ReadArguments(b.Input)}
@@ -80,6 +82,7 @@ func (q *query) readTurn(field string, in turn) error {
 		}
 		return nil
 	})
+	m.Reasoning = reasoning.String()
 	// A turn with no text is left out if it had tool results, or if it is a system message with only settings.
 	if len(m.Parts) > 0 || len(q.Messages) == before && m.Role != chat.RoleSystem {
 		q.Messages = append(q.Messages, m)

@@ -101,7 +101,7 @@ func (r *reply) End(o generate.Outcome) []api.Event {
 // Fail calls an error an overload, the one type after which Claude Code tries again with a stream. A full context keeps
 // its own type, since trying again would not help.
 func (*reply) Fail(e *api.Error) []api.Event {
-	if e.Code != api.CodeContextLength {
+	if !e.Final() {
 		e = &api.Error{Status: http.StatusServiceUnavailable, Message: e.Message}
 	}
 	return []api.Event{{Name: "error", Data: protocol{}.ErrorBody(e)}}

@@ -119,6 +119,8 @@ func (q *query) addTool(field string, in tool) error {
 		return err
 	case in.Name == "":
 		return api.Invalid(field+".name", "is required")
+	case len(q.Tools) == grammar.MaxTools: // a history's blocks search the list
+		return api.Invalid("tools", "are too many; the limit is %d", grammar.MaxTools)
 	}
 	q.Tools = append(q.Tools, chat.Tool{
 		Name: in.Name, Description: in.Description, Parameters: schema, Deferred: in.Deferred,

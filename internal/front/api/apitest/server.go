@@ -14,6 +14,8 @@ import (
 	"strata/internal/front/api"
 )
 
+const address = "http://127.0.0.1:8080"
+
 // Client talks to one server.
 type Client struct {
 	// Shutdown stops the server, and returns when it has stopped.
@@ -54,8 +56,7 @@ type Response struct {
 func (c *Client) Do(route, body string, headers ...string) *Response {
 	c.tb.Helper()
 	method, path, _ := strings.Cut(route, " ")
-	url := "http://127.0.0.1:8080" + path
-	request, err := http.NewRequestWithContext(c.tb.Context(), method, url, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(c.tb.Context(), method, address+path, strings.NewReader(body))
 	if err != nil {
 		c.tb.Fatal(err)
 	}
@@ -79,6 +80,29 @@ func (c *Client) Do(route, body string, headers ...string) *Response {
 	return response
 }
 
+// Upload posts a body of a given size as it comes, and returns the status, or 0 if there is no response.
+func (c *Client) Upload(path string, body io.Reader, size int) int {
+	return c.post(c.tb.Context(), path, body, size)
+}
+
+// SendAndHangUp posts a body, and waits a second for the response at most.
+func (c *Client) SendAndHangUp(path, body string) {
+	ctx, cancel := context.WithTimeout(c.tb.Context(), time.Second)
+	defer cancel()
+	c.post(ctx, path, strings.NewReader(body), len(body))
+}
+
+func (c *Client) post(ctx context.Context, path string, body io.Reader, size int) int {
+	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, address+path, body)
+	request.ContentLength = int64(size)
+	response, err := c.http.Do(request)
+	if err != nil {
+		return 0
+	}
+	defer response.Body.Close()
+	return response.StatusCode
+}
+
 // HangUp closes the connection, unless the whole body has been read.
 func (r *Response) HangUp() { r.body.Close() }
 
@@ -90,6 +114,17 @@ func (r *Response) Body() string {
 		r.tb.Fatal(err)
 	}
 	return string(body)
+}
+
+// SlowBody returns as much of the body as comes, if it is read at a steady rate.
+func (r *Response) SlowBody(bytesPerSecond int64) string {
+	var body strings.Builder
+	for {
+		if _, err := io.CopyN(&body, r.text, bytesPerSecond); err != nil {
+			return body.String()
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 // Event is a server-sent event.

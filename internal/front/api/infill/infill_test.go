@@ -120,3 +120,16 @@ func TestLineLimits(t *testing.T) {
 		})
 	}
 }
+
+func TestAGapThatCannotFitIsRefusedUntokenised(t *testing.T) {
+	c, _ := serve(t, apitest.Script{}, nil)
+	long := strings.Repeat("1", 1<<20)
+	for route, body := range map[string]string{
+		completions:    `{"prompt":"a","suffix":"` + long + `"}`,
+		"POST /infill": `{"input_prefix":"a","input_extra":[{"text":"` + long + `"}]}`,
+	} {
+		if got := c.Do(route, body).Body(); !strings.Contains(got, "4096 maximum (an estimate") {
+			t.Errorf("%s: got %s", route, got)
+		}
+	}
+}

@@ -75,6 +75,7 @@ func chatCompletions(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
+	request.Messages = nil // they may hold pictures, and the answer may be long in coming
 	reply := &chatReply{request: &request, tokenizer: m.Text.Tokenizer, jobs: job.Variants(request.answers)}
 	if request.ReturnTokenIDs {
 		reply.promptIDs = job.Prompt()

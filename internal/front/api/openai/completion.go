@@ -37,10 +37,11 @@ func completions(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	prompts, jobs, err := request.jobs(m, x.Fields)
+	prompts, jobs, err := request.jobs(x.Request.Context(), m, x.Fields)
 	if err != nil {
 		return err
 	}
+	request.Prompt = nil // the prompts have all that is needed of it
 
 	response := newEnvelope[textChoice]("cmpl-", "text_completion", m)
 	var out *chunks[textChoice]

@@ -2,13 +2,14 @@ package openai
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"strings"
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
 	"strata/internal/front/generate"
-	"strata/internal/text/tokenizer"
 )
 
 // completionRoute has OpenAI's default limit for plain completions, where a base model might never stop.
@@ -29,7 +30,9 @@ type prompt struct {
 }
 
 // jobs checks the request and translates it. Each prompt has n jobs in a row.
-func (r *completionRequest) jobs(m *generate.Model, f *api.Fields) ([]prompt, []*generate.Job, error) {
+func (r *completionRequest) jobs(
+	ctx context.Context, m *generate.Model, f *api.Fields,
+) ([]prompt, []*generate.Job, error) {
 	settings, err := r.read(f, completionRoute)
 	if err != nil {
 		return nil, nil, err
@@ -44,12 +47,15 @@ func (r *completionRequest) jobs(m *generate.Model, f *api.Fields) ([]prompt, []
 		return nil, nil, api.Invalid("prompt", "asks for %d answers, but a request may have at most %d",
 			answers, api.MaxAnswers)
 	}
+	if len(items)*len(r.Suffix) > api.MaxBodyBytes {
+		return nil, nil, api.Invalid("suffix", "adds more than %d MiB to the prompts together", api.MaxBodyBytes>>20)
+	}
 	prompts := make([]prompt, len(items))
 	var jobs []*generate.Job
 	for i, item := range items {
 		var job *generate.Job
 		prompts[i], job, err = r.job(m, item, settings)
-		if err != nil {
+		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 			return nil, nil, err
 		}
 		jobs = append(jobs, job.Variants(r.answers)...)
@@ -62,7 +68,7 @@ func (r *completionRequest) job(
 	m *generate.Model, raw json.RawMessage, settings generate.Options,
 ) (p prompt, job *generate.Job, err error) {
 	if r.Suffix == "" {
-		if p, err = readPrompt(raw, m.Text.Tokenizer, settings.NoBOS); err == nil {
+		if p, err = readPrompt(raw, m, settings.NoBOS); err == nil {
 			job, err = m.Complete(p.tokens, settings)
 		}
 		return p, job, err
@@ -92,11 +98,14 @@ func splitPrompts(raw json.RawMessage) ([]json.RawMessage, error) {
 	return []json.RawMessage{raw}, nil
 }
 
-func readPrompt(raw json.RawMessage, t *tokenizer.Tokenizer, noBOS bool) (p prompt, err error) {
+func readPrompt(raw json.RawMessage, m *generate.Model, noBOS bool) (p prompt, err error) {
+	t := m.Text.Tokenizer
 	switch api.Kind(raw) {
 	case api.JSONString:
-		err = api.Unmarshal("prompt", raw, &p.text)
-		p.tokens = t.EncodePrompt(p.text)
+		if err := api.Unmarshal("prompt", raw, &p.text); err != nil {
+			return p, err
+		}
+		p.tokens, err = m.Encode("prompt", p.text)
 		if bos, ok := t.BOS(); ok && len(p.tokens) > 0 && p.tokens[0] == bos {
 			p.addedBOS = !strings.HasPrefix(p.text, t.Piece(bos))
 		}
@@ -109,7 +118,9 @@ func readPrompt(raw json.RawMessage, t *tokenizer.Tokenizer, noBOS bool) (p prom
 			return p, api.Invalid("prompt", "holds null where a token id is expected")
 		}
 		err = api.Unmarshal("prompt", raw, &p.tokens)
-		p.text = strings.ToValidUTF8(t.Decode(p.tokens), "\uFFFD")
+		if len(p.tokens) <= m.Engine.Context() { // otherwise it is about to be refused
+			p.text = strings.ToValidUTF8(t.Decode(p.tokens), "\uFFFD")
+		}
 	default:
 		err = api.Invalid("prompt", "must be a string, an array of token ids, or an array of either")
 	}

@@ -134,7 +134,7 @@ func (r *reply) End(o generate.Outcome) []api.Event {
 
 func (r *reply) Fail(e *api.Error) []api.Event {
 	code := "server_error" // which clients retry
-	if e.Code == api.CodeContextLength {
+	if e.Final() {
 		code = e.Code
 	}
 	r.response["status"] = failed

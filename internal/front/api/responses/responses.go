@@ -39,6 +39,7 @@ func (s *service) respond(x *api.Exchange) error {
 	if err != nil {
 		return api.RenameField(err, "messages", "input")
 	}
+	q.Input = nil // it may hold pictures, and the answer may be long in coming
 	return x.Answer(job, q.Stream, newReply(m, q, job))
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
+	"strata/internal/text/grammar"
 )
 
 // customSchema lets the model call a custom tool, whose input is free text, as it calls any other.
@@ -43,6 +44,8 @@ type toolbox struct {
 func (b *toolbox) read(field string, tools []json.RawMessage, within *tool) error {
 	return api.ReadEach(field, tools, func(field string, in tool) error {
 		switch {
+		case in.Type == "namespace" && len(in.Name) > grammar.MaxNameBytes: // each of its tools would have a copy
+			return api.Invalid(field+".name", "is longer than the limit of %d bytes", grammar.MaxNameBytes)
 		case in.Type == "namespace" && within == nil:
 			return b.read(field+".tools", in.Tools, &in)
 		case in.Type == "custom":
