@@ -107,10 +107,5 @@ func (d *Device) Read(x device.Buffer) ([]float32, error) { return d.grid(x).val
 // Finish implements device.Device.
 func (d *Device) Finish() error { return nil }
 
-// NewKernels returns kernels for as many goroutines as keep the device's threads busy while one waits.
-func (d *Device) NewKernels() (sets []kernel.Set) {
-	for range d.threads + 1 {
-		sets = append(sets, d.variant.New())
-	}
-	return sets
-}
+// Variant gives the device's kernels.
+func (d *Device) Variant() kernel.Variant { return d.variant }

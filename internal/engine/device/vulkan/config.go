@@ -90,6 +90,7 @@ type OperationTime struct {
 type Speeds struct {
 	// RoundTrip is from a submission to the host's seeing its result.
 	RoundTrip time.Duration
-	// Upload, Download and Memory are in bytes a second. Memory is that of reading VRAM.
+	// Upload, Download and Memory are in bytes a second. Upload is that of experts from RAM, with the copy to a staging
+	// buffer and their unpacking on the GPU. Memory is that of reading VRAM.
 	Upload, Download, Memory float64
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
@@ -26,11 +23,14 @@ type expertCache struct {
 	host   *cpu.CachedExperts // nil without a CPU
 	side   side
 	swaps  []swap
-	stream stream
+	// swappedIn is the swaps' uploads.
+	swappedIn shipment
+	stream    stream
 	// refill is set once a loan has left slots empty.
 	refill bool
-	// unpackers has kernels for each goroutine that fills a staging chunk.
-	unpackers []kernel.Set
+	// panels is set if RAM holds experts in the CPU's panels, and packer puts those that are read back in that layout.
+	panels    bool
+	packer    kernel.Set
 	hostReads int64 // those of the host's that have been counted
 
 	// These are of the current pass.
@@ -50,16 +50,6 @@ type expertLayer struct {
 
 func (l *expertLayer) addresses() []uint64 { return view[uint64](l.table) }
 func (l *expertLayer) complete() bool      { return !slices.Contains(l.addresses(), 0) }
-
-// appendPieces lists the pieces of an expert in a slot. Packed is its place in RAM, or nil if it is in the file alone.
-func (l *expertLayer) appendPieces(pieces []piece, expert int, slot region, packed []byte) []piece {
-	for _, m := range l.op.Experts.Matrices() {
-		whole := piece{region: slot, weight: m, mixture: l.op, matrix: expert, packed: packed}
-		pieces = appendRows(pieces, whole, m.Rows)
-		slot = slot.from(int(heldBytes(m)))
-	}
-	return pieces
-}
 
 // ofLayer is a layer's entry of one of Config's lists, or the fallback if that list is nil.
 func ofLayer(counts []int, op *device.Mixture, fallback int) int {
@@ -92,9 +82,9 @@ func (d *Device) hostRouters(inventory *device.Inventory) *device.Inventory {
 
 // placeExperts allocates the slots, gives them to the hottest experts, and returns what RAM should start with.
 func (d *Device) placeExperts(inventory *device.Inventory) (inRAM []expertcache.Contents, err error) {
-	c, slotBytes := &d.experts, SlotBytes(inventory)
-	for i, op := range inventory.Mixtures {
-		l := &expertLayer{op: op, slotBytes: int(slotBytes[i]), slots: make([]region, op.Count())}
+	c := &d.experts
+	for _, op := range inventory.Mixtures {
+		l := &expertLayer{op: op, slotBytes: int(slotBytes(op)), slots: make([]region, op.Count())}
 		l.exclusive = ofLayer(d.config.Held, op, op.Count()) < op.Count()
 		c.layers = append(c.layers, l)
 		offset := uint64(0)
@@ -140,11 +130,11 @@ func (d *Device) placeExperts(inventory *device.Inventory) (inRAM []expertcache.
 }
 
 // carve cuts up to count slots off the fronts of some regions.
-func carve(regions []region, count, slotBytes int) (slots []region) {
+func carve(regions []region, count, bytes int) (slots []region) {
 	for i := range regions {
-		for len(slots) < count && int(regions[i].size) >= slotBytes {
-			slots = append(slots, regions[i].slice(0, slotBytes))
-			regions[i] = regions[i].from(slotBytes)
+		for len(slots) < count && int(regions[i].size) >= bytes {
+			slots = append(slots, regions[i].slice(0, bytes))
+			regions[i] = regions[i].from(bytes)
 		}
 	}
 	return slots
@@ -164,7 +154,8 @@ func (d *Device) loadHost(
 	}
 	c.host = cpu.NewCachedExperts(d.config.CPU, inventory, config)
 	c.host.InVRAM = func(layer, expert int) bool { return c.layers[layer].addresses()[expert] != 0 }
-	c.unpackers = d.config.CPU.NewKernels()
+	c.panels = d.config.CPU.Variant().Panels
+	c.packer = d.config.CPU.Variant().New()
 	return c.host.Load(ctx, ram, inRAM, loaded)
 }
 
@@ -172,25 +163,27 @@ func (d *Device) loadHost(
 func (d *Device) loadSlots(ctx context.Context, loaded func(bytes int64)) error {
 	c := &d.experts
 	for _, l := range c.layers {
-		var pieces []piece
+		var s shipment
 		for expert, slot := range l.slots {
 			l.addresses()[expert] = slot.address()
 			if slot.buffer != nil {
-				pieces = l.appendPieces(pieces, expert, slot, c.held(l, expert))
+				s.add(l, expert, slot, c.held(l, expert))
 			}
 		}
-		err := d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
+		err := d.front.move(slices.Concat(s.copies, s.reads), upload, vk.Point{}, func(pieces []piece) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			c.unpack(pieces, len(c.unpackers))
-			return readPieces(pieces, l.access(), func(p *piece) { loaded(p.size) })
+			copyPieces(pieces, promptCopiers)
+			return readPieces(pieces, func(p *piece) { loaded(p.size) })
 		})
 		if err != nil {
 			return err
 		}
+		d.after = d.front.queue.Last()
+		d.unpack(&s)
 	}
-	return nil
+	return d.settle()
 }
 
 // access passes the page cache by when RAM is short, since that would only hold the same experts a second time.
@@ -207,41 +200,6 @@ func (c *expertCache) held(l *expertLayer, expert int) []byte {
 		return nil
 	}
 	return c.host.Held(l.op.Index, expert)
-}
-
-// unpack fills the pieces that are in RAM, on so many goroutines.
-func (c *expertCache) unpack(pieces []piece, goroutines int) {
-	var all sync.WaitGroup
-	for worker := range min(goroutines, len(pieces)) {
-		all.Go(func() {
-			for i := worker; i < len(pieces); i += goroutines {
-				if p := &pieces[i]; p.packed != nil {
-					c.unpackers[worker].Unpack(p.bytes, p.inRAM())
-				}
-			}
-		})
-	}
-	all.Wait()
-}
-
-// readPieces fills the other pieces from the file, all at once, and calls read for each.
-func readPieces(pieces []piece, access storage.Access, read func(p *piece)) error {
-	var readers errgroup.Group
-	readers.SetLimit(readsAtOnce)
-	for i := range pieces {
-		if p := &pieces[i]; p.packed == nil {
-			readers.Go(func() error {
-				err := p.weight.VisitRows(p.matrix, p.first, p.rows(), access, func(stored []byte) {
-					copy(p.bytes, stored)
-				})
-				if err == nil {
-					read(p)
-				}
-				return err
-			})
-		}
-	}
-	return readers.Wait()
 }
 
 // endExpertsPass counts the pass's choices and tells the policy of them. The GPU is idle.

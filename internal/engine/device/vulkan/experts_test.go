@@ -114,7 +114,7 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 	}
 	for _, l := range d.experts.layers {
 		for expert, address := range l.addresses() {
-			pieces := l.appendPieces(nil, expert, l.slots[expert], d.experts.held(l, expert))
+			pieces := l.appendRows(nil, expert, l.slots[expert], d.experts.held(l, expert))
 			check := func(pieces []piece) error {
 				for _, p := range pieces {
 					want := make([]byte, p.size)
@@ -125,16 +125,16 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 				return nil
 			}
 			if address != 0 {
-				must(0, d.front.move(pieces, download, d.after, check))
+				must(0, d.front.move(pieces, download, d.queue.Last(), check))
 				continue
-			}
-			for i := range pieces {
-				pieces[i].bytes = make([]byte, pieces[i].size)
 			}
 			if d.experts.held(l, expert) == nil {
 				t.Fatalf("expert %d of layer %d is in neither memory", expert, l.op.Index)
 			}
-			d.experts.unpack(pieces, 1)
+			for i := range pieces {
+				pieces[i].bytes = make([]byte, pieces[i].size)
+				d.experts.packer.Unpack(pieces[i].bytes, pieces[i].inRAM())
+			}
 			must(0, check(pieces))
 		}
 	}

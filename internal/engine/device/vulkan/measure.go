@@ -1,10 +1,12 @@
 package vulkan
 
 import (
+	"bytes"
 	"math"
 	"time"
 
-	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/engine/device"
+	"strata/internal/files/quant"
 	"strata/internal/sys/clock"
 )
 
@@ -40,17 +42,45 @@ func Measure(gpu GPU) (Speeds, error) {
 		d.fail(d.settle())
 	}).Seconds()
 
-	var pieces []piece
-	for at := 0; at < min(int(data.size), 128<<20); at += pieceBytes {
-		pieces = append(pieces, piece{region: data.slice(at, pieceBytes)})
-	}
-	bus := func(way direction) float64 {
-		return float64(len(pieces)*pieceBytes) / fastest(3, func() {
-			d.fail(d.front.move(pieces, way, vk.Point{}, func([]piece) error { return nil }))
-		}).Seconds()
-	}
-	s.Upload, s.Download = bus(upload), bus(download)
+	s.Upload, s.Download = d.measureBus(data.slice(0, min(int(data.size), 128<<20)))
 	return s, d.err
+}
+
+// measureBus times experts on their whole way: from ordinary RAM through the staging chunks into room, where they are
+// unpacked. Coming back, the bytes stop at the staging chunks.
+func (d *Device) measureBus(room region) (up, down float64) {
+	d.experts.panels = true
+	l := sampleLayer(quant.Q2_0, 640, 2560)
+	s := sampleShipment(l, room)
+	size := float64(len(s.packed) * l.slotBytes)
+	up = size / fastest(3, func() {
+		d.uploadCopies(&s)
+		d.unpack(&s)
+		d.fail(d.settle())
+	}).Seconds()
+	down = size / fastest(3, func() {
+		d.fail(d.front.move(s.copies, download, d.queue.Last(), func([]piece) error { return nil }))
+	}).Seconds()
+	return up, down
+}
+
+// sampleLayer has experts of one type, and no weights.
+func sampleLayer(t quant.Type, hidden, width int) *expertLayer {
+	matrix := func(rows, cols int) *device.Weight {
+		return &device.Weight{Role: device.Expert, Type: t, Rows: rows, Cols: cols}
+	}
+	op := &device.Mixture{
+		Experts: device.FeedForward{Gate: matrix(hidden, width), Up: matrix(hidden, width), Down: matrix(width, hidden)},
+	}
+	return &expertLayer{op: op, slotBytes: int(slotBytes(op))}
+}
+
+// sampleShipment fills room with experts from RAM. They are not zero, or the system could back them all with one page.
+func sampleShipment(l *expertLayer, room region) (s shipment) {
+	for expert, slot := range carve([]region{room}, math.MaxInt, l.slotBytes) {
+		s.add(l, expert, slot, bytes.Repeat([]byte{1}, l.slotBytes))
+	}
+	return s
 }
 
 // fastest is the least time of several runs. Many runs are timed in batches, which evens out their jitter.

@@ -15,9 +15,11 @@ type piece struct {
 	region
 	weight        *device.Weight
 	matrix, first int
-	// For an expert: packed is its place in RAM, or nil if it is in the file alone.
-	mixture *device.Mixture
-	packed  []byte
+	// For an expert: layer is its own, and place is where in RAM it is read back to.
+	layer *expertLayer
+	place []byte
+	// source, if set, is the bytes to upload.
+	source []byte
 	// bytes is its room in the staging buffer.
 	bytes []byte
 }
@@ -26,7 +28,7 @@ func (p *piece) rows() int { return int(p.size) / p.weight.Type.RowBytes(p.weigh
 
 // inRAM is the piece's rows in its expert's place.
 func (p *piece) inRAM() kernel.Matrix {
-	return expertcache.Matrix(p.mixture, p.weight, p.packed).Strip(p.first, p.rows())
+	return expertcache.Matrix(p.layer.op, p.weight, p.place).Strip(p.first, p.rows())
 }
 
 // appendRows cuts rows of a matrix, which lie end to end in p's region, into pieces.

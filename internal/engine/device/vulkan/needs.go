@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu/kernel"
 )
 
 // What a memory plan has to know. A sequence's state and pages take their own sizes.
@@ -21,8 +22,11 @@ const (
 func ceilDiv[T int | int64](n, divisor T) T  { return (n + divisor - 1) / divisor }
 func roundUp[T int | int64](n, multiple T) T { return ceilDiv(n, multiple) * multiple }
 
-// heldBytes is the size in VRAM of one matrix. Vectors and taps become float32.
+// heldBytes is the size in VRAM of one matrix. Vectors and taps become float32, and an expert arrives in whole panels.
 func heldBytes(w *device.Weight) int64 {
+	if w.Role == device.Expert {
+		return roundUp(int64(kernel.PackedBytes(w.Type, w.Rows, w.Cols)), alignment)
+	}
 	if w.Form == device.Matrix {
 		return roundUp(int64(w.Rows)*int64(w.Type.RowBytes(w.Cols)), alignment)
 	}
@@ -45,14 +49,18 @@ func DenseBytes(inventory *device.Inventory) (total int64) {
 // slots.
 func SlotBytes(inventory *device.Inventory) (sizes []int64) {
 	for _, op := range inventory.Mixtures {
-		sizes = append(sizes, heldBytes(op.Experts.Gate)+heldBytes(op.Experts.Up)+heldBytes(op.Experts.Down))
+		sizes = append(sizes, slotBytes(op))
 	}
 	return sizes
 }
 
+func slotBytes(op *device.Mixture) int64 {
+	return heldBytes(op.Experts.Gate) + heldBytes(op.Experts.Up) + heldBytes(op.Experts.Down)
+}
+
 // Workspace estimates the VRAM for the buffers of a pass of so many rows.
 func Workspace(inventory *device.Inventory, rows int) int64 {
-	// The fixed part is for the indexer's scores and some rows of logits.
+	// The fixed part is for the indexer's scores or experts that are being unpacked, and some rows of logits.
 	const fixedBytes = 96 << 20
 	return fixedBytes + int64(rows)*inventory.RowBytes()
 }

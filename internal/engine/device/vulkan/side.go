@@ -2,17 +2,13 @@ package vulkan
 
 import (
 	"errors"
-	"slices"
 	"sync"
 
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/sys/progress"
 )
 
-// readsAtOnce are about the pieces of a staging chunk.
-const readsAtOnce = 24
-
-// side runs one transfer at a time beside the compute. Until it has been joined, its mover and the unpackers are its
+// side runs one transfer at a time beside the compute. Until it has been joined, its mover and the packer are its
 // own.
 type side struct {
 	mover          *mover
@@ -84,23 +80,25 @@ func (d *Device) joinSide() error {
 	return err
 }
 
-// uploadOnSide is a transfer's work: it sends experts from RAM or from the file, once after is done.
-func (d *Device) uploadOnSide(pieces []piece, after vk.Point, goroutines int) error {
-	c, s := &d.experts, &d.experts.side
-	inFile := func(p piece) bool { return p.packed == nil }
-	return s.mover.move(pieces, upload, after, func(pieces []piece) error {
+// uploadOnSide is a transfer's work: it sends a shipment, once after is done.
+func (d *Device) uploadOnSide(experts *shipment, after vk.Point, copiers int) error {
+	s := &d.experts.side
+	err := s.mover.move(experts.copies, upload, after, func(pieces []piece) error {
+		copyPieces(pieces, copiers)
+		s.compute.Advance(0)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.mover.move(experts.reads, upload, after, func(pieces []piece) error {
 		defer s.compute.Advance(0)
-		c.unpack(pieces, goroutines)
-		first := slices.IndexFunc(pieces, inFile)
-		if first < 0 {
-			return nil
-		}
 		s.set(&s.reading, true)
 		defer s.set(&s.reading, false)
-		s.drive.Begin(int64(len(pieces) - first))
+		s.drive.Begin(int64(len(pieces)))
 		defer s.drive.End()
-		return readPieces(pieces, c.layers[pieces[first].mixture.Index].access(), func(p *piece) {
-			d.counts.fileReads.Add(int64(flag(p.weight == p.mixture.Experts.Down && p.first == 0)))
+		return readPieces(pieces, func(p *piece) {
+			d.counts.fileReads.Add(int64(flag(p.weight == p.layer.op.Experts.Down && p.first == 0)))
 			s.drive.Advance(1)
 		})
 	})

@@ -27,6 +27,8 @@ type half struct {
 	layer   *expertLayer
 	table   region
 	arrived bool
+	// sent is the experts in room, until they are unpacked.
+	sent shipment
 }
 
 // placeStream allocates the loan.
@@ -155,19 +157,19 @@ func (d *Device) send(l *expertLayer) {
 	}
 	h.layer = l
 	h.arrived = false
-	var pieces []piece
+	h.sent = shipment{}
 	room, table := h.room, view[uint64](h.table)[:len(l.slots)]
 	copy(table, l.addresses())
 	for expert, address := range table {
 		if address == 0 && int(room.size) >= l.slotBytes {
 			table[expert] = room.address()
-			pieces = l.appendPieces(pieces, expert, room, c.pin(l, expert))
+			h.sent.add(l, expert, room.slice(0, l.slotBytes), c.pin(l, expert))
 			room = room.from(l.slotBytes)
 		}
 	}
 	s.sending = h
 	after := d.queue.Last()
-	c.side.start(func() error { return d.uploadOnSide(pieces, after, len(c.unpackers)) })
+	c.side.start(func() error { return d.uploadOnSide(&h.sent, after, promptCopiers) })
 }
 
 // joinStream waits for the layer that is on its way, if any.
@@ -195,6 +197,8 @@ func (d *Device) awaitStream(l *expertLayer) (table region, complete bool) {
 	if h == nil || !h.arrived {
 		return l.table, false
 	}
+	d.unpack(&h.sent)
+	h.sent = shipment{}
 	table = h.table.slice(0, int(l.table.size))
 	return table, !slices.Contains(view[uint64](table), 0)
 }

@@ -66,7 +66,7 @@ func (c *expertCache) listEmptySlots() {
 
 func (d *Device) startTransfers() {
 	c := &d.experts
-	var down, up []piece
+	var down []piece
 	for i := range c.swaps {
 		s, l := &c.swaps[i], c.layers[c.swaps[i].Layer]
 		slot := l.slots[s.Out]
@@ -75,7 +75,7 @@ func (d *Device) startTransfers() {
 			if place, room, ok := c.host.Reserve(s.Layer, s.Out); ok {
 				s.step = readingBack
 				s.place = place
-				down = l.appendPieces(down, s.Out, slot, room)
+				down = l.appendRows(down, s.Out, slot, room)
 				continue
 			}
 		}
@@ -83,21 +83,21 @@ func (d *Device) startTransfers() {
 		l.addresses()[s.Out] = 0
 		l.slots[s.Out] = region{}
 		l.slots[s.In] = slot
-		up = l.appendPieces(up, s.In, slot, c.pin(l, s.In))
+		c.swappedIn.add(l, s.In, slot, c.pin(l, s.In))
 	}
-	// One goroutine packs and unpacks, since the cores are busy with the CPU's experts.
+	// One goroutine packs and copies, since the cores are busy with the CPU's experts.
 	after := d.queue.Last()
 	c.side.start(func() error {
 		err := c.side.mover.move(down, download, after, func(pieces []piece) error {
 			for i := range pieces {
-				c.unpackers[0].Pack(pieces[i].inRAM(), pieces[i].bytes)
+				c.packer.Pack(pieces[i].inRAM(), pieces[i].bytes)
 			}
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		return d.uploadOnSide(up, after, 1)
+		return d.uploadOnSide(&c.swappedIn, after, 1)
 	})
 }
 
@@ -115,7 +115,10 @@ func (d *Device) finishTransfers() {
 		// Their slots stay empty until the next swap or refill. A pass that needs one of them reads it for itself.
 		d.config.Log.Warn(fmt.Sprintf("some experts could not be moved to the GPU: %v", err))
 		c.refill = false
+	} else {
+		d.unpack(&c.swappedIn)
 	}
+	c.swappedIn = shipment{}
 	for i := range c.swaps {
 		switch s, l := &c.swaps[i], c.layers[c.swaps[i].Layer]; {
 		case s.step == readingBack:

@@ -29,12 +29,12 @@ type Matrix struct {
 
 // PackedBytes is the size of a packed matrix, which differs from the file's only by rows of padding.
 func PackedBytes(t quant.Type, rows, cols int) int {
-	height := panelRows(t)
+	height := PanelRows(t)
 	return (rows + height - 1) / height * height * t.RowBytes(cols)
 }
 
-// panelRows is the number of rows that SIMD variants interleave.
-func panelRows(t quant.Type) int {
+// PanelRows is the number of rows that SIMD variants interleave.
+func PanelRows(t quant.Type) int {
 	if t.IsFloat() {
 		return 16
 	}
@@ -123,7 +123,9 @@ type Variant struct {
 	Name string
 	// Width says which products use 512-bit registers. It is chosen by timing, and may differ from run to run.
 	Width Width
-	New   func() Set
+	// Panels is set if Pack interleaves rows. Otherwise it leaves them as their file stores them.
+	Panels bool
+	New    func() Set
 }
 
 // Width is set for the products of several tokens that use 512-bit registers.

@@ -12,6 +12,8 @@ import (
 //
 // A float panel holds its 16 rows column by column. A quantised panel holds its 8 rows block by block: each 16-bit
 // field of the 8 blocks side by side, then each dword of the rest side by side.
+//
+// Experts reach the GPU in this layout too, where vulkan/shaders/unpack.comp undoes it.
 
 // panelLayout says how a quantised type's block is taken apart.
 type panelLayout struct {
@@ -99,7 +101,7 @@ func (k *avx2) Row(dst []float32, m Matrix, i int) {
 }
 
 func packRow(m Matrix, i int, row []byte) {
-	height, size := panelRows(m.Type), m.Type.BlockBytes()
+	height, size := PanelRows(m.Type), m.Type.BlockBytes()
 	panel := m.Data[i/height*height*len(row):]
 	if m.Type.IsFloat() {
 		copyColumns(panel[floatLane(m.Type, i%height)*size:], height*size, row, size, size, m.Cols)
@@ -109,7 +111,7 @@ func packRow(m Matrix, i int, row []byte) {
 }
 
 func unpackRow(row []byte, m Matrix, i int) {
-	height, size := panelRows(m.Type), m.Type.BlockBytes()
+	height, size := PanelRows(m.Type), m.Type.BlockBytes()
 	panel := m.Data[i/height*height*len(row):]
 	if m.Type.IsFloat() {
 		copyColumns(row, size, panel[floatLane(m.Type, i%height)*size:], height*size, size, m.Cols)

@@ -39,7 +39,7 @@ func instructionSets() (sets []instructionSet) {
 var sharedTables = sync.OnceValue(unpackerTables)
 
 func (s instructionSet) variant(width Width) Variant {
-	return Variant{s.name, width, func() Set {
+	return Variant{Name: s.name, Width: width, Panels: true, New: func() Set {
 		k := &avx2{products: s.products, zmmFloats: width.Float, tables: sharedTables()}
 		if width.Quantised {
 			k.zmmProducts = s.zmmProducts
