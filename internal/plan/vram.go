@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"slices"
+
+	"strata/internal/contract"
 )
 
 const (
@@ -13,10 +15,11 @@ const (
 	// The draft layer runs several times a step, so its experts come first, up to one part in draftShare of the cache.
 	draftShare = 8
 
-	// From streamRows on, sending a layer's absent experts takes less time than computing them on the CPU.
-	streamRows = 512
-	// A slice of fullChunk rows keeps a GPU busy.
-	leastChunk, fullChunk = 64, 2048
+	// From leastStreamed rows on, sharing a layer's absent experts between the bus and the CPU saves more time than it
+	// takes to refill the slots that the pass borrows.
+	leastStreamed = 128
+	// A slice of fullChunk rows keeps a GPU busy. One of shortChunk rows has buffers of its own, and borrows none.
+	leastChunk, shortChunk, fullChunk = 64, 512, 2048
 )
 
 func (p *planner) vramLeft() int64 {
@@ -29,7 +32,7 @@ func (p *planner) placeOnGPU() *Shortage {
 	p.VRAM = gpu.VRAM - o.VRAMReserve.Value
 	p.dense.VRAM = m.Dense
 	p.workspace.RAM = m.Staging
-	p.setChunk(cmp.Or(o.Chunk, leastChunk), streamRows)
+	p.setChunk(cmp.Or(o.Chunk, leastChunk), shortChunk)
 	p.setLeastKV()
 	if lack := -p.vramLeft(); lack > 0 {
 		return &Shortage{Tier: "VRAM", Need: gpu.VRAM + lack, Free: gpu.VRAM}
@@ -139,7 +142,7 @@ func (p *planner) chooseChunk(wanted int64) {
 	if wanted == m.allExperts() && wanted <= pool {
 		slice := largestSlice(fullChunk, (pool-wanted)/2)
 		p.setChunk(cmp.Or(fixed, slice), slice)
-		if slice >= streamRows || wanted == 0 || fixed > 0 {
+		if slice >= shortChunk || wanted == 0 || fixed > 0 {
 			return
 		}
 	}
@@ -149,7 +152,7 @@ func (p *planner) chooseChunk(wanted int64) {
 			return
 		}
 	}
-	slice := largestSlice(streamRows, pool/2)
+	slice := largestSlice(shortChunk, pool/2)
 	p.setChunk(cmp.Or(fixed, slice), slice)
 }
 
@@ -161,12 +164,13 @@ func (p *planner) chooseStreamedChunk(pool, ring int64) bool {
 		eighths      int64 // of the pool that it may take
 	}{
 		{2 * longChunk, fullChunk, 3}, {longChunk, fullChunk, 5}, {longChunk, fullChunk / 2, 6},
-		{longChunk, streamRows, 8}, {longChunk / 2, streamRows, 8}, {longChunk / 8, streamRows, 8},
+		{longChunk, shortChunk, 8}, {longChunk / 2, shortChunk, 8}, {longChunk / 8, shortChunk, 8},
 	} {
 		chunk := cmp.Or(p.options.Chunk, c.chunk)
-		if chunk >= streamRows && p.prefillBytes(chunk, c.slice)+ring <= pool/8*c.eighths {
+		if chunk >= shortChunk && p.prefillBytes(chunk, c.slice)+ring <= pool/8*c.eighths {
 			p.setChunk(chunk, c.slice)
-			p.StreamRows = streamRows
+			// A step of all answers' windows, with a short prompt among them, must not borrow.
+			p.StreamRows = max(leastStreamed, p.options.Parallel*contract.MaxWindow+leastChunk+1)
 			return true
 		}
 	}
@@ -196,7 +200,7 @@ func (p *planner) lendVRAM(wanted int64) {
 		return
 	}
 	m := p.model
-	p.PrefillWorkspace = p.prefillBytes(p.Chunk, p.MixerRows) - p.rowsBytes(streamRows)
+	p.PrefillWorkspace = p.prefillBytes(p.Chunk, p.MixerRows) - p.rowsBytes(shortChunk)
 	p.Workspace -= p.PrefillWorkspace
 	p.workspace.VRAM += p.ring(p.Slots)
 

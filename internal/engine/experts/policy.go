@@ -106,17 +106,28 @@ func (p *Policy) Place(layer, slots int) []int {
 	return slices.Clone(l.order)
 }
 
-// Worth fills dst with how much each of a layer's experts is worth keeping in RAM, in uses a token.
-func (p *Policy) Worth(layer int, dst []float32) {
+// Expected fills dst with the uses a token that each of a layer's experts is expected to have.
+func (p *Policy) Expected(layer int, dst []float32) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	l := &p.layers[layer]
 	if l.tokens >= reviewPeriod {
 		l.learn()
 	}
+	for expert := range l.uses {
+		dst[expert] = l.expected(expert)
+	}
+}
+
+// Worth fills dst with how much each of a layer's experts is worth keeping in RAM, in uses a token.
+func (p *Policy) Worth(layer int, dst []float32) {
+	p.Expected(layer, dst)
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	l := &p.layers[layer]
 	weight := l.recency.weight()
 	for expert := range l.uses {
-		dst[expert] = l.expected(expert) + weight*l.recency.freshness(expert)
+		dst[expert] += weight * l.recency.freshness(expert)
 	}
 }
 

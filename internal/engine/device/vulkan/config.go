@@ -47,6 +47,8 @@ type Config struct {
 	// StreamRows is the fewest rows of a pass for which the GPU is sent the experts that it lacks, rather than the CPU
 	// computing them. With 0 it never is, and there is no ring for them in VRAM.
 	StreamRows int
+	// Share has the CPU compute some of those experts meanwhile, by the speeds that Load measures.
+	Share bool
 	// KVResident is how many positions of each layer's keys and values VRAM has room for, over all sequences. Pages are
 	// then in RAM. With 0, pages are in VRAM.
 	KVResident int

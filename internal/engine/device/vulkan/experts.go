@@ -218,9 +218,9 @@ func (d *Device) endExpertsPass() {
 			d.config.Policy.Observe(r.op.Index, r.rows, chosen)
 		}
 	}
+	c.stream.endStep(len(c.routed) > 0)
 	c.routed = c.routed[:0]
 	c.meeting = region{}
-	c.stream.current, c.stream.next = nil, nil
 	if c.side.mover == nil {
 		return
 	}
@@ -228,7 +228,7 @@ func (d *Device) endExpertsPass() {
 	reads := c.host.Reads()
 	d.counts.fileReads.Add(reads - c.hostReads)
 	c.hostReads = reads
-	if c.stream.borrowers == 0 {
+	if len(c.stream.borrowers) == 0 {
 		d.advanceSwaps()
 	}
 }

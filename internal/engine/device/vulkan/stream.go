@@ -2,23 +2,31 @@ package vulkan
 
 import (
 	"slices"
+	"time"
 
 	"strata/internal/engine/device"
+	"strata/internal/sys/clock"
 )
 
 // stream sends a long prefill the experts that have no slot. A prefill chooses nearly all of them, so each layer's are
-// sent whole, before its routing is known and while the layer before is computed. The halves of a ring take turns.
+// sent, but for the CPU's share, before its routing is known and while the layer before is computed. The halves of a
+// ring take turns.
 //
 // The ring and the prefill's workspace are a loan: between prefills they hold the lendable slots.
 type stream struct {
 	// loan is the two halves, and then the workspace's blocks.
-	loan      []region
-	halves    [2]half
-	borrowers int
+	loan   []region
+	halves [2]half
+	// borrowers has the rows of each pass that has borrowed. The last is the one that runs.
+	borrowers []int
+	costs     costs
 	// sending is the half whose transfer has not been joined.
 	sending *half
 	// current and next are as Stream was told, until the next Finish.
 	current, next *expertLayer
+	// began is when Stream was told, and mixing is the time of the steps since the last mixture.
+	began  clock.Time
+	mixing time.Duration
 }
 
 type half struct {
@@ -72,8 +80,9 @@ func (d *Device) Borrow(rows int) bool {
 	if s.loan == nil || rows < d.config.StreamRows || d.err != nil {
 		return false
 	}
-	s.borrowers++
-	if s.borrowers > 1 {
+	s.borrowers = append(s.borrowers, rows)
+	s.mixing = 0
+	if len(s.borrowers) > 1 {
 		return true
 	}
 	if d.settle() == nil {
@@ -95,14 +104,15 @@ func (d *Device) Borrow(rows int) bool {
 // Return implements device.Device. The lendable slots are filled again on the side, between the next passes.
 func (d *Device) Return() {
 	c, s := &d.experts, &d.experts.stream
-	s.borrowers--
-	if s.borrowers > 0 {
+	s.borrowers = s.borrowers[:len(s.borrowers)-1]
+	if len(s.borrowers) > 0 {
 		return
 	}
 	d.joinStream()
 	for i := range s.halves {
 		s.halves[i].layer = nil
 	}
+	s.current, s.next = nil, nil
 	d.work.blocks = slices.DeleteFunc(d.work.blocks, s.isLendable)
 	c.refill = true
 }
@@ -111,7 +121,24 @@ func (d *Device) Return() {
 func (d *Device) Stream(current, next *device.Mixture) {
 	s := &d.experts.stream
 	s.current, s.next = d.incomplete(current), d.incomplete(next)
+	s.began = clock.Now()
 	d.sendAhead()
+}
+
+// rows is the length of the running prefill.
+func (s *stream) rows() int { return s.borrowers[len(s.borrowers)-1] }
+
+// endStep follows each Finish. A step that routed nothing was a mixer's.
+func (s *stream) endStep(routed bool) {
+	switch {
+	case s.current == nil:
+	case !routed:
+		s.mixing += clock.Since(s.began)
+	case s.mixing > 0:
+		s.costs.mixerRow = s.mixing.Seconds() / float64(s.rows())
+		s.mixing = 0
+	}
+	s.current, s.next = nil, nil
 }
 
 // incomplete returns a mixture's layer if VRAM lacks some of its experts, and otherwise nil.
@@ -160,8 +187,8 @@ func (d *Device) send(l *expertLayer) {
 	h.sent = shipment{}
 	room, table := h.room, view[uint64](h.table)[:len(l.slots)]
 	copy(table, l.addresses())
-	for expert, address := range table {
-		if address == 0 && int(room.size) >= l.slotBytes {
+	for _, expert := range d.toSend(l, s.rows()) {
+		if int(room.size) >= l.slotBytes {
 			table[expert] = room.address()
 			h.sent.add(l, expert, room.slice(0, l.slotBytes), c.pin(l, expert))
 			room = room.from(l.slotBytes)

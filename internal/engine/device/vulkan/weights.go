@@ -64,6 +64,9 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 	if err == nil && d.config.CPU != nil {
 		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)
 	}
+	if err == nil && d.config.Share && d.experts.stream.loan != nil {
+		d.measureCosts()
+	}
 	if err == nil {
 		err = d.loadSlots(ctx, loaded)
 	}
