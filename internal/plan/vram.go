@@ -170,7 +170,7 @@ func (p *planner) chooseStreamedChunk(pool, ring int64) bool {
 		if chunk >= shortChunk && p.prefillBytes(chunk, c.slice)+ring <= pool/8*c.eighths {
 			p.setChunk(chunk, c.slice)
 			// A step of all answers' windows, with a short prompt among them, must not borrow.
-			p.StreamRows = max(leastStreamed, p.options.Parallel*contract.MaxWindow+leastChunk+1)
+			p.StreamRows = min(max(leastStreamed, p.options.Parallel*contract.MaxWindow+leastChunk+1), shortChunk)
 			return true
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"strata/internal/engine/model"
 	"strata/internal/files/gguf/gguftest"
 	"strata/internal/files/quant"
-	"strata/internal/sys/arena"
 )
 
 func newCPU() *cpu.Device { return cpu.New(kernel.Variants()[0], 2, nil) }
@@ -57,12 +56,7 @@ type runner struct {
 // start loads a model into a device, which the test's end closes.
 func start(t *testing.T, m *model.Model, d device.Device) runner {
 	t.Helper()
-	ram := must(arena.New(d.RAMBytes(&m.Inventory) + 1))
-	t.Cleanup(ram.Close)
-	t.Cleanup(d.Close)
-	if err := d.Load(t.Context(), &m.Inventory, ram.Bytes, func(int64) {}); err != nil {
-		t.Fatal(err)
-	}
+	load(t, &m.Inventory, d)
 	return runner{model.NewRunner(m, d, nil), t, d}
 }
 
