@@ -21,8 +21,8 @@ type Model struct {
 	Table int64
 	// Context is the tokens that it was trained for.
 	Context int
-	// A sequence has a State, and a Page for every 256 tokens.
-	State, Page int64
+	// A sequence has a State, and a Page for every 256 tokens. LayerPage is one layer's keys and values in a page.
+	State, Page, LayerPage int64
 	// A sublayer needs Row for each row that it takes at once, and a long prefill ChunkRow for each of all its rows.
 	Row, ChunkRow int64
 	// A GPU needs Workspace besides, and Staging in RAM.
@@ -121,7 +121,7 @@ func FlashNext(files, table int64, experts int) Model {
 	m.Experts = slices.Repeat([]int{experts}, layers)
 	m.ExpertBytes = slices.Repeat([]int64{max(files-table-m.Dense, 0) / layers / int64(max(experts, 1))}, layers)
 	m.Context = 262144
-	m.State, m.Page = 137e6, 6488064
+	m.State, m.Page, m.LayerPage = 137e6, 6488064, 512<<10
 	m.Row, m.ChunkRow = 442e3, 82e3
 	return m
 }

@@ -83,6 +83,9 @@ type Plan struct {
 	StreamRows int
 	// KVResident is as in the settings.
 	KVResident int
+	// Mirror is the VRAM for a copy of one layer's keys and values, which a prompt reads in place of those in RAM. With
+	// StreamRows it is borrowed.
+	Mirror int64
 	// Workspace is the VRAM for a pass's buffers. A pass of StreamRows or more borrows PrefillWorkspace besides.
 	Workspace, PrefillWorkspace int64
 }

@@ -102,7 +102,7 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 		if p.KVResident > 0 {
 			kv = parallel*m.State + m.pages(p.KVResident) + max(p.CacheRAM, m.pages(context))/16
 		}
-		loan := ring + p.PrefillWorkspace
+		loan := ring + p.PrefillWorkspace + p.Mirror
 		if used := m.Dense + inVRAM - lent + loan + p.Workspace + kv; lent > loan ||
 			used > total.VRAM || total.VRAM > gpu.VRAM-reserve {
 			t.Fatalf("%d bytes of VRAM are used, %d planned and %d to be had", used, total.VRAM, gpu.VRAM-reserve)
@@ -173,6 +173,21 @@ func TestASmallCardReadsItsColdestExpertsFromTheFile(t *testing.T) {
 	if notes := strings.Join(p.Notes, "\n"); !strings.Contains(notes, "read from the drive") ||
 		!strings.Contains(notes, "of the context's 262144") {
 		t.Errorf("the notes are %q", notes)
+	}
+}
+
+// Windows' desktop leaves about 11 GiB of such a card, and a browser may take one more.
+func TestA12GBCardReadsChunksOf8192AndMirrorsTheWholeContext(t *testing.T) {
+	for _, vram := range []int64{10 * gib, 11 * gib, 11*gib + gib/2} {
+		for _, ram := range []int64{28 * gib, 58 * gib} {
+			m := released()
+			p := mustMake(t, m, Machine{RAM: ram, TotalRAM: ram + 4*gib, GPU: &GPU{VRAM: vram}}, contract.Settings{})
+			t.Logf("a chunk sends %.1f GB, in slices of %d rows", float64(m.allExperts()-
+				m.bytesOf(p.fixedSlots()[:48])-512*m.ExpertBytes[48])/1e9, p.FeedRows)
+			if p.Chunk < 8192 || p.StreamRows == 0 || p.Mirror < int64(p.Context/pagePositions)*m.LayerPage {
+				t.Errorf("with %d MiB of VRAM and %d of RAM: %+v", vram>>20, ram>>20, p)
+			}
+		}
 	}
 }
 
@@ -268,7 +283,7 @@ func drawCase(t *rapid.T) (m Model, machine Machine, o contract.Settings) {
 	m = Model{
 		Dense: bytes("dense", 32), Table: some("table", bytes("table", 35)), Context: int(bytes("context", 18)),
 		State: some("state", bytes("state", 27)), Page: bytes("page", 23), Row: bytes("row", 20), Workspace: 96 << 20,
-		Staging:  64 << 20,
+		Staging: 64 << 20, LayerPage: bytes("layer's page", 20),
 		ChunkRow: bytes("chunk row", 17), Routers: bytes("routers", 27), Draft: rapid.Bool().Draw(t, "draft"),
 	}
 	for range rapid.IntRange(0, 8).Draw(t, "layers") {

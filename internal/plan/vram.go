@@ -14,6 +14,8 @@ const (
 	keysShare = 16
 	// The draft layer runs several times a step, so its experts come first, up to one part in draftShare of the cache.
 	draftShare = 8
+	// The mirror takes at most one part in mirrorShare of what the dense weights and the KV cache leave.
+	mirrorShare = 6
 
 	// From leastStreamed rows on, sharing a layer's absent experts between the bus and the CPU saves more time than it
 	// takes to refill the slots that the pass borrows.
@@ -44,6 +46,7 @@ func (p *planner) placeOnGPU() *Shortage {
 	if !o.KVResident.Set {
 		p.setResident(p.residentWithin(p.vramLeft()/4, usualResident))
 	}
+	p.setMirror()
 	p.chooseChunk(p.wantedExperts())
 	p.fillSlots(p.wantedExperts())
 	p.lendVRAM(p.wantedExperts())
@@ -65,7 +68,7 @@ func (p *planner) setChunk(chunk, slice int) {
 	slice = min(slice, chunk)
 	p.Chunk, p.MixerRows, p.FeedRows = chunk, slice, slice
 	p.Workspace = p.model.Workspace + p.prefillBytes(chunk, slice)
-	p.workspace.VRAM = p.Workspace
+	p.workspace.VRAM = p.Workspace + p.Mirror
 }
 
 func (p *planner) prefillBytes(chunk, slice int) int64 {
@@ -109,12 +112,28 @@ func (p *planner) residentWithin(more int64, most int) int {
 	return min(p.KVResident+int(more/max(p.model.Page, 1))*pagePositions, most, p.options.Parallel*p.options.MaxContext)
 }
 
+// setMirror makes room for one layer of the longest sequence, unless that is all resident or there is no bus.
+func (p *planner) setMirror() {
+	if context := p.options.MaxContext; p.KVResident > 0 && p.KVResident < context && !p.machine.GPU.Integrated {
+		pages := (int64(context) + pagePositions - 1) / pagePositions
+		p.Mirror = min(pages*p.model.LayerPage, p.vramLeft()/mirrorShare)
+		p.workspace.VRAM += p.Mirror
+	}
+}
+
 // spendRestOnKV uses the VRAM that the experts have left. If that can hold whole sequences, RAM needs no pages.
 func (p *planner) spendRestOnKV() {
 	if !p.options.KVResident.Set {
+		// It needs no mirror either, but one that is lent has experts in it.
+		var mirror int64
+		if p.StreamRows == 0 {
+			mirror = p.Mirror
+		}
 		// Saved prefixes would be bound to that VRAM too, so it must not be much less than what RAM offers them.
-		if room := p.vramLeft() + p.sequences.VRAM; room >= max(p.kvBytes(0), p.mostCache()/2) {
+		if room := p.vramLeft() + p.sequences.VRAM + mirror; room >= max(p.kvBytes(0), p.mostCache()/2) {
 			p.setResident(0)
+			p.Mirror -= mirror
+			p.workspace.VRAM -= mirror
 		} else {
 			p.setResident(p.residentWithin(p.vramLeft(), p.options.Parallel*p.options.MaxContext))
 		}
@@ -205,8 +224,8 @@ func (p *planner) lendVRAM(wanted int64) {
 	p.workspace.VRAM += p.ring(p.Slots)
 
 	// The loan is a few buffers, and the end of each may be too short for an expert.
-	const buffers = 6
-	loan := p.PrefillWorkspace + p.ring(p.Slots) - buffers*slices.Max(m.ExpertBytes)
+	const buffers = 7
+	loan := p.PrefillWorkspace + p.ring(p.Slots) + p.Mirror - buffers*slices.Max(m.ExpertBytes)
 	loan = min(loan, wanted-p.experts.VRAM)
 	absent := m.everyLayer(0)
 	for layer := range m.mainLayers() {

@@ -78,7 +78,7 @@ func (o *Loader) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
 	host, policy := cpu.New(o.variant, o.Settings.Threads, o.Compute), experts.NewPolicy(o.profile)
 	d, err := vulkan.Open(gpu, vulkan.Config{
 		Slots: p.Slots, Held: p.Held, Lendable: p.Lendable, StreamRows: p.StreamRows, KVResident: p.KVResident,
-		Workspace: p.Workspace, PrefillWorkspace: p.PrefillWorkspace, Share: true,
+		Workspace: p.Workspace, PrefillWorkspace: p.PrefillWorkspace, Mirror: p.Mirror, Share: true,
 		Policy: policy, CPU: host, Compute: o.Compute, Drive: o.drive, Log: o.Log,
 	})
 	if err != nil {

@@ -50,6 +50,7 @@ func Sizes(m *model.Model) plan.Model {
 		Context: m.Context, State: int64(m.StateBytes), Page: int64(m.PageBytes),
 		Row: m.RowBytes(), ChunkRow: m.ChunkRowBytes(),
 		Workspace: vulkan.Workspace(inventory, 0), Staging: vulkan.StagingBytes,
+		LayerPage: vulkan.MirrorPageBytes(inventory),
 	}
 	for layer, op := range m.Mixtures {
 		s.ExpertBytes[layer] = max(s.ExpertBytes[layer], int64(expertcache.PackedBytes(op)))

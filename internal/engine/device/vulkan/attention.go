@@ -22,6 +22,8 @@ const (
 	scoreBatch = 16
 	// leastReach keeps a short sequence's dispatches the same while it grows, so that their recording is reused.
 	leastReach = 512
+	// A byte takes as long over a slow bus, of 3 GB/s, as busByteWork multiplications do on a slow card.
+	busByteWork = 32
 )
 
 // attentionCall is one call of Attention.
@@ -35,6 +37,10 @@ type attentionCall struct {
 	reach int
 	// chosen has the indexer's choice of blocks, for each row that has more blocks than it may attend to.
 	chosen region
+	// pages lists where the batch's keys and values are read from. Some may be in mirrored, a part of the mirror.
+	pages, mirrored region
+	// fetches is set if some are read from RAM.
+	fetches bool
 }
 
 // keyBytes is the size of the keys and values in a layer's part of a page. The block keys follow.
@@ -59,8 +65,8 @@ func (a *attentionCall) cache(b builder, changes bool) builder {
 		b.writes(a.cached())
 	}
 	// The frames and their tags need no access of their own, since they are only used together with the pages.
-	return b.reads(a.cached()).
-		in(a.batch.table).in(a.batch.pages).constant(f.keys.address()).in(f.tags).numbers(a.op.PageOffset, f.count)
+	return b.reads(a.cached()).reads(a.mirrored.extent()).
+		in(a.batch.table).in(a.pages).constant(f.keys.address()).in(f.tags).numbers(a.op.PageOffset, f.count)
 }
 
 // attentionShape gives the constants that all of attention's shaders share.
@@ -100,7 +106,9 @@ func (d *Device) Attention(x device.Buffer, op *device.Attention, spans []device
 		return out
 	}
 
+	a.pages = d.batch.pages
 	queries := a.store()
+	a.fetches = a.frames != nil && !a.fillMirror()
 	visible := a.reach
 	var keys ring // the indexer's latest, from which it makes a block's key
 	if index := op.Indexer; index != nil {
@@ -196,11 +204,14 @@ func (a *attentionCall) mix(queries region, visible int) (partials region, split
 	// Attention takes about so many times as long for a multiplication as a matrix product does.
 	const slowness = 4
 	rowWork := slowness * 2 * visible * op.Heads * op.Width
+	if a.fetches {
+		rowWork += busByteWork * visible * keyBytes(op) / device.PagePositions
+	}
 	step := max(1, int(a.limits.work)/rowWork)
 	family := a.newFamily()
 	for first := 0; first < rows; first += step {
 		count := min(step, rows-first)
-		if a.frames != nil {
+		if a.fetches {
 			fetchGroups := min(a.subgroups(visible), ceilDiv(busyGroups, count))
 			a.cache(a.dispatch("attention_fetch", a.shape, fetchGroups, count, 1), true).in(a.chosen).numbers(first)
 		}

@@ -52,6 +52,9 @@ type Config struct {
 	// KVResident is how many positions of each layer's keys and values VRAM has room for, over all sequences. Pages are
 	// then in RAM. With 0, pages are in VRAM.
 	KVResident int
+	// Mirror is the bytes of VRAM for a copy of one layer's keys and values, from which a prompt reads pages that are in
+	// RAM. With StreamRows, a prefill borrows them.
+	Mirror int64
 	// Workspace is the bytes to set aside for a pass's buffers: see the function of that name. It grows if it must.
 	Workspace int64
 	// PrefillWorkspace is the bytes more that a pass of StreamRows or more needs. It borrows them, like the ring.
@@ -73,7 +76,7 @@ type Counters struct {
 	Dispatches, Barriers, Submissions, HostWaits int64
 	// Recordings is the command buffers recorded for passes, and Allocations the calls for Vulkan memory.
 	Recordings, Allocations int64
-	// BusBytes went to or from the GPU, other than keys and values in RAM.
+	// BusBytes went to or from the GPU, other than keys and values that shaders read or write in RAM.
 	BusBytes int64
 	// ReadBackBytes are those that passes wrote to RAM.
 	ReadBackBytes int64

@@ -58,6 +58,7 @@ type Device struct {
 
 	serial, firstFrame uint32
 	frames             map[*device.Attention]*frames
+	mirror             mirror
 	experts            expertCache
 }
 

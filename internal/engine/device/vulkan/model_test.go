@@ -109,7 +109,9 @@ func TestResidentPositionsChangeNoBit(t *testing.T) {
 		m := build(t, modeltest.Load(t, architecture).Path, "", cache)
 		tokens, chunks := randomTokens(m, 4*device.PagePositions+6), []int{500, 1, 520, 1, 4}
 		want := start(t, m, open(t, Config{})).logits(tokens, chunks...)
-		if got := start(t, m, open(t, Config{KVResident: 64})).logits(tokens, chunks...); !slices.Equal(got, want) {
+		// The mirror has room for the first chunk, and for only some of the second's pages.
+		config := Config{KVResident: 64, Mirror: 3 * MirrorPageBytes(&m.Inventory)}
+		if got := start(t, m, open(t, config)).logits(tokens, chunks...); !slices.Equal(got, want) {
 			t.Errorf("%s: logits are off by %g", architecture, largestDifference(got, want))
 		}
 	}

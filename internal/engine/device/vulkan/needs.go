@@ -58,6 +58,14 @@ func slotBytes(op *device.Mixture) int64 {
 	return heldBytes(op.Experts.Gate) + heldBytes(op.Experts.Up) + heldBytes(op.Experts.Down)
 }
 
+// MirrorPageBytes is what Config.Mirror needs for each page of a sequence.
+func MirrorPageBytes(inventory *device.Inventory) (bytes int64) {
+	for _, op := range inventory.Attentions {
+		bytes = max(bytes, int64(keyBytes(op)))
+	}
+	return bytes
+}
+
 // Workspace estimates the VRAM for the buffers of a pass of so many rows.
 func Workspace(inventory *device.Inventory, rows int) int64 {
 	// The fixed part is for the indexer's scores or experts that are being unpacked, and some rows of logits.

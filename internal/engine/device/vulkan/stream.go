@@ -12,11 +12,13 @@ import (
 // sent, but for the CPU's share, before its routing is known and while the layer before is computed. The halves of a
 // ring take turns.
 //
-// The ring and the prefill's workspace are a loan: between prefills they hold the lendable slots.
+// The ring, the prefill's workspace and the mirror are a loan: between prefills they hold the lendable slots.
 type stream struct {
-	// loan is the two halves, and then the workspace's blocks.
-	loan   []region
-	halves [2]half
+	// loan is the two halves, the workspace's blocks and the mirror.
+	loan      []region
+	workspace stack
+	mirror    region
+	halves    [2]half
 	// borrowers has the rows of each pass that has borrowed. The last is the one that runs.
 	borrowers []int
 	costs     costs
@@ -39,21 +41,23 @@ type half struct {
 	sent shipment
 }
 
-// placeStream allocates the loan.
-func (d *Device) placeStream(inventory *device.Inventory) error {
+// placeStream allocates the loan. If there is none, the device keeps the mirror for good.
+func (d *Device) placeStream(inventory *device.Inventory) (err error) {
 	s, absentBytes, mostExperts := &d.experts.stream, 0, 0
 	for _, op := range inventory.MainMixtures() {
 		fixed := ofLayer(d.config.Slots, op, op.Count()) - ofLayer(d.config.Lendable, op, 0)
 		absentBytes = max(absentBytes, (op.Count()-fixed)*d.experts.layers[op.Index].slotBytes)
 		mostExperts = max(mostExperts, op.Count())
 	}
+	if d.config.Mirror > 0 {
+		if s.mirror, err = d.allocate(min(d.config.Mirror, d.limits.bufferBytes), vram); err != nil {
+			return err
+		}
+	}
 	if d.config.StreamRows == 0 || absentBytes == 0 {
+		d.mirror.room = s.mirror
 		return nil
 	}
-	var (
-		workspace stack
-		err       error
-	)
 	for i := range s.halves {
 		h := &s.halves[i]
 		if h.room, err = d.allocate(min(int64(absentBytes), d.limits.bufferBytes), vram); err != nil {
@@ -64,8 +68,11 @@ func (d *Device) placeStream(inventory *device.Inventory) error {
 		}
 		s.loan = append(s.loan, h.room)
 	}
-	err = d.reserve(&workspace, d.config.PrefillWorkspace)
-	s.loan = append(s.loan, workspace.blocks...)
+	err = d.reserve(&s.workspace, d.config.PrefillWorkspace)
+	s.loan = append(s.loan, s.workspace.blocks...)
+	if s.mirror.size > 0 {
+		s.loan = append(s.loan, s.mirror)
+	}
 	return err
 }
 
@@ -96,8 +103,9 @@ func (d *Device) Borrow(rows int) bool {
 		}
 	}
 	if d.Mark() == 0 {
-		d.work.blocks = slices.Concat(s.loan[len(s.halves):], d.work.blocks)
+		d.work.blocks = slices.Concat(s.workspace.blocks, d.work.blocks)
 	}
+	d.mirror.room = s.mirror
 	return true
 }
 
@@ -114,6 +122,7 @@ func (d *Device) Return() {
 	}
 	s.current, s.next = nil, nil
 	d.work.blocks = slices.DeleteFunc(d.work.blocks, s.isLendable)
+	d.mirror = mirror{}
 	c.refill = true
 }
 
