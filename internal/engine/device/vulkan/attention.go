@@ -198,6 +198,11 @@ func (a *attentionCall) mix(queries region, visible int) (partials region, split
 	groups := op.Heads / groupHeads
 	shape := a.shape
 	shape[9] = groupHeads
+	shader := "attention_mix"
+	if a.onMatrices() {
+		shader = "attention_cooperative"
+		shape[10], shape[11], shape[12] = a.limits.matrix.M, a.limits.matrix.N, a.limits.matrix.K
+	}
 	splits = max(1, min(busyGroups/(rows*groups), ceilDiv(visible, attentionTile), mostSplits))
 	partials = a.take(&a.work, 4*rows*op.Heads*splits*(op.Width+4))
 
@@ -215,7 +220,7 @@ func (a *attentionCall) mix(queries region, visible int) (partials region, split
 			fetchGroups := min(a.subgroups(visible), ceilDiv(busyGroups, count))
 			a.cache(a.dispatch("attention_fetch", a.shape, fetchGroups, count, 1), true).in(a.chosen).numbers(first)
 		}
-		a.cache(a.dispatch("attention_mix", shape, splits, groups, count), false).among(family).costs(count * rowWork).
+		a.cache(a.dispatch(shader, shape, splits, groups, count), false).among(family).costs(count * rowWork).
 			in(queries).in(a.chosen).out(partials).numbers(first)
 	}
 	return partials, splits

@@ -26,6 +26,8 @@ type strip struct {
 	first, rows int
 	col         int
 	kind        quant.Type
+	// halves is set for float weights that float16 can hold.
+	halves bool
 }
 
 func typeConstants(t quant.Type) constants { return constants{int(t), t.BlockValues(), t.BlockBytes()} }
@@ -149,7 +151,7 @@ func teamLanes(t quant.Type, rows, cols int) int {
 }
 
 func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
-	t, cols := strips[0].kind, p.x.cols
+	t, input, cols := strips[0].kind, p.x, p.x.cols
 	shader := "product_tiled"
 	c := typeConstants(t)
 	tokens, tileCount := p.tokens, p.tileCount
@@ -164,8 +166,12 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 			c[5], c[6], c[7] = cols, lanes, p.divisor
 			c[8], c[9] = flag(p.tiles.size > 0), flag(p.order.size > 0)
 		}
-	case shape.M > 0 && !t.IsFloat():
+	case shape.M > 0 && (!t.IsFloat() || allHalves(strips)):
 		shader = "product_cooperative"
+		if t.IsFloat() {
+			defer d.unwind(d.work.top)
+			input.floats = d.inHalves(p.x)
+		}
 		c[5], c[6], c[7] = shape.M, shape.N, shape.K
 		// The matrix units are quicker than the weights can be unpacked, so a long prompt takes tiles of more tokens.
 		if p.tiles.size == 0 && p.x.rows > 4*tileTokens {
@@ -184,7 +190,7 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 	step := max(1, min(int(d.limits.work)/tileWork, maxGroups))
 	for first := 0; first < tileCount; first += step {
 		count := min(step, tileCount-first)
-		x, dst, tiles := p.x, p.dst, p.tiles
+		x, dst, tiles := input, p.dst, p.tiles
 		if tiles.size > 0 {
 			tiles = tiles.from(tileBytes * first)
 		} else {

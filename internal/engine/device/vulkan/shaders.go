@@ -30,7 +30,7 @@ var shaderDigest = sync.OnceValue(func() []byte {
 })
 
 // constants are a shader's specialisation constants, from number 1 on. Number 0 is the subgroup's size.
-type constants [12]int
+type constants [13]int
 
 // byFours lets a shader load four numbers at once if all the given lengths are whole fours: see shaders/output.glsl.
 func (c constants) byFours(lengths ...int) constants {

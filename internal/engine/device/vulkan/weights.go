@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -57,9 +58,11 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 		err = d.loadCodebooks()
 	}
 	if err == nil {
+		largest := make([]float32, len(d.weights))
 		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
-			return readDense(ctx, pieces, loaded)
+			return readDense(ctx, pieces, largest, loaded)
 		})
+		d.markHalves(largest)
 	}
 	if err == nil && d.config.CPU != nil {
 		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)
@@ -111,12 +114,16 @@ func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err er
 	return pieces, nil
 }
 
-// readDense fills the pieces at once, so that a drive has several reads in flight.
-func readDense(ctx context.Context, pieces []piece, loaded func(bytes int64)) error {
+// readDense fills the pieces at once, so that a drive has several reads in flight. It keeps the largest magnitude so far
+// of each weight that may be multiplied as float16.
+func readDense(ctx context.Context, pieces []piece, largest []float32, loaded func(bytes int64)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var readers errgroup.Group
+	var (
+		readers errgroup.Group
+		noting  sync.Mutex
+	)
 	readers.SetLimit(stagingChunkBytes / pieceBytes)
 	for _, p := range pieces {
 		readers.Go(func() error {
@@ -133,6 +140,12 @@ func readDense(ctx context.Context, pieces []piece, loaded func(bytes int64)) er
 				for i, x := range byChannel {
 					byTap[i%w.Cols*w.Rows+i/w.Cols] = x
 				}
+			}
+			if mayBeHalves(w) {
+				own := largestOf(w.Type, stored)
+				noting.Lock()
+				largest[w.Index] = max(largest[w.Index], own)
+				noting.Unlock()
 			}
 			loaded(int64(len(stored)))
 			return nil

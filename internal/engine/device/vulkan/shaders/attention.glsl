@@ -45,6 +45,16 @@ uint placeOf(Cache cache, Page page, uint position) { return page.frame % cache.
 Address inPage(Cache cache, Page page, uint position) { return page.address + cache.offset + position % PAGE * ROW_BYTES; }
 Address inFrame(Cache cache, uint place) { return cache.frames + Address(place / PAGE) * FRAME_BYTES + place % PAGE * ROW_BYTES; }
 
+// findKey prefers a position's frame, if that has it.
+Address findKey(Cache cache, Span span, uint position) {
+  Page page = pageOf(cache, span, position);
+  if (cache.frameCount > 0) {
+    uint place = placeOf(cache, page, position);
+    if (InWords(cache.tags).at[2 * place] == page.serial) return inFrame(cache, place);
+  }
+  return inPage(cache, page, position);
+}
+
 // A block's key is in the page of its last position, so that a full page never changes.
 Address blockKey(Address pages, uint offset, Span span, uint block) {
   uint last = (block + 1) * BLOCK - 1;

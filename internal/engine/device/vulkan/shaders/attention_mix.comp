@@ -23,15 +23,6 @@ shared vec4 query[TOGETHER * WIDTH / 4];
 shared float weights[TOGETHER][TILE + 1], rescale[TOGETHER];
 shared Address values[TILE];
 
-Address findKey(Span span, uint position) {
-  Page page = pageOf(cache, span, position);
-  if (cache.frameCount > 0) {
-    uint place = placeOf(cache, page, position);
-    if (InWords(cache.tags).at[2 * place] == page.serial) return inFrame(cache, place);
-  }
-  return inPage(cache, page, position);
-}
-
 // A quad scores one position for all heads.
 void score(Address key, bool real) {
   float products[TOGETHER];
@@ -77,7 +68,7 @@ void main() {
   for (uint first = gl_WorkGroupID.x * TILE; first < count; first += splits * TILE) {
     barrier();
     uint i = first + THREAD / 4;
-    score(findKey(span, visible(chosen, row, own, min(i, count - 1))) + keyOffset, i < count);
+    score(findKey(cache, span, visible(chosen, row, own, min(i, count - 1))) + keyOffset, i < count);
     barrier();
     weigh(top, total);
     barrier();
