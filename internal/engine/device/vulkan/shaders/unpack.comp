@@ -51,10 +51,10 @@ uint joinIndices(uint indices, uint signs, uint firstGroup) {
 
 // restored reads word i of a panel, which is the n-th of its block, with its bits in the file's order.
 uint restored(Address panel, uint i, uint n) {
-  uint word = Words(panel).at[i];
+  uint word = InWords(panel).at[i];
   if (TYPE == IQ2_XS && n < 16) {
     uint first = i - n % 2 * HEIGHT;
-    return joinIndices(Words(panel).at[first], Words(panel).at[first + HEIGHT], n % 2 * 2);
+    return joinIndices(InWords(panel).at[first], InWords(panel).at[first + HEIGHT], n % 2 * 2);
   }
   if (TYPE == Q2_0 || TYPE == IQ2_S && n >= 16 && n < 18) return joinFields(word, 2);
   if (TYPE == IQ1_M && n >= 8 && n < 12) return joinFields(word, 4);
@@ -74,7 +74,7 @@ void main() {
     uvec2 row, offset;
     if (own < FIELD_WORDS) {
       uint pair = own % (HEIGHT / 2);
-      word = Words(panel).at[i];
+      word = InWords(panel).at[i];
       row = TYPE == BF16 ? uvec2(pair, pair + 8) : uvec2(2 * pair, 2 * pair + 1);
       offset = uvec2(FIRST_FIELD + own / (HEIGHT / 2) * 2);
     } else {
