@@ -178,11 +178,16 @@ func (p *planner) chooseChunk(wanted int64) {
 // chooseStreamedChunk reports whether the pool has room to send experts. What a chunk takes beyond a short pass's
 // buffers holds experts between prefills, so it may take most of the pool.
 func (p *planner) chooseStreamedChunk(pool, ring int64) bool {
+	// RAM keeps copies of those experts. If it has them all anyway, they push no others out to the drive.
+	var more int64
+	if p.model.allExperts() <= p.ramLeft()-p.usefulCache() {
+		more = 2
+	}
 	for _, c := range []struct {
 		chunk, slice int
 		eighths      int64 // of the pool that it may take
 	}{
-		{2 * longChunk, fullChunk, 3}, {longChunk, fullChunk, 5}, {longChunk, fullChunk / 2, 6},
+		{2 * longChunk, fullChunk, 3}, {longChunk, fullChunk, 5 + more}, {longChunk, fullChunk / 2, 6 + more},
 		{longChunk, shortChunk, 8}, {longChunk / 2, shortChunk, 8}, {longChunk / 8, shortChunk, 8},
 	} {
 		chunk := cmp.Or(p.options.Chunk, c.chunk)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"strata/internal/engine/device"
+	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/files/quant"
 	"strata/internal/files/quant/quanttest"
 )
@@ -22,6 +23,9 @@ type attending struct {
 
 func startAttending(t *testing.T, config Config, pages int) *attending {
 	a := &attending{Device: open(t, config), rng: rand.New(rand.NewPCG(1, 2))}
+	if !thorough {
+		a.limits.matrix = vk.MatrixShape{} // that shader takes seconds to compile
+	}
 	load(t, new(device.Inventory), a.Device)
 	plain, rope := device.Norm{Width: 40}, &device.Rope{Frequencies: make([]float32, 20), Adjacent: true, Magnitude: 1}
 	for i := range a.layers {

@@ -59,10 +59,7 @@ func (d *Device) toSend(l *expertLayer, rows int) (sent []int) {
 			sent = append(sent, expert)
 		}
 	}
-	rates := slices.Repeat([]float32{float32(l.op.Used) / float32(len(l.slots))}, len(l.slots))
-	if d.config.Policy != nil {
-		d.config.Policy.Expected(l.op.Index, rates)
-	}
+	rates := d.expectedUses(l)
 	slices.SortStableFunc(inRAM, func(a, b int) int { return cmp.Compare(rates[a], rates[b]) })
 	choices := make([]float64, len(inRAM))
 	for i, expert := range inRAM {
@@ -71,6 +68,21 @@ func (d *Device) toSend(l *expertLayer, rows int) (sent []int) {
 	sent = append(sent, inRAM[costs.cpuShare(choices, rows, 4*l.op.Router.Cols, l.slotBytes):]...)
 	slices.Sort(sent)
 	return sent
+}
+
+// expectedUses is each expert's uses a token. Those that a young policy can't account for are spread evenly.
+func (d *Device) expectedUses(l *expertLayer) []float32 {
+	rates, unknown := make([]float32, len(l.slots)), float32(l.op.Used)
+	if d.config.Policy != nil {
+		d.config.Policy.Expected(l.op.Index, rates)
+	}
+	for _, rate := range rates {
+		unknown -= rate
+	}
+	for expert := range rates {
+		rates[expert] += max(unknown, 0) / float32(len(rates))
+	}
+	return rates
 }
 
 // measureCosts times the bus and the CPU on experts in RAM. It overwrites the ring, so it comes before the slots are

@@ -47,7 +47,7 @@ func TestTheCPUComputesTheColdestExpertsOfAPrefill(t *testing.T) {
 	// Whatever the mixers really take is nothing beside these. The rows' crossing is worth less than one expert's.
 	l, hot := d.experts.layers[0], []int32{1, 4, 5}
 	s.costs = costs{busByte: 1, choice: float64(l.slotBytes)}
-	config.Policy.Observe(0, 32, slices.Repeat(hot, 1e6))
+	config.Policy.Observe(0, 32, slices.Repeat(hot, 1000))
 	if sent := d.toSend(l, 1); !slices.Equal(sent[:2], []int{1, 4}) || !slices.Contains(sent, 5) || len(sent) > 6 {
 		t.Errorf("experts %v are sent, when %v are hot", sent, hot)
 	}
