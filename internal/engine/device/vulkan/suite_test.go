@@ -43,7 +43,7 @@ func TestEveryOperationOnASmallDevice(t *testing.T) {
 	suite, host := devicetest.New([]quant.Type{quant.IQ2_XS}), newCPU()
 	defer host.Close()
 	slots := slices.Repeat([]int{2}, len(suite.Mixtures))
-	d := open(t, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1})
+	d := open(t, Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1, Mirror: 1 << 20})
 	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 50, groups: 3, work: 1 << 16}
 	runChecks(t, suite, d)
 }
