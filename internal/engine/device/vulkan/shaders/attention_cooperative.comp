@@ -54,7 +54,7 @@ void score(Address key) {
   UNROLLED for (uint f = 0; f < FRAGMENTS; f++) scores[f] = Sums(0);
   ROLLED for (uint col = 0; col < WIDTH; col += DEPTH) {
     fill(key, col);
-    UNROLLED for (uint k = 0; k < DEPTH; k += K) {
+    ROLLED for (uint k = 0; k < DEPTH; k += K) {
       UNROLLED for (uint f = 0; f < FRAGMENTS; f++) {
         Left a;
         Right b;
@@ -118,7 +118,7 @@ void main() {
         Sums factors;
         coopMatLoad(factors, rescale, fragmentHead(f) * M, M, BY_COLUMNS);
         Sums sum = sums[s * FRAGMENTS + f] * factors;
-        UNROLLED for (uint k = 0; k < ROWS; k += K) {
+        ROLLED for (uint k = 0; k < ROWS; k += K) {
           Left a;
           Right b;
           coopMatLoad(a, slice, k * STRIDE + fragmentRow(f) / 8, STRIDE, BY_COLUMNS);

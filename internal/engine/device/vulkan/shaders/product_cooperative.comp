@@ -74,7 +74,7 @@ void main() {
       fillFromHalves(weights, inputs, col);
     }
     barrier();
-    UNROLLED for (uint k = 0; k < DEPTH; k += K) {
+    ROLLED for (uint k = 0; k < DEPTH; k += K) {
       Left a;
       Right b[ACROSS];
       UNROLLED for (uint f = 0; f < FRAGMENTS; f++) {
