@@ -37,6 +37,8 @@ type expertCache struct {
 	routed  []routing
 	meeting region
 	missed  []int32
+	// handingOff is set while the GPU's experts of a hand-off are being listed.
+	handingOff bool
 }
 
 type expertLayer struct {

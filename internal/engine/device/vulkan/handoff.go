@@ -55,6 +55,7 @@ func (d *Device) beginHandOff(x grid) handOff {
 		d.copy(h.x, x.floats)
 	}
 	h.routed = d.cut()
+	c.handingOff = true
 	return h
 }
 
@@ -65,6 +66,7 @@ func (d *Device) finishHandOff(h handOff, r *routing, failed []error) region {
 		d.config.CPU.StayAwake(awakeTime)
 	}
 	d.flush()
+	d.experts.handingOff = false
 	if inPlace(r.rows) && d.needsNoRead(r) {
 		d.owed = h
 	} else {

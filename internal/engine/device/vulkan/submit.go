@@ -141,7 +141,8 @@ func (d *Device) flush() {
 		d.submitWithSum()
 	}
 	// The host stays at most one long submission ahead, so that a pass can be cancelled and its progress is real.
-	if long {
+	// In a hand-off it has experts of its own to get to.
+	if long && !d.experts.handingOff {
 		d.await(d.lastLong)
 		d.lastLong = d.queue.Submitted
 	}
