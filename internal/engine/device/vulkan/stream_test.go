@@ -30,7 +30,9 @@ func TestALongPromptMovesEachAbsentExpertOnceAndALayerAhead(t *testing.T) {
 	d.experts.side.mover.counts = moved
 
 	var least, most, inFile int64
-	layers := []*device.Mixture{suite.Mixtures[0], suite.Mixtures[2], nil}
+	// Each of the two layers has experts in all three tiers, and few enough to be quick.
+	unsuited := func(op *device.Mixture) bool { return op.Count() <= slots+held || op.Count() > 100 }
+	layers := append(slices.DeleteFunc(slices.Clone(suite.Mixtures), unsuited)[:2], nil)
 	if !d.Borrow(rows) {
 		t.Fatal("the prompt does not stream")
 	}
