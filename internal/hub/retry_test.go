@@ -31,8 +31,8 @@ func drop(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
 func TestWaitsAsLongAsTheHubAsks(t *testing.T) {
 	for _, c := range []struct {
-		header []string
-		want   time.Duration
+		header  []string
+		seconds int
 	}{
 		{[]string{"RateLimit", `"resolvers";r=0;t=120`, "RateLimit-Policy", `"fixed window";"api";q=500;w=300`}, 121},
 		{[]string{"RateLimit", `"pages";r=7;t=290, "api"; t=200; r=0`, "Retry-After", "5"}, 201},
@@ -42,7 +42,7 @@ func TestWaitsAsLongAsTheHubAsks(t *testing.T) {
 		{[]string{"Retry-After", "-5", "RateLimit", "soon"}, 1},
 	} {
 		for _, matches := range []func(*http.Request) bool{anyRequest, isDownload} {
-			h, want := hubWithModel(t), c.want*time.Second
+			h, want := hubWithModel(t), time.Duration(c.seconds)*time.Second
 			h.failFor(want, matches, send(http.StatusTooManyRequests, "", c.header...))
 			h.wantModel(testRepo, weights)
 			h.wantTold("429 Too Many Requests; trying again in " + want.String())
