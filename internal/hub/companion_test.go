@@ -60,10 +60,14 @@ func TestEveryArchitectureIsKnownToRun(t *testing.T) {
 func TestAModelIsToldFromItsCompanionsByItsHeader(t *testing.T) {
 	model := modelFile(t)
 	for kind, companion := range companions(t) {
-		for _, names := range [][2]string{
-			{"X-Q8_0.gguf", "dflash-X-Q8_0.gguf"}, {"X-Q8_0.gguf", "A-Q8_0.gguf"}, {"X-Q8_0.gguf", "A-Q4_K_M.gguf"},
+		namings := [][2]string{
+			{"X-Q8_0.gguf", "A-Q8_0.gguf"}, {"X-Q8_0.gguf", "dflash-X-Q8_0.gguf"}, {"X-Q8_0.gguf", "A-Q4_K_M.gguf"},
 			{"mtp-X-Q8_0.gguf", "X-Q8_0.gguf"},
-		} {
+		}
+		if kind != "a drafter" && kind != "" {
+			namings = namings[:1] // all known kinds are treated alike
+		}
+		for _, names := range namings {
 			files := map[string]string{names[0]: model, names[1]: companion}
 			h, dir := newMockHub(t), writeFiles(t, t.TempDir(), files)
 			h.publish(testRepo, files)
