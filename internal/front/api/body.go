@@ -116,7 +116,7 @@ func measure(body []byte) (promptBytes int, err error) {
 		case values > maxValues:
 			return 0, Invalid("", "passes the limit of %d JSON values in its field %q", maxValues, field)
 		case inPrompt:
-			promptBytes += member.Bytes
+			promptBytes += len(member.Text)
 		}
 	}
 	return promptBytes, nil

@@ -18,8 +18,8 @@ func (x *Exchange) Decode(v any) error {
 	if err := Unmarshal("", body, v); err != nil {
 		return err
 	}
-	x.Fields, err = readFields(body)
-	return err
+	x.Fields = readFields(body)
+	return nil
 }
 
 // Unmarshal decodes the JSON of one field of a request, and describes a failure in the client's terms.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strconv"
 )
 
 // maxItems is more messages than fit in any model's context.
@@ -115,7 +116,8 @@ type Int int
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (n *Int) UnmarshalJSON(data []byte) error {
-	if json.Unmarshal(data, (*int)(n)) == nil {
+	if exact, err := strconv.Atoi(string(data)); err == nil {
+		*n = Int(exact)
 		return nil
 	}
 	var number float64
@@ -133,3 +135,19 @@ func (n *Int) UnmarshalJSON(data []byte) error {
 
 // Token returns the number as a token id. One that does not fit stays outside every vocabulary.
 func (n Int) Token() int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }
+
+// ReadTokens reads an array of token ids.
+func ReadTokens(field string, raw json.RawMessage) (tokens []int32, err error) {
+	if bytes.Contains(raw, []byte("null")) { // it would be decoded as token 0
+		return nil, Invalid(field, "holds null where a token id is expected")
+	}
+	var ids []Int
+	err = ReadOptional(field, raw, &ids)
+	for _, id := range ids {
+		if Int(id.Token()) != id {
+			return nil, Invalid(field, "holds %d, which is not a token id", id)
+		}
+		tokens = append(tokens, id.Token())
+	}
+	return tokens, err
+}

@@ -88,7 +88,7 @@ func TestOtherSpellings(t *testing.T) {
 				`"n_predict":100`, `"num_predict":100`, `"max_length":100`, `"options":{"num_predict":100}`,
 				`"max_tokens":100,"options":{"num_predict":5}`, `"max_tokens":null,"n_predict":100`,
 			},
-			`"top_k":7`: {`"top_k":7.0`, `"options":{"top_k":7,"num_ctx":8192}`},
+			`"top_k":7`: {`"top_k":7.0`, `"top_k":1, "T\u006fp_K" : 7 `, `"options":{"top_k":7,"num_ctx":8192}`},
 			`"seed":7`:  {`"seed":7.0`, `"sampler_seed":7`},
 			`"repetition_penalty":1.5`: {
 				`"repeat_penalty":1.5`, `"rep_pen":1.5`, `"repeat_penalty":1.5,"repeat_last_n":-1`,

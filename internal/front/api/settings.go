@@ -1,16 +1,18 @@
 package api
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
+	"maps"
 	"math"
-	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"strata/internal/front/generate"
+	"strata/internal/text/jsonsize"
 )
 
 // Fields are those of a request that every route shares, as listed in spellings.go. Reading one that is malformed
@@ -26,38 +28,41 @@ type value struct {
 	raw  json.RawMessage
 }
 
-// fieldsType is a struct with a field for each name in the tables. Unlike a map, it copies nothing else of a body.
-var fieldsType = func() reflect.Type {
-	var fields []reflect.StructField
-	for i, name := range fieldNames() {
-		fields = append(fields, reflect.StructField{
-			Name: fmt.Sprint("F", i), Type: reflect.TypeFor[json.RawMessage](),
-			Tag: reflect.StructTag(`json:"` + name + `"`),
-		})
-	}
-	return reflect.StructOf(fields)
-}()
+// maxNameBytes holds any name of the tables, even with each letter escaped.
+const maxNameBytes = 256
 
-// readFields picks the shared fields out of a body, and out of the object in which ollama's clients put them.
-func readFields(body []byte) (*Fields, error) {
-	f := &Fields{values: map[string]value{}}
-	err := f.add("", body)
+// readFields picks the shared fields out of a valid body, and out of the object in which ollama's clients put them.
+func readFields(body []byte) *Fields {
+	f := &Fields{values: pickFields("", body)}
 	if options := f.values["options"]; Kind(options.raw) == JSONObject {
-		err = f.add("options.", options.raw)
+		outer := f.values
+		f.values = pickFields("options.", options.raw)
+		maps.Copy(f.values, outer)
 	}
-	return f, err
+	return f
 }
 
-func (f *Fields) add(prefix string, object []byte) error {
-	found := reflect.New(fieldsType)
-	err := Unmarshal("", object, found.Interface())
-	for field, content := range found.Elem().Fields() {
-		name, raw := field.Tag.Get("json"), content.Bytes()
-		if _, known := f.values[name]; !known && !isAbsent(raw) {
-			f.values[name] = value{prefix + name, raw}
+// pickFields passes over the other fields without decoding them, since they may be nearly all of a large body.
+// As encoding/json does, it takes a name in any case, and the last of two alike.
+func pickFields(prefix string, object []byte) map[string]value {
+	values := map[string]value{}
+	for member := range jsonsize.Members(object) {
+		if len(member.Key) > maxNameBytes {
+			continue
+		}
+		name, _ := strconv.Unquote(`"` + string(member.Key) + `"`) // an escape that Go lacks is in no name
+		name = strings.ToLower(name)
+		if !fieldNames[name] {
+			continue
+		}
+		_, raw, _ := bytes.Cut(member.Text, []byte(":"))
+		raw = bytes.TrimSpace(raw)
+		delete(values, name)
+		if !isAbsent(raw) {
+			values[name] = value{prefix + name, bytes.Clone(raw)} // so that the body can be freed
 		}
 	}
-	return err
+	return values
 }
 
 // all returns a setting under each of its names that the request gives.
@@ -136,11 +141,10 @@ func (f *Fields) Settings(r Route) (generate.Options, error) {
 	if window := decode[Int](f, f.first("repeat_last_n")); window != nil && *window == 0 {
 		o.RepetitionPenalty = new(float32(1))
 	}
-	if ids := decode[[]Int](f, f.first("stop_token_ids")); ids != nil {
-		for _, id := range *ids {
-			o.StopTokens = append(o.StopTokens, id.Token())
-		}
-	}
+	ids := f.first("stop_token_ids")
+	var err error
+	o.StopTokens, err = ReadTokens(ids.name, ids.raw)
+	f.fail(err)
 	o.LogitBias = append(f.biases(), f.bans()...)
 	f.readOutput(&o)
 	f.fail(f.refuse())

@@ -112,7 +112,7 @@ var idle = map[string]func(*Fields) bool{
 }
 
 // fieldNames has every name in the tables.
-func fieldNames() []string {
+var fieldNames = func() map[string]bool {
 	names := []string{"xtc_threshold", "options"}
 	for name, others := range spellings {
 		names = append(append(names, name), others...)
@@ -120,8 +120,12 @@ func fieldNames() []string {
 	for _, group := range refusals {
 		names = append(names, group.names...)
 	}
-	return names
-}
+	set := map[string]bool{}
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}()
 
 // refuse reports the first field that asks for what we can't do.
 func (f *Fields) refuse() error {

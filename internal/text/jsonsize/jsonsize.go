@@ -11,8 +11,10 @@ import (
 type Member struct {
 	// Key is the member's first string as it is spelled, without its quotes.
 	Key []byte
+	// Text is the whole member, with the white space around it.
+	Text []byte
 	// Values counts its value and all that lie within that. Keys are not counted.
-	Bytes, Values int
+	Values int
 }
 
 // Members yields the members of an array or an object. It takes any text, but only valid JSON is measured rightly.
@@ -33,7 +35,7 @@ func Members(text []byte) iter.Seq[Member] {
 			opened = c == '[' || c == '{'
 			switch {
 			case depth == 1 && (closes || c == ','):
-				m.Bytes = i - start
+				m.Text = text[start:i]
 				if m.Values > 0 && !yield(m) || closes {
 					return
 				}

@@ -11,7 +11,7 @@ import (
 func TestMembers(t *testing.T) {
 	var got []string
 	for m := range Members([]byte(` {"a":[1, {}, "],\"\\"],"b" :null}`)) {
-		got = append(got, fmt.Sprintf("%s %d %d", m.Key, m.Bytes, m.Values))
+		got = append(got, fmt.Sprintf("%s %d %d", m.Key, len(m.Text), m.Values))
 	}
 	if want := []string{"a 21 4", "b 9 1"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

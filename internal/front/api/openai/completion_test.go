@@ -25,7 +25,7 @@ func TestCompletions(t *testing.T) {
 			"12", `"prompt":"x","ignore_eos":true,"max_tokens":5`, `[{"text":"12","finish_reason":"length"}]`,
 		},
 		"token ids": {
-			"1ñ", `"prompt":[17,18],"max_tokens":3,"return_token_ids":true`,
+			"1ñ", `"prompt":[17,18.0],"max_tokens":3,"return_token_ids":true`,
 			`[{"text":"1ñ","token_ids":[16,127,109],"prompt_token_ids":[17,18]}]`,
 		},
 		"many prompts": {

@@ -114,10 +114,7 @@ func readPrompt(raw json.RawMessage, m *generate.Model, noBOS bool) (p prompt, e
 			p.addedBOS = false
 		}
 	case api.JSONArray:
-		if bytes.Contains(raw, []byte("null")) { // it would be decoded as token 0
-			return p, api.Invalid("prompt", "holds null where a token id is expected")
-		}
-		err = api.Unmarshal("prompt", raw, &p.tokens)
+		p.tokens, err = api.ReadTokens("prompt", raw)
 		if len(p.tokens) <= m.Engine.Context() { // otherwise it is about to be refused
 			p.text = strings.ToValidUTF8(t.Decode(p.tokens), "\uFFFD")
 		}
