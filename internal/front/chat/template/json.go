@@ -2,7 +2,6 @@ package template
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,17 +54,11 @@ func decodeValue(decoder *json.Decoder) (jinja.Value, error) {
 }
 
 // toJSON is transformers' tojson filter, which is Python's json.dumps with ensure_ascii off by default.
-func toJSON(args []jinja.Value, kwargs Vars) (jinja.Value, error) {
-	option := func(position int, name string) jinja.Value {
-		if position < len(args) {
-			return args[position]
-		}
-		return kwargs[name]
-	}
+func toJSON(a arguments) jinja.Value {
 	e := encoder{comma: ", ", colon: ": "}
-	e.ascii = option(1, "ensure_ascii").IsTruthy()
-	e.sorted = option(4, "sort_keys").IsTruthy()
-	indent := option(2, "indent")
+	e.ascii = a.get(1, "ensure_ascii").IsTruthy()
+	e.sorted = a.get(4, "sort_keys").IsTruthy()
+	indent := a.get(2, "indent")
 	if indent.IsInt() {
 		indent = jinja.NewString(strings.Repeat(" ", int(max(indent.AsInt(), 0))))
 	}
@@ -74,14 +67,14 @@ func toJSON(args []jinja.Value, kwargs Vars) (jinja.Value, error) {
 		e.newline = "\n"
 		e.indent = indent.AsString()
 	}
-	if separators := option(3, "separators"); separators.IsList() && separators.AsList().Len() == 2 {
+	if separators := a.get(3, "separators"); separators.IsList() && separators.AsList().Len() == 2 {
 		e.comma, e.colon = str(separators.AsList().Get(0)), str(separators.AsList().Get(1))
 	}
-	e.value(args[0], 0)
+	e.value(a.list[0], 0)
 	if e.tooDeep {
-		return jinja.Undefined(), errors.New("a JSON value is nested too deeply")
+		panic("a JSON value is nested too deeply")
 	}
-	return jinja.NewString(e.out.String()), nil
+	return jinja.NewString(e.out.String())
 }
 
 // JSON is what the tojson filter makes of a value by default, without any levels past maxDepth.

@@ -2,50 +2,44 @@ package template
 
 import (
 	"regexp"
-	"strconv"
 	"strings"
 )
 
-const stringLiteral = `'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"`
-
 var (
 	openerPattern = regexp.MustCompile(`\{[{%#]`)
-	// codePattern matches what has to change inside a tag: a string literal, the use of a filter, or a closing brace.
-	codePattern   = regexp.MustCompile(`(?s)` + stringLiteral + `|\|\s*\w+|\}`)
-	escapePattern = regexp.MustCompile(`(?s)\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)`)
-
-	lineEnds     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	literalQuote = strings.NewReplacer(`\`, `\\`, `'`, `\'`, `"`, `\"`)
+	endRawPattern = regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`)
+	lineEnds      = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )
 
 // rewrite returns a template that has no text outside its tags, so that the library has no white space to trim: that is
-// done here, by the rules of Jinja with trim_blocks and lstrip_blocks. All that it prints passes through Python's str.
+// done here, by the rules of Jinja with trim_blocks and lstrip_blocks. The code in the tags is translated.
 func rewrite(source string) string {
 	source = strings.TrimSuffix(lineEnds.Replace(source), "\n")
-	var out strings.Builder
-	writeText := func(text string) {
-		if text != "" {
-			out.WriteString("{{ '" + literalQuote.Replace(text) + "' }}")
-		}
-	}
+	var w writer
 	var previous tag
 	done := 0
 	for {
-		start, end := nextTag(source, done)
+		from := done
+		if previous.is("raw") {
+			previous.kind = 0 // it keeps the line feed after it
+			if end := endRawPattern.FindStringIndex(source[done:]); end != nil {
+				from += end[0]
+			}
+		}
+		start, end := nextTag(source, from)
 		text := previous.trimAfter(source[done:start])
 		if start == end {
-			writeText(text)
-			out.WriteString(source[start:]) // nothing, or an unclosed tag for the library to report
-			return out.String()
+			w.text(text)
+			return strings.Join(w.pieces, "") + source[start:] // nothing, or an unclosed tag for the library to report
 		}
 		current := parseTag(source[start:end])
 		textStart := start - len(text)
-		writeText(current.trimBefore(text, textStart == 0 || source[textStart-1] == '\n'))
-		switch current.kind {
-		case '{':
-			out.WriteString("{{ (" + rewriteCode(current.code) + ") | " + filterPrefix + "string }}")
-		case '%':
-			out.WriteString("{% " + rewriteCode(current.code) + " %}")
+		w.text(current.trimBefore(text, textStart == 0 || source[textStart-1] == '\n'))
+		switch {
+		case current.kind == '{':
+			w.output(current.code)
+		case current.kind == '%' && !current.is("raw") && !current.is("endraw"):
+			w.statement(current.code)
 		}
 		previous = current
 		done = end
@@ -108,7 +102,8 @@ func parseTag(text string) tag {
 	return t
 }
 
-func (t tag) isBlock() bool { return t.kind == '%' || t.kind == '#' }
+func (t tag) is(keyword string) bool { return t.kind == '%' && strings.TrimSpace(t.code) == keyword }
+func (t tag) isBlock() bool          { return t.kind == '%' || t.kind == '#' }
 
 // trimBefore trims the text that precedes the tag.
 func (t tag) trimBefore(text string, startsLine bool) string {
@@ -131,25 +126,4 @@ func (t tag) trimAfter(text string) string {
 		return strings.TrimPrefix(text, "\n")
 	}
 	return text
-}
-
-// rewriteCode renames the filters that this package has, and spells out the escapes that the library does not know.
-func rewriteCode(code string) string {
-	return codePattern.ReplaceAllStringFunc(code, func(match string) string {
-		if match == "}" {
-			return "} " // the library would take two in a row for the end of the tag
-		}
-		if match[0] != '|' {
-			return escapePattern.ReplaceAllStringFunc(match, func(escape string) string {
-				if r, _, _, err := strconv.UnquoteChar(escape, 0); err == nil {
-					return literalQuote.Replace(string(r))
-				}
-				return escape
-			})
-		}
-		if name := strings.TrimSpace(match[1:]); filters[name] != nil {
-			return "| " + filterPrefix + name
-		}
-		return match
-	})
 }

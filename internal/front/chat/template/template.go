@@ -1,13 +1,16 @@
 // Package template renders chat templates as transformers does.
 //
-// Jinja itself comes from a library. Where that prints values or trims white space differently from Python, the source
-// is rewritten to use the filters of this package: a model is sensitive to every byte of its prompt.
+// A library supplies the values and the control flow. It differs from Jinja in many details, and a model is sensitive to
+// every byte of its prompt. So the source is translated first (rewrite.go, statement.go, expression.go), to use this
+// package's look-ups, tests, filters and methods (operators.go, filters.go, methods.go).
+//
+// Where Jinja would stop at an undefined value, such as a tool's missing description, the value is empty instead.
 package template
 
 import (
 	"fmt"
 	"maps"
-	"strings"
+	"sync"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -31,42 +34,41 @@ func Compile(source string) (t *Template, err error) {
 // Render runs the template. The message of its raise_exception comes back as the error.
 func (t *Template) Render(vars Vars) (text string, err error) {
 	defer recoverInto(&err)
-	scope := make(Vars, len(vars)+len(filters))
+	scope := maps.Clone(globals())
 	maps.Copy(scope, vars)
-	for name, apply := range filters {
-		scope[filterPrefix+name] = jinja.NewCallable(name, apply)
-	}
+	scope[prefix+"nest"] = nestingLimit().value("nest")
 	return t.compiled.RenderValues(scope)
 }
 
-// recoverInto turns a panic into an error, since the library panics on some misuses of its built-in functions.
+// nestingLimit returns a function that macros call with 1 as they begin and with -1 as they end. Some published
+// templates recurse for ever on some schemas, and Go cannot recover from a stack overflow.
+func nestingLimit() function {
+	depth := 0
+	return func(a arguments) jinja.Value {
+		depth += a.number(0, "", 0)
+		if depth > maxDepth {
+			panic("macros are nested too deeply")
+		}
+		return jinja.NewString("")
+	}
+}
+
+// recoverInto turns a panic into an error, which is how the translation and the built-in functions report a fault.
 func recoverInto(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("%v", cause)
 	}
 }
 
-// filterPrefix sets our filters apart from the library's, which cannot be replaced under their own names.
-const filterPrefix = "python_"
+// prefix sets our functions and variables apart from a template's own, and from the library's.
+const prefix = "python_"
 
-type filter = func(args []jinja.Value, kwargs Vars) (jinja.Value, error)
-
-var filters = map[string]filter{
-	"tojson": toJSON,
-	"string": textFilter(func(text string, _ []jinja.Value) string { return text }),
-	"trim":   textFilter(trim),
-}
-
-// textFilter makes a filter of a function of the value's text and the filter's other arguments.
-func textFilter(apply func(text string, args []jinja.Value) string) filter {
-	return func(args []jinja.Value, _ Vars) (jinja.Value, error) {
-		return jinja.NewString(apply(str(args[0]), args[1:])), nil
+var globals = sync.OnceValue(func() Vars {
+	vars := Vars{"namespace": function(namespace).value("namespace"), "dict": function(newDict).value("dict")}
+	for _, functions := range []map[string]function{filters, operators} {
+		for name, apply := range functions {
+			vars[prefix+name] = apply.value(name)
+		}
 	}
-}
-
-func trim(text string, args []jinja.Value) string {
-	if len(args) > 0 && args[0].IsString() {
-		return strings.Trim(text, args[0].AsString())
-	}
-	return strings.TrimFunc(text, isSpace)
-}
+	return vars
+})

@@ -45,11 +45,14 @@ func TestFaultsAreErrors(t *testing.T) {
 		t.Fatal(err)
 	}
 	for source, want := range map[string]string{
-		"{{ raise_exception('No ' ~ 1) }}": "No 1",
-		"{{ 'a' * -1 }}":                   "negative",
-		"{% if true %}":                    "unclosed",
-		"a {{ b":                           "unclosed",
-		"{{ deep | tojson(indent=4) }}":    "nested too deeply",
+		"{{ raise_exception('No ' ~ 1) }}":                "No 1",
+		"{{ 'a' * -1 }}":                                  "negative",
+		"{% if true %}":                                   "unclosed",
+		"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}": "nested too deeply",
+		"{{ a b }}":                                       `unexpected "b"`,
+		"{{ 1 is prime }}":                                "unknown test",
+		"a {{ b":                                          "unclosed",
+		"{{ deep | tojson(indent=4) }}":                   "nested too deeply",
 	} {
 		if _, err := render(source, Vars{"deep": deep}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives error %v, want one with %q", source, err, want)
