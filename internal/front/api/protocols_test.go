@@ -61,6 +61,7 @@ func TestEveryAPIGivesOnePrompt(t *testing.T) {
 func TestStreamedAndWholeAgreeHoweverTokensAreSplit(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{
 		"a", " ", "\n", "🙂", "\x80", "<", `"`, endThought, "<tool_call>", call("list"),
+		"`", "\n```\n\n```\n", "\n\n    ", strings.TrimPrefix(call("list"), "<tool_call>"),
 		call("edit", "text", "\t<a>\n", "cell", `{"row": 2}`),
 	})
 	var clients []*client

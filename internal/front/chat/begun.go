@@ -1,6 +1,10 @@
 package chat
 
-import "strings"
+import (
+	"strings"
+
+	"strata/internal/text/markup"
+)
 
 // Continuation says whether the answer goes on from a last message by the assistant, rather than follow it.
 type Continuation uint8
@@ -41,9 +45,10 @@ func (d *dialect) takeBegun(c *Conversation) (begun, error) {
 	}
 
 	// Some clients send the reasoning in the text, between its tags.
-	if rest, opens := strings.CutPrefix(strings.TrimLeft(b.Content, whitespace), thinkOpen); opens && d.knowsThinkTags {
+	rest, opens := strings.CutPrefix(strings.TrimLeft(b.Content, markup.Whitespace), markup.ThinkOpen)
+	if opens && d.knowsThinkTags {
 		b.reasons = true
-		b.Reasoning, b.Content, b.answers = strings.Cut(strings.TrimLeft(rest, "\n"), thinkClose)
+		b.Reasoning, b.Content, b.answers = strings.Cut(strings.TrimLeft(rest, "\n"), markup.ThinkClose)
 		b.Content = strings.TrimLeft(b.Content, "\n")
 	}
 	if c.Continue == ContinueReasoning {

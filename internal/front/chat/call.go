@@ -1,6 +1,10 @@
 package chat
 
-import "strings"
+import (
+	"strings"
+
+	"strata/internal/text/markup"
+)
 
 // call is the state of the tool call that is being read.
 type call struct {
@@ -31,27 +35,27 @@ func (p *Parser) tool(name string) *Tool {
 // was not offered is passed on too: the client's complaint lets the model correct itself.
 func (p *Parser) readCallHead() bool {
 	c := p.cursor()
-	switch c.oneOf(functionOpen, "{") {
-	case functionOpen:
-		name := c.name('>')
-		if c.matched() {
-			return p.beginXMLCall(name, c.at)
+	switch c.OneOf(markup.FunctionOpen, "{") {
+	case markup.FunctionOpen:
+		name := c.Name('>')
+		if c.Matched() {
+			return p.beginXMLCall(name, c.At)
 		}
 	case "{":
 		c = p.cursor()
-		name := c.jsonCallHead()
-		if c.matched() {
-			return p.beginJSONCall(name, c.at)
+		name := c.JSONHead()
+		if c.Matched() {
+			return p.beginJSONCall(name, c.At)
 		}
-		if !c.waiting() {
+		if !c.RanOut() || p.finished && p.closed {
 			p.call = call{}
 			return p.enter((*Parser).readWholeJSONCall)
 		}
 	}
-	if c.waiting() {
+	if p.waitsFor(&c) {
 		return false
 	}
-	p.writeText(callOpen)
+	p.writeText(markup.CallOpen)
 	return p.enter((*Parser).readText)
 }
 
@@ -63,12 +67,24 @@ func (p *Parser) beginCall(name string) {
 	p.emit(EventCall, name)
 }
 
+// emitCall emits a call that has been read to its end.
+func (p *Parser) emitCall(call ToolCall) {
+	p.beginCall(call.Name)
+	p.emit(EventArguments, call.Arguments)
+	p.emit(EventCallEnd, "")
+	p.call.open = false
+	p.afterCall = true
+}
+
 // endCall goes back to reading text, after skipping whichever of the closing marks the model writes.
 func (p *Parser) endCall(marks ...string) bool {
 	p.emit(EventCallEnd, "")
 	p.call.open = false
+	if p.onlyArguments {
+		return false
+	}
 	p.afterCall = true
-	p.writeText(strings.Trim(p.call.stray.String(), whitespace))
+	p.writeText(strings.Trim(p.call.stray.String(), markup.Whitespace))
 	return p.enter(skipMarks(marks))
 }
 
@@ -78,12 +94,12 @@ func skipMarks(marks []string) state {
 	}
 	return func(p *Parser) bool {
 		c := p.cursor()
-		c.next(marks[0])
-		if c.waiting() {
+		c.Next(marks[0])
+		if p.waitsFor(&c) {
 			return false
 		}
-		if c.matched() {
-			p.take(c.at)
+		if c.Matched() {
+			p.take(c.At)
 		}
 		return p.enter(skipMarks(marks[1:]))
 	}

@@ -3,24 +3,12 @@ package chat
 import (
 	"encoding/json"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
 // The JSON form is {"name": NAME, "arguments": {...}}. Hermes and Qwen3 put it between <tool_call> tags. Llama 3
 // writes it bare, with "parameters" for "arguments".
-
-// jsonCallHead steps over a call up to and including the brace that opens its arguments, and returns its name.
-func (c *cursor) jsonCallHead() string {
-	c.next("{")
-	if c.oneOf(`"name"`, `"type"`) == `"type"` {
-		c.next(":", `"function"`, ",", `"name"`)
-	}
-	c.next(":", `"`)
-	name := c.name('"')
-	c.next(",")
-	c.oneOf(`"arguments"`, `"parameters"`)
-	c.next(":", "{")
-	return name
-}
 
 func (p *Parser) beginJSONCall(name string, head int) bool {
 	p.take(head - len("{"))
@@ -34,7 +22,7 @@ func (p *Parser) readJSONArguments() bool {
 	if !ended {
 		return false
 	}
-	return p.endCall("}", callClose)
+	return p.endCall("}", markup.CallClose)
 }
 
 // readWholeJSONCall reads a call that does not begin with its name and arguments, and so cannot be streamed.
@@ -50,7 +38,9 @@ func (p *Parser) readWholeJSONCall() bool {
 		Arguments, Parameters json.RawMessage
 	}
 	if json.Unmarshal([]byte(text), &whole) != nil || whole.Name == "" {
-		p.writeText(callOpen + text)
+		if !p.cutOff() {
+			p.writeText(markup.CallOpen + text)
+		}
 		return p.enter((*Parser).readText)
 	}
 	arguments := "{}"
@@ -65,7 +55,7 @@ func (p *Parser) readWholeJSONCall() bool {
 	}
 	p.beginCall(whole.Name)
 	p.emit(EventArguments, arguments)
-	return p.endCall(callClose)
+	return p.endCall(markup.CallClose)
 }
 
 // takeJSON takes more of an object. That ends with its last bracket, or else with the call's tag or the answer.
@@ -73,10 +63,10 @@ func (p *Parser) takeJSON() (text string, ended bool) {
 	b := &p.call.brackets
 	for i := range len(p.pending) {
 		if rest := p.pending[i:]; rest[0] == '<' && !b.inString {
-			if strings.HasPrefix(rest, callClose) {
+			if strings.HasPrefix(rest, markup.CallClose) {
 				return p.take(i), true
 			}
-			if strings.HasPrefix(callClose, rest) && !p.closed {
+			if strings.HasPrefix(markup.CallClose, rest) && !p.closed {
 				return p.take(i), false
 			}
 		}

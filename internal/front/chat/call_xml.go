@@ -5,6 +5,7 @@ import (
 	"unicode/utf8"
 
 	"strata/internal/front/chat/template"
+	"strata/internal/text/markup"
 )
 
 // Qwen's XML-like form has no quoting. A value is all that stands between its two framing newlines:
@@ -17,8 +18,6 @@ import (
 //	</function>
 //	</tool_call>
 const (
-	functionOpen   = "<function="
-	functionClose  = "</function>"
 	parameterOpen  = "<parameter="
 	parameterClose = "</parameter>"
 )
@@ -56,24 +55,24 @@ func (p *Parser) readParameters() bool {
 		return p.endCall()
 	}
 	c := p.cursor()
-	switch c.oneOf(parameterOpen, functionClose, callClose) {
+	switch c.OneOf(parameterOpen, markup.FunctionClose, markup.CallClose) {
 	case parameterOpen:
-		key := c.name('>')
-		if c.matched() {
-			p.take(c.at)
+		key := c.Name('>')
+		if c.Matched() {
+			p.take(c.At)
 			return p.beginValue(key)
 		}
-	case functionClose:
-		p.take(c.at)
+	case markup.FunctionClose:
+		p.take(c.At)
 		p.emit(EventArguments, "}")
-		return p.endCall(callClose)
-	case callClose:
-		p.take(c.at)
+		return p.endCall(markup.CallClose)
+	case markup.CallClose:
+		p.take(c.At)
 		p.emit(EventArguments, "}")
 		return p.endCall()
 	}
-	if c.waiting() {
-		return false
+	if p.waitsFor(&c) {
+		return p.closed // the call has yet to be ended
 	}
 	_, size := utf8.DecodeRuneInString(p.pending)
 	p.call.stray.WriteString(p.take(size))
@@ -131,16 +130,16 @@ func valueEnd(text string, closed bool) (length int, ends, waiting bool) {
 	if tag != "" && tag[0] != '<' {
 		return 0, false, false
 	}
-	c := cursor{text: text, closed: closed}
-	switch c.oneOf(parameterClose, functionClose) {
+	c := markup.Cursor{Text: text, Closed: closed}
+	switch c.OneOf(parameterClose, markup.FunctionClose) {
 	case parameterClose:
-		length = c.at
-		c.oneOf(parameterOpen, functionClose, callClose)
-		return length, c.matched() || c.ranOut && closed, c.waiting()
-	case functionClose:
-		c.next(callClose)
+		length = c.At
+		c.OneOf(parameterOpen, markup.FunctionClose, markup.CallClose)
+		return length, c.Matched() || c.RanOut() && closed, c.Waiting()
+	case markup.FunctionClose:
+		c.Next(markup.CallClose)
 	}
-	return 0, c.matched(), c.waiting()
+	return 0, c.Matched(), c.Waiting()
 }
 
 func (p *Parser) writeValue(text string) {

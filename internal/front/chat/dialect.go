@@ -1,9 +1,11 @@
 package chat
 
 import (
+	"errors"
 	"strings"
 
 	"strata/internal/front/chat/template"
+	"strata/internal/text/markup"
 	"strata/internal/text/tokenizer"
 )
 
@@ -17,7 +19,6 @@ type dialect struct {
 	takesSystem     bool // as the first message
 	takesLateSystem bool
 	takesRepeats    bool     // two messages of one role in a row
-	takesResults    bool     // of tools
 	needsUser       bool     // it refuses a conversation in which no user speaks
 	joinsParts      bool     // it reads content as a list, and puts nothing between the parts
 	efforts         []string // those of effortLevels that it accepts
@@ -25,8 +26,9 @@ type dialect struct {
 	knowsThinkTags bool
 	thinks         bool // by default
 
-	showsTools bool
-	callForm   CallForm
+	toolsFault   error // why it cannot show tools, if it cannot
+	resultsFault error // the same, of their results
+	callForm     markup.Form
 
 	stop []string // ends an answer, where no token does
 }
@@ -39,7 +41,7 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	// Until the trials below say otherwise, conversations reach the template unchanged.
 	d := &dialect{
 		template: compiled, quote: tok.Quote, efforts: effortLevels,
-		takesResults: true, takesSystem: true, takesLateSystem: true, takesRepeats: true,
+		takesSystem: true, takesLateSystem: true, takesRepeats: true,
 	}
 	if id, ok := tok.BOS(); ok {
 		d.bos = tok.Piece(id)
@@ -56,8 +58,8 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 		return nil, err
 	}
 	shows := func(want string, c Conversation) bool {
-		text, err := d.try(c)
-		return err == nil && strings.Contains(text, want)
+		_, err := d.tryFor(want, c)
+		return err == nil
 	}
 	of := func(messages ...Message) Conversation { return Conversation{Messages: messages} }
 
@@ -66,7 +68,8 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	_, afterAnswer, _ := strings.Cut(late, marker+"1")
 	takesRepeats := shows(marker, of(user, Message{Role: RoleUser, Content: marker}, assistant, user))
 	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "call12345", Name: "f"}}}
-	d.takesResults = shows(marker, of(user, called, Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}))
+	result := Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}
+	_, d.resultsFault = d.tryFor(marker, of(user, called, result))
 	d.needsUser = !shows("", of(system))
 	// These are set only now, since they would have changed the trials above.
 	d.takesSystem = takesSystem
@@ -82,22 +85,33 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	}
 	d.efforts = efforts
 
-	_, hasThinkToken := tok.Added(thinkOpen)
-	d.knowsThinkTags = hasThinkToken || strings.Contains(source, thinkOpen) || strings.Contains(source, thinkClose)
-	d.thinks = endsWithTag(plain, thinkOpen) || strings.Contains(source, varThinking) && !endsWithTag(plain, thinkClose)
+	_, hasThinkToken := tok.Added(markup.ThinkOpen)
+	d.knowsThinkTags = hasThinkToken ||
+		strings.Contains(source, markup.ThinkOpen) || strings.Contains(source, markup.ThinkClose)
+	d.thinks = endsWithTag(plain, markup.ThinkOpen) ||
+		strings.Contains(source, varThinking) && !endsWithTag(plain, markup.ThinkClose)
 
 	tools := []Tool{{Name: marker, Description: "c", Parameters: []byte(`{"type":"object","properties":{}}`)}}
-	offer, _ := d.try(Conversation{Messages: []Message{user}, Tools: tools})
-	d.showsTools = strings.Contains(offer, marker)
+	offer, err := d.tryFor(marker, Conversation{Messages: []Message{user}, Tools: tools})
+	d.toolsFault = err
 	switch {
-	case strings.Contains(offer, functionOpen):
-		d.callForm = CallXML
-	case strings.Contains(offer, callOpen) || !d.showsTools:
-		d.callForm = CallJSON
+	case strings.Contains(offer, markup.FunctionOpen):
+		d.callForm = markup.XML
+	case strings.Contains(offer, markup.CallOpen) || d.toolsFault != nil:
+		d.callForm = markup.JSON
 	default:
-		d.callForm = CallBare
+		d.callForm = markup.Bare
 	}
 	return d, nil
+}
+
+// tryFor is try, but it also fails if the text lacks what is wanted.
+func (d *dialect) tryFor(want string, c Conversation) (string, error) {
+	text, err := d.try(c)
+	if err == nil && !strings.Contains(text, want) {
+		err = errors.New("it leaves them out")
+	}
+	return text, err
 }
 
 func (d *dialect) try(c Conversation) (string, error) {

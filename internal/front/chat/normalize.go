@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
 // billingPrefix begins a line that Claude Code puts first in its system text. It says nothing to a model, and differs
@@ -35,7 +37,7 @@ func (d *dialect) normalize(messages []Message, tools []Tool) ([]Message, error)
 		}
 		opening = opening && m.Role == RoleSystem
 		refusedSystem := m.Role == RoleSystem && (!d.takesSystem || !opening && !d.takesLateSystem)
-		refusedResult := m.Role == RoleTool && !d.takesResults
+		refusedResult := m.Role == RoleTool && d.resultsFault != nil
 		if refusedSystem || refusedResult {
 			m = asUser(m)
 		}
@@ -122,8 +124,8 @@ func withoutBilling(m Message) Message {
 
 // withReasoningApart serves clients that send an answer back with its reasoning in front, between the tags.
 func withReasoningApart(m Message) Message {
-	rest, opens := strings.CutPrefix(strings.TrimLeft(m.Content, whitespace), thinkOpen)
-	if reasoning, content, closes := strings.Cut(rest, thinkClose); opens && closes && m.Reasoning == "" {
+	rest, opens := strings.CutPrefix(strings.TrimLeft(m.Content, markup.Whitespace), markup.ThinkOpen)
+	if reasoning, content, closes := strings.Cut(rest, markup.ThinkClose); opens && closes && m.Reasoning == "" {
 		m.Reasoning = strings.Trim(reasoning, "\n")
 		m.Content = strings.TrimLeft(content, "\n")
 	}

@@ -4,29 +4,24 @@ import (
 	"slices"
 	"strings"
 
+	"strata/internal/text/markup"
 	"strata/internal/text/tokenizer"
-)
-
-const (
-	thinkOpen  = "<think>"
-	thinkClose = "</think>"
-	callOpen   = "<tool_call>"
-	callClose  = "</tool_call>"
 )
 
 // Parser turns the tokens of one answer into events. The events that a method returns are valid until the next call.
 //
 // It keeps these invariants:
-//   - What the events add up to depends on the bytes of the answer, never on how they were cut into tokens.
+//   - What the events add up to depends on the bytes of the answer, never on how they were cut into tokens. The one
+//     exception is the token for </think>, which ends the reasoning even where the same bytes would be quoted.
 //   - Only markup, and the white space that the template puts around it, is dropped. What looks like the start of a
-//     call but is none comes out as text.
+//     call but is none comes out as text, unless the answer is cut off before that is known.
 //   - The arguments of a call that was cut off stay unfinished JSON, so that no client runs half a command.
 type Parser struct {
 	tokenizer *tokenizer.Tokenizer
 	tools     []Tool
+	syntax    *markup.Syntax
 	raw       bool // there is no markup
 	mayReason bool
-	bareCalls bool
 	oneCall   bool
 
 	characters utf8Assembler
@@ -35,12 +30,19 @@ type Parser struct {
 	closed     bool // no more is coming
 	finished   bool // the model itself ended the answer
 
-	newlines  int  // held back, since they belong to a tag if one follows
-	afterCall bool // no text has come since the last call
-	reasoning bool
-	undecided strings.Builder // reasoning from its first call on, held until it is known whether the call was meant
-	stops     stopFilter
-	call      call
+	scanner    markup.Scanner
+	scanned    int  // bytes of pending that it has read
+	closeToken bool // the token that is being read ends the reasoning
+
+	newlines      int  // held back, since they belong to a tag if one follows
+	afterCall     bool // no text has come since the last call
+	reasoning     bool
+	undecided     strings.Builder // reasoning from its first call on, held until it is known whether the call was meant
+	stops         stopFilter
+	call          call
+	candidate     *candidate
+	deferred      []deferredPart
+	onlyArguments bool // it reads a candidate, and stops at the end of that
 
 	events          []Event
 	calls           int
@@ -63,12 +65,19 @@ func (p *Prompt) NewParser(stop []string) *Parser {
 	}
 	if !p.options.NoToolCalls {
 		parser.tools = p.Tools
-		parser.bareCalls = p.CallForm == CallBare && len(p.Tools) > 0
 	}
+	parser.syntax = &markup.Syntax{Form: p.CallForm, MustCall: p.options.MustCall}
+	_, parser.syntax.HasCloseToken = parser.tokenizer.Added(markup.ThinkClose)
+	for _, tool := range parser.tools {
+		parser.syntax.Names = append(parser.syntax.Names, tool.Name)
+	}
+	slices.Sort(parser.syntax.Names)
+	parser.scanner = parser.syntax.Answer(p.Begun)
 	if p.InReasoning {
+		parser.scanner = parser.syntax.Reasoning(p.Begun)
 		parser.state = (*Parser).readReasoning
 	} else if p.processor.leadingSpace && !p.continued {
-		parser.state = skipOne(" ", parser.state)
+		parser.state = (*Parser).readLeadingSpace
 	}
 	return parser
 }
@@ -83,11 +92,12 @@ func (m *Processor) NewTextParser(stop []string) *Parser {
 func (p *Parser) Token(id int32) []Event {
 	piece := p.tokenizer.Piece(id)
 	p.finished = p.tokenizer.IsStop(id)
-	isTag := !p.raw && (piece == thinkOpen || piece == thinkClose || piece == callOpen || piece == callClose)
+	isTag := !p.raw && markup.IsTag(piece)
 	if p.finished || p.tokenizer.IsControl(id) && !isTag && !p.call.open {
 		piece = ""
 	}
 	wasReasoning := p.reasoning
+	p.closeToken = wasReasoning && piece == markup.ThinkClose && p.syntax.HasCloseToken
 	events := p.write(piece)
 	if !p.finished && (wasReasoning || p.reasoning) {
 		p.reasoningTokens++
@@ -111,6 +121,7 @@ func (p *Parser) Close() []Event {
 		return nil
 	}
 	p.closed = true
+	p.closeToken = false
 	p.pending += p.characters.flush()
 	p.run()
 	if p.undecided.Len() > 0 {
@@ -152,6 +163,21 @@ func (p *Parser) take(length int) string {
 	text := p.pending[:length]
 	p.pending = p.pending[length:]
 	return text
+}
+
+func (p *Parser) cursor() markup.Cursor { return markup.Cursor{Text: p.pending, Closed: p.closed} }
+
+// cutOff reports whether the answer is over, though the model had more to say.
+func (p *Parser) cutOff() bool { return p.closed && !p.finished }
+
+// waitsFor reports whether the pending text may be the beginning of the markup that a cursor looked for. If the answer
+// was cut off there, the text is dropped.
+func (p *Parser) waitsFor(c *markup.Cursor) bool {
+	if c.RanOut() && p.cutOff() {
+		p.pending = ""
+		return true
+	}
+	return c.Waiting()
 }
 
 func (p *Parser) emit(kind EventKind, text string) {
@@ -218,74 +244,42 @@ func skipNewlines(next state) state {
 	}
 }
 
+// readLeadingSpace drops the space with which some vocabularies begin a text. The mask's scanner sees it, so ours must.
+func (p *Parser) readLeadingSpace() bool {
+	if p.pending == "" && !p.closed {
+		return false
+	}
+	if strings.HasPrefix(p.pending, " ") {
+		p.scanner.Read(p.take(1)[0])
+	}
+	return p.enter((*Parser).readOpening)
+}
+
 // readOpening decides whether the model opens its own reasoning.
 func (p *Parser) readOpening() bool {
 	if p.mayReason {
 		c := p.cursor()
-		c.next(thinkOpen)
-		if c.waiting() {
+		c.Next(markup.ThinkOpen)
+		if c.Waiting() {
 			return false
 		}
-		if c.matched() {
-			p.take(c.at)
+		if c.Matched() {
+			p.take(c.At)
 			p.reasoning = true
+			p.scanner = p.syntax.Reasoning("")
 			return p.enter(skipNewlines((*Parser).readReasoning))
 		}
 	}
 	return p.enter((*Parser).readAnswer)
 }
 
-// readAnswer is at the start of the answer proper, the only place for a call with no tag.
+// readAnswer is at the start of the answer proper.
 func (p *Parser) readAnswer() bool {
 	if p.undecided.Len() > 0 {
-		if strings.Trim(p.pending, whitespace) == "" && len(p.pending) <= maxGap {
+		if strings.Trim(p.pending, markup.Whitespace) == "" && len(p.pending) <= markup.MaxGap {
 			return false // if the answer ends here, it is blank
 		}
 		p.settleAsReasoning()
 	}
-	if p.bareCalls {
-		c := p.cursor()
-		name := c.jsonCallHead()
-		if c.waiting() {
-			return false
-		}
-		if c.matched() && p.tool(name) != nil {
-			return p.beginJSONCall(name, c.at)
-		}
-	}
 	return p.enter((*Parser).readText)
-}
-
-func (p *Parser) readText() bool {
-	if len(p.tools) == 0 {
-		p.writeText(p.take(len(p.pending)))
-		return false
-	}
-	text, tag := p.takeUntil(callOpen)
-	p.writeText(text)
-	if tag == "" {
-		return false
-	}
-	return p.enter((*Parser).readCallHead)
-}
-
-// takeUntil takes the text before the first of some tags, and drops the tag. If there is none, it leaves pending what
-// may be the beginning of one.
-func (p *Parser) takeUntil(tags ...string) (text, found string) {
-	for i := range len(p.pending) {
-		if p.pending[i] != '<' {
-			continue
-		}
-		for _, tag := range tags {
-			if strings.HasPrefix(p.pending[i:], tag) {
-				text = p.take(i)
-				p.take(len(tag))
-				return text, tag
-			}
-			if !p.closed && strings.HasPrefix(tag, p.pending[i:]) {
-				return p.take(i), ""
-			}
-		}
-	}
-	return p.take(len(p.pending)), ""
 }

@@ -55,6 +55,11 @@ func TestParser(t *testing.T) {
 	thinking := mustPrompt(t, m, ask(Options{}, editTool))
 	direct := mustPrompt(t, m, ask(Options{Effort: "none"}, editTool))
 	noCalls := mustPrompt(t, m, ask(Options{Effort: "none", NoToolCalls: true}, editTool))
+	required := mustPrompt(t, m, ask(Options{Effort: "none", MustCall: true}, editTool))
+	begun := mustPrompt(t, m, Conversation{
+		Messages: []Message{say(RoleUser, "Hi"), say(RoleAssistant, "```")},
+		Tools:    []Tool{editTool}, Options: Options{Continue: ContinueIfAble},
+	})
 	hermes := mustPrompt(t, withTemplate(t, hermesTemplate), ask(Options{}, editTool))
 	bare := mustPrompt(t, withTemplate(t, bareTemplate), ask(Options{}, editTool))
 	const jsonHead = "<tool_call>\n" + `{"name": "edit", "arguments": `
@@ -126,7 +131,13 @@ func TestParser(t *testing.T) {
 		{"wrong type", direct, xmlCall("line", "one", "list", "[1,"), answer("", "", `{"line":"one","list":"[1,"}`)},
 
 		{"not a call", direct, "Use\n<tool_call> tags", answer("", "Use\n<tool_call> tags")},
-		{"cut in the name", direct, "<tool_call>\n<function=ed", answer("", "<tool_call>\n<function=ed")},
+		{"cut in the name", direct, "<tool_call>\n<function=ed", answer("", "")},
+		{"ended in the name", direct, "<tool_call>\n<function=ed" + endOfTurn, answer("", "<tool_call>\n<function=ed")},
+		{"cut in a key", direct, "a\n" + xmlHead + "<parameter=te", answer("", "a", `{`)},
+		{"cut in JSON, name last", hermes, `a<tool_call>{"arguments": {`, answer("", "a")},
+		{"required", required, "```\n" + xmlCall(), answer("", "```", `{}`)},
+		{"begun in a fence", begun, "\n" + xmlCall(), answer("", "\n"+xmlCall())},
+		{"quoted in reasoning", thinking, "```\n" + xmlCall() + endOfTurn, answer("```\n"+xmlCall(), "")},
 		{
 			"cut in a value", direct, xmlHead + "<parameter=text>\nrm -rf /\n</par",
 			answer("", "", `{"text":"rm -rf /\n</par`),

@@ -15,11 +15,13 @@ import (
 type Processor struct {
 	Tokenizer *tokenizer.Tokenizer
 
-	dialect      *dialect
-	presets      presets
-	infill       infillMarks
-	leadingSpace bool // the vocabulary opens a text with a space that is not part of it
-	warnNoTools  func()
+	dialect       *dialect
+	presets       presets
+	infill        infillMarks
+	leadingSpace  bool // the vocabulary opens a text with a space that is not part of it
+	log           *slog.Logger
+	warnNoTools   func()
+	warnNoResults func()
 }
 
 // New reads a model's tokenizer and template.
@@ -52,9 +54,14 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 		presets:      readPresets(meta, d.thinks),
 		infill:       readInfillMarks(meta, tok),
 		leadingSpace: vocabulary == "llama",
+		log:          log,
 		warnNoTools: sync.OnceFunc(func() {
-			log.Warn("a request offers tools, but this model's chat template has no place for them; " +
-				"it will answer in text")
+			log.Warn("a request offers tools, but this model's chat template has no place for them; "+
+				"it will answer in text", "reason", d.toolsFault)
+		}),
+		warnNoResults: sync.OnceFunc(func() {
+			log.Warn("a request has results of tools, but this model's chat template has no place for them; "+
+				"the model gets them as the user's text", "reason", d.resultsFault)
 		}),
 	}, nil
 }

@@ -279,6 +279,47 @@ func TestFallbackTemplate(t *testing.T) {
 	}
 }
 
+func TestFallbacksAreLoggedWithTheirCause(t *testing.T) {
+	const each = `{% for m in messages %}{{ m.content }}`
+	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{Name: "f"}, {Name: "g"}}}
+	for _, c := range []struct {
+		source string
+		in     Conversation
+	}{
+		{
+			each + `{{ raise_exception('The cause') if m.tool_calls | length > 1 }}{% endfor %}`,
+			talk(say(RoleUser, "U"), called),
+		},
+		{
+			each + `{{ raise_exception('The cause') if m.role == 'tool' }}{% endfor %}`,
+			talk(say(RoleUser, "U"), called, say(RoleTool, "T")),
+		},
+		{
+			each + `{% endfor %}{{ raise_exception('The cause') if tools and tools[0].function.name != 'edit' }}`,
+			ask(Options{}, editTool),
+		},
+	} {
+		m, log := loadModel(t, gguf.Metadata{keyTemplate: c.source})
+		mustPrompt(t, m, c.in)
+		if !strings.Contains(log.String(), "The cause") {
+			t.Errorf("%s gives the log %q", c.source, log)
+		}
+	}
+}
+
+func TestParametersMayBeNamedLikeMethods(t *testing.T) {
+	m, log := loadModel(t, gguf.Metadata{keyTemplate: `{% for tool in tools or [] %}{{ tool.function.name }}` +
+		`{% for name, _ in tool.function.parameters.properties.items() %}({{ name }}){% endfor %}{% endfor %}` +
+		`{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}` +
+		`{% for name, value in call.function.arguments.items() %}[{{ name }}={{ value }}]{% endfor %}` +
+		`{% endfor %}{% endfor %}`})
+	c := talk(say(RoleUser, "U"), Message{Role: RoleAssistant, ToolCalls: []ToolCall{{Arguments: `{"items":[1]}`}}})
+	c.Tools = []Tool{{Name: "f", Parameters: []byte(`{"properties":{"items":{},"keys":{}}}`)}}
+	if got := mustPrompt(t, m, c).Text; got != "f(items)(keys)U[items=[1]]" || log.Len() > 0 {
+		t.Errorf("got %q and the log %q", got, log)
+	}
+}
+
 func TestRecommendedSampling(t *testing.T) {
 	thinking := sample.Params{Temperature: 1, TopP: 0.95, TopK: 20}
 	direct := sample.Params{Temperature: 0.7, TopP: 0.8, TopK: 20, PresencePenalty: 1.5}

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/ardanlabs/jinja"
 
 	"strata/internal/front/chat/template"
+	"strata/internal/text/markup"
 	"strata/internal/text/sample"
 )
 
@@ -21,7 +23,8 @@ type Prompt struct {
 	InReasoning bool   // the prompt has opened the reasoning
 	MayReason   bool   // the answer may open it
 	Tools       []Tool // those on offer to the answer
-	CallForm    CallForm
+	CallForm    markup.Form
+	Begun       string // the text in the prompt from which the reasoning, or else the answer, goes on
 
 	processor *Processor
 	options   Options
@@ -46,29 +49,30 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := d.render(vars, messages)
+	text, err := m.renderOrFlatten(vars, messages)
 	if err != nil {
-		text, err = d.render(vars, plainest(messages))
+		return nil, err
 	}
-	if err != nil {
-		return nil, requestErrorf("the model's chat template refuses this conversation: %v", err)
+	if d.resultsFault != nil && slices.ContainsFunc(c.Messages, func(m Message) bool { return m.Role == RoleTool }) {
+		m.warnNoResults()
 	}
 
 	thinkingOff := vars[varThinking].IsBool() && !vars[varThinking].AsBool()
-	if begun.reasons && !endsWithTag(text, thinkOpen) && !endsWithTag(text, thinkClose) {
-		text += thinkOpen + "\n"
+	if begun.reasons && !endsWithTag(text, markup.ThinkOpen) && !endsWithTag(text, markup.ThinkClose) {
+		text += markup.ThinkOpen + "\n"
 	}
-	if (thinkingOff || begun.answers) && endsWithTag(text, thinkOpen) { // some templates have no switch
-		text += d.quote(begun.Reasoning) + "\n" + thinkClose + "\n\n"
+	if (thinkingOff || begun.answers) && endsWithTag(text, markup.ThinkOpen) { // some templates have no switch
+		text += d.quote(begun.Reasoning) + "\n" + markup.ThinkClose + "\n\n"
 	}
 	p := &Prompt{
-		CallForm:  d.callForm,
+		CallForm: d.callForm, Begun: begun.Content,
 		processor: m, options: c.Options, vars: vars, first: messages[0], continued: begun.answers,
 	}
-	p.InReasoning = endsWithTag(text, thinkOpen)
-	p.MayReason = d.knowsThinkTags && !p.InReasoning && !endsWithTag(text, thinkClose) && !p.continued
+	p.InReasoning = endsWithTag(text, markup.ThinkOpen)
+	p.MayReason = d.knowsThinkTags && !p.InReasoning && !endsWithTag(text, markup.ThinkClose) && !p.continued
 	if p.InReasoning && begun.reasons {
 		text += d.quote(begun.Reasoning)
+		p.Begun = begun.Reasoning
 	}
 	text += d.quote(begun.Content)
 	if c.CheckText != nil {
@@ -85,12 +89,27 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	if p.Thinking {
 		p.Sampling = m.presets.thinking
 	}
-	if d.showsTools || c.MustCall {
+	if d.toolsFault == nil || c.MustCall {
 		_, p.Tools = sortTools(c)
 	} else if len(c.Tools) > 0 {
 		m.warnNoTools()
 	}
 	return p, nil
+}
+
+// renderOrFlatten renders messages or, if the template refuses them, their plainest form.
+func (m *Processor) renderOrFlatten(vars template.Vars, messages []Message) (string, error) {
+	text, refusal := m.dialect.render(vars, messages)
+	if refusal == nil {
+		return text, nil
+	}
+	text, err := m.dialect.render(vars, plainest(messages))
+	if err != nil {
+		return "", requestErrorf("the model's chat template refuses this conversation: %v", err)
+	}
+	m.log.Warn("the chat template refuses a conversation, so the model gets its history as plain text",
+		"reason", fmt.Sprintf("%.200s", refusal))
+	return text, nil
 }
 
 // Marks returns the lengths of prefixes of Tokens that other conversations are likely to share. One ends at the system
@@ -153,5 +172,5 @@ func (d *dialect) quoteAll(v jinja.Value) jinja.Value {
 }
 
 func endsWithTag(text, tag string) bool {
-	return strings.HasSuffix(strings.TrimRight(text, whitespace), tag)
+	return strings.HasSuffix(strings.TrimRight(text, markup.Whitespace), tag)
 }

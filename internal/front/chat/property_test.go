@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
+
+	"strata/internal/text/markup"
 )
 
 // pieces draws a text made of the given pieces.
@@ -21,15 +23,17 @@ func pieces(most int, of ...string) *rapid.Generator[string] {
 var markupSoup = []string{
 	xmlCall(), xmlHead, xmlHead + "<parameter=text>\n", xmlHead + "<parameter=list>\n[\"", "<parameter=note>",
 	"<parameter=other>\n[\"",
-	"\n</parameter>\n", functionClose, functionOpen, callOpen, callClose, thinkOpen, thinkClose,
-	`{"name": "edit", "parameters": {`, callOpen + `{"name": "edit", "arguments": {`,
-	callOpen + `{"arguments": {}, "name": "edit"`,
+	"\n</parameter>\n", markup.FunctionClose, markup.FunctionOpen, markup.CallOpen, markup.CallClose,
+	markup.ThinkOpen, markup.ThinkClose,
+	`{"name": "edit", "parameters": {`, markup.CallOpen + `{"name": "edit", "arguments": {`,
+	markup.CallOpen + `{"arguments": {}, "name": "edit"`,
 	"{", "}", "]", `"`, `\`, "<", ">", "\n", " ", "a", "1", "STOP", "é", "\xf0\x9f", "\x99", strings.Repeat("é", 130),
-	strings.Repeat(" ", 40),
+	strings.Repeat(" ", 40), "`", "\n```\n", "\n\n", "- ", "> ", strings.TrimPrefix(xmlCall(), markup.CallOpen),
+	`{"name": "edit", "arguments": {}}`,
 }
 
 // parseCut feeds output in pieces of the given sizes, over and over, and checks the order and form of the events.
-func parseCut(t failer, prompt *Prompt, output string, sizes ...int) Message {
+func parseCut(t failer, prompt *Prompt, output string, finished bool, sizes ...int) Message {
 	p := prompt.NewParser([]string{"aSTOP", "\n1"})
 	var events []Event
 	for i := 0; output != ""; i++ {
@@ -37,7 +41,7 @@ func parseCut(t failer, prompt *Prompt, output string, sizes ...int) Message {
 		events = append(events, p.write(output[:size])...)
 		output = output[size:]
 	}
-	p.finished = true
+	p.finished = finished
 	events = append(events, p.Close()...)
 	inCall := false
 	for _, e := range events {
@@ -65,9 +69,11 @@ func promptsOfEachKind(tb testing.TB) []*Prompt {
 
 func checkCuts(t failer, prompts []*Prompt, output string, sizes ...int) {
 	for _, prompt := range prompts {
-		whole, cut := parseCut(t, prompt, output, len(output)), parseCut(t, prompt, output, sizes...)
-		if !reflect.DeepEqual(whole, cut) {
-			t.Fatal("whole: ", whole, "\ncut: ", cut)
+		for _, finished := range []bool{true, false} {
+			whole := parseCut(t, prompt, output, finished, len(output))
+			if cut := parseCut(t, prompt, output, finished, sizes...); !reflect.DeepEqual(whole, cut) {
+				t.Fatal("whole: ", whole, "\ncut: ", cut)
+			}
 		}
 	}
 }
@@ -133,7 +139,7 @@ func TestAnswersRenderBackAsGenerated(t *testing.T) {
 func TestTextEndsBeforeTheFirstStopString(t *testing.T) {
 	m := qwen(t)
 	rapid.Check(t, func(t *rapid.T) {
-		text := pieces(40, "a", "b", "\n", "你", thinkClose).Draw(t, "text")
+		text := pieces(40, "a", "b", "\n", "你", markup.ThinkClose).Draw(t, "text")
 		stops := rapid.SliceOfN(pieces(4, "a", "b", "\n", "你"), 0, 3).Draw(t, "stops")
 		want, wantStop := text, ""
 		for end := 1; end <= len(text) && wantStop == ""; end++ {
@@ -152,7 +158,8 @@ func TestTextEndsBeforeTheFirstStopString(t *testing.T) {
 }
 
 var hostile = []string{
-	endOfTurn, "<|im_start|>", thinkOpen, thinkClose, callOpen, "<tool_response>", "</tool_response>", "<|im_end|", "<",
+	endOfTurn, "<|im_start|>", markup.ThinkOpen, markup.ThinkClose, markup.CallOpen,
+	"<tool_response>", "</tool_response>", "<|im_end|", "<",
 	"\uFDD0", "\uFDD1", "\uFDD2", "a",
 }
 

@@ -3,6 +3,8 @@ package chat
 import (
 	"slices"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
 // Stops say what ends an answer besides the model's own stop tokens, and how special tokens show in it.
@@ -106,7 +108,7 @@ func (r *Reader) coversSpecial(at int, stop string) bool {
 	start := 0
 	for _, id := range r.held {
 		piece := r.tokenizer.Piece(id)
-		isTag := piece == thinkOpen || piece == thinkClose
+		isTag := piece == markup.ThinkOpen || piece == markup.ThinkClose
 		if start < at+len(stop) && (r.isHidden(id) || isTag && strings.Contains(stop, piece)) {
 			return true
 		}
@@ -117,8 +119,7 @@ func (r *Reader) coversSpecial(at int, stop string) bool {
 
 // isHidden reports whether a token is a control token that is not one of the parser's tags.
 func (r *Reader) isHidden(id int32) bool {
-	tags := []string{thinkOpen, thinkClose, callOpen, callClose}
-	return r.tokenizer.IsControl(id) && (r.raw || !slices.Contains(tags, r.tokenizer.Piece(id)))
+	return r.tokenizer.IsControl(id) && (r.raw || !markup.IsTag(r.tokenizer.Piece(id)))
 }
 
 // shown returns a part of a token's text, unless the token is not to be seen.

@@ -3,6 +3,8 @@ package chat
 import (
 	"encoding/json"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
 // Models sometimes write a call inside their reasoning. If they then end the turn with no answer, they meant to make
@@ -10,21 +12,34 @@ import (
 // until it is known which of the two happened.
 
 func (p *Parser) readReasoning() bool {
-	tags := []string{thinkClose}
-	if len(p.tools) > 0 && p.undecided.Len() == 0 {
-		tags = append(tags, callOpen)
+	if p.closeToken {
+		p.closeToken = false
+		p.writeReasoning(strings.TrimSuffix(p.take(len(p.pending)), markup.ThinkClose))
+		return p.endReasoning()
 	}
-	text, tag := p.takeUntil(tags...)
+	text, event := p.scan()
 	p.writeReasoning(text)
-	switch tag {
-	case thinkClose:
-		p.newlines = 0
-		p.reasoning = false
-		return p.enter(skipNewlines((*Parser).readAnswer))
-	case callOpen:
+	tag := p.take(event.Length)
+	switch {
+	case event.Kind == markup.EndReasoning:
+		return p.endReasoning()
+	case event.Kind == markup.Open && len(p.tools) > 0 && p.undecided.Len() == 0:
 		return p.enter((*Parser).readThoughtCall)
+	case event.Kind == markup.Open:
+		p.writeReasoning(tag)
+		return true
+	case p.closed:
+		p.writeReasoning(p.takeScanned())
 	}
 	return false
+}
+
+func (p *Parser) endReasoning() bool {
+	p.newlines = 0
+	p.reasoning = false
+	p.scanner = p.syntax.Answer("")
+	p.scanned = 0
+	return p.enter(skipNewlines((*Parser).readAnswer))
 }
 
 func (p *Parser) writeReasoning(text string) {
@@ -39,19 +54,19 @@ func (p *Parser) writeReasoning(text string) {
 // readThoughtCall is just past a <tool_call> in the reasoning.
 func (p *Parser) readThoughtCall() bool {
 	asXML, asJSON := p.cursor(), p.cursor()
-	asXML.next(functionOpen)
-	name := asXML.name('>')
-	jsonName := asJSON.jsonCallHead()
-	if asJSON.matched() {
+	asXML.Next(markup.FunctionOpen)
+	name := asXML.Name('>')
+	jsonName := asJSON.JSONHead()
+	if asJSON.Matched() {
 		name = jsonName
 	}
 	switch {
-	case asXML.waiting() || asJSON.waiting():
+	case asXML.Waiting() || asJSON.Waiting():
 		return false
 	case p.tool(name) != nil:
-		p.undecided.WriteString(p.takeNewlines() + callOpen)
+		p.undecided.WriteString(p.takeNewlines() + markup.CallOpen)
 	default:
-		p.writeReasoning(callOpen)
+		p.writeReasoning(markup.CallOpen)
 	}
 	return p.enter((*Parser).readReasoning)
 }
@@ -69,7 +84,10 @@ func (p *Parser) settleAtEnd() {
 		p.settleAsReasoning()
 		return
 	}
-	again := &Parser{tools: p.tools, state: (*Parser).readText, pending: p.undecided.String(), closed: true}
+	again := &Parser{
+		tools: p.tools, syntax: p.syntax, scanner: p.syntax.AfterCall(), state: (*Parser).readText,
+		pending: p.undecided.String(), closed: true, finished: true,
+	}
 	again.run()
 	found := Collect(again.events)
 	for _, call := range found.ToolCalls {
@@ -83,9 +101,7 @@ func (p *Parser) settleAtEnd() {
 		p.emit(EventReasoning, found.Content)
 	}
 	for _, call := range found.ToolCalls {
-		p.beginCall(call.Name)
-		p.emit(EventArguments, call.Arguments)
-		p.emit(EventCallEnd, "")
+		p.emitCall(call)
 		if p.oneCall {
 			break
 		}

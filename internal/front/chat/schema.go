@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
 // jsonTypes is a set of JSON's types.
@@ -49,7 +51,7 @@ func typeOf(text string) jsonTypes {
 
 // encode returns the JSON for the whole text of a parameter. Text that fits none of the types stays a string.
 func (t jsonTypes) encode(text string) string {
-	value := strings.Trim(text, whitespace)
+	value := strings.Trim(text, markup.Whitespace)
 	takesString := t&typeString != 0
 	if literal, ok := pythonLiterals[value]; ok && !takesString {
 		value = literal
@@ -62,7 +64,7 @@ func (t jsonTypes) encode(text string) string {
 
 // admitsStart reports whether text may be the beginning of an array or an object that is among the types.
 func (t jsonTypes) admitsStart(text string) bool {
-	text = strings.TrimLeft(text, whitespace)
+	text = strings.TrimLeft(text, markup.Whitespace)
 	if text == "" || typeOf(text)&t&(typeArray|typeObject) == 0 {
 		return false
 	}

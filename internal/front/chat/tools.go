@@ -6,16 +6,6 @@ import (
 	"strata/internal/front/chat/template"
 )
 
-// CallForm is the way in which a model writes a call.
-type CallForm uint8
-
-// The forms of a call.
-const (
-	CallXML  CallForm = iota // Qwen's, between <tool_call> tags
-	CallJSON                 // JSON between the same tags
-	CallBare                 // JSON as the whole answer
-)
-
 // sortTools returns the tools that the prompt opens with, and those that the answer may call.
 func sortTools(c Conversation) (listed, callable []Tool) {
 	offered := map[string]bool{} // for each tool that the history mentions, whether it is on offer at the end

@@ -25,14 +25,10 @@ func (u ToolUse) steer(c *chat.Conversation) {
 	}
 }
 
-var formats = map[chat.CallForm]grammar.Format{
-	chat.CallXML: grammar.FormatXML, chat.CallJSON: grammar.FormatJSON, chat.CallBare: grammar.FormatBare,
-}
-
 // constrain returns what the answer to a prompt must look like, or nil if it is free.
 func constrain(p *chat.Prompt, use ToolUse, o Options, maxTokens int) (*grammar.Spec, error) {
 	spec := &grammar.Spec{
-		Tools: grammarTools(p.Tools), Format: formats[p.CallForm], Output: o.Output,
+		Tools: grammarTools(p.Tools), Format: p.CallForm, Output: o.Output, Begun: p.Begun,
 		Choice: use.Choice, Name: use.Name, SingleCall: use.OneCall,
 	}
 	if p.InReasoning || p.MayReason {

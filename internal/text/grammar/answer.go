@@ -1,34 +1,30 @@
 package grammar
 
 import (
-	"cmp"
 	"slices"
 	"strings"
+
+	"strata/internal/text/markup"
 )
 
-const (
-	callOpen  = "<tool_call>"
-	callClose = "</tool_call>"
-
-	// looseGap is all the white space that the answer's parser steps over in markup. Where free text is an alternative,
-	// markup must be recognised wherever the parser would.
-	looseGap = `[ \t\r\n]{0,64}`
-)
+// looseGap is all the white space that a markup.Cursor steps over. Where an output is the alternative to a call, markup
+// must be recognised wherever the parser would.
+const looseGap = `[ \t\r\n]{0,64}`
 
 var (
 	leadingBlank = builtIn(looseGap)
 	lineFeeds    = builtIn(`\n{0,2}`)
 	maybeSpace   = builtIn(` ?`)
 	outputLead   = builtIn(` ?\n{0,2}`)
-	callOpenTag  = builtIn(`\n{0,2}` + callOpen)
-	callGuard    = guardAgainst(callOpen)
+	callOpenTag  = builtIn(`\n{0,2}` + markup.CallOpen)
+	callGuard    = guardAgainst(markup.CallOpen + "|" + markup.CallClose)
 
 	jsonCallHead = builtIn(spaced(gapPattern, ``, `\{`, `"name"`, `:`, `"`))
 	jsonCallNeck = builtIn(spaced(gapPattern, ``, `,`, `"(arguments|parameters)"`, `:`, ``))
-	jsonCallTail = builtIn(spaced(gapPattern, ``, `\}`, callClose))
+	jsonCallTail = builtIn(spaced(gapPattern, ``, `\}`, markup.CallClose))
 	bareCallTail = builtIn(gapPattern + `\}`)
 
-	looseCallHead = builtIn(spaced(looseGap, ``, `\{`, `("type"`, `:`, `"function"`, `,`, `)?"name"`, `:`, `"`))
+	looseCallHead = builtIn(spaced(looseGap, `\{`, `("type"`, `:`, `"function"`, `,`, `)?"name"`, `:`, `"`))
 	looseCallNeck = builtIn(spaced(looseGap, ``, `,`, `"(arguments|parameters)"`, `:`, ``))
 )
 
@@ -38,6 +34,7 @@ func spaced(gap string, parts ...string) string { return strings.Join(parts, gap
 type plan struct {
 	Spec
 	compiler *Compiler
+	syntax   markup.Syntax
 	tools    []lazySchema // those that may be called, in the order of names
 	names    *stringRule  // nil if there are none
 	output   lazySchema
@@ -45,8 +42,6 @@ type plan struct {
 
 func newPlan(compiler *Compiler, spec *Spec) *plan {
 	p := &plan{Spec: *spec, compiler: compiler, output: lazySchema{text: spec.Output, form: formOutput}}
-	p.Reasoning.Open = cmp.Or(p.Reasoning.Open, thinkOpen)
-	p.Reasoning.Close = cmp.Or(p.Reasoning.Close, thinkClose)
 	p.SingleCall = p.SingleCall || p.Choice == ChoiceNamed
 
 	tools := slices.DeleteFunc(slices.Clone(spec.Tools), func(t Tool) bool {
@@ -55,7 +50,7 @@ func newPlan(compiler *Compiler, spec *Spec) *plan {
 	slices.SortStableFunc(tools, func(a, b Tool) int { return strings.Compare(a.Name, b.Name) })
 	tools = slices.CompactFunc(tools, func(a, b Tool) bool { return a.Name == b.Name })
 	form := formJSON
-	if p.Format == FormatXML {
+	if p.Format == markup.XML {
 		form = formXML
 	}
 	names := make([]string, len(tools))
@@ -63,6 +58,7 @@ func newPlan(compiler *Compiler, spec *Spec) *plan {
 		names[i] = tool.Name
 		p.tools = append(p.tools, lazySchema{text: tool.Schema, form: form})
 	}
+	p.syntax = markup.Syntax{Form: p.Format, Names: names, HasCloseToken: compiler.vocabulary().closeToken >= 0}
 	if len(names) > 0 {
 		p.names = newWordRule(ample(), names)
 	}
@@ -76,7 +72,7 @@ func (p *plan) allowsText() bool { return !p.mustCall() && len(p.Output) == 0 }
 func (p *plan) start(m *machine, leadingSpace bool) []*stack {
 	m.beginTransition()
 	if p.Reasoning.Start == ReasoningOpen {
-		m.keep(nil, thought{plan: p})
+		m.keep(nil, p.thought())
 		return m.kept
 	}
 	p.keepAnswer(m, false)
@@ -94,20 +90,25 @@ func (p *plan) start(m *machine, leadingSpace bool) []*stack {
 // keepAnswer keeps the stacks that read the answer after the reasoning. If mustSpeak, a text answer may not be blank.
 func (p *plan) keepAnswer(m *machine, mustSpeak bool) {
 	switch {
-	case p.allowsText() && mustSpeak:
-		m.keep(nil, expect(leadingBlank), firstByte{p})
 	case p.allowsText():
-		m.keep(nil, prose{plan: p})
+		free := prose{plan: p, scanner: p.syntax.Answer("")}
+		if p.Reasoning.Start != ReasoningOpen {
+			free.scanner = p.syntax.Answer(p.Begun)
+		}
+		if mustSpeak {
+			free.blank = markup.MaxGap + 1
+		}
+		m.keep(nil, free)
 	case !p.mustCall():
 		m.keep(nil, expect(outputLead), output{p}, expect(maybeLineFeed))
 	}
 	switch {
-	case p.names == nil:
-	case p.Format == FormatBare && p.mustCall():
+	case p.names == nil || p.allowsText():
+	case p.Format == markup.Bare && p.mustCall():
 		m.keep(nil, expect(lineFeeds), expect(jsonCallHead), p.name(quotingName), call{plan: p, bare: true})
-	case p.Format == FormatBare:
-		m.keep(nil, expect(lineFeeds), expect(looseCallHead), p.name(quotingName), call{plan: p, bare: true})
-	case !p.allowsText():
+	case p.Format == markup.Bare:
+		m.keep(nil, expect(outputLead), expect(looseCallHead), p.name(quotingName), call{plan: p, bare: true})
+	default:
 		m.keep(nil, append([]frame{expect(callOpenTag)}, p.taggedCall(p.afterCall())...)...)
 	}
 }
@@ -116,7 +117,7 @@ func (p *plan) name(q quoting) text { return text{cursor: p.names.start(), quoti
 
 // taggedCall returns the frames that follow a call's opening tag, and then the given one.
 func (p *plan) taggedCall(then frame) []frame {
-	if p.Format == FormatXML {
+	if p.Format == markup.XML {
 		return []frame{expect(functionOpen), p.name(quotingTag), call{plan: p}, then}
 	}
 	return []frame{expect(jsonCallHead), p.name(quotingName), call{plan: p}, then}
@@ -150,19 +151,17 @@ func (f call) chosen(m *machine, index int, below *stack) {
 		m.keep(nil, expect(jsonCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
 	case f.bare:
 		m.keep(nil, expect(looseCallNeck), rest, expect(bareCallTail), expect(maybeLineFeed))
-	case p.Format == FormatXML:
-		m.keep(below, expect(maybeLineFeed), rest)
+	case p.Format == markup.XML:
+		m.keep(below, expect(maybeLineFeed), rest, expect(xmlCallTail))
 	default:
 		m.keep(below, expect(jsonCallNeck), rest, expect(jsonCallTail))
 	}
 }
 
+// afterCall returns the frame that follows a call, in an answer that has no text.
 func (p *plan) afterCall() frame {
-	switch {
-	case p.SingleCall:
+	if p.SingleCall {
 		return expect(maybeLineFeed)
-	case p.allowsText():
-		return prose{plan: p}
 	}
 	return moreCalls{p}
 }
@@ -183,7 +182,7 @@ func (f arguments) read(m *machine, c byte, below *stack) {
 	case schema.form == formJSON && c == '{':
 		read := func() { value{node: schema.get(f.plan.compiler).node}.read(m, c, below) }
 		if f.bare {
-			m.commit(read) // from here on the parser takes it for a call, and no longer for text
+			m.commit(read) // from here on the parser takes it for a call, and no longer for the output
 		} else {
 			read()
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"strata/internal/text/grammar"
+	"strata/internal/text/markup"
 )
 
 var twoTools = []grammar.Tool{
@@ -69,7 +70,7 @@ func TestLargeSchemaIsEnforcedToItsEnd(t *testing.T) {
 }
 
 func TestBareCalls(t *testing.T) {
-	rigs()[grammar.FormatBare].expect(t, grammar.Spec{Tools: twoTools},
+	rigs()[markup.Bare].expect(t, grammar.Spec{Tools: twoTools},
 		`{"name": "Ada", "parameters": {"born": 1815}}`+endOfTurn, `{"name": "read"} is a tool`+endOfTurn,
 		`{"type": "function",  "name": "read", "parameters": {"path": "a"}}`+endOfTurn,
 		` {  "name": "read", "parameters": {¦}`, `{"name": "read_all", "parameters": {}}¦;`)
@@ -110,8 +111,6 @@ func TestReasoning(t *testing.T) {
 	r.expect(t, grammar.Spec{Output: []byte(grammar.AnyObject), Reasoning: optional},
 		"{}"+endOfTurn, "\n<think>a</think>\n\n{}"+endOfTurn, "<think>{}¦"+endOfTurn, "<think></think>¦a")
 	r.expect(t, grammar.Spec{Reasoning: optional}, "<thinker>"+endOfTurn, "a<think>"+endOfTurn, " <think>a¦"+endOfTurn)
-	ownTag := grammar.Reasoning{Start: grammar.ReasoningOpen, Close: "aab"}
-	r.expect(t, grammar.Spec{Reasoning: ownTag, Output: []byte(`{"const":1}`)}, "aaab1"+endOfTurn, "aaab¦2")
 }
 
 func TestBudgetClosesTheReasoning(t *testing.T) {

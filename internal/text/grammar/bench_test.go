@@ -15,6 +15,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/files/storage"
 	"strata/internal/text/grammar"
+	"strata/internal/text/markup"
 	"strata/internal/text/tokenizer"
 )
 
@@ -176,7 +177,7 @@ func BenchmarkMask(b *testing.B) {
 		{"maxLength", object{"path": "a", "summary": code[:400]}},
 		{"pattern", object{"path": "a", "slug": "index-the-tokens-by-their-length"}},
 	} {
-		for _, format := range []grammar.Format{grammar.FormatXML, grammar.FormatJSON} {
+		for _, format := range []markup.Form{markup.XML, markup.JSON} {
 			b.Run(c.name+"/"+formatNames[format], func(b *testing.B) {
 				text := writeCall(rand.New(rand.NewPCG(1, 1)), format, "tool_42", c.arguments)
 				timeMasks(b, compiler, grammar.Spec{Tools: tools, Format: format}, longestFirst(tok, text), tok.Size())

@@ -13,6 +13,7 @@ import (
 	"strata/internal/files/gguf/gguftest"
 	"strata/internal/front/chat"
 	"strata/internal/text/grammar"
+	"strata/internal/text/markup"
 	"strata/internal/text/sample"
 )
 
@@ -89,12 +90,12 @@ func TestEngineMakesValidCalls(t *testing.T) {
 				t.Parallel()
 				for seed := worker; seed < schemaCount; seed += workers {
 					spec := forced(marshal(generateArguments(seed).schema))
-					spec.Format = []grammar.Format{grammar.FormatXML, grammar.FormatJSON}[seed%2]
+					spec.Format = []markup.Form{markup.XML, markup.JSON}[seed%2]
 					request := forcedRequest(model, &spec, seed)
 					request.MaxTokens = 240
 					if answer, stopped := generate(t, e, request); stopped {
 						finished[seed%2].Add(1)
-						parsed := parse(promptFor(t, model, spec.Tools), answer)
+						parsed := parse(promptFor(t, model, spec), answer)
 						checkCall(t, spec.Tools[0], model.Tokenizer.Decode(answer), parsed)
 					}
 				}

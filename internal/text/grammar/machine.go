@@ -53,8 +53,11 @@ type state struct {
 	stacks []*stack
 	ends   bool // the answer may end here
 	free   bool // it is in free text, where tokens that add nothing do no harm
+	idle   bool // see isIdle
 	exact  bool // no plain text longer than the state's entry in machine.runs may follow
 	mask   *tokenMask
+	// loosened is the state whose mask stands in for this one's, if that has proved to be over budget.
+	loosened stateID
 }
 
 type machine struct {
@@ -64,8 +67,12 @@ type machine struct {
 	next   []*[256]stateID // by state and byte
 	runs   []int32         // by state: how many plain characters may follow, whichever they are
 	serial uint32          // the id of the newest stack
-	work   int             // frames that were offered a byte, or made
 
+	// The walks of one mask.
+	tried    [][4]uint64 // by state: the bytes that they have offered it
+	workLeft int
+
+	reading   []*stack // the state that the current transition leaves
 	kept      []*stack // the results of the current transition
 	committed bool     // the results are final; see commit
 	key       []byte   // scratch
@@ -77,13 +84,30 @@ func newMachine() *machine {
 	return m
 }
 
-// reset empties the tables. Stacks stay valid; states do not.
+// reset empties the tables.
 func (m *machine) reset() {
 	m.stacks = map[link]*stack{}
 	m.ids = map[string]stateID{"": dead}
 	m.states = make([]state, dead+1)
 	m.next = make([]*[256]stateID, dead+1)
 	m.runs = make([]int32, dead+1)
+	m.tried = make([][4]uint64, dead+1)
+}
+
+// keepOnly empties the tables of all but one state, and returns its new id.
+func (m *machine) keepOnly(id stateID) stateID {
+	stacks := m.states[id].stacks
+	m.reset()
+	// The stacks are interned again. If equal ones could differ, what is dropped or over budget would depend on when
+	// the tables were emptied.
+	for i, s := range stacks {
+		var frames []frame
+		for ; s != nil; s = s.below {
+			frames = append(frames, s.top)
+		}
+		stacks[i] = m.push(nil, frames...)
+	}
+	return m.stateOf(stacks)
 }
 
 func (m *machine) full() bool { return len(m.states) > maxStates || len(m.stacks) > maxFrames }
@@ -91,7 +115,6 @@ func (m *machine) full() bool { return len(m.states) > maxStates || len(m.stacks
 // push returns a stack on which the frames come in the order given, and then below.
 func (m *machine) push(below *stack, frames ...frame) *stack {
 	for _, f := range slices.Backward(frames) {
-		m.work++
 		key := link{f, below}
 		below = m.stacks[key]
 		if below == nil {
@@ -128,7 +151,6 @@ func (m *machine) commit(keep func()) {
 // feed offers a byte to a stack's top frame, and to those below for as long as the one above may be over.
 func (m *machine) feed(s *stack, c byte) {
 	for ; s != nil && len(m.kept) < maxStacks; s = s.below {
-		m.work++
 		s.top.read(m, c, s.below)
 		if !mayEnd(s.top) {
 			return
@@ -146,7 +168,8 @@ func (m *machine) step(from stateID, c byte) stateID {
 		return to
 	}
 	m.beginTransition()
-	for _, s := range m.states[from].stacks {
+	m.reading = m.states[from].stacks
+	for _, s := range m.reading {
 		m.feed(s, c)
 	}
 	to := m.stateOf(m.kept)
@@ -188,7 +211,7 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 		return id
 	}
 	id := stateID(len(m.states))
-	added := state{stacks: slices.Clone(distinct)}
+	added := state{stacks: slices.Clone(distinct), idle: isIdle(distinct)}
 	var longest int32
 	for _, s := range distinct {
 		if s != nil {
@@ -197,8 +220,10 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 				longest = max(longest, length)
 				added.exact = exact && len(distinct) == 1
 			}
-			switch s.top.(type) {
-			case prose, thought:
+			switch f := s.top.(type) {
+			case prose:
+				added.free = added.free || f.blank == 0
+			case thought:
 				added.free = true
 			}
 		}
@@ -207,11 +232,11 @@ func (m *machine) stateOf(stacks []*stack) stateID {
 		}
 		added.ends = added.ends || s == nil
 	}
-	m.work += 8
 	m.ids[string(m.key)] = id
 	m.states = append(m.states, added)
 	m.next = append(m.next, new([256]stateID))
 	m.runs = append(m.runs, longest)
+	m.tried = append(m.tried, [4]uint64{})
 	return id
 }
 

@@ -9,10 +9,12 @@ import (
 const (
 	// maxMasks is how many masks a matcher keeps. One is 31 KB with 248,320 tokens.
 	maxMasks = 64
-	// maxMaskWork bounds the new transitions of one mask to tens of milliseconds. Only a schema with hundreds of
-	// overlapping alternatives gets there. The mask then lacks some longer tokens, whose text can still be written in
-	// shorter ones.
-	maxMaskWork = 60_000
+	// maxMaskWork bounds one mask to tens of milliseconds, in stacks that are offered a byte. Only a schema with scores
+	// of overlapping patterns gets there. The mask then admits any string, and if the answer takes a token that none of
+	// the patterns allows, the rest of that string is free.
+	maxMaskWork = 100_000
+	// stateWork is what each state adds to that, for its memory.
+	stateWork = 16
 )
 
 type bitset []uint64
@@ -23,6 +25,12 @@ func (b bitset) unset(i int32)    { b[i>>6] &^= 1 << (i & 63) }
 func (b bitset) has(i int32) bool { return b[i>>6]>>(i&63)&1 != 0 }
 func (b bitset) empty() bool {
 	return !slices.ContainsFunc(b, func(word uint64) bool { return word != 0 })
+}
+
+func (b bitset) setAll(ids []int32) {
+	for _, id := range ids {
+		b.set(id)
+	}
 }
 
 func (b bitset) add(other bitset) { b.addCommon(other, other) }
@@ -50,13 +58,18 @@ func (m *Matcher) mask(id stateID) bitset {
 	if known := m.machine.states[id].mask; known != nil {
 		return known.allowed
 	}
+	if loosened := m.machine.states[id].loosened; loosened != unknown {
+		return m.mask(loosened)
+	}
 	// In a string with a maxLength, every character leads to a new state. Tokens of up to alike characters can't reach
 	// the limit, so their part of the mask is copied from the state without the limit, whose mask is kept.
 	var unbounded bitset
 	other, alike := m.machine.withoutLengthLimits(id)
 	if other != id && alike > 0 {
 		unbounded = m.mask(other)
-		if alike >= m.vocabulary.longest() {
+		loosened := m.machine.states[other].loosened
+		m.machine.states[id].loosened = loosened
+		if alike >= m.vocabulary.longest() || loosened != unknown {
 			return unbounded
 		}
 	}
@@ -68,8 +81,17 @@ func (m *Matcher) mask(id stateID) bitset {
 		covered = min(alike, maxCounted)
 		allowed.setCommon(unbounded, m.vocabulary.upTo[covered])
 	}
-	m.fill(allowed, id, covered)
-	return allowed
+	if m.fill(allowed, id, covered, maxMaskWork) {
+		return allowed
+	}
+	loosened := m.machine.withAnyStrings(id)
+	if loosened == id { // outside such strings, few tokens get far
+		m.fill(allowed, id, covered, math.MaxInt)
+		return allowed
+	}
+	m.machine.states[id].mask = nil
+	m.machine.states[id].loosened = loosened
+	return m.mask(loosened)
 }
 
 // newMask gives a state a mask, in the memory of the oldest one.
@@ -88,11 +110,13 @@ func (m *Matcher) newMask(id stateID) bitset {
 }
 
 // fill completes a mask that is already right for the tokens of up to covered characters.
-func (m *Matcher) fill(allowed bitset, id stateID, covered int32) {
+// It reports whether the work was enough.
+func (m *Matcher) fill(allowed bitset, id stateID, covered int32, work int) bool {
 	v := m.vocabulary
 	s := m.machine.states[id]
 	run := m.machine.runs[id]
-	m.machine.work = 0
+	m.machine.workLeft = work
+	clear(m.machine.tried)
 	if run >= v.plain.longest {
 		allowed.add(v.allPlain)
 	} else {
@@ -113,6 +137,7 @@ func (m *Matcher) fill(allowed bitset, id stateID, covered int32) {
 			allowed.unset(stop)
 		}
 	}
+	return m.machine.workLeft >= 0
 }
 
 // withoutLengthLimits returns a state that differs only in that its strings may go on for ever, and the length in
@@ -136,6 +161,32 @@ func (m *machine) withoutLengthLimits(id stateID) (other stateID, alike int32) {
 	return m.stateOf(stacks), alike
 }
 
+// withAnyStrings returns a state that differs only in that the strings being read, other than names, may be any.
+func (m *machine) withAnyStrings(id stateID) stateID {
+	stacks := slices.Clone(m.states[id].stacks)
+	for i, s := range stacks {
+		if s == nil {
+			continue
+		}
+		if f, ok := s.top.(text); ok && !f.isName {
+			f.cursor = anyString().start()
+			stacks[i] = m.push(s.below, f)
+		}
+	}
+	return m.stateOf(stacks)
+}
+
+// charge counts the work of a transition, once for each mask. Whether it is already in the tables makes no difference,
+// so that a mask never depends on those that were made before it.
+func (m *machine) charge(from stateID, c byte) {
+	tried := &m.tried[from]
+	if *tried == [4]uint64{} {
+		m.workLeft -= stateWork
+	}
+	tried[c/64] |= 1 << (c % 64)
+	m.workLeft -= len(m.states[from].stacks)
+}
+
 // walk adds the tokens of a trie that may follow a state, but need not add those up to the covered length.
 func (m *machine) walk(t *trie, from stateID, allowed bitset, covered int32) {
 	path := make([]stateID, t.depth+1)
@@ -147,11 +198,21 @@ func (m *machine) walk(t *trie, from stateID, allowed bitset, covered int32) {
 			i = n.end
 			continue
 		}
-		to := m.next[path[n.depth]][n.label]
-		if to == unknown && (n.depth == 0 || m.work < maxMaskWork) {
-			to = m.step(path[n.depth], n.label)
+		at := path[n.depth]
+		if !n.marked && m.states[at].idle {
+			i = n.end
+			allowed.setAll(t.tokens[n.token:nodes[i].token])
+			continue
 		}
-		if to <= dead {
+		if m.tried[at][n.label/64]>>(n.label%64)&1 == 0 {
+			m.charge(at, n.label)
+			if m.workLeft < 0 {
+				return
+			}
+			m.step(at, n.label)
+		}
+		to := m.next[at][n.label]
+		if to == dead {
 			i = n.end
 			continue
 		}
@@ -160,9 +221,7 @@ func (m *machine) walk(t *trie, from stateID, allowed bitset, covered int32) {
 		if t.isPlain && m.runs[to] > 0 && m.runs[to] >= int32(n.longest-n.begun) {
 			i = n.end // every token below this node fits the run, so all are added at once
 		}
-		for _, id := range t.tokens[n.token:nodes[i].token] {
-			allowed.set(id)
-		}
+		allowed.setAll(t.tokens[n.token:nodes[i].token])
 	}
 }
 

@@ -1,9 +1,13 @@
 package grammar
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
+
+	"strata/internal/text/markup"
 )
 
 // maxOverrun is how many tokens past its budget the reasoning may take, to finish a character or its closing tag.
@@ -73,9 +77,7 @@ func (m *Matcher) Accept(token int32) error {
 		m.closing = nil
 	}
 	if m.machine.full() {
-		stacks := m.machine.states[m.state].stacks
-		m.machine.reset()
-		m.state = m.machine.stateOf(stacks)
+		m.state = m.machine.keepOnly(m.state)
 	}
 	return nil
 }
@@ -85,37 +87,39 @@ func (m *Matcher) after(token int32) stateID {
 	if token < 0 || len(m.closing) > 0 && token != m.closing[0] {
 		return dead
 	}
-	next := m.try(token)
-	if next == dead && m.escapeDeadEnd() {
-		return m.try(token)
+	if f, reasoning := m.inReasoning(); reasoning && token == m.vocabulary.closeToken {
+		return m.machine.stateOf(f.end(m.machine, m.state))
 	}
-	return next
+	if next := m.try(m.state, token); next != dead {
+		return next
+	}
+	// The mask may allow more than the state does. Both ways of that are known only once it has been made.
+	m.escapeDeadEnd()
+	return m.try(cmp.Or(m.machine.states[m.state].loosened, m.state), token)
 }
 
-func (m *Matcher) try(token int32) stateID {
+func (m *Matcher) try(from stateID, token int32) stateID {
 	var allowed bool
-	switch s := &m.machine.states[m.state]; {
+	switch s := &m.machine.states[from]; {
 	case slices.Contains(m.stop, token):
 		allowed = s.ends
 	case m.vocabulary.isSilent(token):
 		allowed = s.free
 	default:
-		return m.machine.stepAll(m.state, m.vocabulary.Piece(token))
+		return m.machine.stepAll(from, m.vocabulary.Piece(token))
 	}
 	if allowed {
-		return m.state
+		return from
 	}
 	return dead
 }
 
-// escapeDeadEnd lifts all constraints if no token could come next, and reports whether it did. That happens only with
-// a vocabulary that lacks some byte, or a schema that demands markup inside a string.
-func (m *Matcher) escapeDeadEnd() bool {
-	if !m.mask(m.state).empty() {
-		return false
+// escapeDeadEnd lifts all constraints if no token could come next. That happens only with a vocabulary
+// that lacks some byte, or a schema that demands markup inside a string.
+func (m *Matcher) escapeDeadEnd() {
+	if m.mask(m.state).empty() {
+		m.state = m.machine.stateOf([]*stack{m.machine.push(nil, prose{})})
 	}
-	m.state = m.machine.stateOf([]*stack{m.machine.push(nil, prose{})})
-	return true
 }
 
 func (m *Matcher) inReasoning() (f thought, ok bool) {
@@ -134,12 +138,13 @@ func (m *Matcher) spendBudget(token int32) {
 		return
 	}
 	f, _ := m.inReasoning()
+	tag := f.scanner.Held()
 	last, size := utf8.DecodeLastRuneInString(m.tail)
-	unfinished := f.closing > 0 || last == utf8.RuneError && size == 1
+	unfinished := tag != "" && strings.HasPrefix(markup.ThinkClose, tag) || last == utf8.RuneError && size == 1
 	if unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
 		return
 	}
-	closing := m.vocabulary.Encode("\n" + m.reasoning.Close)
+	closing := m.vocabulary.Encode("\n" + markup.ThinkClose)
 	unusable := func(id int32) bool { return m.vocabulary.isSilent(id) || slices.Contains(m.stop, id) }
 	if !slices.ContainsFunc(closing, unusable) {
 		m.closing = closing

@@ -35,7 +35,7 @@ func TestRandomLogitsGiveValidCalls(t *testing.T) {
 				answer, ended := r.babble(t, rand.New(rand.NewPCG(seed, uint64(r.format))), r.start(t, spec), 600)
 				if ended {
 					finished++
-					parsed := parse(promptFor(t, r.model, spec.Tools), answer)
+					parsed := parse(promptFor(t, r.model, spec), answer)
 					checkCall(t, spec.Tools[0], r.model.Tokenizer.Decode(answer), parsed)
 				}
 			}
@@ -83,7 +83,7 @@ func TestValidCallsAreAllowed(t *testing.T) {
 				s, rng := generateArguments(seed), rand.New(rand.NewPCG(seed, 3))
 				spec := forced(marshal(s.schema))
 				spec.Choice = pick(rng, grammar.ChoiceAuto, grammar.ChoiceRequired)
-				validate, prompt := validator(t, spec.Tools[0].Schema), promptFor(t, r.model, spec.Tools)
+				validate, prompt := validator(t, spec.Tools[0].Schema), promptFor(t, r.model, spec)
 				for range 2 {
 					arguments := s.sample().(object)
 					text := writeCall(rng, r.format, "edit", arguments) + endOfTurn

@@ -1,43 +1,76 @@
 package grammar
 
-import "strings"
+import (
+	"slices"
 
-// matchTag returns how many bytes of a tag the text ends with, given how many it did before its last byte.
-func matchTag(tag string, matched int, c byte) int {
-	seen := tag[:matched] + string([]byte{c})
-	for !strings.HasPrefix(tag, seen) {
-		seen = seen[1:]
-	}
-	return len(seen)
-}
+	"strata/internal/text/markup"
+)
 
-// prose is the answer's free text, in which only the start of a call matters.
+// prose is the answer's free text, in which only the start of a call matters. The zero value looks for none.
 type prose struct {
-	plan    *plan // nil if calls are not looked for either
-	matched int   // bytes of a call's opening tag
+	plan    *plan
+	scanner markup.Scanner
+	blank   uint8 // if the text may not end blank, and is so far: one more than the white space that may yet come
+	spent   bool  // the answer's only call may have been made
+
+	// A shadow follows the calls within the reasoning. See thought.
+	shadow bool
+	called bool // only white space has come since a valid call
 }
 
-func (prose) ends() bool         { return true }
-func (prose) run() (int32, bool) { return unlimited, true }
+func (f prose) ends() bool { return f.blank == 0 && !f.shadow }
+
+func (f prose) run() (int32, bool) {
+	if f.blank > 0 {
+		return 0, false
+	}
+	return unlimited, true
+}
 
 func (f prose) read(m *machine, c byte, _ *stack) {
-	if f.plan != nil && len(f.plan.Tools) > 0 {
-		f.matched = matchTag(callOpen, f.matched, c)
+	switch {
+	case c > ' ':
+		f.blank = 0
+		f.called = false
+	case f.blank == 1, f.blank > 1 && !markup.IsSpace(c):
+		return
+	case f.blank > 1:
+		f.blank--
 	}
-	if f.matched < len(callOpen) {
+	p := f.plan
+	if p == nil || len(p.Tools) == 0 {
 		m.keep(nil, f)
-	} else if f.plan.names != nil {
-		m.keep(nil, f.plan.taggedCall(f.plan.afterCall())...)
+		return
+	}
+	event := f.scanner.Read(c)
+	mayCall := p.names != nil && !f.spent
+	switch event.Kind {
+	case markup.Open:
+		if mayCall {
+			m.keep(nil, p.taggedCall(f.afterCall())...)
+		}
+	case markup.BareCall:
+		arguments{plan: p, tool: event.Tool}.read(m, c, m.push(nil, expect(bareCallTail), expect(maybeLineFeed)))
+	case markup.Candidate:
+		if mayCall {
+			arguments{plan: p, tool: event.Tool}.read(m, c, m.push(nil, f))
+		}
+	case markup.Confirmed:
+		m.keep(nil, f.afterCall())
+	case markup.Deferred, markup.Quoted:
+		f.spent = event.Kind == markup.Deferred && p.SingleCall && !f.shadow
+		m.keep(nil, f)
+	default:
+		m.keep(nil, f)
 	}
 }
 
-// firstByte is the start of a text that must not be blank.
-type firstByte struct{ plan *plan }
-
-func (f firstByte) read(m *machine, c byte, below *stack) {
-	if c > ' ' {
-		prose{plan: f.plan}.read(m, c, below)
+func (f prose) afterCall() frame {
+	if f.plan.SingleCall && !f.shadow {
+		return expect(maybeLineFeed)
 	}
+	f.called = f.shadow
+	return f
 }
 
 // opening reads the tag with which a model opens its own reasoning.
@@ -47,57 +80,75 @@ type opening struct {
 }
 
 func (f opening) read(m *machine, c byte, _ *stack) {
-	switch tag := f.plan.Reasoning.Open; {
-	case c != tag[f.matched]:
-	case f.matched+1 < len(tag):
+	switch {
+	case c != markup.ThinkOpen[f.matched]:
+	case f.matched+1 < len(markup.ThinkOpen):
 		m.keep(nil, opening{f.plan, f.matched + 1})
 	default:
-		m.commit(func() { m.keep(nil, thought{plan: f.plan}) })
+		m.commit(func() { m.keep(nil, f.plan.thought()) })
 	}
 }
 
 // thought is the frame that reads the reasoning. Its stack is always the first of a state's.
 //
-// Models sometimes make their calls there and then have nothing to add. So a call is followed on a second stack, which
-// rules nothing out; if the reasoning ends in valid calls, the answer may be blank and the parser returns them.
+// Models sometimes make their calls there and then have nothing to add. So from the first call on, a second stack reads
+// the reasoning as if it were the answer, as the parser will. That shadow rules nothing out; if it ends in valid calls,
+// the answer may be blank and the parser returns them.
 type thought struct {
-	plan             *plan
-	closing, calling int  // bytes of the closing tag, and of a call's opening tag
-	inCall           bool // a call has been opened, and has not proved valid
-	called           bool // only white space has come since a valid call
+	plan     *plan
+	scanner  markup.Scanner
+	shadowed bool
+	called   bool // the shadow was past a valid call when the markup that the scanner holds began
 }
 
-func (f thought) run() (int32, bool) {
-	if tag := f.plan.Reasoning.Close; isPlain(rune(tag[len(tag)-1])) {
-		return 0, false
-	}
-	return unlimited, true
-}
+func (p *plan) thought() thought { return thought{plan: p, scanner: p.syntax.Reasoning(p.Begun)} }
+
+func (thought) run() (int32, bool) { return unlimited, true }
 
 func (f thought) read(m *machine, c byte, _ *stack) {
 	p := f.plan
-	f.closing = matchTag(p.Reasoning.Close, f.closing, c)
-	if f.closing == len(p.Reasoning.Close) {
+	event := f.scanner.Read(c)
+	if event.Kind == markup.EndReasoning {
 		m.commit(func() { p.keepAnswer(m, !f.called) })
 		return
 	}
-	if !f.inCall && p.names != nil && p.allowsText() {
-		f.calling = matchTag(callOpen, f.calling, c)
+	if c == '<' || f.scanner.Idle() {
+		f.called = c == '<' && endsInCall(m.reading)
 	}
-	if f.called && c > ' ' && f.closing == 0 {
-		f.called = false
-	}
-	if f.calling < len(callOpen) {
+	if event.Kind != markup.Open || f.shadowed || p.names == nil || !p.allowsText() {
 		m.keep(nil, f)
 		return
 	}
-	m.keep(nil, thought{plan: p, closing: f.closing, inCall: true})
-	m.keep(nil, p.taggedCall(afterThoughtCall{p})...)
+	f.shadowed = true
+	m.keep(nil, f)
+	shadow := prose{plan: p, scanner: p.syntax.AfterCall(), shadow: true}
+	m.keep(nil, p.taggedCall(shadow.afterCall())...)
 }
 
-// afterThoughtCall is the frame after a valid call within the reasoning.
-type afterThoughtCall struct{ plan *plan }
+// end returns the stacks that follow the token that closes the reasoning.
+func (f thought) end(m *machine, from stateID) []*stack {
+	m.beginTransition()
+	f.plan.keepAnswer(m, !endsInCall(m.states[from].stacks))
+	return m.kept
+}
 
-func (f afterThoughtCall) read(m *machine, c byte, below *stack) {
-	m.commit(func() { thought{plan: f.plan, called: true}.read(m, c, below) })
+func endsInCall(stacks []*stack) bool {
+	return slices.ContainsFunc(stacks, func(s *stack) bool {
+		f, ok := s.top.(prose)
+		return ok && f.called
+	})
+}
+
+// isIdle reports whether the stacks admit any text that is markup.Inert.
+func isIdle(stacks []*stack) bool {
+	if stacks[0] == nil {
+		return false
+	}
+	switch f := stacks[0].top.(type) {
+	case thought:
+		return f.scanner.Idle()
+	case prose:
+		return f.scanner.Idle() && f.blank == 0 && len(stacks) == 1
+	}
+	return false
 }

@@ -135,7 +135,7 @@ func FuzzSchema(f *testing.F) {
 		if ended {
 			// The prompt's template may be stricter about the schema than the grammar is, so it is not shown it.
 			tool := grammar.Tool{Name: "edit", Schema: []byte(grammar.AnyObject)}
-			parsed := parse(promptFor(t, r.model, []grammar.Tool{tool}), answer)
+			parsed := parse(promptFor(t, r.model, forced(tool.Schema)), answer)
 			checkCall(t, tool, r.model.Tokenizer.Decode(answer), parsed)
 		}
 	})
@@ -144,34 +144,22 @@ func FuzzSchema(f *testing.F) {
 // Whatever text gets through, every call that the parser finds in it fits its tool.
 func FuzzAnswer(f *testing.F) {
 	tools := []grammar.Tool{
-		twoTools[0],
+		twoTools[0], shell[0],
 		{Name: "read_all", Schema: []byte(`{"additionalProperties":{"type":["string","integer"],"maximum":9}}`)},
 	}
 	f.Add("So\n"+readCall+allCall, uint64(0))
 	f.Add("<tool_call>\n<function=read_all>\n<parameter=k>\n1 </parameter> "+callTail, uint64(0))
 	f.Add(`<tool_call>{"name": "read_all", "arguments": {"\u00e9": 1}}</tool_call>`, uint64(1))
 	f.Add(`{"name": "read", "parameters": {"path": "é"}}`, uint64(2))
-	validators := map[string]func(string) error{
-		"read":     validator(f, tools[0].Schema),
-		"read_all": validator(f, tools[1].Schema),
+	for seed, text := range markdownSoup {
+		f.Add(rigs()[seed%3].spell(text+"CALL"+text+"\n</think>"), uint64(seed))
 	}
 	f.Fuzz(func(t *testing.T, text string, seed uint64) {
-		r, rng := rigs()[seed%3], rand.New(rand.NewPCG(seed, 7))
-		m := r.start(t, grammar.Spec{Tools: tools})
-		var answer []int32
-		for _, id := range r.cut(rng, text) {
-			if !r.model.Tokenizer.IsStop(id) && m.Accept(id) == nil {
-				answer = append(answer, id)
-			}
+		spec := grammar.Spec{Tools: tools}
+		if seed%4 == 3 {
+			spec.Reasoning.Start = grammar.ReasoningOpen
 		}
-		if !m.Allows(r.ids[endOfTurn]) {
-			return
-		}
-		for _, call := range parse(promptFor(t, r.model, tools), append(answer, r.ids[endOfTurn])).ToolCalls {
-			if validate := validators[call.Name]; validate == nil || validate(call.Arguments) != nil {
-				t.Errorf("%q has the call %+v", r.model.Tokenizer.Decode(answer), call)
-			}
-		}
+		rigs()[seed%3].checkAgreement(t, rand.New(rand.NewPCG(seed, 7)), spec, text)
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"strata/internal/files/gguf"
 	"strata/internal/front/chat"
 	"strata/internal/text/grammar"
+	"strata/internal/text/markup"
 )
 
 const (
@@ -60,44 +61,46 @@ var awkwardPieces = strings.Split(`{"|":|": "|",|", "|"}|"}}|"]|":[|":{"|},{|}]|
 	`\"|\\|\n|\u|\ud83d|\ude00|\u00|e9|`+
 	"\n\n|>\n|\n<|\n</|</|</parameter>|\n</parameter>\n|>\n<|</function>|<parameter|<function|parameter|function|"+
 	"=a|=path|=edit>\n|tool|_call|_call>\n<|think|>\n\n{|.\n\n<|}\n</|,\n  |\n    |  |"+
+	"``|```|\n```|`<|>`|.<tool_call>x|<function=sh>\n<x|.</think>.|"+
 	"true|false|null|True|None|name|arguments|path|edit|read|"+
 	"10|00|25|.5|e-|-1|1,|0}|ab|abc| the| a|é|日本|😀|\xe6\x97|\xa5\xe6|\xf0\x9f|\x98\x80\"|\xa9\"|"+
 	strings.Repeat("=", 40)+"|"+strings.Repeat("ab", 10), "|")
 
 // rig is a small vocabulary with the answer's parser, for one format of call.
 type rig struct {
-	format   grammar.Format
+	format   markup.Form
 	model    *chat.Processor
 	compiler *grammar.Compiler
 	ids      map[string]int32
 }
 
-var formatNames = map[grammar.Format]string{
-	grammar.FormatXML: "xml", grammar.FormatJSON: "json", grammar.FormatBare: "bare",
+var formatNames = map[markup.Form]string{
+	markup.XML: "xml", markup.JSON: "json", markup.Bare: "bare",
 }
 
 var rigs = sync.OnceValue(func() (all []*rig) {
-	for format := range grammar.FormatBare + 1 {
-		meta := byteLevelVocabulary(awkwardPieces)
-		source := `{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% endfor %}`
-		if format != grammar.FormatBare {
-			source = "<tool_call>" + source
-		}
-		meta["tokenizer.chat_template"] = source
-		model, err := chat.New(meta, nil)
-		if err != nil {
-			panic(err)
-		}
-		r := &rig{format: format, model: model, compiler: grammar.NewCompiler(model.Tokenizer), ids: map[string]int32{}}
-		for id := range int32(model.Tokenizer.Size()) {
-			r.ids[model.Tokenizer.Piece(id)] = id
-		}
-		all = append(all, r)
+	for format := range markup.Bare + 1 {
+		all = append(all, newRig(format, awkwardPieces))
 	}
 	return all
 })
 
-func xmlRig() *rig { return rigs()[grammar.FormatXML] }
+func newRig(format markup.Form, pieces []string) *rig {
+	meta := byteLevelVocabulary(pieces)
+	sign := map[markup.Form]string{markup.XML: markup.FunctionOpen, markup.JSON: markup.CallOpen}[format]
+	meta["tokenizer.chat_template"] = sign + `{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% endfor %}`
+	model, err := chat.New(meta, nil)
+	if err != nil {
+		panic(err)
+	}
+	r := &rig{format: format, model: model, compiler: grammar.NewCompiler(model.Tokenizer), ids: map[string]int32{}}
+	for id := range int32(model.Tokenizer.Size()) {
+		r.ids[model.Tokenizer.Piece(id)] = id
+	}
+	return r
+}
+
+func xmlRig() *rig { return rigs()[markup.XML] }
 
 func (r *rig) start(tb testing.TB, spec grammar.Spec) *grammar.Matcher {
 	tb.Helper()
@@ -191,20 +194,21 @@ func (r *rig) babble(tb testing.TB, rng *rand.Rand, m *grammar.Matcher, limit in
 	return answer, false
 }
 
-// promptFor offers the tools, with thinking off.
-func promptFor(tb testing.TB, model *chat.Processor, tools []grammar.Tool) *chat.Prompt {
+// promptFor returns a prompt whose answer has the spec's tools and reasoning.
+func promptFor(tb testing.TB, model *chat.Processor, spec grammar.Spec) *chat.Prompt {
 	tb.Helper()
 	c := chat.Conversation{
 		Messages: []chat.Message{{Role: chat.RoleUser, Content: "Go."}},
-		Options:  chat.Options{Effort: "none"},
+		Options:  chat.Options{Effort: "none", MustCall: spec.Choice == grammar.ChoiceRequired},
 	}
-	for _, tool := range tools {
+	for _, tool := range spec.Tools {
 		c.Tools = append(c.Tools, chat.Tool{Name: tool.Name, Parameters: tool.Schema})
 	}
 	prompt, err := model.Prompt(c)
 	if err != nil {
 		tb.Fatal(err)
 	}
+	prompt.InReasoning = spec.Reasoning.Start == grammar.ReasoningOpen
 	return prompt
 }
 
@@ -296,12 +300,12 @@ func writeJSON(rng *rand.Rand, value any) string {
 }
 
 // writeCall spells a call as the templates do.
-func writeCall(rng *rand.Rand, format grammar.Format, name string, arguments object) string {
+func writeCall(rng *rand.Rand, format markup.Form, name string, arguments object) string {
 	switch format {
-	case grammar.FormatJSON:
+	case markup.JSON:
 		return fmt.Sprintf("<tool_call>\n{\"name\": %q, \"arguments\": %s}\n</tool_call>",
 			name, writeJSON(rng, arguments))
-	case grammar.FormatBare:
+	case markup.Bare:
 		return fmt.Sprintf(`{"name": %q, "parameters": %s}`, name, writeJSON(rng, arguments))
 	}
 	var text strings.Builder

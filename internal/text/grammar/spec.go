@@ -12,12 +12,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"strata/internal/text/markup"
 )
 
 // Spec says what an answer must look like. It is plain data, and its zero value allows anything.
 type Spec struct {
 	Tools      []Tool
-	Format     Format
+	Format     markup.Form
 	Choice     Choice
 	Name       string // the tool of ChoiceNamed
 	SingleCall bool   // the answer ends after its first call
@@ -26,6 +28,7 @@ type Spec struct {
 	// With tools and ChoiceAuto, the answer is either such JSON or calls.
 	Output json.RawMessage
 
+	Begun     string // the text with which the prompt has begun the open reasoning, or else the answer
 	Reasoning Reasoning
 	Stop      []int32 // tokens that end the answer, besides the vocabulary's own
 }
@@ -38,16 +41,6 @@ type Tool struct {
 	Name   string
 	Schema json.RawMessage // of its arguments; empty allows any
 }
-
-// Format is the way in which a model writes a call.
-type Format uint8
-
-// The formats of a call.
-const (
-	FormatXML  Format = iota // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
-	FormatJSON               // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
-	FormatBare               // {"name": NAME, "parameters": {...}} as the whole answer
-)
 
 // Choice says whether the answer has calls.
 type Choice uint8
@@ -62,9 +55,8 @@ const (
 
 // Reasoning describes the free text that comes before the answer proper.
 type Reasoning struct {
-	Start       ReasoningStart
-	Open, Close string // its tags; empty means <think> and </think>
-	Budget      int    // the tokens after which it is closed by force; 0 is no limit
+	Start  ReasoningStart
+	Budget int // the tokens after which it is closed by force; 0 is no limit
 }
 
 // ReasoningStart says where the prompt ends.
@@ -84,19 +76,16 @@ const (
 	MaxTotalBytes  = 16 << 20 // of all the schemas of a request
 	MaxSchemaDepth = 128      // levels of JSON within a schema
 	MaxNameBytes   = 256      // of a tool
-	maxTagBytes    = 64
 )
 
 // Check reports why a request must be refused, in words for its sender. It takes one pass over the schemas.
 // A schema that is well-formed JSON within the limits is never refused, whatever its keywords.
 func (s *Spec) Check() error {
 	switch r := s.Reasoning; {
-	case s.Format > FormatBare || s.Choice > ChoiceNone || r.Start > ReasoningOpen:
+	case s.Format > markup.Bare || s.Choice > ChoiceNone || r.Start > ReasoningOpen:
 		return errors.New("unknown call format, tool choice or start of reasoning")
 	case r.Budget < 0:
 		return fmt.Errorf("the thinking budget is %d tokens; it cannot be negative", r.Budget)
-	case max(len(r.Open), len(r.Close)) > maxTagBytes:
-		return fmt.Errorf("a reasoning tag is longer than %d bytes", maxTagBytes)
 	case len(s.Tools) > MaxTools:
 		return fmt.Errorf("the request has %d tools; the limit is %d", len(s.Tools), MaxTools)
 	case s.Choice == ChoiceRequired && len(s.Tools) == 0:

@@ -6,12 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"strata/internal/text/markup"
 	"strata/internal/text/tokenizer"
-)
-
-const (
-	thinkOpen  = "<think>"
-	thinkClose = "</think>"
 )
 
 // isPlain reports whether a character is sure to mean nothing but itself in free text and in strings of either form.
@@ -38,22 +34,25 @@ type vocabulary struct {
 	upTo          [maxCounted + 1]bitset // by length in characters
 	allPlain      bitset
 	silent        bitset // tokens that add no text: control tokens and padding
+	closeToken    int32  // the one that ends the reasoning, or -1
 	leadingSpace  bool   // a text's first token begins with a space that is not part of it
 }
 
 func newVocabulary(t *tokenizer.Tokenizer) *vocabulary {
 	v := &vocabulary{Tokenizer: t, silent: newBitset(t.Size()), allPlain: newBitset(t.Size())}
 	v.leadingSpace = t.Decode(t.Encode("a")) == " a"
+	v.closeToken = -1
+	if id, ok := t.Added(markup.ThinkClose); ok {
+		v.closeToken = id
+	}
 	for length := range v.upTo {
 		v.upTo[length] = newBitset(t.Size())
 	}
 	plain := make([]entry, 0, t.Size())
 	var others []entry
-	// The answer's parser reads these tags as text, even where they are control tokens.
-	tags := []string{thinkOpen, thinkClose, callOpen, callClose}
 	for id := range int32(t.Size()) {
 		switch piece := t.Piece(id); {
-		case piece == "" || t.IsControl(id) && !slices.Contains(tags, piece):
+		case piece == "" || t.IsControl(id) && !markup.IsTag(piece):
 			v.silent.set(id)
 		case utf8.ValidString(piece) && !strings.ContainsFunc(piece, func(r rune) bool { return !isPlain(r) }):
 			plain = append(plain, entry{piece, id})
@@ -116,6 +115,7 @@ type trieNode struct {
 	longest uint16 // characters in the longest piece at or below it
 	begun   uint16 // characters that begin at or before it
 	label   byte
+	marked  bool // some piece at or below it is not markup.Inert
 }
 
 func newTrie(entries []entry) trie {
@@ -146,7 +146,9 @@ func newTrie(entries []entry) trie {
 				t.nodes = append(t.nodes, added)
 			}
 		}
+		marked := !markup.Inert(e.piece)
 		for _, n := range path {
+			t.nodes[n].marked = t.nodes[n].marked || marked
 			t.nodes[n].longest = max(t.nodes[n].longest, length)
 		}
 		t.tokens[i] = e.id

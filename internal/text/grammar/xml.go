@@ -16,7 +16,8 @@ var (
 	functionOpen   = builtIn(`\n?<function=`)
 	parameterOpen  = builtIn(`<parameter`)
 	parameterClose = builtIn(`\n?</parameter>`)
-	functionClose  = builtIn(`</function>\n?</tool_call>`)
+	functionClose  = builtIn(`</function>`)
+	xmlCallTail    = builtIn(`\n?</tool_call>`)
 	lineFeed       = builtIn(`\n`)
 	maybeLineFeed  = builtIn(`\n?`)
 

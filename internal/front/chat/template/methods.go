@@ -41,7 +41,7 @@ func methodsOf(v jinja.Value) map[string]function {
 	return nil
 }
 
-// Transformers forbids the methods that change a value, but some templates that were written for other servers use them.
+// Transformers forbids the methods that change a value, but templates written for other servers use them.
 var (
 	dictMethods = map[string]function{
 		"items": func(a arguments) jinja.Value { return jinja.NewList(pairs(a.list[0])) },
@@ -97,9 +97,9 @@ var (
 		"format":       format,
 		"startswith":   hasAffix(strings.HasPrefix),
 		"endswith":     hasAffix(strings.HasSuffix),
-		"removeprefix": func(a arguments) jinja.Value { return jinja.NewString(strings.TrimPrefix(a.text(0), a.text(1))) },
-		"removesuffix": func(a arguments) jinja.Value { return jinja.NewString(strings.TrimSuffix(a.text(0), a.text(1))) },
-		"count":        func(a arguments) jinja.Value { return jinja.NewInt(int64(strings.Count(a.text(0), a.text(1)))) },
+		"removeprefix": without(strings.TrimPrefix),
+		"removesuffix": without(strings.TrimSuffix),
+		"count":        count,
 		"find":         find(strings.Index),
 		"index":        find(strings.Index),
 		"rfind":        find(strings.LastIndex),
@@ -201,6 +201,12 @@ func format(a arguments) jinja.Value {
 		}
 		return str(a.named[name])
 	}))
+}
+
+func count(a arguments) jinja.Value { return jinja.NewInt(int64(strings.Count(a.text(0), a.text(1)))) }
+
+func without(trim func(text, affix string) string) function {
+	return func(a arguments) jinja.Value { return jinja.NewString(trim(a.text(0), a.text(1))) }
 }
 
 func hasAffix(has func(text, affix string) bool) function {

@@ -1,7 +1,7 @@
 // Package template renders chat templates as transformers does.
 //
-// A library supplies the values and the control flow. It differs from Jinja in many details, and a model is sensitive to
-// every byte of its prompt. So the source is translated first (rewrite.go, statement.go, expression.go), to use this
+// A library supplies the values and the control flow. It differs from Jinja in many details, and a model is sensitive
+// to every byte of its prompt. So the source is translated first (rewrite.go, statement.go, expression.go), to use this
 // package's look-ups, tests, filters and methods (operators.go, filters.go, methods.go).
 //
 // Where Jinja would stop at an undefined value, such as a tool's missing description, the value is empty instead.
