@@ -28,10 +28,10 @@ func readText(a *answer, n node) {
 }
 
 // eachRoute runs a test on every route that generates.
-func eachRoute(t *testing.T, routes []wire, script apitest.Script, test func(*testing.T, *client)) {
+func eachRoute(t *testing.T, routes []wire, script apitest.Script, test func(*client)) {
 	t.Helper()
 	for _, w := range routes {
-		t.Run(w.name, func(t *testing.T) { test(t, scripted(t, w, script)) })
+		t.Run(w.name, func(t *testing.T) { test(scripted(t, w, script)) })
 	}
 }
 
@@ -81,7 +81,7 @@ func (c *client) wantAlike(groups map[string][]string) {
 
 func TestOtherSpellings(t *testing.T) {
 	const schema = `{"type":"object","required":["a"]}`
-	eachRoute(t, allWires, apitest.Script{Unruly: true}, func(_ *testing.T, c *client) {
+	eachRoute(t, allWires, apitest.Script{Unruly: true}, func(c *client) {
 		c.wantAlike(map[string][]string{
 			`"max_tokens":100`: {
 				`"max_tokens":100.0`, `"max_tokens":1e2`, `"max_completion_tokens":100`, `"max_output_tokens":100.0`,
@@ -121,20 +121,20 @@ func TestOtherSpellings(t *testing.T) {
 }
 
 func TestNoLimit(t *testing.T) {
-	eachRoute(t, allWires, apitest.Script{}, func(t *testing.T, c *client) {
+	eachRoute(t, allWires, apitest.Script{}, func(c *client) {
 		for _, fields := range []string{
 			`"max_tokens":-1`, `"max_tokens":-1.0`, `"max_completion_tokens":-1`, `"max_output_tokens":-1`,
 			`"n_predict":-1`, `"num_predict":-2`, `"max_length":0`, `"max_tokens":1e30`,
 		} {
 			if r := c.asked(fields); len(r.Prompt)+r.MaxTokens != apitest.Context {
-				t.Errorf("%s allows %d tokens", fields, r.MaxTokens)
+				c.t.Errorf("%s allows %d tokens", fields, r.MaxTokens)
 			}
 		}
 	})
 }
 
 func TestNeutralValuesChangeNothing(t *testing.T) {
-	eachRoute(t, allWires, apitest.Script{}, func(_ *testing.T, c *client) {
+	eachRoute(t, allWires, apitest.Script{}, func(c *client) {
 		c.wantAlike(map[string][]string{"": {
 			`"logit_bias":[],"response_format":[ ],"chat_template_kwargs":[],"stream_options":[],"tool_choice":[],
 			"metadata":[],"text":[],"output_config":[],"reasoning":[],"thinking":[],"options":[],"stop":{}`,
@@ -154,7 +154,7 @@ func TestNeutralValuesChangeNothing(t *testing.T) {
 }
 
 func TestFieldsThatWouldChangeTheAnswerAreRefused(t *testing.T) {
-	eachRoute(t, allWires, apitest.Script{}, func(t *testing.T, c *client) {
+	eachRoute(t, allWires, apitest.Script{}, func(c *client) {
 		for name, fields := range map[string]string{
 			"grammar": `"root ::= \"a\""`, "guided_regex": `"a+"`, "guided_choice": `["a"]`, "typical_p": `0.9`,
 			"tfs": `0.9`, "mirostat": `2`, "mirostat_mode": `1`, "dry_multiplier": `0.8`, "xtc_probability": `0.5`,
@@ -166,10 +166,10 @@ func TestFieldsThatWouldChangeTheAnswerAreRefused(t *testing.T) {
 			"reasoning_budget_message": `"Enough.","reasoning_budget_tokens":9`,
 		} {
 			outer, _, _ := strings.Cut(name, ".")
-			body := wantStatus(t, c.post(fmt.Sprintf(`%q:%s`, outer, fields)), 400)
-			apitest.MatchJSON(t, body, `{"error":{"code":"unsupported_parameter"}}`)
+			body := wantStatus(c.t, c.post(fmt.Sprintf(`%q:%s`, outer, fields)), 400)
+			apitest.MatchJSON(c.t, body, `{"error":{"code":"unsupported_parameter"}}`)
 			if !strings.Contains(body, name+" is not supported") {
-				t.Errorf("%s: got %s", name, body)
+				c.t.Errorf("%s: got %s", name, body)
 			}
 		}
 		for name, value := range map[string]string{
@@ -177,18 +177,18 @@ func TestFieldsThatWouldChangeTheAnswerAreRefused(t *testing.T) {
 			"json_schema": `5`, "repeat_last_n": `"all"`, "truncate_prompt_tokens": `1`, "stop_sequence": `[1]`,
 		} {
 			r := c.post(fmt.Sprintf(`%q:%s`, name, value))
-			if body := wantStatus(t, r, 400); !strings.Contains(body, name) {
-				t.Errorf("%s: got %s", name, body)
+			if body := wantStatus(c.t, r, 400); !strings.Contains(body, name) {
+				c.t.Errorf("%s: got %s", name, body)
 			}
 		}
 		if n := len(c.engine.Requests()); n > 0 {
-			t.Errorf("%d refused requests reached the engine", n)
+			c.t.Errorf("%d refused requests reached the engine", n)
 		}
 	})
 }
 
 func TestThinkingSpellings(t *testing.T) {
-	eachRoute(t, wires, apitest.Script{Unruly: true}, func(t *testing.T, c *client) {
+	eachRoute(t, wires, apitest.Script{Unruly: true}, func(c *client) {
 		for ending, spellings := range map[string][]string{
 			"<think>\n": {
 				`"thinking":true`, `"think":true`, `"think":"high"`, `"reasoning":"on"`, `"reasoning":{"enabled":true}`,
@@ -201,7 +201,7 @@ func TestThinkingSpellings(t *testing.T) {
 		} {
 			for _, fields := range spellings {
 				if r := c.asked(fields); !strings.HasSuffix(c.lastPrompt(), ending) || r.Constraint != nil {
-					t.Errorf("%s gives the prompt %q and %+v", fields, c.lastPrompt(), r.Constraint)
+					c.t.Errorf("%s gives the prompt %q and %+v", fields, c.lastPrompt(), r.Constraint)
 				}
 			}
 		}
@@ -215,7 +215,7 @@ func TestThinkingSpellings(t *testing.T) {
 }
 
 func TestEmptyListsStandForMapsInTools(t *testing.T) {
-	eachRoute(t, wires, apitest.Script{Text: call("list")}, func(_ *testing.T, c *client) {
+	eachRoute(t, wires, apitest.Script{Text: call("list")}, func(c *client) {
 		for _, schema := range []string{`[]`, `{"type":"object","properties":[]}`} {
 			tools := []chat.Tool{{Name: "list", Parameters: []byte(schema)}}
 			calls := []chat.ToolCall{{Name: "list", Arguments: "[]"}}
@@ -234,13 +234,13 @@ func TestContinuingTheLastMessage(t *testing.T) {
 		last.Role = chat.RoleAssistant
 		return question{history: []chat.Message{say(chat.RoleUser, "U"), last}, more: fields}
 	}
-	eachRoute(t, wires, apitest.Script{}, func(t *testing.T, c *client) {
+	eachRoute(t, wires, apitest.Script{}, func(c *client) {
 		want := func(q question, prompt, script, answer string) {
-			t.Helper()
+			c.t.Helper()
 			c.engine.Follow(apitest.Script{Text: script})
 			c.want(q, answer)
 			if got := c.lastPrompt(); !strings.HasSuffix(got, turn+prompt) {
-				t.Errorf("%v: the prompt is %q, want it to end in %q", q.more, got, prompt)
+				c.t.Errorf("%v: the prompt is %q, want it to end in %q", q.more, got, prompt)
 			}
 		}
 		for _, fields := range []object{
@@ -262,8 +262,8 @@ func TestContinuingTheLastMessage(t *testing.T) {
 		masked.schema = "{}"
 		called := after(chat.Message{ToolCalls: []chat.ToolCall{{Name: "list", Arguments: "{}"}}}, continues)
 		for _, q := range []question{masked, called, {more: continues}} {
-			if body := wantStatus(t, c.send(q, false), 400); !strings.Contains(body, "continue") {
-				t.Errorf("got %s", body)
+			if body := wantStatus(c.t, c.send(q, false), 400); !strings.Contains(body, "continue") {
+				c.t.Errorf("got %s", body)
 			}
 		}
 	})
@@ -279,7 +279,7 @@ func TestContinuingTheLastMessage(t *testing.T) {
 
 func TestStopStringsWhateverTokensSpellThem(t *testing.T) {
 	const start = "<|im_start|>"
-	eachRoute(t, allWires, apitest.Script{}, func(_ *testing.T, c *client) {
+	eachRoute(t, allWires, apitest.Script{}, func(c *client) {
 		id, _ := c.model.Text.Tokenizer.Added(start)
 		for _, r := range []struct {
 			script string
@@ -308,7 +308,7 @@ func TestStopStringsWhateverTokensSpellThem(t *testing.T) {
 		c.want(question{direct: true, more: object{"stop": start}}, `"" "a" stop`)
 	})
 
-	eachRoute(t, wires, apitest.Script{}, func(_ *testing.T, c *client) {
+	eachRoute(t, wires, apitest.Script{}, func(c *client) {
 		for _, r := range []struct{ script, stop, want string }{
 			{"R" + start + "user" + endThought + "A", start, `"R" "" stop`},
 			{"R</think>\n\nA", "</think>", `"R" "" stop`},

@@ -103,7 +103,7 @@ func TestLineLimits(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			client, _ := serve(t, apitest.Script{Text: "1\n\t 2\n 3\n4", Cuts: []int{1}, Delay: time.Second}, nil)
-			var text string
+			var text strings.Builder
 			var chunk struct {
 				Content string
 				Stop    bool
@@ -112,10 +112,10 @@ func TestLineLimits(t *testing.T) {
 				if err := json.Unmarshal([]byte(e.Data), &chunk); err != nil {
 					t.Fatal(err)
 				}
-				text += chunk.Content
+				text.WriteString(chunk.Content)
 			}
-			if text != want || !chunk.Stop {
-				t.Errorf("%s: got %q and the last chunk %+v, want %q", fields, text, chunk, want)
+			if text.String() != want || !chunk.Stop {
+				t.Errorf("%s: got %q and the last chunk %+v, want %q", fields, &text, chunk, want)
 			}
 		})
 	}
