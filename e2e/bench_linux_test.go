@@ -9,10 +9,16 @@ import (
 type benchReports []struct {
 	Device  string
 	Threads int
+	GPU     struct{ Driver string }
+	Limits  map[string]float64 `json:"gpu_limits"`
 	Results []struct {
-		Name  string
-		Speed float64 `json:"tokens_per_s"`
-		Pass  struct {
+		Name       string
+		Speed      float64 `json:"tokens_per_s"`
+		Operations []struct {
+			Name  string
+			Madds float64 `json:"float_madds"`
+		}
+		Pass struct {
 			Rows, Dispatches, Recordings, Allocations int
 			HostWaits                                 int `json:"host_waits"`
 		}
@@ -53,5 +59,12 @@ func TestBenchCountsASteadyStepOfTheGPU(t *testing.T) {
 	if p := r.Results[0].Pass; !strings.HasPrefix(r.Device, "vulkan") || p.Rows != 1 || p.Dispatches < fixtureLayers ||
 		p.HostWaits > 1+fixtureLayers || p.Recordings+p.Allocations > 0 {
 		t.Errorf("%+v", r)
+	}
+	madds := 0.0
+	for _, operation := range r.Results[0].Operations {
+		madds += operation.Madds
+	}
+	if r.GPU.Driver == "" || r.Limits["bytes_per_s"] == 0 || r.Limits["float_madds_per_s"] == 0 || madds == 0 {
+		t.Errorf("the card, its limits or its work are missing from %+v", r)
 	}
 }

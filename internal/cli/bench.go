@@ -118,6 +118,8 @@ func (c *benchCommand) prepare(ctx context.Context) (contract.Settings, bench.Op
 	if err != nil {
 		return settings, o, err
 	}
+	// The GPU is timed with the tuning that a server has.
+	settings.DriverStateDir = c.stateDir()
 	if c.Synthetic != nil {
 		return c.prepareSynthetic(settings, o)
 	}

@@ -71,7 +71,8 @@ func (c *benchCommand) prepareSynthetic(
 	}
 	// The config file may give these for a real model, so they are no error.
 	if s.Draft != "" || s.Table != "" || s.TableCopyDir != "" || c.StateDir != "" {
-		slog.Info("a synthetic model uses no files: --mtp, --ple-gguf, --ple-copy and --state-dir are ignored")
+		slog.Info("a synthetic model uses no files: --mtp, --ple-gguf and --ple-copy are ignored, " +
+			"and --state-dir holds only a GPU's tuning")
 	}
 	s, o.Engine.FS = m.Apply(s)
 	o.RandomWeights = &bench.Synthetic{Release: m.Release, Layers: m.Layers}

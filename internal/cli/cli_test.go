@@ -44,6 +44,7 @@ func TestEngineFlags(t *testing.T) {
 		got, err := c.Serve.settings()
 		want.TableMode = cmp.Or(want.TableMode, contract.TableAuto)
 		want.Device = got.Device
+		want.GPUFeatures = contract.GPUAll
 		want.VRAMReserve = got.VRAMReserve
 		want.StateDir = c.Serve.stateDir()
 		want.ReadLimit = time.Minute

@@ -24,16 +24,18 @@ func TestDeviceFlags(t *testing.T) {
 		args []string
 		want contract.Settings
 	}{
-		{nil, contract.Settings{Device: contract.DeviceAuto, VRAMReserve: contract.Some(int64(700 << 20))}},
+		{nil, contract.Settings{
+			Device: contract.DeviceAuto, GPUFeatures: contract.GPUAll, VRAMReserve: contract.Some(int64(700 << 20)),
+		}},
 		{
 			[]string{
 				"--device=vulkan", "--gpu=0", "--expert-cache=0", "--kv-resident=20480", "--vram-reserve-mib=0",
-				"--ram-mib=3", "--expert-profile=p.bin",
+				"--ram-mib=3", "--expert-profile=p.bin", "--gpu-features=no-matrices",
 			},
 			contract.Settings{
 				Device: contract.DeviceVulkan, GPU: contract.Some(0), ExpertCache: contract.Some(0),
 				KVResident: contract.Some(20480), VRAMReserve: contract.Some(int64(0)), RAM: 3 << 20,
-				ExpertProfile: "p.bin",
+				ExpertProfile: "p.bin", GPUFeatures: contract.GPUNoMatrices,
 			},
 		},
 	} {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -14,7 +15,8 @@ import (
 type doctorCommand struct {
 	Model    string `placeholder:"MODEL" help:"${doctor_model}"`
 	JSON     bool   `name:"json" help:"Print a report to attach to a bug. It has no keys, tokens or prompts."`
-	SelfTest bool   `help:"Check every kernel of the GPU against the CPU's, and measure its bus."`
+	SelfTest bool   `help:"Check every kernel of the GPU against the CPU's, and measure its limits."`
+	Tune     bool   `help:"Check the GPU's driver and time its kernels again, and store the fastest choices."`
 	Parallel *int   `placeholder:"N" help:"Sequences to plan for."`
 	options
 }
@@ -39,6 +41,8 @@ func (c *doctorCommand) Run(from *configuration) error {
 		Engine:   settings,
 		Hub:      hub.Options{FS: settings.FS(), StateDir: c.stateDir(), Progress: os.Stderr},
 		SelfTest: c.SelfTest,
+		Tune:     c.Tune,
+		Log:      slog.Default(),
 		Settings: from.shareable(),
 	})
 	if ctx.Err() != nil {

@@ -17,6 +17,7 @@ var helpTexts = kong.Vars{
 
 	"device":         "Where to compute. Only vulkan will use a software driver.",
 	"gpu":            "Which GPU, as numbered by 'strata doctor'. By default, the largest discrete card.",
+	"gpu_features":   "Which of the GPU driver's optional features to use. Fewer may get round a faulty driver.",
 	"expert_cache":   "VRAM for experts: all that is left, or as much as N of the largest take.",
 	"expert_profile": "A ranking, in upstream Strata's format, of the experts to start with in VRAM.",
 	"vram_reserve":   "VRAM to leave free. By default, 700.",

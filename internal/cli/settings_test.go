@@ -63,7 +63,7 @@ func TestOwnTypesOfValuesComeFromAnySource(t *testing.T) {
 	got, err := c.Serve.settings()
 	want := contract.Settings{
 		GPU: contract.Some(0), ExpertCache: contract.Some(5), RAM: 9 << 20,
-		Device: contract.DeviceCPU, TableMode: contract.TableMmap,
+		Device: contract.DeviceCPU, GPUFeatures: contract.GPUAll, TableMode: contract.TableMmap,
 		StateDir: got.StateDir, ReadLimit: got.ReadLimit, VRAMReserve: got.VRAMReserve,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {

@@ -45,6 +45,18 @@ const (
 	DeviceVulkan DeviceKind = "vulkan"
 )
 
+// GPUFeatures says which of a driver's optional features may be used.
+type GPUFeatures string
+
+// The levels, from the most features to the fewest.
+const (
+	GPUAll GPUFeatures = "all"
+	// GPUNoMatrices does without cooperative matrices.
+	GPUNoMatrices GPUFeatures = "no-matrices"
+	// GPUBasic uses only what every driver must have, with one queue and the driver's own subgroup size.
+	GPUBasic GPUFeatures = "basic"
+)
+
 // TableMode says how the rows of the n-gram table are read.
 type TableMode string
 
@@ -88,13 +100,16 @@ type Settings struct {
 	Table string
 	// StateDir is the state folder. If empty, nothing is stored.
 	StateDir string
+	// DriverStateDir is a state folder for the verdicts on GPU drivers alone, if there is no StateDir.
+	DriverStateDir string
 	// ReadLimit is how long one read of a model file may take.
 	ReadLimit time.Duration
 
 	Device DeviceKind
 	// GPU is a place in the driver's list. By default the largest discrete card comes first.
-	GPU     Optional[int]
-	Threads int
+	GPU         Optional[int]
+	GPUFeatures GPUFeatures
+	Threads     int
 
 	MaxContext int  // tokens a sequence
 	Parallel   int  // requests at once

@@ -3,7 +3,6 @@ package backend
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,12 +11,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
-	"strata/internal/files/statedir"
-	"strata/internal/sys/progress"
 )
-
-// A stored verdict is empty: it exists only for a driver that has passed.
-var verdictKind = statedir.Kind{Name: "driver verdict", Version: 1}
 
 // noGPUError is a reason to compute on the CPU.
 type noGPUError struct {
@@ -84,27 +78,4 @@ func chooseGPU(all []vulkan.GPU, o contract.Settings) (vulkan.GPU, error) {
 	found := len(candidates) > 0 && candidates[0].Kind != vulkan.Software
 	cause := errors.New(cmp.Or(strings.Join(reasons, "; "), "the Vulkan driver lists no device"))
 	return vulkan.GPU{}, &noGPUError{cause, found}
-}
-
-// checkDriver runs the short self-test on a driver that has not passed it yet. A failure is not remembered: it may
-// have come from another program's hold on the card.
-func (o *Loader) checkDriver(ctx context.Context, gpu vulkan.GPU) error {
-	identity := sha256.Sum256([]byte(gpu.Identity))
-	name := fmt.Sprintf("drivers/%x", identity[:8])
-	if o.State.ReadInto(name, verdictKind, identity) == nil {
-		return nil
-	}
-	o.Log.Info(fmt.Sprintf("checking the kernels on %s with %s, as is done once for each driver", gpu.Name, gpu.Driver))
-	checking := o.Board.Add(progress.Compute, "checking the GPU's kernels", "checks")
-	checking.Begin(0)
-	defer checking.End()
-	err := vulkan.SelfTest(ctx, gpu, true, func(string) {
-		checking.Expect(1)
-		checking.Advance(1)
-	})
-	if err != nil {
-		return fmt.Errorf("it failed the self-test (%w); try another driver, and `strata doctor --self-test`", err)
-	}
-	_ = o.State.Write(name, verdictKind, identity) // it logs its own failure
-	return nil
 }

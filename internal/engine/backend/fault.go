@@ -39,6 +39,7 @@ func (g *gpuDevice) Finish() error { return g.judge(g.Device.Finish()) }
 
 // judge makes sure that the next engine asks for less, if this one ends for lack of memory.
 func (g *gpuDevice) judge(err error) error {
+	g.vram.look()
 	if errors.Is(err, vulkan.ErrOutOfMemory) {
 		g.loader.shrink(g.plan, err)
 	}

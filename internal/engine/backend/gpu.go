@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu"
@@ -16,6 +17,8 @@ import (
 const (
 	// After a refusal, a plan gives up one part in shrinkShare of the VRAM that it has a choice about.
 	shrinkShare = 6
+	// An engine that is stopping waits for stoppingWait for the GPU. Until then, the watchdog judges its waits.
+	stoppingWait = 10 * time.Second
 )
 
 func unfit(gpu vulkan.GPU, cause error) error {
@@ -41,17 +44,19 @@ func (o *Loader) planGPU() (vulkan.GPU, *plan.Plan, error) {
 // openGPU tries smaller plans for as long as the driver refuses memory. It returns a *noGPUError if the CPU should take
 // over.
 func (o *Loader) openGPU(ctx context.Context) (*Backend, error) {
-	for checked := false; ; checked = true {
+	var tuning *vulkan.Tuning
+	for {
 		gpu, p, err := o.planGPU()
 		if err != nil {
 			return nil, err
 		}
-		if !checked {
-			if err := o.checkDriver(ctx, gpu); err != nil {
+		if tuning == nil {
+			if tuning, err = o.qualify(ctx, gpu); err != nil {
 				return nil, cmp.Or(ctx.Err(), unfit(gpu, err))
 			}
 		}
-		b, err := o.startGPU(gpu, p)
+		gpu.Tuning = *tuning
+		b, err := o.startGPU(ctx, gpu, p)
 		if err != nil && !errors.Is(err, vulkan.ErrOutOfMemory) {
 			return nil, cmp.Or(ctx.Err(), unfit(gpu, err))
 		}
@@ -74,18 +79,19 @@ func (o *Loader) shrink(p *plan.Plan, cause error) {
 		"a larger --vram-reserve-mib would avoid this", cause, most>>20))
 }
 
-func (o *Loader) startGPU(gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
+func (o *Loader) startGPU(ctx context.Context, gpu vulkan.GPU, p *plan.Plan) (*Backend, error) {
 	host, policy := cpu.New(o.variant, o.Settings.Threads, o.Compute), experts.NewPolicy(o.profile)
 	d, err := vulkan.Open(gpu, vulkan.Config{
 		Slots: p.Slots, Held: p.Held, Lendable: p.Lendable, StreamRows: p.StreamRows, KVResident: p.KVResident,
 		Workspace: p.Workspace, PrefillWorkspace: p.PrefillWorkspace, Mirror: p.Mirror, Share: true,
 		Policy: policy, CPU: host, Compute: o.Compute, Drive: o.drive, Log: o.Log,
+		GiveUp: func(waited time.Duration) bool { return waited >= stoppingWait && ctx.Err() != nil },
 	})
 	if err != nil {
 		host.Close()
 		return nil, err
 	}
-	g := &gpuDevice{Device: d, loader: o, plan: p}
+	g := &gpuDevice{Device: d, loader: o, plan: p, vram: overdraftWatch{overdraft: gpu.Overdraft, log: o.Log}}
 	stopSaving := o.saveProfile(policy)
 	return &Backend{Device: g, Layout: "vulkan", gpu: d, close: func() {
 		stopSaving()
@@ -99,4 +105,5 @@ type gpuDevice struct {
 	device.Device
 	loader *Loader
 	plan   *plan.Plan
+	vram   overdraftWatch
 }

@@ -3,8 +3,12 @@ package backend
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"hash/fnv"
+	"slices"
 
+	"strata/internal/engine/device/vulkan"
 	"strata/internal/plan"
 	"strata/internal/sys/arena"
 )
@@ -33,6 +37,8 @@ type handoverEntries struct {
 	leastVRAM, planLength int64
 	// weights names the layout of the weights' arena.
 	weights [32]byte
+	// attempts has a digest of each tuning of the GPU that is being tried, or was when an engine ended. The rest are 0.
+	attempts [8]uint64
 }
 
 func openHandover(shared arena.Source, model [32]byte) (*handover, error) {
@@ -96,4 +102,19 @@ func (h *handover) changeWeights(layout [32]byte) bool {
 	earlier := h.weights
 	h.weights = layout
 	return earlier != layout && earlier != [32]byte{}
+}
+
+// guard makes an attempt with a tuning, unless an earlier engine never came back from one. A driver's compiler can
+// crash the process, and the next engine should not go the same way.
+func (h *handover) guard(t vulkan.Tuning, attempt func() error) error {
+	sum := fnv.New64()
+	fmt.Fprintf(sum, "%#v", t)
+	free := slices.Index(h.attempts[:], 0)
+	if free < 0 || slices.Contains(h.attempts[:], sum.Sum64()) {
+		return errors.New("the engine crashed or hung")
+	}
+	h.attempts[free] = sum.Sum64()
+	err := attempt()
+	h.attempts[free] = 0 // not deferred: a panic must leave it
+	return err
 }

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"strata/internal/engine"
 	"strata/internal/engine/backend"
 	"strata/internal/engine/device"
-	"strata/internal/engine/device/vulkan"
 	"strata/internal/sys/awake"
 	"strata/internal/sys/clock"
 )
@@ -68,24 +66,31 @@ func Run(ctx context.Context, s contract.Settings, o Options) (*Report, error) {
 	}
 
 	report := &Report{Threads: r.engine.Threads(), RandomWeights: o.RandomWeights}
-	ctx, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(ctx)
 	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.engine.Run(ctx) })
+	group, running := errgroup.WithContext(running)
+	group.Go(func() error { return r.engine.Run(running) })
 	group.Go(func() (err error) {
 		defer stop()
-		if report.Results, err = r.sampleAll(ctx); err != nil {
+		if report.Results, err = r.sampleAll(running); err != nil {
 			return err
 		}
-		report.Device = r.engine.Status().Device
-		return r.profileGPU(ctx, report)
+		status := r.engine.Status()
+		report.Device = status.Device
+		for _, item := range status.Plan {
+			report.Plan = append(report.Plan, PlanItem(item))
+		}
+		return r.profileGPU(running, report)
 	})
 	err := group.Wait()
 	if err != nil {
 		return nil, err
 	}
-	// This takes memory, so it waits until the weights have given up theirs.
+	// These take memory, so they wait until the weights have given up theirs.
 	report.Limits, err = MeasureLimits(report.Threads)
+	if err == nil && r.gpu.gpu != nil {
+		err = measureGPU(ctx, r.gpu.gpu.GPU(), report)
+	}
 	return report, err
 }
 
@@ -150,15 +155,10 @@ func (r *runner) sampleAll(ctx context.Context) ([]Result, error) {
 	return results, nil
 }
 
-// profileGPU leaves out a GPU that is software, whose times say nothing of any real one.
+// profileGPU runs each test once more, with its dispatches timed.
 func (r *runner) profileGPU(ctx context.Context, report *Report) error {
 	if r.gpu.gpu == nil {
 		return nil
-	}
-	gpus, err := vulkan.GPUs()
-	at := slices.IndexFunc(gpus, func(g vulkan.GPU) bool { return strings.Contains(report.Device, g.Name) })
-	if err != nil || at < 0 || gpus[at].Kind == vulkan.Software {
-		return err
 	}
 	r.gpu.profiling.Store(true)
 	for i, t := range r.Tests {
@@ -167,7 +167,5 @@ func (r *runner) profileGPU(ctx context.Context, report *Report) error {
 		}
 		report.Results[i].Work = r.gpu.takeWork()
 	}
-	speeds, err := vulkan.Measure(gpus[at])
-	report.GPULimits = &GPULimits{speeds.Memory, speeds.Upload, speeds.RoundTrip.Seconds()}
-	return err
+	return nil
 }

@@ -50,9 +50,35 @@ func TestWorkIsCountedFromTheModelsShape(t *testing.T) {
 }
 
 func TestSharesOfTheLimits(t *testing.T) {
-	compute, memory := Limits{10, 100, 50}.Shares(Work{Bytes: 30, IntMadds: 100, FloatMadds: 50}, 4)
+	compute, memory := Limits{10, 100, 50, 0}.Shares(Work{Bytes: 30, IntMadds: 100, FloatMadds: 50}, 4)
 	if compute != 0.5 || memory != 0.75 {
 		t.Errorf("got %v and %v", compute, memory)
+	}
+}
+
+func TestAGPUsSharesOfItsLimits(t *testing.T) {
+	// Each run reads 1,000 tokens in 2 s, as two passes of 500.
+	result := Result{
+		Name: "prompt", Test: Test{Prompt: 1000}, Speed: 500, Samples: []float64{500, 500}, Seconds: 4,
+		Pass: &Pass{Rows: 500, BusBytes: 4e9, HostWaits: 100},
+		Work: []Work{{Name: "experts", Seconds: 0.8, Bytes: 40e9, MatrixMadds: 20e12}, {Name: "norm", Seconds: 0.2}},
+	}
+	report := Report{
+		Device: "vulkan", GPU: new(GPU), Results: []Result{result},
+		GPULimits: &GPULimits{Limits{500e9, 20e12, 10e12, 50e12}, 10e9, 200e-6},
+	}
+	var text strings.Builder
+	report.Print(&text)
+	for _, want := range []string{
+		"the bus would take 40% of the time and the round trips 2%",
+		"experts 80.0% 800.00 50% 10%",
+		"norm 20.0% 200.00 - -",
+		"one at a time 100.0% 1000.00 40% 8%",
+		"by the PC's clock 200.0% 2000.00 20% 4%",
+	} {
+		if !strings.Contains(strings.Join(strings.Fields(text.String()), " "), want) {
+			t.Errorf("%q is not in\n%s", want, &text)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -121,7 +122,12 @@ func (m *gpuMeter) profile(awaitStop func(struct{}) bool) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	for _, t := range times {
-		m.work = merge(m.work, Work{Name: t.Name, Seconds: t.Time.Seconds(), Bytes: float64(t.Bytes)})
+		m.work = merge(m.work, Work{
+			Name: t.Name, Seconds: t.Time.Seconds(), Bytes: float64(t.Bytes),
+			IntMadds:    float64(t.Madds[vulkan.IntUnit]),
+			FloatMadds:  float64(t.Madds[vulkan.FloatUnit]),
+			MatrixMadds: float64(t.Madds[vulkan.MatrixUnit]),
+		})
 	}
 }
 
@@ -148,9 +154,28 @@ func (m *gpuMeter) countPass() {
 	}
 }
 
-// GPULimits are a GPU's measured speeds. They are not taken for one that is software.
+// GPU is the card that a report is of.
+type GPU struct {
+	Kind   vulkan.Kind   `json:"kind"`
+	Driver string        `json:"driver"`
+	VRAM   int64         `json:"vram_bytes"`
+	Tuning vulkan.Tuning `json:"tuning"`
+}
+
+// GPULimits are a GPU's measured speeds.
 type GPULimits struct {
-	BytesPerSecond   float64 `json:"bytes_per_s"`
+	Limits
 	UploadPerSecond  float64 `json:"upload_bytes_per_s"`
 	RoundTripSeconds float64 `json:"round_trip_s"`
+}
+
+// measureGPU describes a GPU in a report.
+func measureGPU(ctx context.Context, gpu vulkan.GPU, report *Report) error {
+	s, err := vulkan.Measure(ctx, gpu)
+	report.GPU = &GPU{gpu.Kind, gpu.Driver, gpu.Heap, gpu.Tuning}
+	report.GPULimits = &GPULimits{
+		Limits{s.Memory, s.Madds[vulkan.IntUnit], s.Madds[vulkan.FloatUnit], s.Madds[vulkan.MatrixUnit]},
+		s.Upload, s.RoundTrip.Seconds(),
+	}
+	return err
 }

@@ -24,6 +24,8 @@ type Limits struct {
 	// Multiply-adds a second: of int8 with 32-bit sums, and of float32.
 	IntMadds   float64 `json:"int8_madds_per_s"`
 	FloatMadds float64 `json:"float_madds_per_s"`
+	// MatrixMadds are those of a GPU's cooperative matrices.
+	MatrixMadds float64 `json:"matrix_madds_per_s,omitempty"`
 }
 
 // MeasureLimits takes about a second.
@@ -59,7 +61,11 @@ func (l Limits) Shares(w Work, seconds float64) (compute, memory float64) {
 	if l.BytesPerSecond == 0 {
 		return 0, 0
 	}
-	return (w.IntMadds/l.IntMadds + w.FloatMadds/l.FloatMadds) / seconds, w.Bytes / l.BytesPerSecond / seconds
+	least := w.IntMadds/l.IntMadds + w.FloatMadds/l.FloatMadds
+	if w.MatrixMadds > 0 {
+		least += w.MatrixMadds / l.MatrixMadds
+	}
+	return least / seconds, w.Bytes / l.BytesPerSecond / seconds
 }
 
 // bestRate is how many times a second the threads can do all the pieces.

@@ -16,6 +16,8 @@ type Work struct {
 	Bytes      float64 `json:"bytes"`
 	IntMadds   float64 `json:"int8_madds"`
 	FloatMadds float64 `json:"float_madds"`
+	// MatrixMadds were made on a GPU's cooperative matrices.
+	MatrixMadds float64 `json:"matrix_madds,omitempty"`
 }
 
 func (w *Work) add(other Work) {
@@ -23,6 +25,7 @@ func (w *Work) add(other Work) {
 	w.Bytes += other.Bytes
 	w.IntMadds += other.IntMadds
 	w.FloatMadds += other.FloatMadds
+	w.MatrixMadds += other.MatrixMadds
 }
 
 // multiply counts the products of some rows with matrices, of which at most the given number are read from each

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"strata/internal/text/units"
 )
@@ -22,10 +21,8 @@ func (r *Report) Print(out io.Writer) {
 		fmt.Fprintf(out, "limits: %.1f GB/s read; %.0f G int8 and %.0f G float multiply-adds a second\n",
 			l.BytesPerSecond/1e9, l.IntMadds/1e9, l.FloatMadds/1e9)
 	}
-	if l := r.GPULimits; l != nil {
-		roundTrip := time.Duration(l.RoundTripSeconds * 1e9).Round(time.Microsecond)
-		fmt.Fprintf(out, "limits: %.0f GB/s from VRAM; %.1f GB/s over the bus; a round trip takes %v\n",
-			l.BytesPerSecond/1e9, l.UploadPerSecond/1e9, roundTrip)
+	if !onCPU {
+		r.printCard(out)
 	}
 	for _, result := range r.Results {
 		printSpeed(out, &result)
@@ -72,23 +69,4 @@ func (r *Report) printOperations(out io.Writer, result *Result) {
 	total := result.Total()
 	fmt.Fprintf(out, "  %-22s %5.1f%%\n", "the rest", 100*max(0, 1-total.Seconds/result.Seconds))
 	line("all", total, result.Seconds)
-}
-
-func (r *Report) printGPU(out io.Writer, result *Result) {
-	p := result.Pass
-	fmt.Fprintf(out,
-		"  a step of %d rows: %d dispatches, %d barriers, %d submissions, %d host waits, %d bytes over the bus\n",
-		p.Rows, p.Dispatches, p.Barriers, p.Submissions, p.HostWaits, p.BusBytes)
-	fmt.Fprintf(out, "  %d command buffers recorded, %d allocations; %d of %d experts in VRAM\n",
-		p.Recordings, p.Allocations, p.Hits, p.Hits+p.Misses)
-	if r.GPULimits == nil {
-		return
-	}
-	fmt.Fprintf(out, "  %-22s %8s %8s %13s\n", "", "GPU time", "ms", "memory limit")
-	total := result.Total()
-	for _, w := range result.Work {
-		memory := w.Bytes / r.GPULimits.BytesPerSecond / w.Seconds
-		fmt.Fprintf(out, "  %-22s %7.1f%% %8.2f %12.0f%%\n",
-			w.Name, 100*w.Seconds/total.Seconds, 1e3*w.Seconds, 100*memory)
-	}
 }

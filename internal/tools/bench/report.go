@@ -91,11 +91,21 @@ type Synthetic struct {
 	Layers  int    `json:"layers"`
 }
 
+// PlanItem is one part of the model, and the bytes that it may take in each tier.
+type PlanItem struct {
+	Name string `json:"name"`
+	VRAM int64  `json:"vram_bytes"`
+	RAM  int64  `json:"ram_bytes"`
+	Disk int64  `json:"disk_bytes"`
+}
+
 // Report is the results of one engine.
 type Report struct {
 	Device        string     `json:"device"`
 	Threads       int        `json:"threads"`
 	RandomWeights *Synthetic `json:"random_weights,omitempty"`
+	Plan          []PlanItem `json:"plan"`
+	GPU           *GPU       `json:"gpu,omitempty"`
 	Limits        Limits     `json:"limits"`
 	GPULimits     *GPULimits `json:"gpu_limits,omitempty"`
 	Results       []Result   `json:"results"`

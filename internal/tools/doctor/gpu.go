@@ -1,12 +1,16 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"strata/internal/contract"
+	"strata/internal/engine/backend"
 	"strata/internal/engine/device/vulkan"
+	"strata/internal/files/statedir"
 	"strata/internal/plan"
 	"strata/internal/text/units"
 )
@@ -16,7 +20,9 @@ const (
 	slowBus = 5e9
 	// A token waits for the GPU once in each of the model's 48 layers, so beyond slowRoundTrip that is over 12 ms.
 	slowRoundTrip = 250 * time.Microsecond
-	driverAdvice  = "install the latest driver from the card's maker, which includes Vulkan"
+	// progressInterval spaces the log's lines during the self-test.
+	progressInterval = 10 * time.Second
+	driverAdvice     = "install the latest driver from the card's maker, which includes Vulkan"
 )
 
 // GPU is a Vulkan device.
@@ -29,8 +35,10 @@ type GPU struct {
 	Free     int64       `json:"free_vram_bytes"`
 	Unusable string      `json:"unusable,omitempty"`
 	// Chosen is set for the one that serve would try.
-	Chosen   bool      `json:"chosen"`
-	SelfTest *SelfTest `json:"self_test,omitempty"`
+	Chosen bool `json:"chosen"`
+	// Verdict has its tuning, once its driver has passed the short self-test.
+	Verdict  *vulkan.Verdict `json:"verdict,omitempty"`
+	SelfTest *SelfTest       `json:"self_test,omitempty"`
 }
 
 // SelfTest is the result of checking a GPU's kernels against the CPU's, and its speeds if they all passed.
@@ -41,6 +49,9 @@ type SelfTest struct {
 	Upload      float64 `json:"upload_bytes_per_s"`
 	Download    float64 `json:"download_bytes_per_s"`
 	Memory      float64 `json:"vram_bytes_per_s"`
+	IntMadds    float64 `json:"int8_madds_per_s"`
+	FloatMadds  float64 `json:"float_madds_per_s"`
+	MatrixMadds float64 `json:"matrix_madds_per_s"`
 }
 
 func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, whyNone string) {
@@ -55,15 +66,13 @@ func (r *Report) examineGPUs(ctx context.Context, o Options, chosen *plan.GPU, w
 			entry.Chosen = true
 			found = true
 			r.judgeGPU(g)
-		}
-		if entry.Chosen && o.SelfTest {
-			entry.SelfTest = r.selfTest(ctx, g, o)
+			r.examineDriver(ctx, &entry, g, o)
 		}
 		r.GPUs = append(r.GPUs, entry)
 	}
 	switch {
 	case found:
-	case o.SelfTest:
+	case o.SelfTest || o.Tune:
 		r.find(Fault, driverAdvice, "there is no GPU to test: %s", whyNone)
 	case o.Engine.Device != contract.DeviceCPU:
 		r.find(Slow, "if this PC has a graphics card, "+driverAdvice,
@@ -86,29 +95,69 @@ func (r *Report) judgeGPU(g vulkan.GPU) {
 	}
 }
 
-func (r *Report) selfTest(ctx context.Context, g vulkan.GPU, o Options) *SelfTest {
-	result := new(SelfTest)
-	if o.Hub.Progress != nil {
-		fmt.Fprintf(o.Hub.Progress, "checking every kernel on %s; this may take some minutes\n", g.Name)
+// examineDriver gives the entry the driver's verdict, and tests it with the tuning that a server would use.
+func (r *Report) examineDriver(ctx context.Context, entry *GPU, g vulkan.GPU, o Options) {
+	state := statedir.Open(o.Hub.FS, o.Hub.StateDir, o.Log)
+	driver := backend.OpenDriver(g, o.Engine.GPUFeatures, state, o.Log)
+	var err error
+	switch {
+	case o.Tune:
+		err = driver.Requalify(ctx)
+	case o.SelfTest:
+		err = driver.Qualify(ctx, nil)
 	}
-	var speeds vulkan.Speeds
-	err := vulkan.SelfTest(ctx, g, false, func(string) { result.Passed++ })
+	entry.Verdict = driver.Verdict()
+	if v := entry.Verdict; v != nil {
+		g.Tuning = v.Tuning
+		r.judgeVerdict(g, v)
+	}
+	if err == nil && o.SelfTest {
+		entry.SelfTest = new(SelfTest)
+		err = r.selfTest(ctx, entry.SelfTest, g, o.Log)
+	}
 	if err == nil {
-		speeds, err = vulkan.Measure(g)
+		return
 	}
+	entry.SelfTest = cmp.Or(entry.SelfTest, new(SelfTest))
+	entry.SelfTest.Error = err.Error()
+	r.find(Fault, "try --gpu-features basic, or another version of the driver, and report this with "+
+		"`strata doctor --self-test --json`; --device cpu works meanwhile",
+		"%s failed the self-test: %v", g.Name, err)
+}
+
+func (r *Report) judgeVerdict(g vulkan.GPU, v *vulkan.Verdict) {
+	if v.Failure != "" {
+		r.find(Slow, "try another version of the driver; `strata doctor --tune` checks this one again",
+			"some optional features of %s are off, since a check failed with them: %s", g.Name, v.Failure)
+	}
+}
+
+func (r *Report) selfTest(ctx context.Context, result *SelfTest, g vulkan.GPU, log *slog.Logger) error {
+	log.Info("checking every kernel on " + g.Name + "; this may take some minutes")
+	lastLine := time.Now()
+	err := vulkan.SelfTest(ctx, g, func(name string) {
+		result.Passed++
+		if time.Since(lastLine) >= progressInterval {
+			log.Info(fmt.Sprintf("%d checks have passed, up to %s", result.Passed, name))
+			lastLine = time.Now()
+		}
+	})
 	if err != nil {
-		result.Error = err.Error()
-		r.find(Fault, "try another version of the driver, and report this with "+
-			"`strata doctor --self-test --json`; --device cpu works meanwhile",
-			"%s failed the self-test: %v", g.Name, err)
-		return result
+		return err
+	}
+	speeds, err := vulkan.Measure(ctx, g)
+	if err != nil {
+		return err
 	}
 	result.RoundTripUS = float64(speeds.RoundTrip) / float64(time.Microsecond)
 	result.Upload = speeds.Upload
 	result.Download = speeds.Download
 	result.Memory = speeds.Memory
+	result.IntMadds = speeds.Madds[vulkan.IntUnit]
+	result.FloatMadds = speeds.Madds[vulkan.FloatUnit]
+	result.MatrixMadds = speeds.Madds[vulkan.MatrixUnit]
 	r.judgeSpeeds(g, speeds)
-	return result
+	return nil
 }
 
 func (r *Report) judgeSpeeds(g vulkan.GPU, speeds vulkan.Speeds) {

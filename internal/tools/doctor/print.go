@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -41,10 +42,13 @@ func (r *Report) Print(out io.Writer) {
 	}
 	for _, g := range r.GPUs {
 		line(fmt.Sprint("GPU ", g.Index), "%s (%s): %s free of %s; %s%s",
-			g.Name, g.Kind, units.Memory(g.Free), units.Memory(g.VRAM), g.Driver, g.verdict())
+			g.Name, g.Kind, units.Memory(g.Free), units.Memory(g.VRAM), g.Driver, g.use())
+		g.printTuning(line)
 		if t := g.SelfTest; t != nil && t.Error == "" {
 			line("", "all %d checks passed; round trip %.0f µs; %.1f GB/s to it, %.1f from it, %.1f within it",
 				t.Passed, t.RoundTripUS, t.Upload/1e9, t.Download/1e9, t.Memory/1e9)
+			line("", "%.0f G int8, %.0f G float and %.0f G matrix multiply-adds a second",
+				t.IntMadds/1e9, t.FloatMadds/1e9, t.MatrixMadds/1e9)
 		}
 	}
 	for _, f := range r.Folders {
@@ -72,7 +76,7 @@ func (r *Report) Print(out io.Writer) {
 	}
 }
 
-func (g *GPU) verdict() string {
+func (g *GPU) use() string {
 	switch {
 	case g.Chosen:
 		return "; this one is used"
@@ -80,6 +84,20 @@ func (g *GPU) verdict() string {
 		return "; can't be used: " + g.Unusable
 	}
 	return ""
+}
+
+func (g *GPU) printTuning(line func(label, format string, args ...any)) {
+	if g.Verdict == nil {
+		if g.Chosen && g.SelfTest == nil {
+			line("", "its driver will be checked and tuned at the first start, or now with --tune")
+		}
+		return
+	}
+	line("", "uses %v", g.Verdict.Tuning)
+	for _, t := range g.Verdict.Trials {
+		outcome := fmt.Sprintf("%+.0f%% time", 100*(t.Time-1))
+		line("", "tried %v: %s", t.Tuning, cmp.Or(t.Error, outcome))
+	}
 }
 
 func (m *Model) print(line func(label, format string, args ...any)) {

@@ -2,8 +2,10 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"runtime"
 
 	"strata/internal/contract"
@@ -24,6 +26,10 @@ type Options struct {
 	Hub    hub.Options
 	// SelfTest checks every kernel of the GPU and measures its speeds.
 	SelfTest bool
+	// Tune checks and tunes the GPU's driver afresh.
+	Tune bool
+	// Log hears how those two are getting on. It may be nil.
+	Log *slog.Logger
 	// Settings are shown as they are, so they must hold no secret.
 	Settings []Setting
 }
@@ -83,6 +89,7 @@ func (r *Report) Faults() (n int) {
 
 // Examine takes a few seconds, without the self-test. It downloads nothing. What goes wrong becomes a finding.
 func Examine(ctx context.Context, o Options) *Report {
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	r := &Report{
 		Format: reportFormat, Version: o.Version,
 		System: runtime.GOOS + "/" + runtime.GOARCH + " " + systemVersion(),

@@ -59,6 +59,15 @@ func New(types []quant.Type) *Suite {
 	return s
 }
 
+// OfTypes returns only the checks of products with the given types.
+func OfTypes(types []quant.Type) *Suite {
+	s := &Suite{rng: rand.New(rand.NewPCG(1, 2))}
+	for _, t := range types {
+		s.addType(t)
+	}
+	return s
+}
+
 func (s *Suite) add(name string, tolerance float64, run func(t *trial)) *Check {
 	s.Checks = append(s.Checks, Check{Name: name, tolerance: tolerance, run: run})
 	return &s.Checks[len(s.Checks)-1]

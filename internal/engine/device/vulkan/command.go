@@ -28,6 +28,7 @@ type note struct {
 	// Commands of one family write different parts of the same region, so they need no barrier. 0 is no family.
 	family      int
 	weightBytes int64
+	arithmetic
 }
 
 // access is a range that a command reads or writes.

@@ -63,6 +63,9 @@ type Config struct {
 	// Compute is told of finished work, and Drive of experts that are read from the file. Either may be nil.
 	Compute, Drive *progress.Wait
 	Log            *slog.Logger
+	// GiveUp, if set, is asked from any goroutine whether to abandon a wait for the GPU that has lasted so long. The
+	// device is then lost.
+	GiveUp func(waited time.Duration) bool
 }
 
 // Counters are totals since Open.
@@ -89,7 +92,22 @@ type OperationTime struct {
 	Time       time.Duration
 	// Bytes of weights were read.
 	Bytes int64
+	// Madds counts the multiply-adds that the result needs, without those of a tile's empty places.
+	Madds [unitCount]int64
 }
+
+// Unit is a part of a GPU that multiplies.
+type Unit int
+
+// The units.
+const (
+	FloatUnit Unit = iota
+	// IntUnit makes dot products of int8.
+	IntUnit
+	// MatrixUnit multiplies cooperative matrices of float16.
+	MatrixUnit
+	unitCount
+)
 
 // Speeds are those between the host and a GPU.
 type Speeds struct {
@@ -98,4 +116,6 @@ type Speeds struct {
 	// Upload, Download and Memory are in bytes a second. Upload is that of experts from RAM, with the copy to a staging
 	// buffer and their unpacking on the GPU. Memory is that of reading VRAM.
 	Upload, Download, Memory float64
+	// Madds are multiply-adds a second, or 0 for a unit that is not in use.
+	Madds [unitCount]float64
 }

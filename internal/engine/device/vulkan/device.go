@@ -17,6 +17,7 @@ import (
 // After a failure of the GPU, operations do nothing, and whatever waits reports it.
 type Device struct {
 	gpu    *vk.Device
+	card   GPU
 	kind   Kind
 	config Config
 	tuning Tuning
@@ -88,16 +89,19 @@ func Open(gpu GPU, config Config) (*Device, error) {
 	if gpu.physical == nil || gpu.Unusable != "" {
 		return nil, errors.New(cmp.Or(gpu.Unusable, "it is not in the driver's list"))
 	}
-	opened, err := gpu.physical.Open()
+	opened, err := gpu.physical.Open(vk.Options{
+		SubgroupSize: gpu.Tuning.SubgroupSize, Matrices: gpu.Tuning.Matrices, Basic: gpu.Tuning.Basic,
+		GiveUp: config.GiveUp,
+	})
 	if err != nil {
 		return nil, explain(err)
 	}
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	d := &Device{
-		gpu: opened, kind: gpu.Kind, config: config, tuning: gpu.Tuning,
+		gpu: opened, card: gpu, kind: gpu.Kind, config: config, tuning: gpu.Tuning,
 		limits: limits{
 			min(opened.MaxAllocationBytes, largestBuffer), dispatchRows, maxGroups, workLimits[gpu.Kind],
-			chooseShape(gpu.physical),
+			chooseShape(opened.Physical),
 		},
 		pipelines: map[variant]vk.Pipeline{}, buffers: map[*vk.Buffer]struct{}{}, pools: map[poolKind]*pool{},
 		recordings: map[uint64]*recording{}, frames: map[*device.Attention]*frames{},
@@ -123,6 +127,9 @@ func (d *Device) newQueue(transfers bool) (*vk.Queue, error) {
 	}
 	return q, err
 }
+
+// GPU is what the device was opened on.
+func (d *Device) GPU() GPU { return d.card }
 
 // Name implements device.Device.
 func (d *Device) Name() string { return fmt.Sprintf("vulkan (%s)", d.gpu.Name) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/text/units"
 )
@@ -59,11 +60,19 @@ func GPUs() ([]GPU, error) {
 				units.Memory(int64(p.SharedBytes)), units.Memory(leastSharedBytes))
 		default:
 			g.Heap, g.Budget = p.Heap()
-			g.Tuning = defaultTuning()
+			g.Tuning = defaultTuning(p, contract.GPUAll)
 		}
 		all = append(all, g)
 	}
 	return all, err
+}
+
+// Overdraft is how much more VRAM this process holds than the system now grants it.
+func (g GPU) Overdraft() int64 {
+	if g.Kind != Discrete {
+		return 0
+	}
+	return g.physical.Overdraft()
 }
 
 // explain wraps the driver's errors in those that callers act on.
@@ -72,7 +81,7 @@ func explain(err error) error {
 		return err
 	}
 	switch result, _ := errors.AsType[vk.Result](err); result {
-	case vk.ErrDeviceLost:
+	case vk.ErrDeviceLost, vk.ErrHung:
 		return fmt.Errorf("%w (%w)", ErrLost, err)
 	case vk.ErrOutOfDeviceMemory, vk.ErrOutOfHostMemory, vk.ErrTooManyObjects:
 		return fmt.Errorf("%w (%w)", ErrOutOfMemory, err)

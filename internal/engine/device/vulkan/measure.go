@@ -2,6 +2,7 @@ package vulkan
 
 import (
 	"bytes"
+	"context"
 	"math"
 	"time"
 
@@ -10,9 +11,9 @@ import (
 	"strata/internal/sys/clock"
 )
 
-// Measure takes a GPU's speeds, in about a second.
-func Measure(gpu GPU) (Speeds, error) {
-	d, err := Open(gpu, Config{})
+// Measure takes a GPU's speeds, in a few seconds.
+func Measure(ctx context.Context, gpu GPU) (Speeds, error) {
+	d, err := Open(gpu, Config{GiveUp: impatient(ctx, gpu.Kind)})
 	if err != nil {
 		return Speeds{}, err
 	}
@@ -41,6 +42,13 @@ func Measure(gpu GPU) (Speeds, error) {
 		}
 		d.fail(d.settle())
 	}).Seconds()
+
+	s.Madds[FloatUnit] = d.measureMadds("spin", constants{0}, 32*groupThreads, sums)
+	s.Madds[IntUnit] = d.measureMadds("spin", constants{1}, 32*groupThreads, sums)
+	if m := d.limits.matrix; m.M > 0 {
+		turnMadds := 4 * m.M * m.N * m.K * groupThreads / d.gpu.SubgroupSize
+		s.Madds[MatrixUnit] = d.measureMadds("spin_cooperative", constants{m.M, m.N, m.K}, turnMadds, sums)
+	}
 
 	s.Upload, s.Download = d.measureBus(data.slice(0, min(int(data.size), 128<<20)))
 	return s, d.err
@@ -81,6 +89,22 @@ func sampleShipment(l *expertLayer, room region) (s shipment) {
 		s.add(l, expert, slot, bytes.Repeat([]byte{1}, l.slotBytes))
 	}
 	return s
+}
+
+// measureMadds runs a shader that makes turnMadds in each turn of a workgroup, and has a word of dst for each thread.
+// It doubles the turns until the round trip is a small part of the time.
+func (d *Device) measureMadds(shader string, c constants, turnMadds int, dst region) float64 {
+	const enough, mostTurns = 20 * time.Millisecond, 1 << 20
+	groups := int(dst.size) / (4 * groupThreads)
+	for turns := 4; ; turns *= 2 {
+		took := fastest(3, func() {
+			d.dispatch(shader, c, groups, 1, 1).out(dst).numbers(turns)
+			d.fail(d.settle())
+		})
+		if took >= enough || turns == mostTurns || d.err != nil {
+			return float64(groups*turns*turnMadds) / took.Seconds()
+		}
+	}
 }
 
 // fastest is the least time of several runs. Many runs are timed in batches, which evens out their jitter.

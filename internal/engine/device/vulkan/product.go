@@ -207,6 +207,7 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 		for _, s := range strips {
 			b.constant(s.address).numbers(s.rows, s.col)
 		}
+		b.multipliesWeights(t, rows*cols*x.rows)
 		b.note.weightBytes = int64(rows * t.RowBytes(cols) * flag(first == 0))
 		if tiles.size > 0 {
 			b.note.name = "experts"

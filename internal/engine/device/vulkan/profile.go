@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"strata/internal/engine/device/vulkan/vk"
+	"strata/internal/files/quant"
 )
 
 // profile runs each command by itself, between two readings of the GPU's clock.
@@ -14,6 +16,36 @@ type profile struct {
 	clocks   vk.Clocks
 	commands *vk.Commands
 	times    map[string]*OperationTime
+	// expertUnit is the one that the latest dispatch of experts used.
+	expertUnit Unit
+}
+
+// arithmetic is what a profile counts of a dispatch's multiplications.
+type arithmetic struct {
+	madds int64
+	unit  Unit
+	// weights is their type, if typed is set.
+	weights quant.Type
+	typed   bool
+}
+
+// multiplies notes a dispatch's multiply-adds.
+func (b builder) multiplies(madds int) builder {
+	b.note.madds = int64(madds)
+	if strings.HasSuffix(b.note.name, "_cooperative") {
+		b.note.unit = MatrixUnit
+	}
+	return b
+}
+
+// multipliesWeights is multiplies for a product, which is listed under its weights' type.
+func (b builder) multipliesWeights(t quant.Type, madds int) builder {
+	b.note.weights = t
+	b.note.typed = true
+	if !t.IsFloat() {
+		b.note.unit = IntUnit
+	}
+	return b.multiplies(madds)
 }
 
 // Profile runs passes, with the GPU's clock read around every dispatch, and returns the times, the longest first.
@@ -74,21 +106,41 @@ func (p *profile) run(d *Device, l *list) {
 		return
 	}
 	for i := range l.notes {
-		t := p.of(l.notes[i].name)
-		t.Dispatches++
-		t.Bytes += l.notes[i].weightBytes
+		t := p.count(&l.notes[i])
 		t.Time += time.Duration(float64(max(ticks[i+1], ticks[i])-ticks[i]) * d.gpu.TickNanoseconds)
 	}
 }
 
-// countExperts adds the bytes of the experts that the GPU ran, each once. A nil profile counts nothing.
+// count adds a command to the others of its kind.
+func (p *profile) count(n *note) *OperationTime {
+	name, madds := n.name, n.madds
+	if name == "experts" {
+		p.expertUnit = n.unit
+		madds = 0 // they are counted once their routing is known
+	} else if n.typed {
+		name += ", " + n.weights.String()
+	}
+	t := p.of(name)
+	t.Dispatches++
+	t.Bytes += n.weightBytes
+	t.Madds[n.unit] += madds
+	return t
+}
+
+// countExperts adds the work of the experts that the GPU ran, and the bytes of each once. A nil profile counts nothing.
 func (p *profile) countExperts(r *routing, chosen []int32) {
 	if p == nil {
 		return
 	}
-	for _, expert := range slices.Compact(slices.Sorted(slices.Values(chosen))) {
-		if view[uint64](r.table)[expert] != 0 {
-			p.of("experts").Bytes += r.op.ExpertBytes()
-		}
+	ran := slices.DeleteFunc(slices.Sorted(slices.Values(chosen)), func(expert int32) bool {
+		return view[uint64](r.table)[expert] == 0
+	})
+	if len(ran) == 0 {
+		return
 	}
+	t := p.of("experts")
+	for _, m := range r.op.Experts.Matrices() {
+		t.Madds[p.expertUnit] += int64(len(ran) * m.Rows * m.Cols)
+	}
+	t.Bytes += int64(len(slices.Compact(ran))) * r.op.ExpertBytes()
 }

@@ -4,69 +4,112 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"strata/internal/engine/device/cpu"
 	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/engine/device/devicetest"
 	"strata/internal/files/quant"
+	"strata/internal/sys/progress"
 )
 
 // usualTypes has one type for each way in which the shaders unpack weights.
 var usualTypes = []quant.Type{quant.BF16, quant.Q4_K, quant.IQ4_NL, quant.IQ2_XS}
 
-// SelfTest checks the GPU's kernels against the CPU's reference: every operation with every type, or if short with a
-// few types. The error names the first check that is wrong. It calls passed, if not nil, after each check.
-func SelfTest(ctx context.Context, gpu GPU, short bool, passed func(name string)) error {
-	if short {
-		return runSuite(ctx, gpu, shortSuite(gpu.Kind), Config{}, "", passed)
-	}
-	if err := runSuite(ctx, gpu, devicetest.New(quant.Types()), Config{}, "", passed); err != nil {
-		return err
-	}
-	// Again, with most experts and the KV cache in RAM.
-	suite := devicetest.New(usualTypes)
-	host := cpu.New(kernel.Variants()[0], 2, nil)
-	defer host.Close()
-	slots := slices.Repeat([]int{2}, len(suite.Mixtures))
-	config := Config{CPU: host, Slots: slots, StreamRows: 10, KVResident: 1}
-	return runSuite(ctx, gpu, suite, config, " (partly in RAM)", passed)
+// phase is some checks, and where their weights are.
+type phase struct {
+	suite *devicetest.Suite
+	// partlyInRAM leaves most experts and the KV cache there, so that short passes hand off and long ones stream.
+	partlyInRAM bool
 }
 
-// shortSuite gives a software device only each operation's first check, since it takes seconds to compile a shader.
-func shortSuite(kind Kind) *devicetest.Suite {
-	if kind != Software {
-		return devicetest.New(usualTypes)
-	}
-	suite := devicetest.New(nil)
+// SelfTest checks the GPU's kernels against the CPU's reference: every operation with every type. The error names the
+// first check that is wrong. It calls passed, if not nil, after each check.
+func SelfTest(ctx context.Context, gpu GPU, passed func(name string)) error {
+	phases := []phase{{devicetest.New(quant.Types()), false}, {devicetest.New(usualTypes), true}}
+	return runPhases(ctx, gpu, phases, nil, passed)
+}
+
+// shortTest checks every operation, and the given types, the way that a large model runs. A software device gets only
+// the first check of each, since it takes seconds to compile a shader.
+func shortTest(kind Kind, types []quant.Type, onlyTypes bool) []phase {
 	operation := func(c devicetest.Check) string { return strings.Split(c.Name, "/")[0] }
 	sameOperation := func(a, b devicetest.Check) bool { return operation(a) == operation(b) }
-	suite.Checks = slices.CompactFunc(suite.Checks, sameOperation)
-	return suite
+	phases := []phase{{devicetest.New(types), true}}
+	if onlyTypes {
+		phases[0].suite = devicetest.OfTypes(types)
+	} else {
+		// Only these two work differently when all is in VRAM.
+		inVRAM := devicetest.New(nil)
+		inVRAM.Checks = slices.DeleteFunc(inVRAM.Checks, func(c devicetest.Check) bool {
+			return operation(c) != "mixture" && operation(c) != "attention"
+		})
+		phases = append(phases, phase{inVRAM, false})
+	}
+	if kind == Software {
+		for _, p := range phases {
+			p.suite.Checks = slices.CompactFunc(p.suite.Checks, sameOperation)
+		}
+	}
+	return phases
 }
 
-func runSuite(
-	ctx context.Context, gpu GPU, suite *devicetest.Suite, config Config, suffix string, passed func(name string),
-) error {
+func runPhases(ctx context.Context, gpu GPU, phases []phase, wait *progress.Wait, passed func(name string)) error {
+	for _, p := range phases {
+		wait.Expect(int64(len(p.suite.Checks)))
+	}
+	for _, p := range phases {
+		if _, err := p.run(ctx, gpu, wait, passed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run makes the checks on a device of their own, and returns what that counted.
+func (p phase) run(ctx context.Context, gpu GPU, wait *progress.Wait, passed func(name string)) (Counters, error) {
+	config, suffix := Config{Compute: wait, GiveUp: impatient(ctx, gpu.Kind)}, ""
+	if p.partlyInRAM {
+		config.CPU = cpu.New(kernel.Variants()[0], 2, nil)
+		defer config.CPU.Close()
+		config.Slots = slices.Repeat([]int{2}, len(p.suite.Mixtures))
+		config.StreamRows = 10
+		config.KVResident = 1
+		suffix = " (partly in RAM)"
+	}
 	d, err := Open(gpu, config)
 	if err != nil {
-		return err
+		return Counters{}, err
 	}
-	session, err := suite.Load(ctx, d)
+	session, err := p.suite.Load(ctx, d)
 	if err != nil {
-		return err
+		return Counters{}, err
 	}
 	defer session.Close()
-	for _, check := range suite.Checks {
+	for _, check := range p.suite.Checks {
 		check.Name += suffix
 		if err := ctx.Err(); err != nil {
-			return err
+			return Counters{}, err
 		}
 		if err := session.Run(check); err != nil {
-			return err
+			return Counters{}, err
 		}
+		wait.Advance(1)
 		if passed != nil {
 			passed(check.Name)
 		}
 	}
-	return nil
+	return d.Counters(), nil
+}
+
+// impatient is the Config.GiveUp of checks and timings, which may have no watchdog and never wait for a drive.
+func impatient(ctx context.Context, kind Kind) func(waited time.Duration) bool {
+	// A card's submission takes a third of a second at most. A software device compiles while it is awaited.
+	limit := 20 * time.Second
+	if kind == Software {
+		limit = 5 * time.Minute
+	}
+	// Work that ends within the grace lets the device be closed, and its memory freed.
+	const grace = time.Second
+	return func(waited time.Duration) bool { return waited >= limit || waited >= grace && ctx.Err() != nil }
 }

@@ -16,8 +16,7 @@ import (
 //go:embed shaders/spirv/*.spv
 var spirv embed.FS
 
-// groupThreads is the size of every workgroup.
-const groupThreads = 128
+const groupThreads = vk.GroupThreads
 
 var shaderDigest = sync.OnceValue(func() []byte {
 	sum := sha256.New()

@@ -48,19 +48,10 @@ func TestEveryOperationOnASmallDevice(t *testing.T) {
 	runChecks(t, suite, d)
 }
 
-func TestTheSelfTestPasses(t *testing.T) {
-	if !thorough {
-		t.Skip("compiling its kernels takes too long")
-	}
-	var passed []string
-	err := SelfTest(t.Context(), testGPU(t), true, func(name string) { passed = append(passed, name) })
-	if err != nil || !slices.Contains(passed, "attention/dense") {
-		t.Errorf("%v, after %q", err, passed)
-	}
-}
-
 func TestSpeedsAndTimesAreMeasured(t *testing.T) {
-	if s := must(Measure(testGPU(t))); s.RoundTrip <= 0 || s.Upload <= 0 || s.Download <= 0 || s.Memory <= 0 {
+	s := must(Measure(t.Context(), testGPU(t)))
+	if min(s.RoundTrip.Seconds(), s.Upload, s.Download, s.Memory, s.Madds[FloatUnit], s.Madds[IntUnit]) <= 0 ||
+		s.Madds[MatrixUnit] > 0 != testGPU(t).Tuning.Matrices {
 		t.Errorf("%+v", s)
 	}
 	d := open(t, Config{})

@@ -2,21 +2,50 @@ package vk
 
 import (
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
 // PushBytes is the size of every pipeline's push constants: the most that all devices allow.
 const PushBytes = 128
 
+// GroupThreads is the size of every pipeline's workgroups: the most that all devices allow.
+const GroupThreads = 128
+
+// Options say how much of a device to use.
+type Options struct {
+	// SubgroupSize is one of the device's SubgroupSizes.
+	SubgroupSize int
+	// Matrices turns on cooperative matrices, if there are any.
+	Matrices bool
+	// Basic does without the rest of what is optional: a second queue, memory priority and execution modes.
+	Basic bool
+	// GiveUp, if set, is asked from time to time whether to abandon a wait that has lasted so long. Any goroutine may
+	// ask.
+	GiveUp func(waited time.Duration) bool
+}
+
 // Device is an open device. Each of its objects serves one goroutine at a time.
 type Device struct {
+	// Physical has the subgroup size, the matrices and the clock that are in use.
 	*Physical
 	device     uintptr
 	getAddress function
 	layout     uintptr
 	memory     *memoryProperties
-	families   []uint32
+	queues     []*Queue
+
+	compute, transfer place
+	sharing           []uint32 // the families of those
+	enabled           []string // extensions
+	modes             modes
+	giveUp            func(waited time.Duration) bool
+	// hung is set once a wait has been abandoned. The device's objects are then left to the end of the process, since
+	// the GPU may still use them and freeing them may never return.
+	hung atomic.Bool
 	// submitting guards the VkQueues, which Queues may share.
 	submitting sync.Mutex
 
@@ -36,19 +65,44 @@ func (d *Device) create(name string, info unsafe.Pointer) (object uintptr, err e
 	return object, err
 }
 
-func (d *Device) destroy(name string, object uintptr) { d.function(name).call(d.device, object, 0) }
+func (d *Device) destroy(name string, object uintptr) {
+	if !d.hung.Load() {
+		d.function(name).call(d.device, object, 0)
+	}
+}
+
+// configure describes a device that has not been created yet.
+func (p *Physical) configure(o Options) *Device {
+	d := &Device{Physical: new(*p), giveUp: o.GiveUp}
+	d.SubgroupSize = o.SubgroupSize
+	d.compute, d.transfer = chooseQueues(p.families, o.Basic)
+	d.sharing = slices.Compact([]uint32{d.compute.family, d.transfer.family})
+	if p.families[d.compute.family].timestampBits == 0 {
+		d.TickNanoseconds = 0
+	}
+	if !o.Matrices {
+		d.Matrices = nil
+	}
+	if len(d.Matrices) > 0 {
+		d.enabled = append(d.enabled, matrixExtension)
+	}
+	if o.Basic {
+		return d
+	}
+	for _, name := range []string{priorityExtension, controlFlowExtension} {
+		if slices.Contains(p.extensions, name) {
+			d.enabled = append(d.enabled, name)
+		}
+	}
+	d.modes = modes{p.subnormals, slices.Contains(d.enabled, controlFlowExtension)}
+	return d
+}
 
 // Open starts the device, whose Lacks must be empty.
-func (p *Physical) Open() (*Device, error) {
-	d := &Device{
-		Physical:   p,
-		getAddress: *p.instance.function("vkGetDeviceProcAddr"),
-		memory:     p.memory(),
-		families:   []uint32{p.compute},
-	}
-	if p.transfer != p.compute {
-		d.families = append(d.families, p.transfer)
-	}
+func (p *Physical) Open(o Options) (*Device, error) {
+	d := p.configure(o)
+	d.getAddress = *p.instance.function("vkGetDeviceProcAddr")
+	d.memory = p.memory()
 	if err := d.createDevice(); err != nil {
 		return nil, err
 	}
@@ -88,20 +142,26 @@ func (d *Device) createDevice() error {
 	type queueInfo struct {
 		header
 		_, family, count uint32
-		priority         *float32
+		priorities       *[2]float32
 	}
 	var queues []queueInfo
-	for _, family := range d.families {
+	for _, family := range d.sharing {
 		queues = append(queues, queueInfo{
-			header: header{kind: deviceQueueCreateInfo}, family: family, count: 1, priority: new(float32(1)),
+			header: header{kind: deviceQueueCreateInfo},
+			family: family, count: 1 + d.transfer.index, priorities: &[2]float32{1, 1},
 		})
 	}
-	f := newFeatures(len(d.Matrices) > 0)
+	f := newFeatures(d.enabled)
 	wanted := f.required()
-	var extensions []*byte
 	if len(d.Matrices) > 0 {
 		wanted = append(wanted, f.forMatrices()...)
-		extensions = append(extensions, cString(matrixExtension))
+	}
+	var extensions []*byte
+	for _, name := range d.enabled {
+		extensions = append(extensions, cString(name))
+		if own := f.byExtension[name]; own != nil {
+			own.has[0] = 1
+		}
 	}
 	for _, feature := range wanted {
 		*feature.has = 1
@@ -115,15 +175,22 @@ func (d *Device) createDevice() error {
 		extensions     **byte
 		_              uintptr
 	}{
-		header: header{deviceCreateInfo, unsafe.Pointer(f)}, queueCount: uint32(len(queues)), queues: &queues[0],
+		header: header{deviceCreateInfo, unsafe.Pointer(&f.v10)}, queueCount: uint32(len(queues)), queues: &queues[0],
 		extensionCount: uint32(len(extensions)), extensions: unsafe.SliceData(extensions),
 	}
 	create := d.instance.function("vkCreateDevice")
 	return create.try(d.handle, uintptr(unsafe.Pointer(&info)), 0, uintptr(unsafe.Pointer(&d.device)))
 }
 
-// Idle waits until the device has done all its work, or is lost.
+// Idle waits until the device has done all its work, or is lost or hung.
 func (d *Device) Idle() {
+	// These waits can be abandoned, and the driver's own can't.
+	for _, q := range d.queues {
+		_ = q.Wait(q.Submitted) // an error ends the wait just as well
+	}
+	if d.hung.Load() {
+		return
+	}
 	d.submitting.Lock()
 	defer d.submitting.Unlock()
 	d.function("vkDeviceWaitIdle").call(d.device)
@@ -132,7 +199,9 @@ func (d *Device) Idle() {
 // Close ends an idle device whose objects have all been freed.
 func (d *Device) Close() {
 	d.destroy("vkDestroyPipelineLayout", d.layout)
-	d.function("vkDestroyDevice").call(d.device, 0)
+	if !d.hung.Load() {
+		d.function("vkDestroyDevice").call(d.device, 0)
+	}
 }
 
 // Buffer is a buffer with an allocation of its own.
@@ -155,7 +224,7 @@ func (d *Device) NewBuffer(size int64, host bool) (*Buffer, error) {
 		list                    *uint32
 	}{
 		header: header{kind: bufferCreateInfo}, size: size, usage: transfers | storage | addressed,
-		shared: uint32(len(d.families) - 1), families: uint32(len(d.families)), list: &d.families[0],
+		shared: uint32(len(d.sharing) - 1), families: uint32(len(d.sharing)), list: &d.sharing[0],
 	}
 	handle, err := d.create("vkCreateBuffer", unsafe.Pointer(&info))
 	if err != nil {
@@ -190,6 +259,13 @@ func (d *Device) bindMemory(b *Buffer, host bool) error {
 		header
 		flags, _ uint32
 	}{header: header{kind: memoryAllocateFlagsInfo}, flags: addressed}
+	if !host && slices.Contains(d.enabled, priorityExtension) {
+		// Weights that another program pushes out of VRAM may stay out, and are then read over the bus for each token.
+		flags.next = unsafe.Pointer(&struct {
+			header
+			priority float32
+		}{header{kind: memoryPriorityInfo}, 1})
+	}
 	info := struct {
 		header
 		size int64
@@ -243,6 +319,7 @@ type Pipeline uintptr
 
 // NewPipeline compiles SPIR-V for full subgroups of SubgroupSize. Specialisation constant i is constants[i].
 func (d *Device) NewPipeline(code, constants []uint32) (Pipeline, error) {
+	code = d.modes.declare(code)
 	source := struct {
 		header
 		_    uint32

@@ -5,7 +5,19 @@ import (
 	"unsafe"
 )
 
-const matrixExtension = "VK_KHR_cooperative_matrix"
+// The extensions that are used if they are offered.
+const (
+	matrixExtension      = "VK_KHR_cooperative_matrix"
+	priorityExtension    = "VK_EXT_memory_priority"
+	controlFlowExtension = "VK_KHR_shader_subgroup_uniform_control_flow"
+)
+
+// featureKinds has the kind of each one's feature struct.
+var featureKinds = map[string]uint32{
+	matrixExtension:      cooperativeMatrixFeatures,
+	priorityExtension:    memoryPriorityFeatures,
+	controlFlowExtension: uniformControlFlowFeatures,
+}
 
 // features is a chain of the feature structs, each of which is a header and so many booleans.
 type features struct {
@@ -25,21 +37,27 @@ type features struct {
 		header
 		has [15]uint32
 	}
-	matrix struct {
-		header
-		has [2]uint32
-	}
+	byExtension map[string]*extensionFeatures
 }
 
-func newFeatures(matrices bool) *features {
-	f := new(features)
+// extensionFeatures has room for any of those structs. The first boolean is the one that matters.
+type extensionFeatures struct {
+	header
+	has [2]uint32
+}
+
+// newFeatures chains the core's structs, and those of the extensions that have one.
+func newFeatures(extensions []string) *features {
+	f := &features{byExtension: map[string]*extensionFeatures{}}
 	f.v10.header = header{features2, unsafe.Pointer(&f.v11)}
 	f.v11.header = header{vulkan11Features, unsafe.Pointer(&f.v12)}
 	f.v12.header = header{vulkan12Features, unsafe.Pointer(&f.v13)}
 	f.v13.kind = vulkan13Features
-	if matrices {
-		f.v13.next = unsafe.Pointer(&f.matrix)
-		f.matrix.kind = cooperativeMatrixFeatures
+	for name, kind := range featureKinds {
+		if slices.Contains(extensions, name) {
+			f.byExtension[name] = &extensionFeatures{header: header{kind, f.v13.next}}
+			f.v13.next = unsafe.Pointer(f.byExtension[name])
+		}
 	}
 	return f
 }
@@ -67,19 +85,24 @@ func (f *features) forMatrices() []feature {
 		{"shaderFloat16", &f.v12.has[7]},
 		{"vulkanMemoryModel", &f.v12.has[41]},
 		{"vulkanMemoryModelDeviceScope", &f.v12.has[42]},
-		{"cooperativeMatrix", &f.matrix.has[0]},
 	}
 }
 
 func absent(f feature) bool { return *f.has == 0 }
 
 func (p *Physical) checkFeatures() {
-	f := newFeatures(slices.Contains(p.extensions, matrixExtension))
-	p.instance.function("vkGetPhysicalDeviceFeatures2").call(p.handle, uintptr(unsafe.Pointer(f)))
+	f := newFeatures(p.extensions)
+	p.instance.function("vkGetPhysicalDeviceFeatures2").call(p.handle, uintptr(unsafe.Pointer(&f.v10)))
 	if i := slices.IndexFunc(f.required(), absent); i >= 0 {
 		p.Lacks = f.required()[i].name
 	}
-	if !slices.ContainsFunc(f.forMatrices(), absent) {
+	// An extension may be listed without its feature.
+	for name, offered := range f.byExtension {
+		if offered.has[0] == 0 {
+			p.extensions = slices.DeleteFunc(p.extensions, func(other string) bool { return other == name })
+		}
+	}
+	if slices.Contains(p.extensions, matrixExtension) && !slices.ContainsFunc(f.forMatrices(), absent) {
 		p.listMatrices()
 	}
 }

@@ -55,6 +55,12 @@ const (
 	CPU           = 4
 )
 
+// The values of Physical.Vendor and Physical.DriverID that call for other defaults.
+const (
+	VendorAMD, VendorIntel         = 0x1002, 0x8086
+	DriverAMD, DriverAMDOpenSource = 1, 2
+)
+
 // MatrixShape is that of a cooperative product of an M×K and a K×N matrix.
 type MatrixShape struct{ M, N, K int }
 
@@ -63,22 +69,29 @@ type Physical struct {
 	Name, Driver            string
 	Type                    int
 	Vendor, Model, Revision uint32 // Revision is the driver's
+	DriverID                uint32
 	// Lacks is the first thing that Open needs and the device doesn't have, or empty.
 	Lacks string
 
-	SubgroupSize, SharedBytes int
-	MaxAllocations            int
-	MaxAllocationBytes        int64
+	// SubgroupSize is the driver's own choice, and SubgroupSizes are all that pipelines can have, in ascending order.
+	SubgroupSize       int
+	SubgroupSizes      []int
+	SharedBytes        int
+	MaxAllocations     int
+	MaxAllocationBytes int64
 	// TickNanoseconds is the unit of timestamps, or 0 if there are none.
 	TickNanoseconds float64
 	// Matrices are the shapes of a subgroup's products of float16 matrices with float32 sums.
 	Matrices []MatrixShape
+	// MixedDotProducts is set if one instruction multiplies four signed bytes by four unsigned ones.
+	MixedDotProducts bool
 
-	instance          *instance
-	handle            uintptr
-	extensions        []string
-	setsSubgroupSize  bool
-	compute, transfer uint32 // queue families, which may be the same
+	instance         *instance
+	handle           uintptr
+	extensions       []string
+	setsSubgroupSize bool
+	subnormals       []uint32 // for modes
+	families         []family
 }
 
 // Devices lists the devices. If there are none, the error says why.
@@ -135,8 +148,8 @@ func (p *Physical) describe() {
 		return
 	}
 	p.listExtensions()
-	p.describeSubgroups()
-	p.chooseQueues()
+	p.describeCompute()
+	p.listFamilies()
 	p.checkFeatures()
 }
 
@@ -156,7 +169,7 @@ func (p *Physical) listExtensions() {
 	}
 }
 
-func (p *Physical) describeSubgroups() {
+func (p *Physical) describeCompute() {
 	var q struct {
 		all struct {
 			header
@@ -164,7 +177,7 @@ func (p *Physical) describeSubgroups() {
 		}
 		driver struct {
 			header
-			_          uint32
+			id         uint32
 			name, info [256]byte
 			_          uint32
 		}
@@ -174,11 +187,18 @@ func (p *Physical) describeSubgroups() {
 		}
 		sizes struct {
 			header
-			least, most, _, stages uint32
+			least, most, perWorkgroup, stages uint32
 		}
 		allocation, buffer struct {
 			header
 			first, second int64
+		}
+		floats floatControls
+		dots   struct {
+			header
+			_           [5]uint32
+			packedMixed uint32
+			_           [24]uint32
 		}
 	}
 	q.all.header = header{properties2, unsafe.Pointer(&q.driver)}
@@ -186,13 +206,22 @@ func (p *Physical) describeSubgroups() {
 	q.subgroup.header = header{subgroupProperties, unsafe.Pointer(&q.sizes)}
 	q.sizes.header = header{subgroupSizeProperties, unsafe.Pointer(&q.allocation)}
 	q.allocation.header = header{maintenance3Properties, unsafe.Pointer(&q.buffer)}
-	q.buffer.header = header{kind: maintenance4Properties}
+	q.buffer.header = header{maintenance4Properties, unsafe.Pointer(&q.floats)}
+	q.floats.header = header{floatControlsProperties, unsafe.Pointer(&q.dots)}
+	q.dots.kind = dotProductProperties
 	p.instance.function("vkGetPhysicalDeviceProperties2").call(p.handle, uintptr(unsafe.Pointer(&q.all)))
 
 	p.Driver = goString(q.driver.name[:]) + " " + goString(q.driver.info[:])
+	p.DriverID = q.driver.id
+	p.MixedDotProducts = q.dots.packedMixed != 0
+	p.subnormals = q.floats.subnormalWidths()
 	p.MaxAllocationBytes = int64(min(uint64(q.allocation.second), uint64(q.buffer.first), 1<<62))
 	p.SubgroupSize = int(q.subgroup.size)
 	p.setsSubgroupSize = q.sizes.stages&computeStage != 0
+	p.SubgroupSizes = []int{p.SubgroupSize}
+	if p.setsSubgroupSize {
+		p.SubgroupSizes = subgroupSizes(int(q.sizes.least), int(q.sizes.most), int(q.sizes.perWorkgroup))
+	}
 	const basic, arithmetic, shuffle = 1, 4, 16
 	if need := uint32(basic | arithmetic | shuffle); q.subgroup.operations&need != need || p.SubgroupSize < 4 {
 		p.Lacks = "subgroup arithmetic"
@@ -201,30 +230,15 @@ func (p *Physical) describeSubgroups() {
 	}
 }
 
-// chooseQueues prefers, for transfers, a family that does nothing else: it is the card's copy engine.
-func (p *Physical) chooseQueues() {
-	type family struct {
-		flags, _, timestampBits uint32
-		_                       [3]uint32
+// subgroupSizes lists the powers of two from least to most that the shaders take, of which a workgroup needs no more
+// than the device allows.
+func subgroupSizes(least, most, perWorkgroup int) (sizes []int) {
+	for size := max(least, 4); size <= min(most, GroupThreads); size *= 2 {
+		if size*perWorkgroup >= GroupThreads {
+			sizes = append(sizes, size)
+		}
 	}
-	var list [32]family
-	count := uint32(len(list))
-	get := p.instance.function("vkGetPhysicalDeviceQueueFamilyProperties")
-	get.call(p.handle, uintptr(unsafe.Pointer(&count)), uintptr(unsafe.Pointer(&list)))
-	const compute, transfer, sparse = 2, 4, 8
-	first := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&compute != 0 })
-	if first < 0 {
-		p.Lacks = "a compute queue"
-		return
-	}
-	if list[first].timestampBits == 0 {
-		p.TickNanoseconds = 0
-	}
-	p.compute, p.transfer = uint32(first), uint32(first)
-	copyEngine := slices.IndexFunc(list[:count], func(f family) bool { return f.flags&^sparse == transfer })
-	if copyEngine >= 0 {
-		p.transfer = uint32(copyEngine)
-	}
+	return sizes
 }
 
 // Heap returns the size of the largest heap of VRAM, and how much of it is free for this process.
@@ -236,6 +250,13 @@ func (p *Physical) Heap() (size, free int64) {
 		return size, size
 	}
 	return size, max(0, m.budget.budgets[heap]-m.budget.usages[heap])
+}
+
+// Overdraft is how much more VRAM this process has allocated than the system now grants it. The system may keep that
+// much in RAM, without an error. It is 0 if the driver won't say.
+func (p *Physical) Overdraft() int64 {
+	m := p.memory()
+	return max(0, m.budget.usages[m.vram()]-m.budget.budgets[m.vram()])
 }
 
 // The properties of memory.

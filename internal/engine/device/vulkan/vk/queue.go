@@ -2,8 +2,12 @@ package vk
 
 import (
 	"math"
+	"time"
 	"unsafe"
 )
+
+// waitSlice is how long a wait sleeps before it asks whether to go on.
+const waitSlice = 100 * time.Millisecond
 
 // Queue submits work, and numbers it on a timeline from 1.
 type Queue struct {
@@ -28,16 +32,17 @@ type Point struct {
 // NewQueue returns the compute queue, or the one for transfers. On some devices they are the same underneath.
 func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 	q := &Queue{device: d}
-	family := d.compute
+	at := d.compute
 	if transfers {
-		family = d.transfer
+		at = d.transfer
 	}
-	d.function("vkGetDeviceQueue").call(d.device, uintptr(family), 0, uintptr(unsafe.Pointer(&q.handle)))
+	get := d.function("vkGetDeviceQueue")
+	get.call(d.device, uintptr(at.family), uintptr(at.index), uintptr(unsafe.Pointer(&q.handle)))
 	const resettable, timeline = 2, 1
 	pool := struct {
 		header
 		flags, family uint32
-	}{header{kind: commandPoolCreateInfo}, resettable, family}
+	}{header{kind: commandPoolCreateInfo}, resettable, at.family}
 	var err error
 	q.pool, err = d.create("vkCreateCommandPool", unsafe.Pointer(&pool))
 	if err != nil {
@@ -59,6 +64,7 @@ func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 	}
 	// The address stays valid, since q is on the heap and never moves.
 	q.poll = [...]uintptr{d.device, q.timeline, uintptr(unsafe.Pointer(&q.reached))}
+	d.queues = append(d.queues, q)
 	return q, nil
 }
 
@@ -138,7 +144,7 @@ func (q *Queue) Done(number uint64) (bool, error) {
 	return q.reached >= number, err
 }
 
-// Wait sleeps until a piece of work has finished.
+// Wait sleeps until a piece of work has finished, or Options.GiveUp abandons it.
 func (q *Queue) Wait(number uint64) error {
 	if q.reached >= number {
 		return nil
@@ -149,14 +155,30 @@ func (q *Queue) Wait(number uint64) error {
 		semaphore *uintptr
 		value     *uint64
 	}{header: header{kind: semaphoreWaitInfo}, count: 1, semaphore: &q.timeline, value: new(number)}
-	for {
-		if err := q.device.wait.try(q.device.device, uintptr(unsafe.Pointer(&info)), math.MaxInt64); err != nil {
+	d := q.device
+	return d.waitInSlices(func() (bool, error) {
+		if err := d.wait.try(d.device, uintptr(unsafe.Pointer(&info)), uintptr(waitSlice)); err != nil {
+			return false, err
+		}
+		return q.Done(number)
+	})
+}
+
+// waitInSlices repeats a wait of one slice. It counts slices, so that a sleep of the PC is not taken for a hang.
+func (d *Device) waitInSlices(slice func() (done bool, err error)) error {
+	for waited := waitSlice; !d.hung.Load(); waited += waitSlice {
+		began := time.Now()
+		if done, err := slice(); done || err != nil {
 			return err
 		}
-		if done, err := q.Done(number); done || err != nil {
-			return err
+		if time.Since(began) < waitSlice/2 { // a faulty driver may return at once, with the work unfinished
+			time.Sleep(waitSlice)
+		}
+		if d.giveUp != nil && d.giveUp(waited) {
+			d.hung.Store(true)
 		}
 	}
+	return ErrHung
 }
 
 // Commands is a command buffer.

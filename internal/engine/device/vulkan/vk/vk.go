@@ -18,10 +18,14 @@ const (
 	ErrDeviceLost         Result = -4
 	ErrTooManyObjects     Result = -10
 	errIncompatibleDriver Result = -9
+	// ErrHung is VK_TIMEOUT. It ends a wait that was abandoned, and every later one on that device.
+	ErrHung Result = 2
 )
 
 func (r Result) Error() string {
 	switch r {
+	case ErrHung:
+		return "it did not finish its work"
 	case ErrOutOfHostMemory:
 		return "VK_ERROR_OUT_OF_HOST_MEMORY"
 	case ErrOutOfDeviceMemory:
@@ -95,6 +99,7 @@ const (
 	subgroupProperties          = 1000094000
 	maintenance3Properties      = 1000168000
 	driverProperties            = 1000196000
+	floatControlsProperties     = 1000197000
 	semaphoreTypeCreateInfo     = 1000207002
 	timelineSemaphoreSubmitInfo = 1000207003
 	semaphoreWaitInfo           = 1000207004
@@ -102,7 +107,11 @@ const (
 	subgroupSizeProperties      = 1000225000
 	requiredSubgroupSizeInfo    = 1000225001
 	memoryBudgetProperties      = 1000237000
+	memoryPriorityFeatures      = 1000238000
+	memoryPriorityInfo          = 1000238001
 	bufferDeviceAddressInfo     = 1000244001
+	dotProductProperties        = 1000280001
+	uniformControlFlowFeatures  = 1000323000
 	maintenance4Properties      = 1000413001
 	cooperativeMatrixFeatures   = 1000506000
 	cooperativeMatrixProperties = 1000506001
