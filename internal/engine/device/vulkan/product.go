@@ -14,8 +14,6 @@ const (
 	tileRows, tileTokens = 64, 32
 	// A dispatch takes up to dispatchStrips. Their rows are bounded so that its workgroups fit along one dimension.
 	dispatchStrips, dispatchRows = 4, 1 << 18
-	// busyThreads are enough to use all the memory bandwidth of the largest GPUs.
-	busyThreads = 1 << 16
 	// Fewer than ownPipelineWeights are not worth compiling a pipeline for their shape.
 	ownPipelineWeights = 1 << 18
 )
@@ -134,7 +132,7 @@ func (d *Device) runProduct(p *product, matrices ...*device.Weight) {
 }
 
 // teamLanes is how many threads share a row: enough for whole cache lines, and more while there are few rows.
-func teamLanes(t quant.Type, rows, cols int) int {
+func teamLanes(t quant.Type, rows, cols, busyThreads int) int {
 	steps := cols / runValues
 	if t.IsFloat() {
 		steps = cols / 8
@@ -160,7 +158,7 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 	switch shape := d.limits.matrix; {
 	case tokens < tileTokens:
 		shader = "product_few"
-		lanes = teamLanes(t, rows*tileCount, cols)
+		lanes = teamLanes(t, rows*tileCount, cols, d.tuning.BusyThreads)
 		groupRows = groupThreads / lanes
 		if rows*cols >= ownPipelineWeights {
 			c[5], c[6], c[7] = cols, lanes, p.divisor
@@ -174,7 +172,7 @@ func (d *Device) multiplyStrips(p *product, strips []strip, rows int) {
 		}
 		c[5], c[6], c[7] = shape.M, shape.N, shape.K
 		// The matrix units are quicker than the weights can be unpacked, so a long prompt takes tiles of more tokens.
-		if p.tiles.size == 0 && p.x.rows > 4*tileTokens {
+		if d.tuning.WideTiles && p.tiles.size == 0 && p.x.rows > 4*tileTokens {
 			tokens = 2 * tileTokens
 			tileCount = ceilDiv(tileCount, 2)
 		}

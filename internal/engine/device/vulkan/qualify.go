@@ -78,11 +78,11 @@ func Qualify(ctx context.Context, gpu GPU, o Qualification) (*Verdict, error) {
 		return runPhases(ctx, tuned(t), shortTest(gpu.Kind, types, onlyTypes), o.Progress, nil)
 	}
 	var work *workload
-	q.time = func(ctx context.Context, t Tuning, rows []int) ([]time.Duration, error) {
+	q.time = func(ctx context.Context, t Tuning, p passes) ([]time.Duration, error) {
 		if work == nil {
 			work = newWorkload(fullSize)
 		}
-		return work.time(ctx, tuned(t), rows, o.Progress)
+		return work.time(ctx, tuned(t), p, o.Progress)
 	}
 	return q.run(ctx)
 }
@@ -92,8 +92,8 @@ type qualifier struct {
 	Qualification
 	gpu   GPU
 	check func(ctx context.Context, t Tuning, types []quant.Type, onlyTypes bool) error
-	// time gives the time of a pass of each number of rows.
-	time func(ctx context.Context, t Tuning, rows []int) ([]time.Duration, error)
+	// time gives the time of each of the passes.
+	time func(ctx context.Context, t Tuning, p passes) ([]time.Duration, error)
 
 	verdict Verdict
 }
@@ -208,16 +208,16 @@ func (q *qualifier) choose(ctx context.Context, c choice) {
 // a card speeds up as it wakes.
 func (q *qualifier) timeAll(ctx context.Context, c choice, candidates []Tuning) []Trial {
 	best := q.verdict.Tuning
-	before, err := q.meanTime(ctx, best, c.rows)
+	before, err := q.meanTime(ctx, best, c.passes)
 	if err != nil {
 		return []Trial{{Choice: c.name, Tuning: best, Error: describeTrial(err)}}
 	}
 	var trials []Trial
 	for _, t := range candidates {
-		took, err := q.meanTime(ctx, t, c.rows)
+		took, err := q.meanTime(ctx, t, c.passes)
 		trials = append(trials, Trial{c.name, t, took, describeTrial(err)})
 	}
-	if after, err := q.meanTime(ctx, best, c.rows); err == nil {
+	if after, err := q.meanTime(ctx, best, c.passes); err == nil {
 		before = min(before, after)
 	}
 	for i := range trials {
@@ -229,12 +229,12 @@ func (q *qualifier) timeAll(ctx context.Context, c choice, candidates []Tuning) 
 
 // meanTime is the geometric mean over the sizes of pass, so that a tenth off a decode step counts as much as a tenth
 // off a prompt.
-func (q *qualifier) meanTime(ctx context.Context, t Tuning, rows []int) (seconds float64, err error) {
+func (q *qualifier) meanTime(ctx context.Context, t Tuning, p passes) (seconds float64, err error) {
 	if ctx.Err() != nil {
 		return 0, ctx.Err()
 	}
 	err = q.guard(t, func() error {
-		times, err := q.time(ctx, t, rows)
+		times, err := q.time(ctx, t, p)
 		if err != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func (c *card) qualify(ctx context.Context, kind Kind, types ...quant.Type) (*Ve
 		}
 		return ctx.Err()
 	}
-	q.time = func(_ context.Context, t Tuning, rows []int) ([]time.Duration, error) {
+	q.time = func(_ context.Context, t Tuning, p passes) ([]time.Duration, error) {
 		c.timings++
 		seconds := 1.0
 		if c.seconds != nil {
@@ -95,7 +95,7 @@ func (c *card) qualify(ctx context.Context, kind Kind, types ...quant.Type) (*Ve
 		if seconds == 0 {
 			return nil, ErrLost
 		}
-		return slices.Repeat([]time.Duration{time.Duration(seconds * 1e9)}, len(rows)), nil
+		return slices.Repeat([]time.Duration{time.Duration(seconds * 1e9)}, len(p.rows)), nil
 	}
 	return q.run(ctx)
 }
@@ -145,6 +145,17 @@ func TestTheFastestSoundCandidateIsChosen(t *testing.T) {
 		if c.card.features != "" && slices.ContainsFunc(v.Trials, func(t Trial) bool { return t.Tuning.Matrices }) {
 			t.Errorf("%s: matrices were tried", name)
 		}
+	}
+}
+
+func TestEveryChoiceCanChange(t *testing.T) {
+	want := Tuning{SubgroupSize: 32, Matrices: true, FewRows: 32, BusyThreads: 1 << 14}
+	c := &card{seconds: func(t Tuning) float64 {
+		return float64(1 + flag(t.SubgroupSize != 32) + flag(!t.Matrices) + flag(t.FewRows != 32) +
+			flag(t.BusyThreads != 1<<14) + flag(t.WideTiles) + flag(t.SubmitAhead))
+	}}
+	if v := must(c.qualify(t.Context(), Discrete)); v.Tuning != want {
+		t.Errorf("got %v", v.Tuning)
 	}
 }
 
@@ -210,7 +221,7 @@ func TestTuningEndsWithinAMinute(t *testing.T) {
 		}}
 		began := time.Now()
 		v := must(c.qualify(t.Context(), Discrete))
-		// The first choice was made in time. The second had a faster candidate, but no time to check it.
+		// The first choice was made in time. The last had a faster candidate, but its turn never came.
 		if took := time.Since(began); took >= time.Minute || v.Tuning.SubgroupSize != 32 || v.Tuning.FewRows != 12 {
 			t.Errorf("after %v: %+v", took, v)
 		}
@@ -271,7 +282,9 @@ func TestTheWorkloadRuns(t *testing.T) {
 		t.Skip("compiling its kernels takes too long")
 	}
 	w := newWorkload(workloadShape{width: 256, hidden: 32, experts: 12, heads: 6, depth: 200})
-	if times := must(w.time(t.Context(), testGPU(t), []int{1, 4}, nil)); len(times) != 2 || slices.Min(times) <= 0 {
-		t.Errorf("got %v", times)
+	for _, p := range []passes{{[]int{1, 4}, false}, {[]int{1}, true}} {
+		if times := must(w.time(t.Context(), testGPU(t), p, nil)); len(times) != len(p.rows) || slices.Min(times) <= 0 {
+			t.Errorf("got %v", times)
+		}
 	}
 }

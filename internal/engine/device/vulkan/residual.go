@@ -157,5 +157,6 @@ func (d *Device) finishStreams(mean, gates, low, normed grid, up *device.Weight)
 		costs(mean.rows*up.Rows*up.Cols).
 		output(mean).in(low.floats).out(gates.floats).in(normed.floats).
 		constant(d.weights[up.Index].strips[0].address).constant(d.codebooks[up.Type]).numbers(low.cols, mean.rows)
+	b.note.madds = int64(mean.rows * up.Rows * up.Cols)
 	b.note.weightBytes = up.StoredBytes()
 }

@@ -11,13 +11,17 @@ import (
 // Tuning holds every choice whose best value depends on the card. All values give the right results. A new choice is a
 // field here, with its default in defaultTuning and its candidates in choices.
 type Tuning struct {
-	// Basic does without a second queue, memory priority and execution modes.
+	// Basic does without a second queue, memory priority and execution modes, and is never given SubmitAhead.
 	Basic bool `json:"basic"`
 	// Matrices multiplies tiles on cooperative matrices.
 	Matrices     bool `json:"cooperative_matrices"`
 	SubgroupSize int  `json:"subgroup_size"`
 	// A product of up to FewRows streams its weights. With more rows, it works in tiles.
 	FewRows int `json:"few_rows"`
+	// BusyThreads are enough to use all of VRAM's bandwidth. The teams that share rows of weights widen up to that.
+	BusyThreads int `json:"busy_threads"`
+	// WideTiles gives a long prompt's products on cooperative matrices tiles of twice the tokens.
+	WideTiles bool `json:"wide_tiles"`
 	// SubmitAhead submits a decode step's next layer before the CPU's sum of this one: see handoff.go.
 	SubmitAhead bool `json:"submit_ahead"`
 }
@@ -27,10 +31,17 @@ func (t Tuning) String() string {
 	switch {
 	case t.Basic:
 		features = "no optional features"
+	case t.Matrices && t.WideTiles:
+		features = "cooperative matrices in wide tiles"
 	case t.Matrices:
-		features = "cooperative matrices"
+		features = "cooperative matrices in narrow tiles"
 	}
-	return fmt.Sprintf("subgroups of %d, %s, tiles above %d rows", t.SubgroupSize, features, t.FewRows)
+	handOff := "after"
+	if t.SubmitAhead {
+		handOff = "before"
+	}
+	return fmt.Sprintf("subgroups of %d, %s, tiles above %d rows, teams for %dK threads, submitting %s the CPU's sum",
+		t.SubgroupSize, features, t.FewRows, t.BusyThreads>>10, handOff)
 }
 
 // defaultTuning is what is used until the card has been timed.
@@ -39,6 +50,8 @@ func defaultTuning(p *vk.Physical, features contract.GPUFeatures) Tuning {
 		Basic:        features == contract.GPUBasic,
 		SubgroupSize: p.SubgroupSize,
 		FewRows:      12,
+		BusyThreads:  1 << 16,
+		WideTiles:    true,
 		SubmitAhead:  features != contract.GPUBasic,
 	}
 	if size := preferredSubgroupSize(p); !t.Basic && slices.Contains(p.SubgroupSizes, size) {
@@ -72,16 +85,33 @@ func hasMatrices(p *vk.Physical, subgroupSize int, features contract.GPUFeatures
 // choice is some of Tuning's fields, which are timed together.
 type choice struct {
 	name string
-	// rows are the sizes of the passes that it affects.
-	rows []int
+	// passes are those that it affects.
+	passes passes
 	// candidates differ from the best so far only in those fields.
 	candidates func(p *vk.Physical, features contract.GPUFeatures, best Tuning) []Tuning
 }
 
 // choices are made in this order, so that those that matter most are made if time runs out.
 var choices = []choice{
-	{"subgroups and matrices", []int{1, 4, 512}, subgroupsAndMatrices},
-	{"rows before tiles", []int{16, 28}, values(func(t *Tuning) *int { return &t.FewRows }, 12, 20, 32)},
+	{"subgroups and matrices", passes{rows: []int{1, 4, 512}}, subgroupsAndMatrices},
+	{"the hand-off", passes{rows: []int{1, 4}, handOff: true}, handOffs},
+	{"teams", passes{rows: []int{1, 4}}, values(func(t *Tuning) *int { return &t.BusyThreads }, 1<<14, 1<<16, 1<<18)},
+	{"the width of tiles", passes{rows: []int{512}}, tileWidths},
+	{"rows before tiles", passes{rows: []int{16, 28}}, values(func(t *Tuning) *int { return &t.FewRows }, 12, 20, 32)},
+}
+
+func handOffs(p *vk.Physical, features contract.GPUFeatures, t Tuning) []Tuning {
+	if t.Basic {
+		return nil
+	}
+	return values(func(t *Tuning) *bool { return &t.SubmitAhead }, false, true)(p, features, t)
+}
+
+func tileWidths(p *vk.Physical, features contract.GPUFeatures, t Tuning) []Tuning {
+	if !t.Matrices {
+		return nil
+	}
+	return values(func(t *Tuning) *bool { return &t.WideTiles }, false, true)(p, features, t)
 }
 
 func subgroupsAndMatrices(p *vk.Physical, features contract.GPUFeatures, t Tuning) (all []Tuning) {

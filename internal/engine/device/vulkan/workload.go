@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"strata/internal/engine/device"
+	"strata/internal/engine/device/cpu"
+	"strata/internal/engine/device/cpu/kernel"
 	"strata/internal/files/quant"
 	"strata/internal/files/quant/quanttest"
+	"strata/internal/sys/arena"
 	"strata/internal/sys/clock"
 	"strata/internal/sys/progress"
 )
@@ -118,23 +121,42 @@ func (r repeated) ReadAt(dst []byte, offset int64) (n int, _ error) {
 	return n, nil
 }
 
-// time opens a device, and gives the time of a pass of each number of rows.
-func (w *workload) time(ctx context.Context, gpu GPU, rows []int, wait *progress.Wait) ([]time.Duration, error) {
-	wait.Expect(int64(len(rows)))
-	d, err := Open(gpu, Config{Compute: wait, GiveUp: impatient(ctx, gpu.Kind)})
+// passes are what to time.
+type passes struct {
+	rows []int // of each
+	// handOff leaves an eighth of the experts to the CPU.
+	handOff bool
+}
+
+// time opens a device, and gives the time of each pass.
+func (w *workload) time(ctx context.Context, gpu GPU, p passes, wait *progress.Wait) ([]time.Duration, error) {
+	wait.Expect(int64(len(p.rows)))
+	config := Config{Compute: wait, GiveUp: impatient(ctx, gpu.Kind)}
+	if p.handOff {
+		config.Slots = []int{w.experts * 7 / 8}
+		config.CPU = cpu.New(kernel.Variants()[0], cpu.DefaultThreads(), nil)
+		defer config.CPU.Close()
+	}
+	d, err := Open(gpu, config)
 	if err != nil {
 		return nil, err
 	}
-	defer d.Close()
-	if err := d.Load(ctx, &w.Inventory, nil, func(int64) { wait.Advance(0) }); err != nil {
+	ram, err := arena.New(d.RAMBytes(&w.Inventory) + 1)
+	if err != nil {
+		d.Close()
 		return nil, err
 	}
-	span, err := w.newSequence(d, slices.Max(rows))
+	defer ram.Close()
+	defer d.Close()
+	if err := d.Load(ctx, &w.Inventory, ram.Bytes, func(int64) { wait.Advance(0) }); err != nil {
+		return nil, err
+	}
+	span, err := w.newSequence(d, slices.Max(p.rows))
 	if err != nil {
 		return nil, err
 	}
 	var times []time.Duration
-	for _, n := range rows {
+	for _, n := range p.rows {
 		span.Rows = n
 		took, err := w.timePass(ctx, d, span)
 		if err != nil {
@@ -192,8 +214,8 @@ func (w *workload) pass(d *Device, residual device.Buffer, span device.Span) err
 		} else {
 			mixed = d.Attention(mixed, w.attention, spans)
 		}
-		// The mixture takes x, whose rows differ more than the mixer's do, so that they choose different experts.
 		d.MatMul(mixed, []*device.Weight{l.out})
+		// The mixture takes x, whose rows differ more than the mixer's do, so that they choose different experts.
 		d.Mixture(x, w.mixture, make([]error, span.Rows))
 		d.Release(mark)
 	}
