@@ -13,6 +13,8 @@ import (
 const (
 	// shaders/streams_finish.comp has a token's hidden values in shared memory, and its streams' sums in registers.
 	mostFusedRank, mostFusedStreams = 1024, 8
+	// mostRereadBytes take about as long over the bus as a dispatch takes to wait for another.
+	mostRereadBytes = 32 << 10
 )
 
 // mixed is a mixture's result, and the parts that it is the sum of: see shaders/mixture.glsl.
@@ -25,6 +27,11 @@ type mixed struct {
 
 func (m *mixed) inputs() [5]region {
 	return [...]region{m.shared.floats, m.scores.floats, m.results.floats, m.weights, m.missed}
+}
+
+// rereadBytes is the CPU's sum again for each of a residual's streams after the first.
+func (m *mixed) rereadBytes(residual grid) int64 {
+	return m.missed.size * int64(residual.cols/max(m.y.cols, 1)-1)
 }
 
 func (b builder) mixture(m *mixed) builder {
@@ -71,7 +78,8 @@ func (d *Device) joinable(x grid, width int) (a addition, m mixed) {
 		a = d.lastAdd
 	}
 	// Each stream makes the sum for itself, which is quicker only for a few rows.
-	if fromEnd(2, d.lastMixed.family) && d.lastMixed.y == a.y && x.rows <= d.tuning.FewRows {
+	cheap := x.rows <= d.tuning.FewRows && d.lastMixed.rereadBytes(x) <= mostRereadBytes
+	if fromEnd(2, d.lastMixed.family) && d.lastMixed.y == a.y && cheap {
 		m = d.lastMixed
 	}
 	return a, m
@@ -106,7 +114,7 @@ func (d *Device) norm(dst, x grid, n device.Norm) {
 	c := constants{2: x.cols / n.Width, 3: flag(a.family != 0), 4: m.used}.byFours(n.Width)
 	b := d.normTeams("norm", c, dst, n.Width).writes(a.residual.floats.extent()).writes(m.y.floats.extent()).
 		in(x.floats).constant(d.vector(n.Weight)).in(a.y.floats).in(a.gates).float(n.Epsilon).mixture(&m)
-	b.list.busBytes += m.missed.size * int64(x.cols/n.Width-1) // for the streams after the first
+	b.list.busBytes += m.rereadBytes(x)
 }
 
 // skipPast moves the work stack's top past a released region that still has to be read.
