@@ -1,38 +1,52 @@
 #!/usr/bin/env bash
-# Runs the GPU's wider tests on lavapipe, where the validation layers must have nothing to say: all of them with
-# subgroups of 8, and every kernel with subgroups of 4 and 16. Most of the time goes to compiling shaders.
+# Runs the GPU's wider tests on lavapipe, where the validation layers must have nothing to say. Most of the time goes to
+# compiling shaders. Name some of the runs at the end of this file to run only those.
 set -euo pipefail
 cd "$(dirname "$0")/../../internal/engine/device/vulkan"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 go test -c -o "$work/tests" .
 
+# Lavapipe has no subgroups of 32 or 64, so a second build has shaders that emulate them.
+cp -r shaders "$work"
+cat testdata/wide.glsl >>"$work/shaders/common.glsl"
+sh "$work/shaders/compile.sh"
+for file in shaders/spirv/*.spv; do
+	printf '"%s":"%s"\n' "$PWD/$file" "$work/$file"
+done | paste -sd, | sed 's/.*/{"Replace":{&}}/' >"$work/overlay.json"
+go test -vet=off -overlay "$work/overlay.json" -c -o "$work/wide" .
+
 export STRATA_TEST_THOROUGH=1 VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer
 export VK_KHRONOS_VALIDATION_VALIDATE_SYNC=1 VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=1
+export LP_NATIVE_VECTOR_WIDTH=256
+wanted=" $* "
 
-# check NAME LANES FLAG...
+# check NAME [VARIABLE=VALUE...] PROGRAM FLAG...
 check() {
-	local log=$work/$1
-	if LP_NATIVE_VECTOR_WIDTH=$((32 * $2)) "$work/tests" -test.v "${@:3}" >"$log" 2>&1 &&
-		grep -q 'Insert instance layer "VK_LAYER_KHRONOS_validation"' "$log" &&
-		! grep -qE 'Validation (Error|Warning)|VUID-|SYNC-HAZARD' "$log"; then
-		echo "$1: $(grep -c -- '--- PASS' "$log") passed, and the validation layers were silent"
+	[[ $wanted == "  " || $wanted == *" $1 "* ]] || return 0
+	local log=$work/$1.log began=$SECONDS
+	# GPU-assisted validation always warns of the features that it turns on for itself.
+	if env "${@:2}" -test.v >"$log" 2>&1 &&
+		grep -q 'Insert instance layer "VK_LAYER_KHRONOS_validation"' "$log" && grep -q -- '--- PASS' "$log" &&
+		[[ -z $(grep -E 'Validation (Error|Warning)|VUID-|SYNC-HAZARD' "$log" | grep -v WARNING-Setting-Limit-Adjusted) ]]; then
+		echo "$1: $(grep -c -- '--- PASS' "$log") passed in $((SECONDS - began))s, and the validation layers were silent"
 	else
 		echo "$1: a test failed, or the validation layers were absent or complained"
 		grep -vE -- '=== RUN|--- PASS|Vulkan Loader' "$log" | sed -n 1,60p
-		return 1
+		touch "$work/failed"
 	fi
 }
 
-jobs=()
-check models 8 -test.skip EveryOperationAndType &
-jobs+=($!)
+check models "$work/tests" -test.skip EveryOperationAndType &
 for lanes in 4 8 16; do
-	check "subgroups-of-$lanes" "$lanes" -test.run EveryOperationAndType &
-	jobs+=($!)
+	check "subgroups-of-$lanes" LP_NATIVE_VECTOR_WIDTH=$((32 * lanes)) "$work/tests" -test.run EveryOperationAndType &
 done
-status=0
-for job in "${jobs[@]}"; do
-	wait "$job" || status=1
+for lanes in 32 64; do
+	check "subgroups-of-$lanes" STRATA_TEST_WIDE=$lanes "$work/wide" \
+		-test.run 'OnASmallDevice|DraftsAndRewindsMatchTheCPU/qwen4exp' &
 done
-exit $status
+# This checks that each access is aligned and within a buffer, on memory that does not start as zeros.
+check gpu-assisted LVP_POISON_MEMORY=1 VK_KHRONOS_VALIDATION_GPUAV_ENABLE=1 VK_KHRONOS_VALIDATION_VALIDATE_CORE=0 \
+	VK_KHRONOS_VALIDATION_VALIDATE_SYNC=0 "$work/tests" -test.run OnASmallDevice &
+wait
+[[ ! -e $work/failed ]]

@@ -30,7 +30,7 @@ func popularity(rank float64) float64 {
 func routerTensor(name string, t quant.Type, width, experts, used int) tensor {
 	seed := seedOf(name)
 	ranks := rand.New(rand.NewPCG(seed, math.MaxUint64)).Perm(experts)
-	averageChance := float64(used) / float64(experts)
+	averageChance := min(float64(used)/float64(experts), 0.1) // so that the hottest one's stays under a half
 	threshold := upperQuantile(averageChance)
 	return tensor{name, t, []int{width, experts}, t.RowBytes(width), func(expert int64) []byte {
 		rank := (float64(ranks[expert]) + 0.5) / float64(experts)

@@ -28,6 +28,8 @@ type shape struct {
 	heads, kvHeads, headWidth                  int
 	deltaKeyHeads, deltaValueHeads, deltaWidth int
 	expertsUsed, expertWidth                   int
+	// fewerExperts overrules the recipe's count, unless it is 0.
+	fewerExperts int
 
 	// tableRows is about how many rows each of the n-gram table's heads has.
 	tableRows, tableWidth int

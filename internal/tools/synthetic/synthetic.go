@@ -30,6 +30,8 @@ type Options struct {
 	Layers int
 	// TableBytes is about the size of the n-gram table, which is never made larger than the release's.
 	TableBytes int64
+	// Experts is how many each layer has, the draft layer too.
+	Experts int
 }
 
 // Model is a release with random weights.
@@ -53,6 +55,7 @@ func New(name string, o Options) (*Model, error) {
 		return nil, fmt.Errorf("a model must have from %d to %d layers, not %d", MinLayers, MaxLayers, layers)
 	}
 	s := flashNextShape.withLayers(layers)
+	s.fewerExperts = o.Experts
 	if o.TableBytes > 0 {
 		bytesPerRow := int64(tableHeads * r.table.RowBytes(s.tableWidth))
 		s.tableRows = int(min(o.TableBytes/bytesPerRow, int64(flashNextShape.tableRows)))

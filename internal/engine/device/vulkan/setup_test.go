@@ -3,17 +3,31 @@ package vulkan
 import (
 	"os"
 	"slices"
+	"strconv"
+	"sync"
 	"testing"
+
+	"strata/internal/engine/device/vulkan/vk"
 )
 
 // thorough widens the tests to what .ci/checks.d/vulkan.sh has time for.
 var thorough = os.Getenv("STRATA_TEST_THOROUGH") != ""
+
+// wide is the subgroup size to ask for, in a build whose shaders make such subgroups out of lavapipe's of 8.
+var wide, _ = strconv.Atoi(os.Getenv("STRATA_TEST_WIDE"))
+
+var widen = sync.OnceFunc(func() { vk.ForceSubgroupSize(8) })
 
 // testGPU is the first usable device.
 func testGPU(t *testing.T) GPU {
 	t.Helper()
 	all, err := GPUs()
 	if i := slices.IndexFunc(all, func(g GPU) bool { return g.Unusable == "" }); i >= 0 {
+		if wide > 0 {
+			widen()
+			all[i].Tuning.SubgroupSize = wide
+			all[i].Tuning.Matrices = false
+		}
 		return all[i]
 	}
 	if os.Getenv("CI") == "true" {

@@ -5,6 +5,7 @@ package vk
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
 )
 
@@ -47,13 +48,18 @@ type function struct {
 // call returns the function's raw result. Pointers must be converted in the call itself, which keeps them alive.
 //
 //go:uintptrescapes
-func (f *function) call(args ...uintptr) uintptr { return invoke(f.address, args...) }
+func (f *function) call(args ...uintptr) uintptr {
+	if layer != nil {
+		return layer(*f, slices.Clone(args))
+	}
+	return invoke(f.address, args...)
+}
 
 // try calls a function that returns a VkResult.
 //
 //go:uintptrescapes
 func (f *function) try(args ...uintptr) error {
-	if r := Result(invoke(f.address, args...)); r < 0 {
+	if r := Result(f.call(args...)); r < 0 {
 		return fmt.Errorf("%s: %w", f.name, r)
 	}
 	return nil
