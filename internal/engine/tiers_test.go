@@ -120,7 +120,7 @@ func TestNoTierChunkOrSaveChangesABit(t *testing.T) {
 			// The longest prompts have several slices, and their choices of experts several waves.
 			want, state := newReference(t, rng, m.path, 600), t.TempDir()
 			var read, cached int64
-			for round, share := range []float64{0, 0.15, 0.3, 0.5, 1} {
+			for round, share := range []float64{0, 0.1, 0.2, 0.3, 1} {
 				for i := range want.requests {
 					r := &want.requests[i]
 					r.Marks = []int{rng.IntN(len(r.Prompt)), rng.IntN(len(r.Prompt)), rng.IntN(len(r.Prompt))}
