@@ -84,7 +84,7 @@ func (l *loop) stepPrefill() error {
 	}
 	p.hits += l.backend.ExpertHits() - hitsBefore
 	p.stepped = time.Now()
-	l.chargePrefill(clock.Since(began))
+	defer func() { l.chargePrefill(clock.Since(began)) }() // scoring a prompt's logits counts too
 
 	if err != nil || p.pass.Done() {
 		l.popPrefill()

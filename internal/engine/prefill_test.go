@@ -106,3 +106,26 @@ func TestAHangUpStopsAPrefillAndARetryGoesOnWithIt(t *testing.T) {
 		}
 	}
 }
+
+// logitCounter is a device that notes the most rows of logits that one step reads.
+type logitCounter struct {
+	device.Device
+	most *int
+}
+
+func (c logitCounter) Read(x device.Buffer) ([]float32, error) {
+	*c.most = max(*c.most, x.Rows)
+	return c.Device.Read(x)
+}
+
+func TestScoringAPromptTakesShortSteps(t *testing.T) {
+	const length = 700
+	most := 0
+	wrap := func(d device.Device) device.Device { return logitCounter{d, &most} }
+	e := startFixture(t, "llama", Settings{MaxContext: length}, Options{WrapDevice: wrap})
+	prompt := text(rand.New(rand.NewPCG(5, 6)), length)
+	a := e.ask(contract.Request{Prompt: prompt, Logprobs: true, PromptLogprobs: true})
+	if !slices.Equal(a.ids, prompt[1:]) || most == 0 || most > contract.SliceRows/2 {
+		t.Errorf("%d tokens were scored, %d in one step", len(a.ids), most)
+	}
+}

@@ -15,6 +15,9 @@ const (
 	shortPrompt = 64
 	// logitBudget bounds a step's logits, in numbers, when a prompt's log-probabilities are wanted.
 	logitBudget = 16 << 20
+	// mostScored tokens of such a prompt make a chunk. Its last step has both a mixture and the head for all of them,
+	// and should hold up other answers no longer than a step of a plain prompt.
+	mostScored = contract.SliceRows / 2
 	// maxTakenBack tokens at a prompt's end are left tentative. The save made there then serves the same prompt again,
 	// and a next turn that spells the start of the answer differently.
 	maxTakenBack = device.MaxTentative
@@ -96,7 +99,7 @@ func (l *loop) readyTokens(j *job) (int, error) {
 func (l *loop) chunkLength(j *job, ready int) (n int, wait time.Duration) {
 	n = min(len(j.uncomputed()), l.backend.Plan.Chunk)
 	if j.scored < len(j.Prompt) {
-		n = min(n, max(1, logitBudget/l.Vocab()))
+		n = min(n, mostScored, max(1, logitBudget/l.Vocab()))
 	}
 	if ready == 0 {
 		return 0, contract.Forever
