@@ -7,18 +7,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"strata/internal/front/generate"
-	"strata/internal/text/jsonsize"
 )
 
 const (
 	// MaxBodyBytes is many times what a full context of text takes. The rest is for pictures.
 	MaxBodyBytes = 32 << 20
-	// maxValues is more JSON values than any context has tokens.
-	maxValues = 1 << 20
 	// bodyTimeout frees the memory of a request that is never finished.
 	bodyTimeout = 2 * time.Minute
 	// budgetWait is the part of that which a body may spend waiting for memory.
@@ -26,9 +22,6 @@ const (
 	// pieceBytes of a body are read at a time.
 	pieceBytes = 64 << 10
 )
-
-// promptFields are those that a protocol turns into tokens. It must not keep them while the answer is generated.
-var promptFields = []string{"messages", "system", "input", "prompt"}
 
 var errTooLarge = &Error{
 	Status:  http.StatusRequestEntityTooLarge,
@@ -56,8 +49,7 @@ func (x *Exchange) readBody() ([]byte, error) {
 	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) {
 		return nil, Invalid("", "must be a JSON object")
 	}
-	x.promptBytes, err = measure(body)
-	return body, err
+	return body, x.measure(body)
 }
 
 // receive reads the body into the budget's memory.
@@ -100,26 +92,6 @@ func (x *Exchange) expectedBytes(piece int) int {
 		return x.claim.bytes + piece
 	}
 	return MaxBodyBytes
-}
-
-// measure refuses a body with too many values, and returns the size of its promptFields.
-func measure(body []byte) (promptBytes int, err error) {
-	values := 0
-	for member := range jsonsize.Members(body) {
-		field := string(member.Key[:min(len(member.Key), 40)])
-		inPrompt := slices.Contains(promptFields, field)
-		values += member.Values
-		switch {
-		case inPrompt && member.Values > maxValues:
-			return 0, tooLong(field, fmt.Sprintf("%s holds %d JSON values; the limit is %d",
-				field, member.Values, maxValues))
-		case values > maxValues:
-			return 0, Invalid("", "passes the limit of %d JSON values in its field %q", maxValues, field)
-		case inPrompt:
-			promptBytes += len(member.Text)
-		}
-	}
-	return promptBytes, nil
 }
 
 // releaseBody gives back the memory that a request no longer needs once it has its jobs. An ordinary amount is not

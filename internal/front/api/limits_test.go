@@ -45,7 +45,7 @@ func TestWhatCannotFitIsRefusedCheaply(t *testing.T) {
 		{"messages", user, spaces, estimate},
 		{"responses", `{"input":"%s"}`, spaces, estimate},
 		{"completions", `{"prompt":["a","%s"]}`, spaces, estimate},
-		{"responses/input_tokens", `{"input":"%s"}`, strings.Repeat(spaces, 8), estimate},
+		{"responses/input_tokens", `{"input":"a","instructions":"%s"}`, strings.Repeat(spaces, 8), estimate},
 		{"messages/count_tokens", user, strings.Repeat(spaces, 8), estimate},
 
 		{"chat/completions", `{"messages":%s}`, objects, bodyValues},
@@ -75,6 +75,15 @@ func TestWhatCannotFitIsRefusedCheaply(t *testing.T) {
 		if most := uint64(8*mib + 16*len(body)); bytes > most {
 			t.Errorf("%s %s: %d bytes took %d", c.route, c.form, len(body), bytes)
 		}
+	}
+}
+
+func TestTooMuchTextIsRefusedUndecoded(t *testing.T) {
+	c := scripted(t, chatWire, apitest.Script{})
+	part := `{"text":"` + strings.Repeat("a", 1000) + `"}`
+	body := `{"messages":[{"role":"nobody","content":` + repeated(part, 9000) + "}]}"
+	if got := wantStatus(t, c.Do(c.route, body), 400); !strings.Contains(got, "4096 maximum (an estimate") {
+		t.Errorf("got %s", got)
 	}
 }
 

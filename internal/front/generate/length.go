@@ -12,8 +12,8 @@ import (
 const (
 	// quickBytes of text are always tokenised whole, so that a refusal has the exact count.
 	quickBytes = 1 << 20
-	// maxTextBytes is eight times what prose takes to fill a context of 262,144 tokens.
-	maxTextBytes = 8 << 20
+	// MaxTextBytes is eight times what prose takes to fill a context of 262,144 tokens.
+	MaxTextBytes = 8 << 20
 	// maxValues bounds the JSON values that a template is given. Each takes a token at least, and up to 500 bytes.
 	maxValues = 1 << 18
 	// sampleBytes of a long text are tokenised at a time, to estimate its tokens.
@@ -46,8 +46,8 @@ func (m *Model) checkText(field, text string, limit int) error {
 	if len(text) <= quickBytes {
 		return nil
 	}
-	if len(text) > maxTextBytes {
-		return m.tooMuchText(field, len(text), text)
+	if len(text) > MaxTextBytes {
+		return m.TooMuchText(field, len(text), text)
 	}
 	tokens := 0
 	for read := 0; read < len(text) && len(text) > margin*limit; {
@@ -68,20 +68,20 @@ func (m *Model) sample(text string) (tokens, bytes int) {
 	return len(ids), bytes
 }
 
-// tooMuchText is the error for more than maxTextBytes, of which some are given. If it can, it speaks of tokens, by
+// TooMuchText is the error for more than MaxTextBytes, of which some are given. If it can, it speaks of tokens, by
 // which agents judge how much of their history to drop.
-func (m *Model) tooMuchText(field string, total int, some string) error {
+func (m *Model) TooMuchText(field string, total int, some string) error {
 	tokens, bytes := m.sample(some)
 	if estimate, limit := tokens*total/bytes, m.Engine.Context(); estimate > limit {
 		return &TooLongError{Field: field, Size: estimate, Limit: limit, Estimated: true}
 	}
-	return &TooLongError{Field: field, Size: total, Limit: maxTextBytes, Unit: "bytes of text"}
+	return &TooLongError{Field: field, Size: total, Limit: MaxTextBytes, Unit: "bytes of text"}
 }
 
 // checkConversation refuses a conversation that is too large to render.
 func (m *Model) checkConversation(c *chat.Conversation) error {
-	if total, longest := measureText(c); total > maxTextBytes {
-		return m.tooMuchText("messages", total, longest)
+	if total, longest := measureText(c); total > MaxTextBytes {
+		return m.TooMuchText("messages", total, longest)
 	}
 
 	values := jsonsize.Values(c.TemplateArgs)

@@ -69,6 +69,25 @@ func Values(text []byte) (n int) {
 	return n
 }
 
+// Strings yields each key whose value is a string, with that string, at any depth. Both are as they are spelled.
+func Strings(text []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		var previous []byte
+		for {
+			between, rest, found := bytes.Cut(text, []byte(`"`))
+			end := stringEnd(rest, 0)
+			if !found || end == len(rest) {
+				return
+			}
+			if string(bytes.TrimSpace(between)) == ":" && !yield(previous, rest[:end]) {
+				return
+			}
+			previous = rest[:end]
+			text = rest[end+1:]
+		}
+	}
+}
+
 // stringEnd returns the offset of the quote that ends the string which begins at start, or else the text's length.
 func stringEnd(text []byte, start int) int {
 	for end := start; ; end++ {

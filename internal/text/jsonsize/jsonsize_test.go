@@ -18,6 +18,16 @@ func TestMembers(t *testing.T) {
 	}
 }
 
+func TestStrings(t *testing.T) {
+	var got []string
+	for key, value := range Strings([]byte(`{"a":["b",{"c" : "\":"}],"d":1,"e":"","f":"cut`)) {
+		got = append(got, fmt.Sprintf("%s=%s", key, value))
+	}
+	if want := []string{`c=\":`, "e="}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 // randomValue also returns how many values lie within it.
 func randomValue(rng *rand.Rand, depth int) (value any, within int) {
 	texts := []string{"", `\`, `"`, `\"`, "[", "},", `a\\`}
