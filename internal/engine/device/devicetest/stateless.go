@@ -161,6 +161,7 @@ func (s *Suite) addMixtures() {
 	s.mixture("mixture/few experts", exact, batches, s.newMixture(quant.F32, 24, 20, 28, 7, 3))
 	s.mixture("mixture/many experts", exact, batches, s.newMixture(quant.F32, 16, 12, 12, 300, 10))
 	s.mixture("mixture/large", rounded, []int{1, 9}, s.newMixture(quant.Q8_0, 512, 288, 32, 3, 2))
+	s.mixture("mixture/many rows", rounded, []int{150}, s.newMixture(quant.Q8_0, 64, 64, 64, 5, 2))
 
 	// Experts have one of two scores, and so tie whatever the order of a sum.
 	tied := s.newMixture(quant.F32, 16, 12, 12, 40, 3)

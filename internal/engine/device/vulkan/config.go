@@ -52,8 +52,8 @@ type Config struct {
 	// KVResident is how many positions of each layer's keys and values VRAM has room for, over all sequences. Pages are
 	// then in RAM. With 0, pages are in VRAM.
 	KVResident int
-	// Mirror is the bytes of VRAM for a copy of one layer's keys and values, from which a prompt reads pages that are in
-	// RAM. With StreamRows, a prefill borrows them.
+	// Mirror is the bytes of VRAM for a copy of one layer's keys and values, from which a prompt reads pages that are
+	// in RAM. With StreamRows, a prefill borrows them.
 	Mirror int64
 	// Workspace is the bytes to set aside for a pass's buffers: see the function of that name. It grows if it must.
 	Workspace int64

@@ -77,9 +77,9 @@ func sampleLayer(t quant.Type, hidden, width int) *expertLayer {
 	matrix := func(rows, cols int) *device.Weight {
 		return &device.Weight{Role: device.Expert, Type: t, Rows: rows, Cols: cols}
 	}
-	op := &device.Mixture{
-		Experts: device.FeedForward{Gate: matrix(hidden, width), Up: matrix(hidden, width), Down: matrix(width, hidden)},
-	}
+	op := &device.Mixture{Experts: device.FeedForward{
+		Gate: matrix(hidden, width), Up: matrix(hidden, width), Down: matrix(width, hidden),
+	}}
 	return &expertLayer{op: op, slotBytes: int(slotBytes(op))}
 }
 

@@ -22,6 +22,7 @@ type attending struct {
 }
 
 func startAttending(t *testing.T, config Config, pages int) *attending {
+	t.Helper()
 	a := &attending{Device: open(t, config), rng: rand.New(rand.NewPCG(1, 2))}
 	if !thorough {
 		a.limits.matrix = vk.MatrixShape{} // that shader takes seconds to compile

@@ -11,6 +11,9 @@ const (
 	ungroupedRows = 8
 	// tiledChoices an expert, on average, make tiles worth their empty places.
 	tiledChoices = 8
+	// The matrix units skip most empty places. So from wideChoices on, tiles are twice as wide, and an expert's weights
+	// are decoded less often.
+	wideChoices = 16
 	// mostExperts have a count each in shared memory.
 	mostExperts = 4096
 )
@@ -77,7 +80,11 @@ func (d *Device) tile(r *routing) product {
 		return product{tokens: 1, tileCount: choices, tiles: r.tiles}
 	}
 	p := product{tokens: streamedTokens}
-	if choices >= tiledChoices*experts {
+	routed := r.op.Experts.Matrices()
+	switch {
+	case choices >= wideChoices*experts && d.limits.matrix.M > 0 && !formsFor(routed[:]...).floats:
+		p.tokens = 2 * tileTokens
+	case choices >= tiledChoices*experts:
 		p.tokens = tileTokens
 	}
 	p.tileCount = min(choices, experts+choices/p.tokens)

@@ -32,7 +32,8 @@ func TestALongPromptMovesEachAbsentExpertOnceAndALayerAhead(t *testing.T) {
 	var least, most, inFile int64
 	// Each of the two layers has experts in all three tiers, and few enough to be quick.
 	unsuited := func(op *device.Mixture) bool { return op.Count() <= slots+held || op.Count() > 100 }
-	layers := append(slices.DeleteFunc(slices.Clone(suite.Mixtures), unsuited)[:2], nil)
+	suited := slices.DeleteFunc(slices.Clone(suite.Mixtures), unsuited)
+	layers := []*device.Mixture{suited[0], suited[1], nil}
 	if !d.Borrow(rows) {
 		t.Fatal("the prompt does not stream")
 	}

@@ -114,8 +114,8 @@ func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err er
 	return pieces, nil
 }
 
-// readDense fills the pieces at once, so that a drive has several reads in flight. It keeps the largest magnitude so far
-// of each weight that may be multiplied as float16.
+// readDense fills the pieces at once, so that a drive has several reads in flight. It keeps the largest magnitude so
+// far of each weight that may be multiplied as float16.
 func readDense(ctx context.Context, pieces []piece, largest []float32, loaded func(bytes int64)) error {
 	if err := ctx.Err(); err != nil {
 		return err

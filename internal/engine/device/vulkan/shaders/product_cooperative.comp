@@ -24,6 +24,9 @@ shared float results[SUBGROUPS * M * N];
 shared uint outputs[TOKENS];
 shared float factors[TOKENS];
 
+// filled is the tokens of the fragments that have any. The others are not multiplied.
+uint filled() { return ceilDiv(places, N) * N; }
+
 // decoded is the i-th eight values of a run.
 uvec4 decoded(Planes run, uint i, vec2 scale, vec2 offset) {
   uvec2 codes = i % 2 == 0 ? run[i / 2].xy : run[i / 2].zw;
@@ -35,7 +38,7 @@ void fillFromRuns(Address weights, Address inputs, uint col) {
   Planes loaded = weightRun(weights, run);
   vec4 w = run == wantedRun ? uintBitsToFloat(loaded[2]) : vec4(0);
   UNROLLED for (uint i = 0; i < 4; i++) weightSlice[at + i] = decoded(loaded, i, w.xy, HAS_OFFSETS ? w.zw : vec2(0));
-  if (THREAD < 2 * TOKENS) {
+  if (THREAD / 2 < filled()) {
     loaded = inputRun(inputs, run);
     vec2 scale = vec2(min(uintBitsToFloat(loaded[2].x), LARGEST_HALF / 127));
     UNROLLED for (uint i = 0; i < 4; i++) inputSlice[at + i] = decoded(loaded, i, scale, vec2(0));
@@ -50,7 +53,7 @@ void fillFromHalves(Address weights, Address inputs, uint col) {
     uvec4 w = InWords4(weights).at[eight];
     if (TYPE == BF16) w = eightHalves(widened(w.xy), widened(w.zw));
     weightSlice[at] = eight == wantedEight ? w : uvec4(0);
-    if (THREAD < 2 * TOKENS) inputSlice[at] = InWords4(inputs).at[eight];
+    if (THREAD / 2 < filled()) inputSlice[at] = InWords4(inputs).at[eight];
   }
 }
 
@@ -80,7 +83,7 @@ void main() {
       UNROLLED for (uint f = 0; f < FRAGMENTS; f++) {
         if (f % ACROSS == 0) coopMatLoad(a, weightSlice, fragmentRow(f) * STRIDE + k / 8, STRIDE, BY_ROWS);
         if (f < ACROSS) coopMatLoad(b[f % ACROSS], inputSlice, fragmentToken(f) * STRIDE + k / 8, STRIDE, BY_COLUMNS);
-        sums[f] = coopMatMulAdd(a, b[f % ACROSS], sums[f]);
+        if (fragmentToken(f) < places) sums[f] = coopMatMulAdd(a, b[f % ACROSS], sums[f]);
       }
     }
     barrier();
