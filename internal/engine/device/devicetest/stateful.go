@@ -105,9 +105,13 @@ func (t *trial) play(prompt, stateBytes, pageBytes int, step func(rows int, span
 		if t.err != nil {
 			break
 		}
+		borrowed := t.Borrow(rows)
 		mark := t.Mark()
 		t.compare(step(rows, spans))
 		t.Release(mark)
+		if borrowed {
+			t.Return()
+		}
 	}
 	sequences[0].free()
 	sequences[1].free()

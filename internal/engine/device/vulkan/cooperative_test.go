@@ -53,7 +53,7 @@ func TestBF16ProductsKeepTheirRangeAndRoutersTheirPrecision(t *testing.T) {
 			got, err = d.Read(d.MatMul(d.Upload(x, cols), inventory.Weights[i:i+1]))
 			return err
 		}))
-		onMatrices := slices.ContainsFunc(times, func(o OperationTime) bool { return o.Name == "product_cooperative" })
+		onMatrices := slices.ContainsFunc(times, func(o OperationTime) bool { return o.Madds[MatrixUnit] > 0 })
 		if onMatrices != (c.tolerance == asHalves && d.limits.matrix.M > 0) {
 			t.Errorf("%+v: on the matrix units: %v", c, onMatrices)
 		}

@@ -81,8 +81,9 @@ func (d *Device) tile(r *routing) product {
 	}
 	p := product{tokens: streamedTokens}
 	routed := r.op.Experts.Matrices()
+	onMatrices := d.limits.matrix.M > 0 && !formsFor(routed[:]...).floats
 	switch {
-	case choices >= wideChoices*experts && d.limits.matrix.M > 0 && !formsFor(routed[:]...).floats:
+	case choices >= wideChoices*experts && onMatrices && d.tuning.WideTiles:
 		p.tokens = 2 * tileTokens
 	case choices >= tiledChoices*experts:
 		p.tokens = tileTokens

@@ -75,6 +75,7 @@ func (p phase) run(ctx context.Context, gpu GPU, wait *progress.Wait, passed fun
 		config.Slots = slices.Repeat([]int{2}, len(p.suite.Mixtures))
 		config.StreamRows = 10
 		config.KVResident = 1
+		config.Mirror = 1 << 20
 		config.Mirror = 1 << 20 // which holds some checks' pages, and not others'
 		suffix = " (partly in RAM)"
 	}
