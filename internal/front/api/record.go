@@ -11,10 +11,14 @@ import (
 	"strata/internal/front/generate"
 )
 
-// recentRequests is about what fits on a screen.
-const recentRequests = 32
+const (
+	// recentRequests is about what fits on a screen.
+	recentRequests = 32
+	// causeLength is the characters of an error's message that /status shows. A message may quote the request.
+	causeLength = 300
+)
 
-// requestRecord is what /status shows of a finished request. It holds none of its text.
+// requestRecord is what /status shows of a request that reached the engine.
 type requestRecord struct {
 	ID         uint64  `json:"id"`
 	API        string  `json:"api"`
@@ -26,25 +30,51 @@ type requestRecord struct {
 	FirstToken float64 `json:"first_token_s"`
 	PromptTPS  float64 `json:"prompt_tps"`
 	DecodeTPS  float64 `json:"decode_tps"`
+	Error      string  `json:"error,omitempty"`
 }
 
-// history keeps the latest requests that reached the engine.
-type history struct {
+// refusalRecord is what /status shows of a request that was refused before that.
+type refusalRecord struct {
+	API     string `json:"api"`
+	Started int64  `json:"started"`
+	Status  int    `json:"status"`
+	Error   string `json:"error"`
+}
+
+// history keeps the latest records.
+type history[T any] struct {
 	mu     sync.Mutex
-	recent []requestRecord // newest first
+	recent []T // newest first
 }
 
-func (h *history) add(r requestRecord) {
+func (h *history[T]) add(r T) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	kept := h.recent[:min(len(h.recent), recentRequests-1)]
 	h.recent = slices.Insert(kept, 0, r)
 }
 
-func (h *history) list() []requestRecord {
+func (h *history[T]) list() []T {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return append([]requestRecord{}, h.recent...)
+	return append([]T{}, h.recent...)
+}
+
+// shownCause returns a failure's message, cut to causeLength.
+func shownCause(failure *Error) string {
+	if failure == nil {
+		return ""
+	}
+	cause := fmt.Sprintf("%.*s", causeLength, failure.Message)
+	if len(cause) < len(failure.Message) {
+		cause += "…"
+	}
+	return cause
+}
+
+// isBrowsing reports whether browsers make such a request unasked: for an icon, or as the page's poll without a key.
+func isBrowsing(r *http.Request) bool {
+	return r.Method == http.MethodGet && (r.Pattern == "/" || r.Pattern == "/status")
 }
 
 // record enters a request in the history, the metrics and the log.
@@ -71,9 +101,14 @@ func (x *Exchange) record(failure *Error) {
 			FirstToken: rounded(u.FirstToken.Seconds()),
 			PromptTPS:  rounded(u.PromptSpeed()),
 			DecodeTPS:  rounded(u.DecodeSpeed()),
+			Error:      shownCause(failure),
 		})
 		_, e := s.snapshot()
 		attrs = append(attrs, logAttrs(u, e.Device)...)
+	} else if failure != nil && status != statusHungUp && !isBrowsing(r) {
+		s.refusals.add(refusalRecord{
+			API: r.Pattern, Started: x.started.Unix(), Status: status, Error: shownCause(failure),
+		})
 	}
 	if failure != nil {
 		attrs = append(attrs, "error", fmt.Sprintf("%.1000s", failure.Message))

@@ -63,7 +63,8 @@ type Server struct {
 	started  time.Time
 	inFlight inFlight
 	budget   *budget
-	history  history
+	history  history[requestRecord]
+	refusals history[refusalRecord]
 	metrics  *metrics
 }
 

@@ -61,7 +61,8 @@ func (s *Server) status(x *Exchange) error {
 		"model":    model,
 		"engine":   Object{"pid": e.PID, "restarts": e.Restarts},
 		"requests": Object{
-			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit, "recent": s.history.list(),
+			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit,
+			"recent": s.history.list(), "refused": s.refusals.list(),
 			"active": each(e.Requests, func(p contract.Progress) any { return newProgress(p, &e) }),
 		},
 		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
