@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,14 +17,14 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// tab is a page in a headless Chromium with a profile of its own.
+// tab is a page in a headless Chromium.
 type tab struct {
 	t   *testing.T
 	ctx context.Context
 }
 
-// newTab starts a browser that can reach only 127.0.0.1. An uncaught exception in its page fails the test.
-func newTab(t *testing.T) tab {
+// newBrowser starts a browser that can reach only 127.0.0.1.
+func newBrowser(t *testing.T) context.Context {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
 	if err != nil {
@@ -36,16 +37,25 @@ func newTab(t *testing.T) tab {
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 	)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	ctx, cancel := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
-	return tab{t, ctx}.another()
+	tab{t, ctx}.do()
+	return ctx
 }
 
-// another opens a further tab in the same browser.
-func (b tab) another() tab {
-	ctx, cancel := chromedp.NewContext(b.ctx)
+// newTab opens a tab that shares neither storage nor connections with the browser's others.
+func newTab(t *testing.T, browser context.Context) tab {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(browser, patience)
+	t.Cleanup(cancel)
+	return tab{t, ctx}.another(chromedp.WithNewBrowserContext())
+}
+
+// another opens a further tab of the same user's. An uncaught exception in its page fails the test.
+func (b tab) another(options ...chromedp.ContextOption) tab {
+	ctx, cancel := chromedp.NewContext(b.ctx, options...)
 	console, drained := chromedp.Console(ctx), make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -95,14 +105,55 @@ func (b tab) press(name string) {
 	b.do(chromedp.Click(fmt.Sprintf(`//button[normalize-space()=%q or @aria-label=%[1]q]`, name)))
 }
 
+// pointAt returns a function that works the mouse's button where an element now is. count numbers a double click's two.
+func (b tab) pointAt(selector string) func(kind input.DispatchMouseEventType, count int64) {
+	b.t.Helper()
+	b.until(`document.querySelector(%s)`, selector)
+	middle := b.eval(`(r => JSON.stringify([r.x + r.width / 2, r.y + r.height / 2]))(
+		document.querySelector(%s).getBoundingClientRect())`, selector)
+	place := decode[[2]float64](b.t, []byte(middle))
+	return func(kind input.DispatchMouseEventType, count int64) {
+		devTools(b, input.DispatchMouseEvent,
+			input.DispatchMouseEventParams{Type: kind, X: place[0], Y: place[1], Button: "left", ClickCount: count})
+	}
+}
+
+// doubleClick clicks twice at one place, and lets the page change in between.
+func (b tab) doubleClick(selector string) {
+	b.t.Helper()
+	mouse := b.pointAt(selector)
+	for count := range int64(2) {
+		mouse("mousePressed", count+1)
+		mouse("mouseReleased", count+1)
+		b.eval(`new Promise(requestAnimationFrame)`)
+	}
+}
+
+// paste puts text in the place of a field's.
+func (b tab) paste(selector, text string) {
+	b.t.Helper()
+	b.until(`document.querySelector(%s)`, selector)
+	b.eval(`(field => { field.focus(); field.select() })(document.querySelector(%s))`, selector)
+	devTools(b, input.InsertText, input.InsertTextParams{Text: text})
+}
+
 func (b tab) fill(selector, keys string) {
 	b.t.Helper()
 	b.do(chromedp.SendKeys(chromedp.CSS(selector), keys))
 }
 
+// box is where messages are typed.
+const box = ".composer textarea"
+
+// holds waits for the box to hold exactly text.
+func (b tab) holds(text string) {
+	b.t.Helper()
+	b.until(`document.querySelector(%s)?.value === %s`, box, text)
+}
+
 func (b tab) say(message string) {
 	b.t.Helper()
-	b.fill(".composer textarea", message)
+	b.paste(box, message)
 	b.enter()
 }
 
@@ -144,6 +195,14 @@ func (b tab) sees(selector string, texts ...string) {
 	b.t.Helper()
 	for _, text := range texts {
 		b.until("[...document.querySelectorAll(%s)].some(e => e.innerText.includes(%s))", selector, text)
+	}
+}
+
+// lacks checks that the page does not show a text.
+func (b tab) lacks(text string) {
+	b.t.Helper()
+	if page := b.eval("document.body.innerText"); strings.Contains(page, text) {
+		b.t.Errorf("the page shows %q:\n%s", text, page)
 	}
 }
 

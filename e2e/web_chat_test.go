@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/browser"
@@ -18,8 +17,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 )
 
-func TestPageStreamsAnAnswer(t *testing.T) {
-	b, s := stagePage(t)
+func pageStreamsAnAnswer(b tab, s *stagedServer) {
 	b.until(`document.activeElement.matches("textarea")`)
 	b.do(chromedp.KeyEvent("Sort it"))
 	b.enter()
@@ -52,8 +50,7 @@ func TestPageStreamsAnAnswer(t *testing.T) {
 	b.until(`window.copied.startsWith("Use **this**")`)
 }
 
-func TestPageStopsFailsAndRetries(t *testing.T) {
-	b, s := stagePage(t)
+func pageStopsFailsAndRetries(b tab, s *stagedServer) {
 	b.press("Settings")
 	b.fill("[name=system]", "Be brief."+kb.Tab+"Off"+kb.Tab+"0.5"+kb.Tab+kb.Escape)
 	b.say("One")
@@ -73,24 +70,23 @@ func TestPageStopsFailsAndRetries(t *testing.T) {
 	b.sees(".answer", "Cut", "connection to the server was lost")
 
 	<-s.requests
-	want := decode[any](t, []byte(`{"model": "strata", "stream": true, "stream_options": {"include_usage": true},
+	want := decode[any](b.t, []byte(`{"model": "strata", "stream": true, "stream_options": {"include_usage": true},
 		"reasoning_effort": "none", "temperature": 0.5, "messages": [{"role": "system", "content": "Be brief."},
 		{"role": "user", "content": "One"}, {"role": "assistant", "content": "Half an"},
 		{"role": "user", "content": "Two"}]}`))
 	for range 2 {
-		if got := <-s.requests; !reflect.DeepEqual(decode[any](t, got), want) {
-			t.Errorf("the page sent %s", got)
+		if got := <-s.requests; !reflect.DeepEqual(decode[any](b.t, got), want) {
+			b.t.Errorf("the page sent %s", got)
 		}
 	}
 }
 
 // The sanitiser and the content policy are each tested without the other.
-func TestPageKeepsModelOutputAsText(t *testing.T) {
+func pageKeepsModelOutputAsText(b tab, s *stagedServer) {
 	outside := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		t.Errorf("the page fetched %s", r.URL)
+		b.t.Errorf("the page fetched %s", r.URL)
 	}))
 	defer outside.Close()
-	b, s := stagePage(t)
 
 	b.eval(`new Promise(failed => Object.assign(new Image(), {onerror: failed, src: %s}))`, outside.URL+"/policy.png")
 	b.eval(`fetch(%s).catch(() => {})`, outside.URL+"/policy")
@@ -123,7 +119,9 @@ func TestPageKeepsModelOutputAsText(t *testing.T) {
 func (b tab) backup() string {
 	b.t.Helper()
 	dir := b.t.TempDir()
-	params := browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir}
+	params := browser.SetDownloadBehaviorParams{
+		Behavior: "allow", DownloadPath: dir, BrowserContextID: chromedp.FromContext(b.ctx).BrowserContextID,
+	}
 	must(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, params))
 	b.press("Download")
 	for ; b.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
@@ -135,8 +133,7 @@ func (b tab) backup() string {
 	return ""
 }
 
-func TestPageKeepsHistory(t *testing.T) {
-	b, s := stagePage(t)
+func pageKeepsHistory(b tab, s *stagedServer) {
 	s.exchange(b, "First", "Alpha")
 	b.click(".chats .button")
 	b.counts(".welcome", 1)
@@ -145,7 +142,8 @@ func TestPageKeepsHistory(t *testing.T) {
 	b.sees(".answer", "Beta")
 	b.do(chromedp.Reload())
 	<-s.hangUps
-	b.sees(".answer", "Beta")
+	b.sees(".answer", "Beta", "Stopped when the page was closed or reloaded")
+	b.counts(".failure", 0)
 
 	other := b.another()
 	other.open(s.url)
@@ -157,21 +155,7 @@ func TestPageKeepsHistory(t *testing.T) {
 	b.counts(".chats li", 2)
 }
 
-func TestPageYieldsAChatToAnotherTab(t *testing.T) {
-	b, s := stagePage(t)
-	b.say("First")
-	s.delta("content", "Alpha")
-	other := b.another()
-	other.open(b.eval("location.href"))
-	other.sees(".answer", "Alpha")
-	other.say("Second")
-	<-s.hangUps
-	s.finish("Beta")
-	b.sees(".transcript", "Alpha", "Second", "Beta")
-}
-
-func TestPageReportsDamagedAndFullStorage(t *testing.T) {
-	b, s := stagePage(t)
+func pageReportsDamagedAndFullStorage(b tab, s *stagedServer) {
 	s.exchange(b, "Sound", "Alpha")
 	damaged := map[string]string{
 		"strata.chat.cut":   `{"version": 1, "data": {"messages": [{"content": "Gamma`,
@@ -192,7 +176,7 @@ func TestPageReportsDamagedAndFullStorage(t *testing.T) {
 	backup := b.backup()
 	for _, text := range []string{"Alpha", "Gamma", "Delta", "Epsilon", "Zeta"} {
 		if !strings.Contains(backup, text) {
-			t.Errorf("the backup lacks %s: %s", text, backup)
+			b.t.Errorf("the backup lacks %s: %s", text, backup)
 		}
 	}
 

@@ -12,35 +12,40 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"sync/atomic"
-	"testing"
 )
 
 // stagedServer serves the real program's page, with a status and answers of the test's choosing.
 type stagedServer struct {
 	url      string
+	program  *server
 	status   atomic.Pointer[func() string]
+	down     atomic.Bool   // chat requests are cut before any answer
 	requests chan []byte   // the bodies of chat requests
 	events   chan string   // the data of the answer's events; "" cuts the stream
 	hangUps  chan struct{} // one for each answer that the page gave up
 }
 
-// stagePage opens a stagedServer's page in a new browser.
-func stagePage(t *testing.T) (tab, *stagedServer) {
-	t.Helper()
-	s := &stagedServer{requests: make(chan []byte, 8), events: make(chan string, 8), hangUps: make(chan struct{}, 8)}
+// stagePage opens a new stagedServer's page.
+func stagePage(b tab, program *server) *stagedServer {
+	s := &stagedServer{
+		program:  program,
+		requests: make(chan []byte, 16), events: make(chan string, 8), hangUps: make(chan struct{}, 16),
+	}
 	s.report(`{"status": "ok"}`)
 	mux := http.NewServeMux()
-	program := httputil.NewSingleHostReverseProxy(must(url.Parse(serve(t, "--model", fixture).url)))
-	program.ErrorLog = log.New(io.Discard, "", 0) // the browser outlasts the program by a moment
-	mux.Handle("/", program)
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(program.url)))
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // a page that is closed cuts its requests
+	mux.Handle("/", proxy)
 	mux.HandleFunc("/status", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, (*s.status.Load())()) })
 	mux.HandleFunc("/v1/chat/completions", s.stream)
 	listener := httptest.NewServer(mux)
-	t.Cleanup(listener.Close)
+	b.t.Cleanup(func() {
+		listener.Config.Close() // Close alone would wait for the answers under way
+		listener.Close()
+	})
 	s.url = listener.URL
-	b := newTab(t)
 	b.open(s.url)
-	return b, s
+	return s
 }
 
 func (s *stagedServer) report(status string) {
@@ -50,6 +55,9 @@ func (s *stagedServer) report(status string) {
 func (s *stagedServer) stream(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body) // a short body fails the test that decodes it
 	s.requests <- body
+	if s.down.Load() {
+		panic(http.ErrAbortHandler)
+	}
 	for {
 		w.(http.Flusher).Flush()
 		select {

@@ -25,8 +25,7 @@ func (s *stagedServer) reportBusy() {
 	}))
 }
 
-func TestPageMonitor(t *testing.T) {
-	b, s := stagePage(t)
+func pageMonitor(b tab, s *stagedServer) {
 	s.reportBusy()
 	b.click(`a[href="#monitor"]`)
 	b.sees(".prompt", "25%", "About 2 min 40 s left")
@@ -58,8 +57,32 @@ func TestPageMonitor(t *testing.T) {
 	b.counts(".notice", 0)
 }
 
-func TestPageOnAPhoneAndInTheDark(t *testing.T) {
-	b, s := stagePage(t)
+func pageListsRefusals(b tab, s *stagedServer) {
+	b.open(s.program.url + "#monitor")
+	b.eval(`fetch("v1/chat/completions", {method: "POST", body: %s})`,
+		`{"messages": [{"role": "<b>me</b>", "content": "Hi"}]}`)
+	b.sees(`[aria-label="Recent requests"] tbody tr`, "/v1/chat/completions", "Error 400", "<b>me</b>")
+}
+
+func pageKeepsAllWithinReachOnAPhone(b tab, s *stagedServer) {
+	s.reportBusy()
+	s.exchange(b, "First", "Alpha")
+	b.do(chromedp.EmulateViewport(360, 640, chromedp.EmulateMobile))
+	b.t.Run("Undo", func(t *testing.T) {
+		b := tab{t, b.ctx}
+		b.press("Chats")
+		b.click("dialog li button")
+		b.counts("dialog li", 0)
+		b.click(".notice button")
+		b.counts("dialog li", 1)
+	})
+	b.open(s.url + "?#monitor")
+	b.sees(`[aria-label="Recent requests"]`, "41.2")
+	b.until(`[...document.querySelectorAll(%s)].every(cell => cell.getBoundingClientRect().right <= 360)`,
+		`[aria-label="Recent requests"] td`)
+}
+
+func pageOnAPhoneAndInTheDark(b tab, s *stagedServer) {
 	s.reportBusy()
 	s.exchange(b, "Wide", fmt.Sprintf("%0200d\n\n```\n%0200[1]d\n```\n\n|%0200[1]d|\n|-|", 0))
 	b.do(chromedp.EmulateViewport(320, 640, chromedp.EmulateMobile))

@@ -10,8 +10,46 @@ import (
 	"github.com/chromedp/chromedp/kb"
 )
 
-func TestPageChatsWithATrainedModel(t *testing.T) {
-	b, s := newTab(t), serveTrained(t)
+// TestPage runs all the page's tests in one browser.
+func TestPage(t *testing.T) {
+	browser, program := newBrowser(t), serve(t, "--model", fixture, "--max-context", "1024")
+	for name, test := range map[string]func(tab, *stagedServer){
+		"StreamsAnAnswer":                 pageStreamsAnAnswer,
+		"StopsFailsAndRetries":            pageStopsFailsAndRetries,
+		"KeepsModelOutputAsText":          pageKeepsModelOutputAsText,
+		"KeepsHistory":                    pageKeepsHistory,
+		"ReportsDamagedAndFullStorage":    pageReportsDamagedAndFullStorage,
+		"Monitor":                         pageMonitor,
+		"ListsRefusals":                   pageListsRefusals,
+		"KeepsAllWithinReachOnAPhone":     pageKeepsAllWithinReachOnAPhone,
+		"OnAPhoneAndInTheDark":            pageOnAPhoneAndInTheDark,
+		"ChatsWithATrainedModel":          pageChatsWithATrainedModel,
+		"OutlivesTheServer":               pageOutlivesTheServer,
+		"KeepsAnAnswerThroughRetries":     pageKeepsAnAnswerThroughRetries,
+		"KeepsUnsentText":                 pageKeepsUnsentText,
+		"KeepsAQuestionThatIsEdited":      pageKeepsAQuestionThatIsEdited,
+		"SendsOnceForADoubleClick":        pageSendsOnceForADoubleClick,
+		"DeletesOnceForADoubleClick":      pageDeletesOnceForADoubleClick,
+		"CopiesCodeExactly":               pageCopiesCodeExactly,
+		"CopiesCodeWhileItStreams":        pageCopiesCodeWhileItStreams,
+		"OpensWhatTheReleaseStored":       pageOpensWhatTheReleaseStored,
+		"AdvisesOnAFullContext":           pageAdvisesOnAFullContext,
+		"TellsTheContextsEndFromTheLimit": pageTellsTheContextsEndFromTheLimit,
+		"FollowsAnAnswerInAnotherTab":     pageFollowsAnAnswerInAnotherTab,
+		"YieldsAChatThatHasGoneOn":        pageYieldsAChatThatHasGoneOn,
+		"LeavesAConnectionForTheStatus":   pageLeavesAConnectionForTheStatus,
+		"StopsOnEscapeFromAnywhere":       pageStopsOnEscapeFromAnywhere,
+		"ChecksNumbersAtTheirField":       pageChecksNumbersAtTheirField,
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newTab(t, browser)
+			test(b, stagePage(b, program))
+		})
+	}
+}
+
+func pageChatsWithATrainedModel(b tab, _ *stagedServer) {
+	s := serveTrained(b.t)
 	b.open(s.url)
 	b.fill("[name=key]", "wrong"+kb.Enter)
 	b.sees("[role=alert]", "did not accept")
@@ -35,8 +73,8 @@ func TestPageChatsWithATrainedModel(t *testing.T) {
 	b.until(`!JSON.stringify(localStorage).includes(%s)`, apiKey)
 }
 
-func TestPageOutlivesTheServer(t *testing.T) {
-	b, s := newTab(t), serve(t, "--model", fixture)
+func pageOutlivesTheServer(b tab, _ *stagedServer) {
+	s := serve(b.t, "--model", fixture)
 	b.open(s.url)
 	b.press("Settings")
 	b.fill("[name=maxTokens]", "5"+kb.Tab+kb.Escape)
@@ -44,7 +82,7 @@ func TestPageOutlivesTheServer(t *testing.T) {
 	b.sees(".answer", "Reasoning", "Cut off at the token limit · 5 tokens")
 
 	if err := s.cmd.Process.Signal(syscall.SIGTERM); err != nil {
-		t.Fatal(err)
+		b.t.Fatal(err)
 	}
 	s.wait()
 	b.sees("[role=alert]", "The server is not answering")

@@ -3,7 +3,8 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 const dist = "../dist";
-const banner = "/* Generated from internal/front/web/ui by `npm run build`. DO NOT EDIT. Libraries: see licenses.txt. */";
+const banner =
+	"/* Generated from internal/front/web/ui by `npm run build`. DO NOT EDIT. Libraries: see licenses.txt. */";
 
 rmSync(dist, { recursive: true, force: true });
 const { metafile } = await build({
@@ -28,7 +29,7 @@ const libraries = new Set(
 );
 const notices = [...libraries].sort().map((folder) => {
 	const { name, version } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
-	const [licence] = readdirSync(folder).filter((file) => /^licen[cs]e(\.md|\.txt)?$/i.test(file));
+	const [licence] = readdirSync(folder).filter((file) => /^licen[cs]e(-mit)?(\.md|\.txt)?$/i.test(file));
 	if (!licence) throw new Error(`${name} has no licence file`);
 	return `== ${name} ${version} ==\n\n${readFileSync(`${folder}/${licence}`, "utf8").replaceAll("\r", "").trim()}\n`;
 });

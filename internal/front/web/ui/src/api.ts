@@ -31,6 +31,7 @@ export class Refusal extends Error {
 	constructor(
 		readonly status: number,
 		message: string,
+		readonly code?: string,
 	) {
 		super(message);
 	}
@@ -45,6 +46,6 @@ export async function request(path: string, signal: AbortSignal, body?: object):
 	const method = body ? "POST" : "GET";
 	const response = await fetch(path, { method, headers, signal, cache: "no-store", body: JSON.stringify(body) });
 	if (response.ok) return response;
-	const reply = await response.json().catch(() => null);
-	throw new Refusal(response.status, String(reply?.error?.message ?? `the server answered ${response.status}`));
+	const error = (await response.json().catch(() => null))?.error;
+	throw new Refusal(response.status, String(error?.message ?? `the server answered ${response.status}`), error?.code);
 }

@@ -1,8 +1,10 @@
+import { useSignal } from "@preact/signals";
 import { X } from "lucide";
-import type { ComponentChildren, TargetedEvent } from "preact";
+import type { ComponentChildren, TargetedEvent, TargetedMouseEvent } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { apiKey } from "./api";
-import { configure, settings } from "./settings";
+import { count } from "./format";
+import { configure, mostTokens, settings } from "./settings";
 import { poll, signIn, status } from "./status";
 import { backUp } from "./store";
 import { IconButton } from "./widgets";
@@ -13,8 +15,19 @@ type Props = { title: string; kind: string; closed: () => void; children: Compon
 export function Dialog({ title, kind, closed, children }: Props) {
 	const dialog = useRef<HTMLDialogElement>(null);
 	useLayoutEffect(() => dialog.current?.showModal(), []);
+	// The browser's own light dismissal would take the second half of the double click that opened the dialog.
+	const pressedOutside = useRef(false);
+	const press = ({ x, y, target, currentTarget }: TargetedMouseEvent<HTMLDialogElement>): void => {
+		const box = currentTarget.getBoundingClientRect();
+		pressedOutside.current =
+			target === currentTarget && (x < box.left || x > box.right || y < box.top || y > box.bottom);
+	};
+	const click = ({ target, currentTarget }: TargetedMouseEvent<HTMLDialogElement>): void => {
+		if (target === currentTarget && pressedOutside.current) currentTarget.close();
+	};
 	return (
-		<dialog ref={dialog} class={kind} aria-label={title} closedby="any" onClose={closed}>
+		// biome-ignore lint/a11y/useKeyWithClickEvents: the key is Escape
+		<dialog ref={dialog} class={kind} aria-label={title} onMouseDown={press} onClick={click} onClose={closed}>
 			<header>
 				<h2>{title}</h2>
 				<IconButton icon={X} label="Close" onClick={() => dialog.current?.close()} />
@@ -39,33 +52,69 @@ function Choice({ name, label, options }: { name: "effort" | "theme"; label: str
 	);
 }
 
-type AmountProps = {
-	name: "temperature" | "maxTokens";
-	label: string;
-	hint: string;
-	min: number;
-	step: number | "any";
-};
+/** The settings that are numbers. A browser's own number field drops what it doesn't like, such as a comma. */
+const amounts = {
+	temperature: {
+		label: "Temperature",
+		empty: "Model's default",
+		keyboard: "decimal",
+		pattern: /^(\d+[.,]?\d*|[.,]\d+)(e-\d+)?$/,
+		range: [0, 100],
+		wanted: "a number from 0 to 100, such as 0.7",
+	},
+	maxTokens: {
+		label: "Most tokens in an answer",
+		empty: "No limit",
+		keyboard: "numeric",
+		pattern: /^\d+$/,
+		range: [1, mostTokens],
+		wanted: `a whole number from 1 to ${count(mostTokens)}, in digits alone`,
+	},
+} as const;
 
-function Amount({ name, label, hint, min, step }: AmountProps) {
-	const change = ({ currentTarget: input }: TargetedEvent<HTMLInputElement>): void => {
-		if (input.checkValidity()) configure({ [name]: input.value === "" ? null : input.valueAsNumber });
+/** Returns null for an empty field, and undefined for a wrong one. */
+function readAmount(name: keyof typeof amounts, text: string): number | null | undefined {
+	if (text.trim() === "") return null;
+	const { pattern, range } = amounts[name];
+	const value = Number(text.replace(",", "."));
+	return pattern.test(text.trim()) && value >= range[0] && value <= range[1] ? value : undefined;
+}
+
+function Amount({ name }: { name: keyof typeof amounts }) {
+	const { label, empty, keyboard, wanted } = amounts[name];
+	const value = settings.value[name];
+	const typed = useSignal<string | undefined>(undefined);
+	// Wrong text brings back the value from before the typing. Or 1.5 would leave the 1 that it began with.
+	const before = useRef(value);
+	const type = ({ currentTarget: input }: TargetedEvent<HTMLInputElement>): void => {
+		const read = readAmount(name, input.value);
+		typed.value = input.value;
+		configure({ [name]: read === undefined ? before.current : read });
 	};
-	const initial = String(settings.value[name] ?? "");
+	const text = typed.value ?? String(value ?? "");
+	const wrong = readAmount(name, text) === undefined;
 	return (
-		<label>
-			{label}
-			<input
-				name={name}
-				type="number"
-				min={min}
-				step={step}
-				placeholder={hint}
-				defaultValue={initial}
-				onInput={change}
-				onChange={(event) => event.currentTarget.reportValidity()}
-			/>
-		</label>
+		<div class="field">
+			<label>
+				{label}
+				<input
+					name={name}
+					inputMode={keyboard}
+					autocomplete="off"
+					placeholder={empty}
+					value={text}
+					aria-invalid={wrong}
+					aria-describedby={wrong ? `${name}-fault` : undefined}
+					onFocus={() => (before.current = value)}
+					onInput={type}
+				/>
+			</label>
+			{wrong && (
+				<p id={`${name}-fault`} class="failure" role="alert">
+					Enter {wanted}. In use: {value ?? empty.toLowerCase()}.
+				</p>
+			)}
+		</div>
 	);
 }
 
@@ -86,8 +135,8 @@ export function SettingsDialog({ closed }: { closed: () => void }) {
 				/>
 			</label>
 			<Choice name="effort" label="Reasoning" options={efforts} />
-			<Amount name="temperature" label="Temperature" hint="Model's default" min={0} step="any" />
-			<Amount name="maxTokens" label="Most tokens in an answer" hint="No limit" min={1} step={1} />
+			<Amount name="temperature" />
+			<Amount name="maxTokens" />
 			<Choice name="theme" label="Theme" options={themes} />
 			<footer class="wide">
 				<button type="button" onClick={backUp}>

@@ -4,6 +4,8 @@ export const none = "–";
 
 export const count = (n: number): string => Math.round(n).toLocaleString("en");
 
+export const tokenCount = (n: number): string => `${count(n)} ${n === 1 ? "token" : "tokens"}`;
+
 export function rate(n: number | null): string {
 	if (n === null) return none;
 	return n >= 100 || n === 0 ? count(n) : n.toFixed(1);

@@ -3,11 +3,13 @@ import { Menu, Settings2 } from "lucide";
 import { render } from "preact";
 import { announcement } from "./chat/answer";
 import { Chat } from "./chat/chat";
+import { DeletedNotice } from "./chat/deleted";
 import { ChatList } from "./chat/list";
 import { Dialog, KeyForm, SettingsDialog } from "./dialogs";
 import { sentence } from "./format";
 import { Monitor } from "./monitor/monitor";
 import { Notices } from "./notices";
+import { ignoreDoubleClicks } from "./pointer";
 import { chatID, chatLink, monitorLink, onMonitor } from "./route";
 import { keepPolling, phase, status } from "./status";
 import { IconButton } from "./widgets";
@@ -53,6 +55,7 @@ function App() {
 			<Bar />
 			<main>
 				<Notices />
+				{dialog.value !== "chats" && <DeletedNotice />}
 				<View />
 				<p class="unseen" role="status">
 					{announcement}
@@ -63,11 +66,13 @@ function App() {
 			{dialog.value === "chats" && (
 				<Dialog title="Chats" kind="drawer" closed={closeDialog}>
 					<ChatList chosen={closeDialog} />
+					<DeletedNotice />
 				</Dialog>
 			)}
 		</div>
 	);
 }
 
+ignoreDoubleClicks();
 render(<App />, document.body.appendChild(document.createElement("div")));
 void keepPolling();

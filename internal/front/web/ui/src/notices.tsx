@@ -1,26 +1,8 @@
 // What the user must know about the server and the browser's storage, above whichever view is open.
-import type { ComponentChildren } from "preact";
-import { deleted, title, undoRemove } from "./chat/history";
 import { bytes, sentence } from "./format";
 import { phase, poll, status } from "./status";
-import { backUp, remove, unreadable, unsaved } from "./store";
-import { Progress } from "./widgets";
-
-type Props = { text: string; urgent?: boolean; actions?: Record<string, () => void>; children?: ComponentChildren };
-
-function Notice({ text, urgent, actions = {}, children }: Props) {
-	return (
-		<div class={urgent ? "notice urgent" : "notice"}>
-			<p role={urgent ? "alert" : "status"}>{text}</p>
-			{children}
-			{Object.entries(actions).map(([label, act]) => (
-				<button key={label} type="button" onClick={act}>
-					{label}
-				</button>
-			))}
-		</div>
-	);
-}
+import { backUp, discardUnreadable, unreadable, unsaved } from "./store";
+import { Notice, Progress } from "./widgets";
 
 function ServerNotice() {
 	const { loaded_bytes: done = 0, weight_bytes: total = 0 } = status.value?.model ?? {};
@@ -43,8 +25,8 @@ function ServerNotice() {
 	}
 }
 
-function discardUnreadable(): void {
-	if (confirm("Delete the unreadable records for good?")) unreadable.value.forEach(remove);
+function confirmDiscard(): void {
+	if (confirm("Delete the unreadable records for good?")) discardUnreadable();
 }
 
 export function Notices() {
@@ -63,13 +45,7 @@ export function Notices() {
 				<Notice
 					urgent
 					text={`${damaged} saved ${damaged > 1 ? "records are" : "record is"} damaged or from a newer Strata. Nothing has been deleted.`}
-					actions={{ Download: backUp, Delete: discardUnreadable }}
-				/>
-			)}
-			{deleted.value && (
-				<Notice
-					text={`Deleted “${title(deleted.value.chat)}”.`}
-					actions={{ Undo: undoRemove, Dismiss: () => (deleted.value = undefined) }}
+					actions={{ Download: backUp, Delete: confirmDiscard }}
 				/>
 			)}
 		</div>

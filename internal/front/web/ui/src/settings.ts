@@ -12,6 +12,9 @@ const Settings = v.object({
 });
 export type Settings = v.InferOutput<typeof Settings>;
 
+/** The highest limit on an answer that is sent. No context is as long. */
+export const mostTokens = 1_000_000_000;
+
 const load = (): Settings => store.read("settings", Settings) ?? v.parse(Settings, {});
 
 export const settings = signal(load());
@@ -21,9 +24,7 @@ export function configure(change: Partial<Settings>): void {
 	store.write("settings", settings.value);
 }
 
-store.watch((name) => {
-	if (name === "settings") settings.value = load();
-});
+store.follow("settings", () => (settings.value = load()));
 
 effect(() => {
 	document.documentElement.dataset.theme = settings.value.theme;

@@ -20,7 +20,7 @@ function storage(): Storage | undefined {
 	}
 }
 
-export const names = (): string[] =>
+const names = (): string[] =>
 	Object.keys(storage() ?? {})
 		.filter((key) => key.startsWith(prefix))
 		.map((key) => key.slice(prefix.length));
@@ -41,14 +41,23 @@ export function read<S extends v.GenericSchema>(name: string, schema: S): v.Infe
 	}
 }
 
+const unsavedBut = (name: string) => [...unsaved.peek()].filter(([other]) => other !== name);
+
 export function write(name: string, data: unknown): void {
-	flush(new Map(unsaved.peek()).set(name, JSON.stringify({ version, data })));
+	// It goes first, since by shrinking it may make room for the others.
+	flush(new Map([[name, JSON.stringify({ version, data })], ...unsavedBut(name)]));
 }
 
 export function remove(name: string): void {
-	storage()?.removeItem(prefix + name);
-	clearReport(name);
-	flush(new Map([...unsaved.peek()].filter(([other]) => other !== name)));
+	if (!unreadable.peek().has(name)) storage()?.removeItem(prefix + name);
+	flush(new Map(unsavedBut(name)));
+}
+
+/** Deletes the records that can't be read, which nothing else touches. */
+export function discardUnreadable(): void {
+	for (const name of unreadable.peek()) storage()?.removeItem(prefix + name);
+	unreadable.value = new Set();
+	flush(new Map(unsaved.peek()));
 }
 
 function flush(pending: Map<string, string>): void {
@@ -64,10 +73,21 @@ function flush(pending: Map<string, string>): void {
 	unsaved.value = pending;
 }
 
-/** Calls back with the name of each record that another tab writes or removes. */
-export function watch(changed: (name: string) => void): void {
+/**
+ * Calls back for each record whose name begins with kind, with the rest of the name: now, and when another tab writes or
+ * removes it. What this tab has yet to save is not given up.
+ */
+export function follow(kind: string, changed: (id: string) => void): void {
+	const check = (name: string): void => {
+		if (name.startsWith(kind) && !unsaved.peek().has(name)) changed(name.slice(kind.length));
+	};
+	names().forEach(check);
 	addEventListener("storage", ({ key }) => {
-		if (key?.startsWith(prefix)) changed(key.slice(prefix.length));
+		if (key?.startsWith(prefix)) check(key.slice(prefix.length));
+	});
+	// A page that the Back button has revived may have missed changes, and would write over them.
+	addEventListener("pageshow", ({ persisted }) => {
+		if (persisted) names().forEach(check);
 	});
 }
 

@@ -1,7 +1,7 @@
 import { useSignal } from "@preact/signals";
 import { Check, Copy, type IconNode } from "lucide";
-import { h } from "preact";
-import { count, duration, sentence } from "./format";
+import { type ComponentChildren, h } from "preact";
+import { count, duration, sentence, tokenCount } from "./format";
 import { type Active, stage } from "./status";
 
 export function Icon({ of }: { of: IconNode }) {
@@ -17,6 +17,27 @@ export function IconButton({ icon, label, onClick }: { icon: IconNode; label: st
 		<button type="button" class="quiet" aria-label={label} title={label} onClick={onClick}>
 			<Icon of={icon} />
 		</button>
+	);
+}
+
+type NoticeProps = {
+	text: string;
+	urgent?: boolean;
+	actions?: Record<string, () => void>;
+	children?: ComponentChildren;
+};
+
+export function Notice({ text, urgent, actions = {}, children }: NoticeProps) {
+	return (
+		<div class={urgent ? "notice urgent" : "notice"}>
+			<p role={urgent ? "alert" : "status"}>{text}</p>
+			{children}
+			{Object.entries(actions).map(([label, act]) => (
+				<button key={label} type="button" onClick={act}>
+					{label}
+				</button>
+			))}
+		</div>
 	);
 }
 
@@ -62,7 +83,7 @@ export function Progress({ label, done = 0, total = 0 }: { label: string; done?:
 
 export function RequestProgress({ request: r }: { request: Active }) {
 	let label = sentence(r.stage);
-	if (r.stage === stage.answering) return <Progress label={`${label}: ${count(r.generated)} tokens`} />;
+	if (r.stage === stage.answering) return <Progress label={`${label}: ${tokenCount(r.generated)}`} />;
 	if (r.stage === stage.loading) return <Progress label="Waiting for the model to load" />;
 	if (r.stage === stage.queued) return <Progress label="Waiting in the queue" />;
 	label += `: ${count(r.done)} of ${count(r.tokens)} tokens`;

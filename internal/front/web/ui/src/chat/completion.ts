@@ -1,24 +1,26 @@
 // Chat Completions, as a stream.
 import { createParser } from "eventsource-parser";
-import { request } from "../api";
-import type { Settings } from "../settings";
+import { Refusal, request } from "../api";
+import { mostTokens, type Settings } from "../settings";
 import type { Active } from "../status";
-import type { Message } from "./history";
+import { isOmitted, type Message } from "./history";
 
 export type Chunk = {
 	choices?: { delta?: { content?: string | null; reasoning_content?: string | null }; finish_reason?: string | null }[];
 	usage?: { completion_tokens: number } | null;
 	/** Sent while the stream would otherwise be silent. */
 	progress?: Active;
-	error?: { message: string };
+	error?: { message: string; code?: string };
 };
+
+/** The messages of a chat that go to the model. */
+export const sendable = (messages: Message[]): Message[] =>
+	messages.filter((m, i) => m.content && !isOmitted(m.role === "user" ? messages[i + 1] : m));
 
 function body(messages: Message[], settings: Settings): object {
 	const system = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
 	// Reasoning is sent back so that the prompt still matches what the server has cached.
-	const turns = messages
-		.filter((m) => m.content)
-		.map((m) => ({ role: m.role, content: m.content, reasoning_content: m.reasoning }));
+	const turns = sendable(messages).map((m) => ({ role: m.role, content: m.content, reasoning_content: m.reasoning }));
 	return {
 		model: "strata",
 		messages: [...system, ...turns],
@@ -26,7 +28,7 @@ function body(messages: Message[], settings: Settings): object {
 		stream_options: { include_usage: true },
 		reasoning_effort: settings.effort || undefined,
 		temperature: settings.temperature ?? undefined,
-		max_completion_tokens: settings.maxTokens ?? undefined,
+		max_completion_tokens: settings.maxTokens === null ? undefined : Math.min(settings.maxTokens, mostTokens),
 	};
 }
 
@@ -42,7 +44,7 @@ export async function complete(
 		onEvent({ data }) {
 			if (data === "[DONE]") return;
 			const chunk: Chunk = JSON.parse(data);
-			if (chunk.error) throw new Error(chunk.error.message);
+			if (chunk.error) throw new Refusal(response.status, chunk.error.message, chunk.error.code);
 			receive(chunk);
 		},
 	});

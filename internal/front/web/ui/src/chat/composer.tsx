@@ -1,32 +1,31 @@
-import { signal } from "@preact/signals";
 import { ArrowUp, Square } from "lucide";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
+import { touch } from "../pointer";
 import { Icon } from "../widgets";
+import { draft, setDraft } from "./drafts";
 
-/** What has been typed and not sent, by chat. */
-const drafts = signal<ReadonlyMap<string, string>>(new Map());
-
-const draft = (id: string): string => drafts.value.get(id) ?? "";
-const setDraft = (id: string, text: string): void => {
-	drafts.value = new Map(drafts.value).set(id, text);
-};
-
-/** Puts a message back in a chat's box, before whatever has been typed since. */
-export const restore = (id: string, text: string): void => setDraft(id, `${text}\n\n${draft(id)}`.trimEnd());
-
-/** On a touch screen Enter is the only way to a new line, and focus brings up a keyboard over half the page. */
-const touch = matchMedia("(pointer: coarse)");
+/** An input method uses both Enter and Escape. Safari reports its last key by the code alone. */
+const composing = (event: KeyboardEvent): boolean => event.isComposing || event.keyCode === 229;
 
 type Props = { id: string; send: (text: string) => void; stop?: () => void };
 
 export function Composer({ id, send, stop }: Props) {
 	const input = useRef<HTMLTextAreaElement>(null);
 	const text = draft(id);
+	// On a touch screen, focus brings up a keyboard over half the page.
 	const focus = (): void => {
 		if (!touch.matches) input.current?.focus();
 	};
 	useEffect(focus, [id, text === ""]);
-	useEffect(() => stop && focus(), [stop]);
+	useEffect(() => stop && focus(), [!stop]);
+	useLayoutEffect(() => {
+		const stopOnEscape = (event: KeyboardEvent): void => {
+			const taken = composing(event) || event.repeat || document.querySelector("dialog[open]");
+			if (event.key === "Escape" && !taken) stop?.();
+		};
+		addEventListener("keydown", stopOnEscape);
+		return () => removeEventListener("keydown", stopOnEscape);
+	}, [stop]);
 	useLayoutEffect(() => {
 		if (!input.current) return;
 		input.current.style.height = "auto";
@@ -36,18 +35,16 @@ export function Composer({ id, send, stop }: Props) {
 	const submit = (event: Event): void => {
 		event.preventDefault();
 		if (stop || !text.trim()) return;
-		setDraft(id, "");
 		send(text);
+		setDraft(id, "");
 	};
 	const halt = (): void => {
 		stop?.();
 		focus();
 	};
 	const press = (event: KeyboardEvent): void => {
-		// An input method uses both keys. Safari reports its last one by the code alone.
-		if (event.isComposing || event.keyCode === 229) return;
-		if (event.key === "Enter" && !event.shiftKey && !touch.matches) submit(event);
-		if (event.key === "Escape") stop?.();
+		// On a touch screen, Enter is the only way to a new line.
+		if (event.key === "Enter" && !event.shiftKey && !touch.matches && !composing(event)) submit(event);
 	};
 	return (
 		<form class="composer" onSubmit={submit}>

@@ -3,15 +3,25 @@ import { signal } from "@preact/signals";
 import * as v from "valibot";
 import * as store from "../store";
 
+const text = { content: v.string(), reasoning: v.optional(v.string()) };
 const Message = v.object({
 	role: v.picklist(["user", "assistant"]),
-	content: v.string(),
-	reasoning: v.optional(v.string()),
-	/** An answer without one is under way, or was when its page closed. */
+	...text,
+	/** An answer without one is under way, or was when its page crashed. */
 	end: v.optional(v.picklist(["done", "length", "stopped", "failed"])),
 	error: v.optional(v.string()),
 	tokens: v.optional(v.number()),
 	tokensPerSecond: v.optional(v.number()),
+	/** It stopped because its page was closed or reloaded. */
+	pageClosed: v.optional(v.boolean()),
+	/** The context ran out, and this took the most of it. */
+	overflow: v.optional(v.picklist(["question", "chat", "system"])),
+	/** Its question was refused or taken back. */
+	omitted: v.optional(v.boolean()),
+	/** The answers that retries have replaced, oldest first. */
+	earlier: v.optional(v.array(v.object(text))),
+	/** Why the last retry gave nothing to replace it with. */
+	retryError: v.optional(v.string()),
 });
 const Chat = v.object({ updated: v.number(), messages: v.array(Message) });
 export type Message = v.InferOutput<typeof Message>;
@@ -20,14 +30,21 @@ export type Chat = v.InferOutput<typeof Chat>;
 const prefix = "chat.";
 
 export const chats = signal<ReadonlyMap<string, Chat>>(new Map());
-/** The chat that was deleted last, for as long as that can be undone. */
-export const deleted = signal<{ id: string; chat: Chat } | undefined>(undefined);
 
 /** crypto.randomUUID is missing over plain HTTP. */
 export const newID = (): string =>
 	Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join("");
 
 export const title = (chat: Chat): string => chat.messages[0]?.content.trim().slice(0, 80) || "Untitled";
+
+export const hasText = (message: Message): boolean => !!(message.content || message.reasoning);
+
+/**
+ * Whether an answer's question is left out of later prompts, which would otherwise be refused for it too. The first
+ * release stored only the refusal's words.
+ */
+export const isOmitted = (answer?: Message): boolean =>
+	!!answer && !answer.content && !!(answer.omitted ?? answer.error?.startsWith("prompt is too long"));
 
 /** Changes a chat on the screen alone. */
 export function show(id: string, chat: Chat | undefined): void {
@@ -47,22 +64,4 @@ export function erase(id: string): void {
 	store.remove(prefix + id);
 }
 
-/** Erases a chat, and offers to undo that. */
-export function remove(id: string): void {
-	const chat = chats.value.get(id);
-	deleted.value = chat && { id, chat };
-	erase(id);
-}
-
-export function undoRemove(): void {
-	if (deleted.value) save(deleted.value.id, deleted.value.chat);
-	deleted.value = undefined;
-}
-
-function load(name: string): void {
-	if (name.startsWith(prefix) && !store.unsaved.value.has(name))
-		show(name.slice(prefix.length), store.read(name, Chat));
-}
-
-store.names().forEach(load);
-store.watch(load);
+store.follow(prefix, (id) => show(id, store.read(prefix + id, Chat)));

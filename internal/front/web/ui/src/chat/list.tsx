@@ -1,7 +1,8 @@
 import { Plus, Trash2 } from "lucide";
 import { chatID, chatLink, onMonitor } from "../route";
 import { Icon, IconButton } from "../widgets";
-import { chats, remove, title } from "./history";
+import { deleteChat } from "./deleted";
+import { chats, title } from "./history";
 
 /** The stored chats, newest first. chosen is called when one is opened. */
 export function ChatList({ chosen }: { chosen: () => void }) {
@@ -18,7 +19,7 @@ export function ChatList({ chosen }: { chosen: () => void }) {
 						<a href={chatLink(id)} aria-current={id === chatID.value && !onMonitor.value} onClick={chosen}>
 							{title(chat)}
 						</a>
-						<IconButton icon={Trash2} label={`Delete “${title(chat)}”`} onClick={() => remove(id)} />
+						<IconButton icon={Trash2} label={`Delete “${title(chat)}”`} onClick={() => deleteChat(id)} />
 					</li>
 				))}
 			</ul>

@@ -1,5 +1,5 @@
-import { bytes, count, duration, percent, sentence } from "../format";
-import { type Status, status } from "../status";
+import { bytes, count, duration, none, percent, sentence, tokenCount } from "../format";
+import { phase, type Status, status } from "../status";
 import { Progress, RequestProgress } from "../widgets";
 import { Chart } from "./chart";
 import { reading } from "./samples";
@@ -14,7 +14,7 @@ function promptNote(s: Status): string {
 
 function decodeNote({ tokens, speculation: { drafted, accepted } }: Status): string {
 	const drafts = drafted > 0 ? `; ${percent((100 * accepted) / drafted)} of drafts accepted` : "";
-	return `${count(tokens.generated)} tokens so far${drafts}`;
+	return `${tokenCount(tokens.generated)} so far${drafts}`;
 }
 
 function hitsNote({ experts: { vram_hits: hits, vram_misses: misses } }: Status): string {
@@ -22,15 +22,15 @@ function hitsNote({ experts: { vram_hits: hits, vram_misses: misses } }: Status)
 	return `${percent((100 * hits) / (hits + misses))} found in VRAM since the start`;
 }
 
-function readsNote({ table }: Status): string {
-	if (table.bytes === 0) return "This model has no n-gram table to read";
+function readsNote({ table, status }: Status): string {
+	if (table.bytes === 0) return status === "ok" ? "This model has no n-gram table to read" : "No n-gram table is open";
 	return `${bytes(table.bytes_in_ram)} of the ${bytes(table.bytes)} n-gram table is in RAM`;
 }
 
 function Facts({ of: s }: { of: Status }) {
 	const facts = {
 		Device: s.device,
-		Context: `${count(s.model.context)} tokens`,
+		Context: s.model.context > 0 ? tokenCount(s.model.context) : none,
 		Requests: `${s.requests.running} running, ${s.requests.queued} queued`,
 		Uptime: duration(s.uptime_s),
 		"Engine restarts": count(s.engine.restarts),
@@ -60,14 +60,15 @@ function Work({ of: s }: { of: Status }) {
 					unit === "bytes" ? `${bytes(done)} of ${bytes(total)}` : `${count(done)} of ${count(total)} ${unit}`;
 				return <Progress key={stage} label={`${sentence(stage)}: ${amount}`} done={done} total={total} />;
 			})}
-			{s.requests.active.length + waits.length === 0 && <p class="note">The server is idle.</p>}
+			{s.requests.active.length + waits.length === 0 && <p class="note">No request is running or queued.</p>}
 		</section>
 	);
 }
 
 export function Monitor() {
 	const s = status.value;
-	const note = (describe: (s: Status) => string): string => (s ? describe(s) : "No answer from the server");
+	const absent = phase.value === "connecting" ? "Asking the server" : "No figures from the server";
+	const note = (describe: (s: Status) => string): string => (s ? describe(s) : absent);
 	return (
 		<div class="monitor">
 			<div>
@@ -78,7 +79,7 @@ export function Monitor() {
 				<Chart figure="reads" title="Drive reads" unit="reads/s" note={note(readsNote)} />
 				{s && <Work of={s} />}
 				{s && <MemoryPlan plan={s.plan} cache={s.cache} />}
-				{s && <RecentRequests recent={s.requests.recent} />}
+				{s && <RecentRequests {...s.requests} />}
 			</div>
 		</div>
 	);

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { bytes, count, none, rate, sentence } from "../format";
 import type { Status } from "../status";
 
-/** The first cell of each row heads it. */
+/** The first cell of each row heads it, and the last takes any columns that are left. */
 function Table({ label, head, rows }: { label: string; head: string[]; rows: ComponentChildren[][] }) {
 	return (
 		// biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls sideways on a narrow screen
@@ -22,7 +22,9 @@ function Table({ label, head, rows }: { label: string; head: string[]; rows: Com
 						<tr key={i}>
 							<th scope="row">{first}</th>
 							{cells.map((cell, j) => (
-								<td key={j}>{cell}</td>
+								<td key={j} data-label={head[j + 1]} colSpan={j === cells.length - 1 ? head.length - cells.length : 1}>
+									{cell}
+								</td>
 							))}
 						</tr>
 					))}
@@ -79,12 +81,17 @@ export function MemoryPlan({ plan, cache }: Pick<Status, "plan" | "cache">) {
 	);
 }
 
-function Outcome({ code }: { code: number }) {
-	if (code === 499) return <span class="badge">Stopped</span>;
-	return code < 400 ? <span class="badge good">Done</span> : <span class="badge bad">Error {code}</span>;
+function Outcome({ status, error }: { status: number; error: string }) {
+	if (status === 499) return <span class="badge">Stopped</span>;
+	if (status < 400) return <span class="badge good">Done</span>;
+	return (
+		<p class="cause">
+			<span class="badge bad">Error {status}</span> {error}
+		</p>
+	);
 }
 
-export function RecentRequests({ recent }: { recent: Status["requests"]["recent"] }) {
+export function RecentRequests({ recent, refused }: Pick<Status["requests"], "recent" | "refused">) {
 	const head = [
 		"Started",
 		"API",
@@ -96,21 +103,24 @@ export function RecentRequests({ recent }: { recent: Status["requests"]["recent"
 		"Prompt tok/s",
 		"Answer tok/s",
 	];
-	const rows = recent
+	const figures = (r: (typeof recent)[number]): string[] => [
+		count(r.prompt_tokens),
+		count(r.cached_tokens),
+		count(r.generated_tokens),
+		r.first_token_s ? `${r.first_token_s.toFixed(2)} s` : none,
+		rate(r.prompt_tps || null),
+		rate(r.decode_tps || null),
+	];
+	const rows = [...recent.map((r) => ({ ...r, figures: figures(r) })), ...refused.map((r) => ({ ...r, figures: [] }))]
 		.toSorted((a, b) => b.started - a.started)
 		.map((r) => [
 			new Date(r.started * 1000).toLocaleTimeString(),
 			r.api,
-			<Outcome key="outcome" code={r.status} />,
-			count(r.prompt_tokens),
-			count(r.cached_tokens),
-			count(r.generated_tokens),
-			r.first_token_s ? `${r.first_token_s.toFixed(2)} s` : none,
-			rate(r.prompt_tps || null),
-			rate(r.decode_tps || null),
+			<Outcome key="outcome" {...r} />,
+			...r.figures,
 		]);
 	return (
-		<section class="card wide" aria-label="Recent requests">
+		<section class="card wide requests" aria-label="Recent requests">
 			<h2>Recent requests</h2>
 			{rows.length > 0 ? <Table label="requests" head={head} rows={rows} /> : <p class="note">None yet.</p>}
 		</section>
