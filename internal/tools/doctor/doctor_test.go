@@ -130,3 +130,19 @@ func TestRecommendationSuitsThePC(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTuningIsShownWithItsTrials(t *testing.T) {
+	verdict := &vulkan.Verdict{Tuning: vulkan.Tuning{SubgroupSize: 16}, Trials: []vulkan.Trial{
+		{Change: "subgroups of 8", Time: 0.5, Error: "norm/21: row 0 is wrong"},
+		{Change: "subgroups of 16", Time: 0.8},
+	}}
+	var text strings.Builder
+	(&Report{GPUs: []GPU{{Chosen: true, Verdict: verdict}}}).Print(&text)
+	for _, want := range []string{
+		"uses subgroups of 16, ", "tried subgroups of 8: norm/21: row 0 is wrong", "tried subgroups of 16: -20% time",
+	} {
+		if !strings.Contains(text.String(), want) {
+			t.Errorf("%q is not in\n%s", want, &text)
+		}
+	}
+}

@@ -96,7 +96,7 @@ func (g *GPU) printTuning(line func(label, format string, args ...any)) {
 	line("", "uses %v", g.Verdict.Tuning)
 	for _, t := range g.Verdict.Trials {
 		outcome := fmt.Sprintf("%+.0f%% time", 100*(t.Time-1))
-		line("", "tried %v: %s", t.Tuning, cmp.Or(t.Error, outcome))
+		line("", "tried %s: %s", t.Change, cmp.Or(t.Error, outcome))
 	}
 }
 

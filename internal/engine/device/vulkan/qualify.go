@@ -35,9 +35,10 @@ type Verdict struct {
 
 // Trial is how a candidate did.
 type Trial struct {
-	Choice string `json:"choice"`
+	// Change says how it differs from the best before it.
+	Change string `json:"change"`
 	Tuning Tuning `json:"tuning"`
-	// Time is as a share of that of the best before it.
+	// Time is as a share of that one's.
 	Time  float64 `json:"relative_time,omitempty"`
 	Error string  `json:"error,omitempty"`
 }
@@ -210,12 +211,12 @@ func (q *qualifier) timeAll(ctx context.Context, c choice, candidates []Tuning) 
 	best := q.verdict.Tuning
 	before, err := q.meanTime(ctx, best, c.passes)
 	if err != nil {
-		return []Trial{{Choice: c.name, Tuning: best, Error: describeTrial(err)}}
+		return []Trial{{Change: c.name, Tuning: best, Error: describeTrial(err)}}
 	}
 	var trials []Trial
 	for _, t := range candidates {
 		took, err := q.meanTime(ctx, t, c.passes)
-		trials = append(trials, Trial{c.name, t, took, describeTrial(err)})
+		trials = append(trials, Trial{t.changesFrom(best), t, took, describeTrial(err)})
 	}
 	if after, err := q.meanTime(ctx, best, c.passes); err == nil {
 		before = min(before, after)

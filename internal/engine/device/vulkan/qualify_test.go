@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -154,8 +155,10 @@ func TestEveryChoiceCanChange(t *testing.T) {
 		return float64(1 + flag(t.SubgroupSize != 32) + flag(!t.Matrices) + flag(t.FewRows != 32) +
 			flag(t.BusyThreads != 1<<14) + flag(t.WideTiles) + flag(t.SubmitAhead))
 	}}
-	if v := must(c.qualify(t.Context(), Discrete)); v.Tuning != want {
-		t.Errorf("got %v", v.Tuning)
+	v := must(c.qualify(t.Context(), Discrete))
+	// The first winner took 5 seconds, against 6.
+	if first := v.Trials[0]; v.Tuning != want || first.Change != "subgroups of 32" || math.Abs(6*first.Time-5) > 1e-9 {
+		t.Errorf("got %+v", v)
 	}
 }
 

@@ -3,6 +3,7 @@ package vulkan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan/vk"
@@ -26,7 +27,15 @@ type Tuning struct {
 	SubmitAhead bool `json:"submit_ahead"`
 }
 
-func (t Tuning) String() string {
+func (t Tuning) String() string { return strings.Join(t.phrases(), ", ") }
+
+// changesFrom describes only what differs from another tuning.
+func (t Tuning) changesFrom(other Tuning) string {
+	same := other.phrases()
+	return strings.Join(slices.DeleteFunc(t.phrases(), func(p string) bool { return slices.Contains(same, p) }), ", ")
+}
+
+func (t Tuning) phrases() []string {
 	features := "no cooperative matrices"
 	switch {
 	case t.Basic:
@@ -40,8 +49,13 @@ func (t Tuning) String() string {
 	if t.SubmitAhead {
 		handOff = "before"
 	}
-	return fmt.Sprintf("subgroups of %d, %s, tiles above %d rows, teams for %dK threads, submitting %s the CPU's sum",
-		t.SubgroupSize, features, t.FewRows, t.BusyThreads>>10, handOff)
+	return []string{
+		fmt.Sprint("subgroups of ", t.SubgroupSize),
+		features,
+		fmt.Sprintf("tiles above %d rows", t.FewRows),
+		fmt.Sprintf("teams for %dK threads", t.BusyThreads>>10),
+		"submitting " + handOff + " the CPU's sum",
+	}
 }
 
 // defaultTuning is what is used until the card has been timed.
