@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -145,4 +146,27 @@ func TestTheTuningIsShownWithItsTrials(t *testing.T) {
 			t.Errorf("%q is not in\n%s", want, &text)
 		}
 	}
+}
+
+// These are the flags that docs/gpu.md gives.
+func TestALargePCStandsInForASmallOne(t *testing.T) {
+	const ram = 27000 << 20
+	large := plan.Machine{TotalRAM: 128 << 30, RAM: 120 << 30, GPU: &plan.GPU{VRAM: 24 << 30}}
+	small := plan.Machine{TotalRAM: 32 << 30, RAM: ram, GPU: &plan.GPU{VRAM: 12 << 30}}
+	flags := contract.Settings{VRAMReserve: contract.Some[int64](12988 << 20), RAM: ram}
+	for _, release := range hub.Catalogue() {
+		if !strings.HasSuffix(release.Name, ":iq2_xs") {
+			continue
+		}
+		got, gotErr := plan.Make(release.Sizes, large, flags)
+		want, err := plan.Make(release.Sizes, small, contract.Settings{})
+		if gotErr != nil || err != nil {
+			t.Fatal(gotErr, err)
+		}
+		if !slices.Equal(got.Slots, want.Slots) || !slices.Equal(got.Held, want.Held) || got.Chunk != want.Chunk {
+			t.Errorf("got %q, want %q", got.Lines(), want.Lines())
+		}
+		return
+	}
+	t.Error("the catalogue has no such release")
 }

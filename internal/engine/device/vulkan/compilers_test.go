@@ -130,9 +130,10 @@ func TestEveryPipelineCompilesWithoutSpills(t *testing.T) {
 		}
 	}
 	for _, file := range must(spirv.ReadDir("shaders/spirv")) {
-		// Only the bandwidth's measurement and other architectures use these.
+		// Only the measurements of the limits and other architectures use these.
 		name := strings.TrimSuffix(file.Name(), ".spv")
-		if !shaders[name] && !slices.Contains([]string{"read", "add"}, name) && !strings.HasSuffix(name, "cooperative") {
+		excused := slices.Contains([]string{"read", "spin", "add"}, name)
+		if !shaders[name] && !excused && !strings.HasSuffix(name, "cooperative") {
 			t.Errorf("no pass used the shader %s", name)
 		}
 	}

@@ -57,8 +57,10 @@ const (
 
 // The values of Physical.Vendor and Physical.DriverID that call for other defaults.
 const (
-	VendorAMD, VendorIntel         = 0x1002, 0x8086
-	DriverAMD, DriverAMDOpenSource = 1, 2
+	VendorAMD           = 0x1002
+	VendorIntel         = 0x8086
+	DriverAMD           = 1
+	DriverAMDOpenSource = 2
 )
 
 // MatrixShape is that of a cooperative product of an M×K and a K×N matrix.
