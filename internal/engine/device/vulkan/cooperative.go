@@ -16,7 +16,7 @@ const (
 	// Float16 holds BF16's eight bits exactly from 2⁻¹⁷ up to largestHalf. So a matrix whose largest weight is at least
 	// leastLargest loses less from any weight than BF16 itself has lost from that one.
 	leastLargest, largestHalf = 1.0 / (1 << 8), 65504
-	// factorBytes follow each row that shaders/halves.comp writes.
+	// factorBytes follow each row that shaders/input_cooperative.comp writes.
 	factorBytes = 16
 	// On the matrix units, attention pads a workgroup's heads to paddedHeads, and has shared memory for widestHead.
 	paddedHeads, widestHead = groupThreads / 8, 256
@@ -61,7 +61,8 @@ func allHalves(strips []strip) bool {
 // inHalves returns a temporary with the rows of x in float16.
 func (d *Device) inHalves(x grid) region {
 	halves := d.take(&d.work, x.rows*(2*x.cols+factorBytes))
-	d.dispatch("halves", constants{}, d.subgroups(x.rows), 1, 1).in(x.floats).out(halves).numbers(x.rows, x.cols)
+	d.dispatch("input_cooperative", constants{}, d.subgroups(x.rows), 1, 1).
+		in(x.floats).out(halves).numbers(x.rows, x.cols)
 	return halves
 }
 

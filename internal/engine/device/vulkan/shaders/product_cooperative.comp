@@ -1,6 +1,6 @@
 #version 460
 // Multiplies a tile of 64 rows by TOKENS tokens on the GPU's matrix units. Against quantised weights the input is runs
-// of int8, and against F16 or BF16 it is as halves.comp leaves it.
+// of int8, and against F16 or BF16 it is as input_cooperative.comp leaves it.
 
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_cooperative_matrix : require
