@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os/exec"
 	"syscall"
 	"testing"
 
@@ -12,7 +13,15 @@ import (
 
 // TestPage runs all the page's tests in one browser.
 func TestPage(t *testing.T) {
-	browser, program := newBrowser(t), serve(t, "--model", fixture, "--max-context", "1024")
+	// Each test has its own patience, and the program must outlast them all.
+	bounded := strata(t, "serve", "--model", fixture, "--max-context", "1024")
+	cmd := exec.CommandContext(t.Context(), bounded.Path, bounded.Args[1:]...)
+	cmd.Env = bounded.Env
+	program, ok := tryServe(t, cmd)
+	if !ok {
+		t.Fatal("the server did not start")
+	}
+	browser := newBrowser(t)
 	for name, test := range map[string]func(tab, *stagedServer){
 		"StreamsAnAnswer":                 pageStreamsAnAnswer,
 		"StopsFailsAndRetries":            pageStopsFailsAndRetries,
