@@ -132,7 +132,7 @@ func (c *pullCommand) Run() error {
 	defer interrupts.close()
 	for _, name := range c.Model {
 		if release, ok := hub.Find(name); ok {
-			if fit := doctor.ThisPC().Fit(release.Sizes); !fit.InMemory {
+			if fit := doctor.ThisPC().Fit(release.Sizes); !fit.Usable {
 				fmt.Fprintf(os.Stderr, "%s on this PC: %s\n", release.Name, fit.Text)
 			}
 		}

@@ -125,7 +125,7 @@ func TestRecommendationSuitsThePC(t *testing.T) {
 			machine.GPU = &plan.GPU{VRAM: c.vram<<30 - 500<<20}
 		}
 		pc := idle(machine)
-		got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).InMemory })
+		got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).Usable })
 		if !strings.HasPrefix(got.Name, c.want) {
 			t.Errorf("%v: got %q, want %s", pc, got.Name, c.want)
 		}
