@@ -28,6 +28,9 @@ func (t mergeTable) rule(left, right int32) merge {
 // shortWord is the length up to which a linear search for the best pair, after every merge, is faster than a queue.
 const shortWord = 48
 
+// window is the most tokens that are merged at once. Merging takes 24 bytes for each, and a word may be a whole text.
+const window = 1 << 16
+
 // merger is the scratch memory of one call to Encode.
 type merger struct {
 	rules []merge // for each token, the rule that joins it with the next
@@ -43,15 +46,57 @@ func (m *merger) merge(table mergeTable, ids []int32, start int) []int32 {
 	if len(word) < 2 {
 		return ids
 	}
+	if len(word) > window {
+		if merged, ok := m.mergeInWindows(table, word, window); ok {
+			return append(ids[:start], merged...)
+		}
+	}
+	m.findRules(table, word)
+	if len(word) <= shortWord {
+		return ids[:start+m.mergeShort(table, word)]
+	}
+	return ids[:start+m.mergeLong(table, word)]
+}
+
+func (m *merger) findRules(table mergeTable, word []int32) {
 	m.rules = slices.Grow(m.rules[:0], len(word))
 	for i := range word[1:] {
 		m.rules = append(m.rules, table.rule(word[i], word[i+1]))
 	}
 	m.rules = append(m.rules, merge{rank: noRank})
-	if len(word) <= shortWord {
-		return ids[:start+m.mergeShort(table, word)]
+}
+
+// mergeInWindows merges a word a part at a time, and leaves the word as it is.
+//
+// Tokens are a word's encoding if each two neighbours are the encoding of their own text. So each window begins with
+// the last token that is kept of the one before, and must make that token again. If one does not, ok is false.
+func (m *merger) mergeInWindows(table mergeTable, word []int32, size int) (merged []int32, ok bool) {
+	var part []int32
+	for {
+		part = append(part[:0], word[:min(size, len(word))]...)
+		m.findRules(table, part)
+		tokens := part[:m.mergeLong(table, part)]
+		if n := len(merged); n > 0 {
+			if merged[n-1] != tokens[0] {
+				return nil, false
+			}
+			merged = merged[:n-1]
+		}
+		if len(word) <= size {
+			return append(merged, tokens...), true
+		}
+		// The tokens near the window's end may depend on what follows it.
+		kept, lastStart := 1, 0
+		for int(m.links[lastStart].next) < size-size/8 {
+			lastStart = int(m.links[lastStart].next)
+			kept++
+		}
+		if kept == 1 {
+			return nil, false
+		}
+		merged = append(merged, tokens[:kept]...)
+		word = word[lastStart:]
 	}
-	return ids[:start+m.mergeLong(table, word)]
 }
 
 // mergeShort returns the word's new length.
