@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -19,7 +20,12 @@ import (
 	"strata/internal/front/supervisor"
 )
 
-const logFlushLimit = time.Second
+const (
+	logFlushLimit = time.Second
+	// frontMemory is where the front begins to collect its garbage more often, so that large requests do not take twice
+	// the memory that they need. GOMEMLIMIT overrides it.
+	frontMemory = 400 << 20
+)
 
 type serveCommand struct {
 	Model string `placeholder:"MODEL" help:"${model} ${default_model}"`
@@ -59,6 +65,9 @@ func (c *serveCommand) Run() error {
 	logs := supervisor.NewLogQueue(os.Stderr)
 	log.SetOutput(logs)
 	defer logs.Flush(logFlushLimit)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(frontMemory)
+	}
 
 	signalled, interrupts := watchInterrupts()
 	defer interrupts.close()

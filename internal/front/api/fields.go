@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+
+	"strata/internal/text/jsonsize"
 	"strconv"
 )
 
@@ -46,8 +48,8 @@ func ReadContent[Wire any](
 		}
 		return read(field, asPart(text))
 	case JSONArray:
-		if err := Unmarshal(field, raw, &parts); err != nil {
-			return err
+		for part := range jsonsize.Members(raw) { // far quicker than decoding, for parts that hold pictures
+			parts = append(parts, bytes.TrimSpace(part.Text))
 		}
 		return ReadEach(field, parts, read)
 	}

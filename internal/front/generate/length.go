@@ -8,13 +8,13 @@ import (
 	"strata/internal/text/jsonsize"
 )
 
-// Rendering and tokenising take up to 30 times a text's size in memory, so a prompt is measured first.
+// Rendering and tokenising take many times a text's size in memory, so a prompt is measured first.
 const (
 	// quickBytes of text are always tokenised whole, so that a refusal has the exact count.
 	quickBytes = 1 << 20
 	// MaxTextBytes is eight times what prose takes to fill a context of 262,144 tokens.
 	MaxTextBytes = 8 << 20
-	// maxValues bounds the JSON values that a template is given. Each takes a token at least, and up to 500 bytes.
+	// maxValues bounds the JSON values that a template is given. Each takes a token at least, and up to a kilobyte.
 	maxValues = 1 << 18
 	// sampleBytes of a long text are tokenised at a time, to estimate its tokens.
 	sampleBytes = 64 << 10
