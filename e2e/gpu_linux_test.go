@@ -303,7 +303,7 @@ func TestExpertsThatFitNowhereAreReadFromTheFile(t *testing.T) {
 			flags := []string{"--device", device, "--expert-cache", "45", "--ram-mib"}
 			refused := launch(t, g.command(append(flags, "1")...))
 			refused.wait()
-			need := regexp.MustCompile(`needs (\d+) MiB of RAM`).FindStringSubmatch(refused.stderr.String())
+			need := regexp.MustCompile(`needs (\d+)(\.\d+)? MiB of RAM`).FindStringSubmatch(refused.stderr.String())
 			if need == nil {
 				t.Fatal("the refusal does not say what is needed")
 			}

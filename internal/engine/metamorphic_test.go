@@ -77,9 +77,9 @@ func TestNothingChangesAnAnswerOnVulkanBeyondRounding(t *testing.T) {
 		if !strings.HasPrefix(s.Device, "vulkan") {
 			t.Fatalf("it ran on %s", s.Device)
 		}
-		total.Drafted = total.Drafted + s.Drafted
-		total.Accepted = total.Accepted + s.Accepted
-		total.CachedTokens = total.CachedTokens + s.CachedTokens
+		total.Drafted += s.Drafted
+		total.Accepted += s.Accepted
+		total.CachedTokens += s.CachedTokens
 		_ = e.stop()
 	}
 	checkCoverage(t, total)
@@ -203,9 +203,9 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 				e := start(t, path, o, options)
 				want.check(rng, e)
 				s := e.Status()
-				total.Drafted = total.Drafted + s.Drafted
-				total.Accepted = total.Accepted + s.Accepted
-				total.CachedTokens = total.CachedTokens + s.CachedTokens
+				total.Drafted += s.Drafted
+				total.Accepted += s.Accepted
+				total.CachedTokens += s.CachedTokens
 				_ = e.stop()
 			}
 			checkCoverage(t, total)

@@ -51,7 +51,7 @@ func TestEachTurnComputesLittleMoreThanItsNewTokens(t *testing.T) {
 				} else {
 					// The answer comes back without its reasoning.
 					history = slices.Concat(request.Prompt[:len(request.Prompt)-2], answer.ids[10:], result)
-					fresh = fresh + 10
+					fresh += 10
 				}
 				e.askAtOnce([]contract.Request{
 					turn(text(rng, 90)), turn(text(rng, 90)), turn(slices.Concat(subagent, text(rng, 20))),

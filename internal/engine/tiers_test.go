@@ -213,7 +213,7 @@ func TestAFailedOrHungReadFailsOnlyTheRequestsThatNeedIt(t *testing.T) {
 	defer close(released)
 	for name, fail := range map[string]func() error{
 		"failed": func() error { return errors.New("a bad sector") },
-		"hung":   func() error { <-released; return nil },
+		"hung":   func() error { <-released; return nil }, //nolint:unparam // the other fault has an error
 	} {
 		g := newGate()
 		e, drive := m.start(settings, Options{WrapDevice: g.wrap})

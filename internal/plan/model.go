@@ -90,7 +90,7 @@ func (m *Model) allot(budget int64) []int {
 	for layer := range slots {
 		slots[layer] = min(each, m.Experts[layer])
 	}
-	return append(slots, draft...)
+	return slices.Concat(slots, draft)
 }
 
 // takeInTurn takes one of each layer's experts after another, up to the given counts, while more allows it.

@@ -68,33 +68,7 @@ func checkInvariants(t rapid.TB, m *Model, machine Machine, o contract.Settings,
 	if o.VRAMReserve.Set {
 		reserve = o.VRAMReserve.Value
 	}
-	var inVRAM, inRAM, ring, lent int64
-	for layer, bytes := range m.ExpertBytes {
-		count, slots, lendable := m.Experts[layer], p.Slots[layer], 0
-		held := count
-		if p.Lendable != nil {
-			lendable = p.Lendable[layer]
-		}
-		if machine.GPU == nil {
-			if p.Held != nil && lendable > p.Held[layer] {
-				t.Fatalf("layer %d lends %d of %d places", layer, lendable, p.Held[layer])
-			}
-			lendable = 0
-		}
-		lent += int64(lendable) * bytes
-		if p.Held != nil {
-			if held = p.Held[layer] + 1; held < 1 || slots-lendable+held-1 > count {
-				t.Fatalf("layer %d has %d experts in VRAM and %d in RAM", layer, slots, held-1)
-			}
-		}
-		if slots < lendable || slots > count {
-			t.Fatalf("layer %d has %d slots", layer, slots)
-		}
-		inVRAM, inRAM = inVRAM+int64(slots)*bytes, inRAM+int64(held)*bytes
-		if p.StreamRows > 0 && layer < m.mainLayers() {
-			ring = max(ring, 2*int64(count-slots+lendable)*bytes)
-		}
-	}
+	inVRAM, inRAM, ring, lent := countExperts(t, m, machine, p)
 	total := p.Total()
 	ram := total.RAM
 	if gpu := machine.GPU; gpu != nil {
@@ -329,4 +303,37 @@ func optional[T any](t *rapid.T, name string, values *rapid.Generator[T]) (o con
 		return contract.Some(*value)
 	}
 	return o
+}
+
+// countExperts checks each layer's counts, and adds up their bytes.
+func countExperts(t rapid.TB, m *Model, machine Machine, p *Plan) (inVRAM, inRAM, ring, lent int64) {
+	t.Helper()
+	for layer, bytes := range m.ExpertBytes {
+		count, slots, lendable := m.Experts[layer], p.Slots[layer], 0
+		held := count
+		if p.Lendable != nil {
+			lendable = p.Lendable[layer]
+		}
+		if machine.GPU == nil {
+			if p.Held != nil && lendable > p.Held[layer] {
+				t.Fatalf("layer %d lends %d of %d places", layer, lendable, p.Held[layer])
+			}
+			lendable = 0
+		}
+		lent += int64(lendable) * bytes
+		if p.Held != nil {
+			if held = p.Held[layer] + 1; held < 1 || slots-lendable+held-1 > count {
+				t.Fatalf("layer %d has %d experts in VRAM and %d in RAM", layer, slots, held-1)
+			}
+		}
+		if slots < lendable || slots > count {
+			t.Fatalf("layer %d has %d slots", layer, slots)
+		}
+		inVRAM += int64(slots) * bytes
+		inRAM += int64(held) * bytes
+		if p.StreamRows > 0 && layer < m.mainLayers() {
+			ring = max(ring, 2*int64(count-slots+lendable)*bytes)
+		}
+	}
+	return inVRAM, inRAM, ring, lent
 }

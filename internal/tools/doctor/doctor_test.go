@@ -112,19 +112,24 @@ func TestSlowGPUIsExplained(t *testing.T) {
 func TestRecommendationSuitsThePC(t *testing.T) {
 	for _, c := range []struct {
 		ram, vram int64 // GiB
+		plain     bool
 		want      string
 	}{
-		{128, 24, "qwen3.8-flash-next:ud-q4_k_xl-v3.1"},
-		{64, 12, "qwen3.8-flash-next:iq3_"},
-		{32, 12, "qwen3.8-flash-next-coder"},
-		{32, 0, "qwen3.6-35b-a3b"},
-		{8, 0, "qwen3.5-0.8b"},
+		{128, 24, false, "qwen3.8-flash-next:ud-q4_k_xl-v3.1"},
+		{64, 12, false, "qwen3.8-flash-next:iq3_"},
+		{32, 12, false, "qwen3.8-flash-next-coder"},
+		{32, 0, false, "qwen3.6-35b-a3b"},
+		{8, 0, false, "qwen3.5-0.8b"},
+		{128, 0, true, "qwen3.5-0.8b"},
+		{128, 12, true, "qwen3.5-0.8b"},
+		{128, 32, true, "qwen3.6-35b-a3b"},
 	} {
 		machine := plan.Machine{TotalRAM: c.ram << 30, RAM: 1 << 30} // for now, other programs have the rest
 		if c.vram > 0 {
 			machine.GPU = &plan.GPU{VRAM: c.vram<<30 - 500<<20}
 		}
 		pc := idle(machine)
+		pc.plainKernels = c.plain
 		got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).Usable })
 		if !strings.HasPrefix(got.Name, c.want) {
 			t.Errorf("%v: got %q, want %s", pc, got.Name, c.want)

@@ -58,7 +58,7 @@ func (r *Report) examineCPU(threads int) {
 	}
 	if r.CPU.Kernels == kernel.Plain.Name {
 		r.find(Slow, "use a model that fits in VRAM; in a virtual machine, pass the host's CPU features through",
-			"the fast CPU kernels need an x86 processor with AVX2, so whatever the CPU computes is over 20 times slower")
+			"the fast CPU kernels need an x86 processor with AVX2, so the CPU computes over 20 times slower")
 	}
 	if threads > r.CPU.Logical {
 		r.find(Slow, "leave out --threads and --pool-workers",

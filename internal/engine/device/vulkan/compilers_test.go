@@ -125,8 +125,10 @@ func TestEveryPipelineCompilesWithoutSpills(t *testing.T) {
 			spilling++
 			t.Errorf("%s %v spills: %v", v.shader, v.constants, statistics)
 		}
-		if registers, _ := statistic(statistics, "Number of GPRs", "VGPRs", "GRF registers"); registers > mostRegisters {
-			mostRegisters, hungriest = registers, v.shader
+		registers, _ := statistic(statistics, "Number of GPRs", "VGPRs", "GRF registers")
+		if registers > mostRegisters {
+			mostRegisters = registers
+			hungriest = v.shader
 		}
 	}
 	for _, file := range must(spirv.ReadDir("shaders/spirv")) {

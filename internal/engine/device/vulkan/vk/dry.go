@@ -67,7 +67,8 @@ func enableStatistics(info *deviceInfo) {
 		header
 		has uint32
 	}{header{statisticsFeatures, info.next}, 1})
-	extensions := slices.Concat(unsafe.Slice(info.extensions, info.extensionCount), []*byte{cString(statisticsExtension)})
+	extensions := slices.Clone(unsafe.Slice(info.extensions, info.extensionCount))
+	extensions = append(extensions, cString(statisticsExtension))
 	info.extensions = &extensions[0]
 	info.extensionCount++
 }

@@ -19,7 +19,7 @@ type (
 		extensions     **byte
 	}
 	pipelineInfo struct {
-		header
+		_     header
 		flags uint32
 		stage struct {
 			header
