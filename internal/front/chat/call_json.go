@@ -66,7 +66,7 @@ func (p *Parser) takeJSON() (text string, ended bool) {
 			if strings.HasPrefix(rest, markup.CallClose) {
 				return p.take(i), true
 			}
-			if strings.HasPrefix(markup.CallClose, rest) && !p.closed {
+			if markup.Begins(rest, markup.CallClose) && !p.closed {
 				return p.take(i), false
 			}
 		}

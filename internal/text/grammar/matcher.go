@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"strata/internal/text/markup"
@@ -138,9 +137,8 @@ func (m *Matcher) spendBudget(token int32) {
 		return
 	}
 	f, _ := m.inReasoning()
-	tag := f.scanner.Held()
 	last, size := utf8.DecodeLastRuneInString(m.tail)
-	unfinished := tag != "" && strings.HasPrefix(markup.ThinkClose, tag) || last == utf8.RuneError && size == 1
+	unfinished := markup.Begins(f.scanner.Held(), markup.ThinkClose) || last == utf8.RuneError && size == 1
 	if unfinished && m.reasoned-m.reasoning.Budget < maxOverrun {
 		return
 	}

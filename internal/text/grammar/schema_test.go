@@ -89,6 +89,9 @@ func hostileSchemas() map[string]string {
 		"overlapping strings": `{"required":["a"],"properties":{"a":{"anyOf":[` + joined(250, func(i int) string {
 			return fmt.Sprintf(`{"type":"string","pattern":"^[^%c]*$","maxLength":%d}`, 'a'+i%26, i+5)
 		}) + `]}}}`,
+		"overlapping keys": `{"anyOf":[` + joined(250, func(i int) string {
+			return fmt.Sprintf(`{"properties":{"%c%c":{"const":%d}}}`, 'a'+i%26, 'a'+i/26, i)
+		}) + `]}`,
 		"patterns":   properties(3000, `{"pattern":"(a|b)*a(a|b){30}#"}`),
 		"classes":    properties(400, `{"pattern":"(?i)`+strings.Repeat(`[\\pL\\pN]`, 200)+`#"}`),
 		"folding":    properties(400, `{"pattern":"(?i)`+strings.Repeat(`[B-\\x{1e900}]`, 140)+`#"}`),

@@ -22,6 +22,9 @@ func IsTag(piece string) bool {
 	return piece == ThinkOpen || piece == ThinkClose || piece == CallOpen || piece == CallClose
 }
 
+// Begins reports whether a text is the beginning of a tag, or the whole of it.
+func Begins(text, tag string) bool { return text != "" && strings.HasPrefix(tag, text) }
+
 // Form is the way in which a model writes a call.
 type Form uint8
 

@@ -127,7 +127,7 @@ func (s *Scanner) matchInReasoning(c *Cursor) Event {
 	quoted := s.markdown.inBlock() || s.markdown.inSpan()
 	// A model ends its reasoning at the start of a line, and code that it left open must not hide that. In a fence the
 	// tag is more likely an example, so there it counts only if the model has no other way to write it.
-	overrides := s.atMargin && !(s.markdown.inBlock() && s.syntax.HasCloseToken)
+	overrides := s.atMargin && (!s.markdown.inBlock() || !s.syntax.HasCloseToken)
 	switch {
 	case tag == ThinkClose && (!quoted || overrides):
 		return Event{Kind: EndReasoning}
@@ -153,7 +153,7 @@ func (s *Scanner) matchInAnswer(c *Cursor) Event {
 		return Event{Kind: Open}
 	}
 	event := Event{Kind: Candidate}
-	switch tagged := strings.HasPrefix(s.held, CallOpen) || strings.HasPrefix(CallOpen, s.held); {
+	switch tagged := strings.HasPrefix(s.held, CallOpen) || Begins(s.held, CallOpen); {
 	case tagged:
 		c.exactly(CallOpen)
 	case s.MayBeBare():

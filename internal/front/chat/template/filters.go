@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -62,9 +61,9 @@ var filters = map[string]function{
 	"default":    orDefault,
 	"d":          orDefault,
 	"list":       func(a arguments) jinja.Value { return jinja.NewList(slices.Clone(elements(a.list[0]))) },
-	"length":     length,
-	"first":      func(a arguments) jinja.Value { return element(elements(a.list[0]), 0) },
-	"last":       func(a arguments) jinja.Value { return element(elements(a.list[0]), -1) },
+	"length":     func(a arguments) jinja.Value { return jinja.NewInt(int64(size(a.list[0]))) },
+	"first":      func(a arguments) jinja.Value { return element(a.list[0], 0) },
+	"last":       func(a arguments) jinja.Value { return element(a.list[0], -1) },
 	"join":       join,
 	"select":     keep(true, false),
 	"reject":     keep(false, false),
@@ -119,13 +118,6 @@ func orDefault(a arguments) jinja.Value {
 		return jinja.NewString("")
 	}
 	return a.get(1, "default_value")
-}
-
-func length(a arguments) jinja.Value {
-	if v := a.list[0]; v.IsString() {
-		return jinja.NewInt(int64(utf8.RuneCountInString(v.AsString())))
-	}
-	return jinja.NewInt(int64(len(elements(a.list[0]))))
 }
 
 // at follows a path of keys with dots between them. An undefined path leads to the value itself.

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -37,11 +38,9 @@ func item(v, key jinja.Value) jinja.Value {
 		return v.AsDict().Data[str(key)]
 	case key.IsString():
 		return attribute(v, key.AsString())
-	case key.IsInt() && !v.IsDict():
-		return element(elements(v), int(key.AsInt()))
-	case key.IsBool() && !v.IsDict():
+	case (key.IsInt() || key.IsBool()) && !v.IsDict():
 		index, _ := asFloat(key)
-		return element(elements(v), int(index))
+		return element(v, int(index))
 	}
 	return jinja.Undefined()
 }
@@ -67,14 +66,25 @@ func texts(list []string) []jinja.Value {
 	return values
 }
 
-func element(values []jinja.Value, index int) jinja.Value {
+// element returns one of a value's elements, counted from the end if the index is negative.
+func element(v jinja.Value, index int) jinja.Value {
 	if index < 0 {
-		index += len(values)
+		index += size(v)
 	}
-	if index < 0 || index >= len(values) {
+	if index < 0 || index >= size(v) {
 		return jinja.Undefined()
 	}
-	return values[index]
+	if v.IsString() { // which may be megabytes, too long to split into values
+		return jinja.NewString(string([]rune(v.AsString())[index]))
+	}
+	return elements(v)[index]
+}
+
+func size(v jinja.Value) int {
+	if v.IsString() {
+		return utf8.RuneCountInString(v.AsString())
+	}
+	return len(elements(v))
 }
 
 // asFloat returns the value of a number, which in Python a boolean also is.
