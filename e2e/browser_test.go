@@ -46,7 +46,7 @@ func newBrowser(t *testing.T) context.Context {
 }
 
 // newTab opens a tab that shares neither storage nor connections with the browser's others.
-func newTab(t *testing.T, browser context.Context) tab {
+func newTab(browser context.Context, t *testing.T) tab {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(browser, patience)
 	t.Cleanup(cancel)

@@ -51,7 +51,7 @@ func TestPage(t *testing.T) {
 		"ChecksNumbersAtTheirField":       pageChecksNumbersAtTheirField,
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newTab(t, browser)
+			b := newTab(browser, t)
 			test(b, stagePage(b, program))
 		})
 	}
