@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"strata/internal/contract"
+	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/files/quant"
 	"strata/internal/sys/progress"
 )
@@ -97,6 +98,8 @@ type qualifier struct {
 	time func(ctx context.Context, t Tuning, p passes) ([]time.Duration, error)
 
 	verdict Verdict
+	// hung is set once a device has been abandoned. It keeps its memory and may keep the GPU busy, so tuning ends.
+	hung bool
 }
 
 func (q *qualifier) run(ctx context.Context) (*Verdict, error) {
@@ -132,10 +135,14 @@ func saysNothingOfTheDriver(ctx context.Context, err error) bool {
 }
 
 func (q *qualifier) guard(t Tuning, attempt func() error) error {
+	var err error
 	if q.Guard == nil {
-		return attempt()
+		err = attempt()
+	} else {
+		err = q.Guard(t, attempt)
 	}
-	return q.Guard(t, attempt)
+	q.hung = q.hung || errors.Is(err, vk.ErrHung)
+	return err
 }
 
 func (q *qualifier) checkAll(ctx context.Context, t Tuning) error {
@@ -173,6 +180,10 @@ func (q *qualifier) tune(ctx context.Context) {
 	for i, c := range choices {
 		if ctx.Err() != nil {
 			q.Log.Info("the time for tuning has run out; `strata doctor --tune` tries again, with the shaders compiled")
+			return
+		}
+		if q.hung {
+			q.Log.Warn("tuning ends here, since the GPU left some work unfinished; `strata doctor --tune` tries again")
 			return
 		}
 		q.Log.Info(fmt.Sprintf("tuning, %d of %d: %s", i+1, len(choices), c.name))
@@ -233,6 +244,9 @@ func (q *qualifier) timeAll(ctx context.Context, c choice, candidates []Tuning) 
 func (q *qualifier) meanTime(ctx context.Context, t Tuning, p passes) (seconds float64, err error) {
 	if ctx.Err() != nil {
 		return 0, ctx.Err()
+	}
+	if q.hung {
+		return 0, errors.New("an earlier candidate hung")
 	}
 	err = q.guard(t, func() error {
 		times, err := q.time(ctx, t, p)

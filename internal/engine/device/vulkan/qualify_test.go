@@ -231,6 +231,20 @@ func TestTuningEndsWithinAMinute(t *testing.T) {
 	})
 }
 
+func TestTuningEndsWhenTheGPUHangs(t *testing.T) {
+	c := &card{seconds: func(t Tuning) float64 { return float64(t.SubgroupSize) }}
+	c.fault = func(t Tuning, _ []quant.Type) error {
+		if t.SubgroupSize == 32 {
+			return explain(vk.ErrHung)
+		}
+		return nil
+	}
+	// The first choice times its three candidates, and the default twice.
+	if v := must(c.qualify(t.Context(), Discrete)); v.Tuning.SubgroupSize != 64 || c.timings != 5 {
+		t.Errorf("%+v, after %d timings", v, c.timings)
+	}
+}
+
 func TestSoftwareIsNotTimed(t *testing.T) {
 	c := new(card)
 	if v := must(c.qualify(t.Context(), Software)); c.timings > 0 || len(v.Trials) > 0 || len(c.checked) != 1 {
