@@ -17,8 +17,8 @@ const (
 	MaxBodyBytes = 32 << 20
 	// bodyTimeout frees the memory of a request that is never finished.
 	bodyTimeout = 2 * time.Minute
-	// budgetWait is the part of that which a body may spend waiting for memory.
-	budgetWait = time.Minute
+	// budgetWait is how long a body may wait for memory besides. Agents give up on a silent request after five minutes.
+	budgetWait = 4 * time.Minute
 	// pieceBytes of a body are read at a time.
 	pieceBytes = 64 << 10
 )
@@ -54,32 +54,37 @@ func (x *Exchange) readBody() ([]byte, error) {
 
 // receive reads the body into the budget's memory.
 func (x *Exchange) receive() (pieces [][]byte, err error) {
-	// net/http lifts this deadline once the body has been read. Only from then on does it notice a client hanging up.
-	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(bodyTimeout))
 	noRoom := unavailable("too many large requests are being read; try again shortly")
 	ctx, cancel := context.WithTimeoutCause(x.Request.Context(), budgetWait, noRoom)
 	defer cancel()
 
 	body := http.MaxBytesReader(x.w, x.Request.Body, MaxBodyBytes)
+	control, timeLeft := http.NewResponseController(x.w), bodyTimeout
 	for {
+		began := time.Now()
+		_ = control.SetReadDeadline(began.Add(timeLeft))
 		piece, err := io.ReadAll(io.LimitReader(body, pieceBytes))
+		timeLeft -= time.Since(began)
 		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 			return nil, errTooLarge
 		}
 		if err != nil {
 			return nil, Invalid("", "could not be read: %v", err)
 		}
-		if len(piece) == 0 {
-			return pieces, nil
-		}
+		// Once the body has been read, net/http watches for a hang-up, and would take a deadline's passing for one.
+		_ = control.SetReadDeadline(time.Time{})
 		if err := x.claim.grow(ctx, len(piece), x.expectedBytes(len(piece))); err != nil {
 			x.claim.shrink(0)
 			if errors.Is(err, noRoom) {
+				_ = control.SetReadDeadline(time.Now().Add(timeLeft))
 				_, _ = io.Copy(io.Discard, body) // many clients read no response until they have sent it all
 			}
 			return nil, err
 		}
 		pieces = append(pieces, piece)
+		if len(piece) < pieceBytes {
+			return pieces, nil
+		}
 	}
 }
 

@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strconv"
 
 	"strata/internal/text/jsonsize"
-	"strconv"
 )
 
 // maxItems is more messages than fit in any model's context.

@@ -138,59 +138,64 @@ func TestPicturesAreNotKeptDuringTheAnswer(t *testing.T) {
 	}
 }
 
-// upload sends the first bytes of a body, which is an object and then white space.
-type upload struct {
-	rest   *io.PipeWriter
-	status chan int
-}
-
-func beginUpload(f *fixture, size, first int) upload {
-	r, w := io.Pipe()
-	u := upload{w, make(chan int, 1)}
-	body := io.MultiReader(strings.NewReader("{}"), io.LimitReader(blanks{}, int64(first-2)), r)
-	go func() { u.status <- f.Upload("/say", body, size) }()
-	synctest.Wait()
-	return u
-}
-
 type blanks struct{}
 
 func (blanks) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte(" "), len(p))), nil }
 
 func TestBodiesShareOneBudget(t *testing.T) {
-	const size = api.MaxBodyBytes
+	const size, large = api.MaxBodyBytes, 8 * mib
 	synctest.Test(t, func(t *testing.T) {
 		f := start(t, api.Options{}, apitest.Script{})
-		var stalled []upload
+		proceed := make(chan struct{})
+		f.server.Handle(http.MethodPost, "/hold", plain{}, func(x *api.Exchange) error {
+			err := x.Decode(new(struct{}))
+			<-proceed
+			return err
+		})
+		began := time.Now()
+		send := func(path string, size, sent int) <-chan int {
+			rest, stalled := io.Pipe()
+			if sent == size {
+				stalled.Close()
+			}
+			time.AfterFunc(3*time.Minute, func() { stalled.Close() })
+			body := io.MultiReader(io.LimitReader(blanks{}, int64(sent-2)), strings.NewReader("{}"), rest)
+			status := make(chan int, 1)
+			go func() { status <- f.Upload(path, body, size) }()
+			synctest.Wait()
+			return status
+		}
+		want := func(what string, got <-chan int, status int, after time.Duration) {
+			if got := <-got; got != status || time.Since(began) != after {
+				t.Errorf("%s got %d after %v", what, got, time.Since(began))
+			}
+		}
 		for range 20 { // these have sent little, and so hold little
-			stalled = append(stalled, beginUpload(f, size, 100))
+			send("/say", size, 100)
 		}
 		for range 3 {
-			stalled = append(stalled, beginUpload(f, size, size-1))
+			send("/hold", size, size)
 		}
-		began := time.Now()
-		wantStatus(t, f.Do("POST /say", "{}"), 200)
-		wantStatus(t, f.Do("POST /say", "{}", "Transfer-Encoding: chunked"), 200)
-		if waited := time.Since(began); waited > 0 {
-			t.Errorf("small requests waited for %v", waited)
-		}
-
-		const large = 8 * mib
-		refused := beginUpload(f, large, large)
-		refused.rest.Close()
-		if status := <-refused.status; status != http.StatusServiceUnavailable || time.Since(began) != time.Minute {
-			t.Errorf("with no room, a body got %d after %v", status, time.Since(began))
-		}
-		waiting := beginUpload(f, large, large)
-		waiting.rest.Close()
-		for _, u := range stalled {
-			u.rest.CloseWithError(io.ErrClosedPipe)
-		}
-		if status := <-waiting.status; status != http.StatusOK || time.Since(began) != time.Minute {
-			t.Errorf("once there was room, a body got %d after %v", status, time.Since(began))
-		}
-		time.Sleep(time.Second) // net/http lingers before it closes on an unread body
+		want("a small body", send("/say", 100, 100), http.StatusOK, 0)
+		want("a body with no room", send("/say", large, large), http.StatusServiceUnavailable, 4*time.Minute)
+		time.AfterFunc(3*time.Minute, func() { close(proceed) })
+		want("a body that waited for room", send("/say", large, large), http.StatusOK, 7*time.Minute)
+		time.Sleep(time.Hour)
 	})
+}
+
+func TestReadingABodyLeavesNoDeadline(t *testing.T) {
+	for _, size := range []int{2, 64 << 10} { // the second ends with a whole piece
+		synctest.Test(t, func(t *testing.T) {
+			f := start(t, api.Options{}, apitest.Script{Delay: 3 * time.Minute})
+			for _, headers := range [][]string{nil, {"Transfer-Encoding: chunked"}} {
+				events := f.Do("POST /say", "{}"+strings.Repeat(" ", size-2), headers...).Events()
+				if last(events).Name != "end" {
+					t.Errorf("after %d bytes the stream ended with %+v", size, last(events))
+				}
+			}
+		})
+	}
 }
 
 func TestAClientThatLeavesBeforeItsTurnCostsNoWork(t *testing.T) {
