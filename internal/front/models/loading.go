@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"strata/internal/contract"
 	"strata/internal/front/generate"
 	"strata/internal/sys/awake"
+	"strata/internal/sys/progress"
 )
 
 const (
@@ -25,6 +27,12 @@ func awaitWeights(ctx context.Context, m *generate.Model) error {
 		status := m.Engine.Status()
 		if status.Ready {
 			return nil
+		}
+		// A GPU's first checks have lines of their own, and would spoil the estimate of the time that is left.
+		computing := func(w progress.State) bool { return w.Kind == progress.Compute }
+		if status.LoadedBytes == 0 && slices.ContainsFunc(status.Waits, computing) {
+			started = time.Now()
+			reported = started
 		}
 		if time.Since(reported) >= loadReportPeriod {
 			reported = time.Now()
