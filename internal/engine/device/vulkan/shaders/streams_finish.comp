@@ -41,32 +41,42 @@ void activate() {
   }
 }
 
-void addFour(uint stream, uint four, vec4 weights) {
-  UNROLLED for (uint t = 0; t < TOKENS; t++) sums[stream * TOKENS + t] += dot(weights, hidden[t * FOURS + four]);
+// addFour takes the same four columns of every stream's row, so that few hidden values are in registers at once.
+void addFour(uint four, vec4 weights[STREAMS]) {
+  UNROLLED for (uint t = 0; t < TOKENS; t++) {
+    vec4 x = hidden[t * FOURS + four];
+    UNROLLED for (uint s = 0; s < STREAMS; s++) sums[s * TOKENS + t] += dot(weights[s], x);
+  }
 }
 
-void multiply(uint col) {
-  UNROLLED for (uint n = 0; n < STREAMS * TOKENS; n++) sums[n] = 0;
-  if (QUANTISED) {
-    ROLLED for (uint run = THREAD % 4; run < RANK / 32; run += 4) {
-      UNROLLED for (uint s = 0; s < STREAMS; s++) {
-        Run r = unpack(rowAddress(up, s * dst.cols + col, RANK), run, codebook);
-        UNROLLED for (uint w = 0; w < 8; w++) addFour(s, 8 * run + w, decode(r, w));
-      }
+Address upRow(uint stream, uint col) { return rowAddress(up, stream * dst.cols + col, RANK); }
+
+void multiplyRuns(uint col) {
+  ROLLED for (uint run = THREAD % 4; run < RANK / 32; run += 4) {
+    Run runs[STREAMS];
+    UNROLLED for (uint s = 0; s < STREAMS; s++) runs[s] = unpack(upRow(s, col), run, codebook);
+    UNROLLED for (uint word = 0; word < 8; word++) {
+      vec4 weights[STREAMS];
+      UNROLLED for (uint s = 0; s < STREAMS; s++) weights[s] = decode(runs[s], word);
+      addFour(8 * run + word, weights);
     }
-    return;
   }
-  // Few threads share the whole matrix, so each keeps two loads a stream in flight.
+}
+
+// Few threads share the whole matrix, so each keeps two loads a stream in flight.
+void multiplyFloats(uint col) {
   ROLLED for (uint first = THREAD % 4; first < RANK / 8; first += 8) {
-    uint second = min(first + 4, RANK / 8 - 1);
-    UNROLLED for (uint s = 0; s < STREAMS; s++) {
-      Address row = rowAddress(up, s * dst.cols + col, RANK);
-      mat2x4 a = eightAt(row, first), b = eightAt(row, second);
-      if (RANK % 64 != 0 && second != first + 4) b = mat2x4(0);
-      addFour(s, 2 * first, a[0]);
-      addFour(s, 2 * first + 1, a[1]);
-      addFour(s, 2 * second, b[0]);
-      addFour(s, 2 * second + 1, b[1]);
+    UNROLLED for (uint n = 0; n < 2; n++) {
+      uint eight = min(first + 4 * n, RANK / 8 - 1);
+      bool inside = RANK % 64 == 0 || eight == first + 4 * n;
+      vec4 lows[STREAMS], highs[STREAMS];
+      UNROLLED for (uint s = 0; s < STREAMS; s++) {
+        mat2x4 weights = eightAt(upRow(s, col), eight);
+        lows[s] = inside ? weights[0] : vec4(0);
+        highs[s] = inside ? weights[1] : vec4(0);
+      }
+      addFour(2 * eight, lows);
+      addFour(2 * eight + 1, highs);
     }
   }
 }
@@ -75,7 +85,12 @@ void main() {
   uint firstCol = gl_WorkGroupID.x * RUN, col = min(firstCol + THREAD / 4, dst.cols - 1);
   activate();
   barrier();
-  multiply(col);
+  UNROLLED for (uint n = 0; n < STREAMS * TOKENS; n++) sums[n] = 0;
+  if (QUANTISED) {
+    multiplyRuns(col);
+  } else {
+    multiplyFloats(col);
+  }
   UNROLLED for (uint t = 0; t < TOKENS; t++) {
     float sum = 0;
     UNROLLED for (uint s = 0; s < STREAMS; s++) {
