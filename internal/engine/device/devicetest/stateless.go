@@ -45,7 +45,10 @@ func (s *Suite) addRows() {
 		t.compare(t.MatMul(x, []*device.Weight{after}))
 	})
 	for _, kind := range bothKinds {
-		const width, streams, rank = 96, 3, 160
+		width, streams, rank := 96, 3, 160
+		if kind.IsFloat() { // less than a run wide
+			width, streams, rank = 12, 4, 40
+		}
 		op := &device.GatedRead{
 			Norm:   s.norm(width, streams),
 			Down:   s.matrix(kind, rank, streams*width),

@@ -93,11 +93,8 @@ func (d *Device) rounded(x grid, matrices ...*device.Weight) grid {
 func (d *Device) multiply(dst, x grid, matrices ...*device.Weight) {
 	defer d.unwind(d.work.top)
 	p := product{dst: dst, x: d.rounded(x, matrices...), tokens: tileTokens, divisor: 1}
-	switch {
-	case x.rows == 1:
-		p.tokens = 1
-	case x.rows <= d.tuning.FewRows:
-		p.tokens = streamedTokens
+	if x.rows <= d.tuning.FewRows {
+		p.tokens = streamedTokensFor(x.rows)
 	}
 	p.tileCount = ceilDiv(x.rows, p.tokens)
 	d.runProduct(&p, matrices...)
