@@ -50,5 +50,9 @@ func open(t *testing.T, config Config) *Device {
 	t.Helper()
 	d := must(Open(testGPU(t), config))
 	d.backwards = true
+	// With GPU-assisted validation, reading the queue's timeline blocks while a later submission waits for the host.
+	if os.Getenv("VK_KHRONOS_VALIDATION_GPUAV_ENABLE") != "" {
+		d.tuning.SubmitAhead = false
+	}
 	return d
 }
