@@ -80,8 +80,7 @@ var floods = []flood{
 // TestFlood is a benchmark. It sends many large requests at once while another client streams, and prints a table. It
 // checks the statuses and the front's memory, and only reports the times.
 func TestFlood(t *testing.T) {
-	rows := "| Body | Route | Status | Last answer, s | Front's CPU, s | Its peak, MiB | Longest pause, s |\n" +
-		"|---|---|---|---:|---:|---:|---:|\n"
+	var rows strings.Builder
 	for _, f := range floods {
 		t.Run(f.name+" "+f.route, func(t *testing.T) {
 			s := serveCapped(t)
@@ -94,11 +93,13 @@ func TestFlood(t *testing.T) {
 			}
 			stat := procStat(s.cmd.Process.Pid)
 			ticks := must(strconv.Atoi(stat[11])) + must(strconv.Atoi(stat[12])) // user and system, at 100 a second
-			rows += fmt.Sprintf("| %s | `%s` | %d | %.1f | %.1f | %d | %.2f |\n",
+			fmt.Fprintf(&rows, "| %s | `%s` | %d | %.1f | %.1f | %d | %.2f |\n",
 				f.name, f.route, f.status, took.Seconds(), float64(ticks)/100, peak, pause.Seconds())
 		})
 	}
-	fmt.Print(rows)
+	fmt.Println("| Body | Route | Status | Last answer, s | Front's CPU, s | Its peak, MiB | Longest pause, s |")
+	fmt.Println("|---|---|---|---:|---:|---:|---:|")
+	fmt.Print(&rows)
 }
 
 func serveCapped(t *testing.T) *server {
