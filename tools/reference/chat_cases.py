@@ -60,15 +60,19 @@ SNIPPETS = [
     "{% set s %} a {% endset %}[{{ s }}]{% for i in [1, 2, 3] %}{% if i == 3 %}{% break %}{% endif %}{{ i }}{% endfor %}",
     "{{ strftime_now('%Y-%m-%d') | length }}",
     # A method wins after a dot, and a key in brackets. A namespace has no methods.
-    "{% set d = {'items': 1, 'keys': 2, 'values': 3, 'get': 4, 'copy': 5, 'title': 6} %}"
-    "{% for k, x in d.items() %}{{ k }}{{ x }}{% endfor %} {{ d.keys() | list }} {{ d.values() | list }} "
-    "{{ d.get('get') }} {{ d.get('no') }} {{ d.copy() | length }} {{ d['items'] }} {{ d.title }} {{ d.items is number }}",
+    (
+        "{% set d = {'items': 1, 'keys': 2, 'values': 3, 'get': 4, 'copy': 5, 'title': 6} %}"
+        "{% for k, x in d.items() %}{{ k }}{{ x }}{% endfor %} {{ d.keys() | list }} {{ d.values() | list }} "
+        "{{ d.get('get') }} {{ d.get('no') }} {{ d.copy() | length }} {{ d['items'] }} {{ d.title }} {{ d.items is number }}"
+    ),
     "{% set ns = namespace(items=[1], count=2) %}{% set ns.items = ns.items + [2] %}{{ ns.items }}{{ ns.count }}",
     "[{{ v.z['type'] }}{{ 'abc'['type'] }}] {{ v.z.0 }} {{ 'héllo'[1] }} {{ v.z[-1] }} {{ v.z[:2] }} {{ 'abc'[::-1] }}",
     "{{ dict({'c': 0}, b=1, a=2, **{'c': 3}) }}",
     # Scopes and statements.
-    "{% set x = 0 %}{% for i in [1, 2] %}{{ x }}{{ y }}{% set x = i %}{% set y = i %}"
-    "{% for j in 'ab' %}{{ x }}{% set x = j %}{% endfor %}{% endfor %}{{ x }}",
+    (
+        "{% set x = 0 %}{% for i in [1, 2] %}{{ x }}{{ y }}{% set x = i %}{% set y = i %}"
+        "{% for j in 'ab' %}{{ x }}{% set x = j %}{% endfor %}{% endfor %}{{ x }}"
+    ),
     "{% for a, b, c in [(1, 2, 3), (4, 5, 6)] if b > 2 %}{{ loop.index }}{{ a }}{{ c }}{% else %}no{% endfor %}",
     "{% set a, b = 'x:y:z'.split(':', 1) %}{{ b }}{{ a }}{% set s | trim | upper %} s {% endset %}{{ s }}",
     "{% macro m(a, by=', ', l=[1, 2]) %}{{ l | join(by) }}{{ a }}{% endmacro %}{{ m(0) }} {{ m(0, l=[3, 4]) }}",
@@ -76,18 +80,26 @@ SNIPPETS = [
     # Operators and tests.
     "{{ 'a' 'b' ~ none ~ 1.0 ~ [none, 'é'] ~ 2 * 3 }} {{ 1 < 3 < 2 }} {{ '10' < '9' }} {{ -1 % 3 }} {{ 1e3 }} {{ true == 1 }}",
     "{{ '%s is %03d%%' % ('a', 7) }} {{ '%.1f' | format(2) }} {{ '{} {{}} {b}'.format(none, b=1) }} {{ none == null }}",
-    "{{ 'a' is sequence }} {{ {} is sequence }} {{ missing is iterable }} {{ none is iterable }} {{ true is number }} "
-    "{{ 6 is divisibleby 3 }} {{ false is sameas false }} {{ 1 is not in [2] }} {{ 'a' ~ 1 is string }}",
+    (
+        "{{ 'a' is sequence }} {{ {} is sequence }} {{ missing is iterable }} {{ none is iterable }} {{ true is number }} "
+        "{{ 6 is divisibleby 3 }} {{ false is sameas false }} {{ 1 is not in [2] }} {{ 'a' ~ 1 is string }}"
+    ),
     # Filters and methods.
     "{{ v.a | list }} {{ v.a | first }} {{ 'ab' | last }} {{ v.a | join('/') }} {{ v.z | join }} {{ missing | list }}",
-    "{% set l = [{'a': {'b': 'x'}}, {'a': {'b': 'Y'}}, {'a': {}}] %}{{ l | map(attribute='a.b', default='-') | list }} "
-    "{{ l | selectattr('a.b') | sort(attribute='a.b', reverse=true) }} {{ l | rejectattr('a.b', 'eq', 'x') | list }}",
-    "{{ ['a', none] | map('upper') | list }} {{ [0, 1, none] | select | list }} {{ ['B', 'a', 'b'] | unique | min }} "
-    "{% for k, x in {'B': 1, 'a': 2} | dictsort %}{{ k }}{% endfor %} {{ [1, 2.5] | sum }} {{ '2.7' | int }}{{ '1x' | int }}",
+    (
+        "{% set l = [{'a': {'b': 'x'}}, {'a': {'b': 'Y'}}, {'a': {}}] %}{{ l | map(attribute='a.b', default='-') | list }} "
+        "{{ l | selectattr('a.b') | sort(attribute='a.b', reverse=true) }} {{ l | rejectattr('a.b', 'eq', 'x') | list }}"
+    ),
+    (
+        "{{ ['a', none] | map('upper') | list }} {{ [0, 1, none] | select | list }} {{ ['B', 'a', 'b'] | unique | min }} "
+        "{% for k, x in {'B': 1, 'a': 2} | dictsort %}{{ k }}{% endfor %} {{ [1, 2.5] | sum }} {{ '2.7' | int }}{{ '1x' | int }}"
+    ),
     r"{{ 'a\n\nb\n' | indent(2) }}|{{ 'a\n\nb' | indent('>', true, true) }}|{{ '' | default('d', true) }}{{ none | lower }}",
     r"{{ ' a b  c '.split(none, 1) }} {{ ' a b  c '.rsplit(none, 1) }} {{ 'a.b.c'.rsplit('.', 1) }} {{ 'a\r\nb\n'.splitlines() }}",
-    r"{{ 'ab'.startswith(('x', 'a')) }} {{ 'éa a'.find('a') }} {{ 'éa a'.rfind('a') }} {{ '-'.join(['a', 'b']) }} "
-    r"{{ 'aB_cd'.title() }} {{ 'aB'.capitalize() }} [{{ '\u3000a\x0b'.lstrip().rstrip() }}] {{ '12'.isdigit() }}",
+    (
+        r"{{ 'ab'.startswith(('x', 'a')) }} {{ 'éa a'.find('a') }} {{ 'éa a'.rfind('a') }} {{ '-'.join(['a', 'b']) }} "
+        r"{{ 'aB_cd'.title() }} {{ 'aB'.capitalize() }} [{{ '\u3000a\x0b'.lstrip().rstrip() }}] {{ '12'.isdigit() }}"
+    ),
 ]
 
 
