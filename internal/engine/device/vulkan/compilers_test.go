@@ -125,7 +125,7 @@ func TestEveryPipelineCompilesWithoutSpills(t *testing.T) {
 			spilling++
 			t.Errorf("%s %v spills: %v", v.shader, v.constants, statistics)
 		}
-		registers, _ := statistic(statistics, "Number of GPRs", "VGPRs", "GRF registers")
+		registers, _ := statistic(statistics, "Number of GPRs", "VGPRs", "Max live registers")
 		if registers > mostRegisters {
 			mostRegisters = registers
 			hungriest = v.shader
