@@ -35,7 +35,7 @@ func (p *Plan) Lines() (lines []string) {
 	if p.VRAM > 0 {
 		lines = append(lines, "plan for the GPU: "+p.describeGPU())
 	}
-	lines = append(lines, fmt.Sprintf("plan for requests: a context of %s tokens; prompts in chunks of %s",
+	lines = append(lines, fmt.Sprintf("plan for requests: up to %s tokens each; prompts in chunks of %s",
 		units.Count(p.Context), units.Count(p.Chunk)))
 	return lines
 }

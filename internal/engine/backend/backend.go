@@ -80,8 +80,11 @@ func NewLoader(options Options) (*Loader, error) {
 		return nil, err
 	}
 	_, p, err := o.planGPU()
-	if _, unfit := errors.AsType[*noGPUError](err); unfit {
+	if unfit, ok := errors.AsType[*noGPUError](err); ok {
 		p, err = o.makePlan(nil)
+		if err != nil {
+			unfit.report(o.Settings, o.Log) // otherwise Load does
+		}
 	}
 	if err != nil {
 		o.Close()

@@ -31,6 +31,12 @@ func mayBeHalves(w *device.Weight) bool {
 	return sixteenBits && w.Form == device.Matrix && w.Role != device.Router && w.Cols%8 == 0
 }
 
+// roundsActivations reports whether a model has quantised matrices. Their inputs are rounded to int8, beside which
+// float16's rounding is nothing. A model that is all floats was chosen for its precision, and keeps it.
+func roundsActivations(inventory *device.Inventory) bool {
+	return slices.ContainsFunc(inventory.Weights, func(w *device.Weight) bool { return !w.Type.IsFloat() })
+}
+
 // largestOf is the largest magnitude among some F16 or BF16 numbers, which order as their bits do.
 func largestOf(t quant.Type, stored []byte) float32 {
 	const magnitude = 0x7fff

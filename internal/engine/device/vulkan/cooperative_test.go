@@ -40,6 +40,9 @@ func TestBF16ProductsKeepTheirRangeAndRoutersTheirPrecision(t *testing.T) {
 			Role: c.role, Type: quant.BF16, Rows: rows, Cols: cols, Count: 1, Source: bytes.NewReader(stored),
 		})
 	}
+	// Only a quantised model's floats may go to the matrix units.
+	quantised := bytes.NewReader(make([]byte, quant.Q8_0.BlockBytes()))
+	inventory.Add(device.Weight{Type: quant.Q8_0, Rows: 1, Cols: 32, Count: 1, Source: quantised})
 	d := open(t, Config{})
 	load(t, inventory, d)
 	x, sizes := quanttest.Floats(rng, tokens*cols), []float64{1, 1e12, 1e-12, 0}

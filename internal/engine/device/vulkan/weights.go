@@ -62,7 +62,9 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
 			return readDense(ctx, pieces, largest, loaded)
 		})
-		d.markHalves(largest)
+		if roundsActivations(inventory) {
+			d.markHalves(largest)
+		}
 	}
 	if err == nil && d.config.CPU != nil {
 		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)

@@ -16,7 +16,7 @@ export function Composer({ id, send, stop }: Props) {
 	const focus = (): void => {
 		if (!touch.matches) input.current?.focus();
 	};
-	useEffect(focus, [id, text === ""]);
+	useLayoutEffect(focus, [id, text === ""]);
 	useEffect(() => stop && focus(), [!stop]);
 	useLayoutEffect(() => {
 		const stopOnEscape = (event: KeyboardEvent): void => {
