@@ -85,7 +85,7 @@ func scaledDownQwen36(t *testing.T, r recipe) *Model {
 func eachRelease(t *testing.T, test func(t *testing.T, m *Model)) {
 	t.Helper()
 	for _, release := range hub.Catalogue() {
-		if len(release.Sizes.Experts) == 0 {
+		if len(release.Sizes.Experts) == 0 || testing.Short() && !strings.HasSuffix(release.Name, "coder") {
 			continue
 		}
 		t.Run(release.Name, func(t *testing.T) {
