@@ -92,7 +92,13 @@ func newRig(tb testing.TB) *rig {
 
 func simulate(t *testing.T, test func(r *rig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(newRig(t)) })
+	synctest.Test(t, func(t *testing.T) {
+		// A read that was given up closes its file when it returns, and until then Windows can't remove the folder.
+		// Clean-ups run in reverse, and the first TempDir registers the removal of all.
+		t.TempDir()
+		t.Cleanup(synctest.Wait)
+		test(newRig(t))
+	})
 }
 
 // enlarge makes the table a number of times as long, by repeating its rows.
