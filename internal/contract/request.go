@@ -9,6 +9,8 @@ import (
 type Request struct {
 	ID     uint64 // the caller's name for it in Status
 	Prompt []int32
+	// Pictures are those of the prompt, in order.
+	Pictures []Picture
 	// Answered is what an earlier engine generated for this request. The answer goes on from there as it would have,
 	// and those tokens count towards MaxTokens but are not sent again.
 	Answered   []int32
@@ -26,6 +28,20 @@ type Request struct {
 	TopLogprobs    int  // and this many likeliest alternatives
 	PromptLogprobs bool // and do so for the prompt, from its second token on, unless some tokens are Answered
 }
+
+// Picture is what a run of a prompt's pad tokens stands for. It has one pad for each cell of its grid, row by row.
+type Picture struct {
+	At           int // the index of its first pad in the prompt
+	Across, Down int // its grid
+	// File is the picture as the client sent it, and is known to decode. The engine decodes it only if no saved prefix
+	// covers it.
+	File []byte
+	// Digest is the SHA-256 of File.
+	Digest [32]byte
+}
+
+// Tokens is the number of the picture's pads.
+func (p Picture) Tokens() int { return p.Across * p.Down }
 
 // Token is one token of an answer, or of a prompt whose log-probabilities were asked for.
 type Token struct {

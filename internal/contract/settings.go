@@ -28,6 +28,8 @@ const (
 	defaultParallel = 4
 	// defaultQueue is more than any one user's agents send, and little enough to be served within minutes.
 	defaultQueue = 64
+	// defaultPictureTokens keeps a screenshot's text legible. The tower's attention grows with its square.
+	defaultPictureTokens = 1024
 	// defaultCacheDisk holds a few dozen conversations with the model that this is made for.
 	defaultCacheDisk = 16 << 30
 	// defaultVRAMReserve is left to the desktop and the driver.
@@ -98,6 +100,8 @@ type Settings struct {
 	Draft string
 	// Table is a GGUF file with the n-gram table, to use in place of the model's own.
 	Table string
+	// Tower is a GGUF file with the vision tower, which may be Model itself. If empty, the model reads no pictures.
+	Tower string
 	// StateDir is the state folder. If empty, nothing is stored.
 	StateDir string
 	// DriverStateDir is a state folder for the verdicts on GPU drivers alone, if there is no StateDir.
@@ -116,6 +120,8 @@ type Settings struct {
 	Queue      int  // requests that may wait
 	Chunk      int  // prompt tokens a prefill pass
 	Int8KV     bool // keys and values as int8 rather than float16
+	// PictureTokens is the most tokens that one picture becomes.
+	PictureTokens int
 
 	// Window is the most rows that a step verifies for one answer, up to MaxWindow. With 1, nothing is drafted.
 	Window int
@@ -147,6 +153,7 @@ func (s Settings) WithDefaults() Settings {
 	s.Device = cmp.Or(s.Device, DeviceAuto)
 	s.Parallel = cmp.Or(s.Parallel, defaultParallel)
 	s.Queue = cmp.Or(s.Queue, defaultQueue)
+	s.PictureTokens = cmp.Or(s.PictureTokens, defaultPictureTokens)
 	s.Window = min(cmp.Or(s.Window, MaxWindow), MaxWindow)
 	s.VRAMReserve = Some(s.VRAMReserve.Or(defaultVRAMReserve))
 	s.CacheDisk = Some(s.CacheDisk.Or(defaultCacheDisk))
