@@ -78,5 +78,6 @@ func (failed) Delay(device.Buffer, *device.Delay, []device.Span) (_ device.Buffe
 func (failed) Fuse(device.Buffer, device.Buffer, *device.Weight) (_ device.Buffer)         { return }
 func (failed) ReadStreams(device.Buffer, *device.GatedRead) (_, _ device.Buffer)           { return }
 func (failed) Add(_, _ device.Buffer)                                                      {}
+func (failed) SetStreams(_, _ device.Buffer)                                               {}
 func (failed) WriteStreams(_, _, _ device.Buffer)                                          {}
 func (failed) NGram(device.Buffer, device.Buffer, *device.NGram, []device.Span)            {}

@@ -53,6 +53,8 @@ type Span struct {
 	State       Memory
 	// Pages reach the last row. Those before the first row's may be shared with other sequences.
 	Pages []Memory
+	// Pictures are all of the sequence's, also those before and after these rows.
+	Pictures Pictures
 }
 
 // Device is a back end.
@@ -128,6 +130,8 @@ type Operations interface {
 
 	// Add adds y to the residual.
 	Add(residual, y Buffer)
+	// SetStreams makes each of the residual's streams equal to y.
+	SetStreams(residual, y Buffer)
 	// WriteStreams adds y to each of the residual's streams, times that stream's gate.
 	WriteStreams(residual, y, gates Buffer)
 	// NGram adds the contribution of n-gram embeddings to the residual.

@@ -76,13 +76,6 @@ func (op *DeltaNet) StateBytes() int {
 	return 4 * (op.ValueHeads*op.Width*op.Width + op.HistoryRows()*op.Channels() + MaxTentative*op.JournalCols())
 }
 
-// Rope turns pair i of a head by its position times Frequencies[i].
-type Rope struct {
-	Frequencies []float32
-	Adjacent    bool    // pair i is (2i, 2i+1) rather than (i, i+len(Frequencies))
-	Magnitude   float32 // scales the turned numbers
-}
-
 // Attention is causal attention, between its input and output projections. Its input's columns are the queries (each
 // head followed by its gate, if Gated), the keys and the values, and then the indexer's queries and key.
 type Attention struct {
@@ -97,7 +90,7 @@ type Attention struct {
 }
 
 // Indexer narrows a row's attention to the Blocks best full blocks and the unfinished one. A block's key is the mean of
-// its positions' keys, normed and turned to its first position; its score is the sum of the heads' positive products
+// its positions' keys, normed and turned as its first token is; its score is the sum of the heads' positive products
 // with that key. Ties go to the earlier block.
 type Indexer struct {
 	Heads, Width           int

@@ -80,7 +80,7 @@ func (j *storeJob) Do(w *worker, row int) {
 	a, op, width := (*attentionJob)(j), j.op, j.op.Width
 	span, position := a.locate(row)
 	rotation, x := &j.rotations[row], j.x.row(row)
-	rotation.moveTo(op.Rope, position)
+	rotation.moveTo(op.Rope, span.Pictures.Locate(position))
 	for h := range op.Heads {
 		query := j.queries.row(row)[h*width:][:width]
 		j.device.norm(op.QueryNorm).apply(w, query, x[h*op.QueryCols()/op.Heads:])

@@ -102,7 +102,7 @@ func (j *blockKeyJob) Do(w *worker, piece int) {
 			w.AddScaled(key, raw.at(position), 1/float32(index.BlockPositions))
 		}
 		j.device.norm(index.KeyNorm).apply(w, key, key)
-		w.rotation.moveTo(j.op.Rope, end-index.BlockPositions)
+		w.rotation.moveTo(j.op.Rope, span.Pictures.Locate(end-index.BlockPositions))
 		w.rotation.turn(key)
 		stored, _ := j.blockKeys(span, end/index.BlockPositions-1)
 		w.Store(stored, j.op.BlockKeyType(), key)

@@ -1,30 +1,23 @@
 package cpu
 
-import (
-	"math"
+import "strata/internal/engine/device"
 
-	"strata/internal/engine/device"
-)
-
-// rotation is a rope's cosines and sines at one position.
+// rotation is a rope's cosines and sines at one token.
 type rotation struct {
 	rope     *device.Rope
-	position int
+	at       device.Coordinates
 	cos, sin []float32
 }
 
 // moveTo costs nothing if the rotation is there already, as it is for each layer of a decode step but the first.
-func (r *rotation) moveTo(rope *device.Rope, position int) {
-	if r.rope == rope && r.position == position {
+func (r *rotation) moveTo(rope *device.Rope, at device.Coordinates) {
+	if r.rope == rope && r.at == at {
 		return
 	}
-	r.rope, r.position = rope, position
+	r.rope, r.at = rope, at
 	cosines, sines := sized(&r.cos, len(rope.Frequencies)), sized(&r.sin, len(rope.Frequencies))
-	for i, frequency := range rope.Frequencies {
-		// The angle is rounded to float32 because it was in training.
-		sin, cos := math.Sincos(float64(float32(position) * frequency))
-		cosines[i] = float32(cos) * rope.Magnitude
-		sines[i] = float32(sin) * rope.Magnitude
+	for i := range rope.Frequencies {
+		cosines[i], sines[i] = rope.Turn(i, at)
 	}
 }
 

@@ -52,6 +52,15 @@ func (d *Device) Add(residual, y device.Buffer) {
 	}})
 }
 
+// SetStreams implements device.Operations.
+func (d *Device) SetStreams(residual, y device.Buffer) {
+	d.eachRow(rowJob{dst: d.grid(residual), y: d.grid(y), do: func(j *rowJob, _ *worker, row int) {
+		for at := 0; at < j.dst.cols; at += j.y.cols {
+			copy(j.dst.row(row)[at:], j.y.row(row))
+		}
+	}})
+}
+
 // Norm implements device.Operations.
 func (d *Device) Norm(x device.Buffer, n device.Norm) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols)

@@ -82,6 +82,9 @@ func (t *trial) play(prompt, stateBytes, pageBytes int, step func(rows int, span
 	// Only the first sequence has the prompt. Apart from that, neither gets more than so many rows.
 	const longestRest = 50
 	var sequences [2]sequence
+	// Steps begin and end inside these pictures, and the indexer's blocks straddle their edges.
+	sequences[0].Pictures = device.Pictures{}.Append(1, 3, 2).Append(prompt-5, 2, 7)
+	sequences[1].Pictures = device.Pictures{}.Append(23, 5, 3)
 	for n, moves := range script(prompt) {
 		var spans []device.Span
 		rows := 0
@@ -162,7 +165,7 @@ func (s *Suite) addRecurrent() {
 }
 
 func rope(pairs int, adjacent bool) *device.Rope {
-	r := &device.Rope{Adjacent: adjacent, Magnitude: 1.1}
+	r := &device.Rope{Sections: [3]int{pairs - pairs/4 - 1, pairs / 4, 1}, Adjacent: adjacent, Magnitude: 1.1}
 	for i := range pairs {
 		r.Frequencies = append(r.Frequencies, float32(math.Pow(1e4, -float64(i)/float64(pairs))))
 	}

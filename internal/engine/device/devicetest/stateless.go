@@ -38,6 +38,13 @@ func (s *Suite) addRows() {
 		t.compare(t.Norm(residual, n))
 		t.compare(residual)
 	})
+	s.add("set streams", exact, func(t *trial) {
+		for _, width := range []int{21, 96} {
+			residual := t.random(7, 3*width)
+			t.SetStreams(t.Rows(residual, 1, 5), t.random(5, width))
+			t.compare(residual)
+		}
+	})
 	s.add("product of an updated norm", rounded, func(t *trial) {
 		x := t.Norm(t.random(3, 96), n)
 		t.compare(t.MatMul(x, []*device.Weight{after}))

@@ -60,6 +60,23 @@ func (d forgetful) Attention(x device.Buffer, op *device.Attention, spans []devi
 	return d.Device.Attention(x, op, spans)
 }
 
+// flat takes every token for text.
+type flat struct{ *cpu.Device }
+
+func (d flat) Attention(x device.Buffer, op *device.Attention, spans []device.Span) device.Buffer {
+	spans = slices.Clone(spans)
+	for i := range spans {
+		spans[i].Pictures = nil
+	}
+	return d.Device.Attention(x, op, spans)
+}
+
+func TestADeviceThatOverlooksPicturesFails(t *testing.T) {
+	if got := failures(t, New(nil), flat{cpu.New(kernel.Variants()[0], 1, nil)}); len(got) != 4 {
+		t.Errorf("failed %q, want the four checks of attention", got)
+	}
+}
+
 func TestAFaultyDeviceFailsJustWhereItIsWrong(t *testing.T) {
 	var names []string
 	for _, failure := range failures(t, New(nil), forgetful{cpu.New(kernel.Variants()[0], 1, nil)}) {

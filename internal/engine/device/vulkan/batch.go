@@ -1,7 +1,6 @@
 package vulkan
 
 import (
-	"math"
 	"slices"
 
 	"strata/internal/engine/device"
@@ -33,7 +32,8 @@ const spanBytes, pageBytes = 40, 16
 func sameSpan(a, b device.Span) bool {
 	sameRows := a.First == b.First && a.Rows == b.Rows && a.Position == b.Position
 	samePages := len(a.Pages) == len(b.Pages) && (len(a.Pages) == 0 || &a.Pages[0] == &b.Pages[0])
-	return sameRows && samePages && a.Tentative == b.Tentative && a.Replay == b.Replay && a.State == b.State
+	sameState := a.Tentative == b.Tentative && a.Replay == b.Replay && a.State == b.State
+	return sameRows && samePages && sameState && slices.Equal(a.Pictures, b.Pictures)
 }
 
 // describe returns the tables for spans.
@@ -101,10 +101,10 @@ func (d *Device) rotate(rope *device.Rope, back int) region {
 	turns, staged := stage[[2]float32](d, max(1, (last.First+last.Rows)*pairs), 8)
 	for _, s := range b.spans {
 		for row := range s.Rows {
-			for i, frequency := range rope.Frequencies {
-				// The angle is rounded to float32 because it was in training.
-				sin, cos := math.Sincos(float64(float32(s.Position+row-back) * frequency))
-				turns[(s.First+row)*pairs+i] = [2]float32{float32(cos) * rope.Magnitude, float32(sin) * rope.Magnitude}
+			at := s.Pictures.Locate(s.Position + row - back)
+			for i := range pairs {
+				cos, sin := rope.Turn(i, at)
+				turns[(s.First+row)*pairs+i] = [2]float32{cos, sin}
 			}
 		}
 	}

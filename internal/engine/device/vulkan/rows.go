@@ -26,6 +26,18 @@ func (d *Device) Gather(x device.Buffer, rows []int32) device.Buffer {
 	return out
 }
 
+// SetStreams implements device.Operations.
+func (d *Device) SetStreams(residual, y device.Buffer) {
+	streams := residual.Cols / y.Cols
+	rows := make([]int32, y.Rows*streams)
+	for i := range rows {
+		rows[i] = int32(i / streams)
+	}
+	list := d.stageNumbers(rows)
+	dst := grid{floats: d.changing(residual).floats, rows: len(rows), cols: y.Cols}
+	d.fill("gather", constants{}.byFours(y.Cols), dst).in(d.grid(y).floats).in(list)
+}
+
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
 
 // activate multiplies the silu of each row's first half by its second.
