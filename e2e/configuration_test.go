@@ -113,10 +113,30 @@ func TestUpstreamsConfigFileServes(t *testing.T) {
 	cmd.Env = append(cmd.Env, "STRATA_API_KEY="+apiKey, "STRATA_MAX_CONTEXT=888")
 	s := mustServe(t, cmd)
 	wantReferenceTokens(t, s)
-	wantSaidOnce(t, s.process, `ignoring "exe"`, `ignoring "gpu"`, `ignoring "tokenizer"`, "a context of 999 tokens")
+	wantSaidOnce(t, s.process, `"exe"`, `ignoring "gpu"`, `"tokenizer"`, "not needed", "a context of 999 tokens")
 	if code, _ := s.get(t, "/v1/models"); code != http.StatusUnauthorized {
 		t.Errorf("a request without the key got %d", code)
 	}
+}
+
+func TestLostFeaturesAreWarnings(t *testing.T) {
+	args := []string{
+		"--native", must(filepath.Abs(fixture)), "--lora", "a.gguf", "--rope-scaling", "yarn", "--rope-scale", "4",
+		"--control-vector-scaled", "v.gguf:1.0", "--cvec-mode", "project", "--stats", "--kv-grow", "--short-read", "0",
+	}
+	file := writeFile(t, filepath.Join(t.TempDir(), "c.json"), must(json.Marshal(map[string]any{"args": args})))
+	for _, line := range [][]string{append([]string{"--serve"}, args...), {"serve", "--config", file}} {
+		s := mustServe(t, strata(t, line...))
+		wantSaidOnce(t, s.process, "WARN ignoring --lora: the answers will differ",
+			"WARN ignoring --rope-scaling, --rope-scale: ", "WARN ignoring --control-vector-scaled, --cvec-mode: ",
+			"INFO ignoring --stats, --kv-grow, --short-read: not needed")
+		if strings.Contains(s.stderr.String(), "did you mean") {
+			t.Error("another flag was suggested")
+		}
+	}
+	finishes(t, strata(t, "serve", "--lora", "a"), 2, "^strata: there is no --lora: strata applies no LoRA adapter\n$")
+	own := writeFile(t, file, []byte(`{"lora": "a"}`))
+	finishes(t, strata(t, "serve", "--config", own), 2, `no setting "lora": strata applies no LoRA adapter\n$`)
 }
 
 func TestMisspeltSettingIsNamed(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -73,9 +72,7 @@ func execute(args []string, starting func(*commands)) int {
 		return exitUsage
 	}
 	if command.Command() == "serve" {
-		for _, note := range c.Configuration.notes {
-			slog.Info(note)
-		}
+		c.Configuration.logNotes()
 		err = c.Serve.chooseFirstModel()
 	}
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"strata/internal/cli/config"
 	"strata/internal/hub"
 	"strata/internal/tools/doctor"
 )
@@ -48,8 +49,8 @@ func (c *doctorCommand) Run(from *configuration) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	for _, note := range from.notes {
-		report.Findings = append(report.Findings, doctor.Finding{Level: doctor.Note, Text: note})
+	for _, note := range config.Summarise(from.notes) {
+		report.Findings = append(report.Findings, doctor.Finding{Level: doctor.Note, Text: note.Text})
 	}
 	if c.JSON {
 		err = report.WriteJSON(os.Stdout)

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -28,7 +30,7 @@ type configuration struct {
 	layers []config.Layer
 	// taken has the settings that were used, by their flags.
 	taken map[string]config.Setting
-	notes []string
+	notes []config.Note
 }
 
 const configFlag = "config"
@@ -136,8 +138,24 @@ func (c *configuration) explain(err error) error {
 	if fault, ok := errors.AsType[configError](err); ok {
 		return fault
 	}
-	if match := flagName.FindStringSubmatch(err.Error()); match != nil && c.taken[match[1]].Source != "" {
+	match := flagName.FindStringSubmatch(err.Error())
+	switch {
+	case match == nil:
+	case strings.HasPrefix(err.Error(), "unknown flag") && config.LostFeature(match[1]) != "":
+		return fmt.Errorf("there is no %s: %s", match[0], config.LostFeature(match[1]))
+	case c.taken[match[1]].Source != "":
 		return fmt.Errorf("%w (set by %s)", err, c.taken[match[1]].Source)
 	}
 	return fmt.Errorf("%w (see --help)", err)
+}
+
+// logNotes says which settings were ignored or changed.
+func (c *configuration) logNotes() {
+	for _, note := range config.Summarise(c.notes) {
+		if note.Warning {
+			slog.Warn(note.Text)
+		} else {
+			slog.Info(note.Text)
+		}
+	}
 }

@@ -38,8 +38,7 @@ type Setting struct {
 // Layer is the settings of one origin.
 type Layer struct {
 	Settings map[string]Setting
-	// Notes has a line for each thing that was ignored or changed.
-	Notes []string
+	Notes    []Note
 }
 
 const variablePrefix = "STRATA_"
@@ -59,7 +58,9 @@ func flagOf(key string) string {
 
 // suggest returns a clause that proposes the setting nearest to flag, as spell writes it, or nothing.
 func (s Schema) suggest(flag string, spell func(string) string) string {
-	if nearest, ok := spelling.Nearest(flag, slices.Sorted(maps.Keys(s))); ok {
+	// Short words are all near each other. A slip of the finger seldom changes both the first letter and another.
+	nearest, ok := spelling.Nearest(flag, slices.Sorted(maps.Keys(s)))
+	if ok && flag != "" && (flag[0] == nearest[0] || strings.HasSuffix(nearest, flag[1:])) {
 		return "; did you mean " + spell(nearest) + "?"
 	}
 	return ""
@@ -82,9 +83,11 @@ func (s Schema) FromEnvironment(variables []string) Layer {
 		flag := flagOf(rest)
 		if _, known := s[flag]; known {
 			l.Settings[flag] = Setting{value, name}
+		} else if LostFeature(flag) != "" {
+			l.Notes = append(l.Notes, s.ignoring(name, flag, value, Variable))
 		} else if suggestion := s.suggest(flag, Variable); suggestion != "" {
 			// Only near misses are noted, since upstream has hundreds of other variables with this prefix.
-			l.Notes = append(l.Notes, "ignoring "+name+suggestion)
+			l.Notes = append(l.Notes, Note{Text: "ignoring " + name + suggestion})
 		}
 	}
 	return l

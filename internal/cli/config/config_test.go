@@ -21,7 +21,7 @@ var schema = Schema{
 }
 
 // readText reads a config file with this text. In the values that it returns, DIR stands for the file's folder.
-func readText(t *testing.T, text string) (values map[string]string, notes []string, err error) {
+func readText(t *testing.T, text string) (values map[string]string, notes []Note, err error) {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "我的 模型")
 	path := filepath.Join(dir, "strata.json")
@@ -115,10 +115,17 @@ func TestNoTextPanics(t *testing.T) {
 	})
 }
 
-func wantNotes(t *testing.T, notes []string, want ...string) {
+func wantNotes(t *testing.T, notes []Note, want ...string) {
 	t.Helper()
-	if !slices.EqualFunc(notes, want, strings.Contains) {
-		t.Errorf("got the notes %q, want %q", notes, want)
+	var lines []string
+	for _, note := range Summarise(notes) {
+		if note.Warning {
+			note.Text = "WARN " + note.Text
+		}
+		lines = append(lines, note.Text)
+	}
+	if !slices.EqualFunc(lines, want, strings.Contains) {
+		t.Errorf("got the notes %q, want %q", lines, want)
 	}
 }
 
@@ -137,9 +144,27 @@ func TestUpstreamsFile(t *testing.T) {
 	if err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	wantNotes(t, notes, "--pack: not needed", "--resident-experts: strata has no such setting", "int8 in place of q4_0",
-		`"exe": not needed`, `"gpu": Vulkan may number`,
-		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`, "STRATA_PAR_COUNTERS")
+	wantNotes(t, notes, `ignoring --pack, --resident-experts, "exe", "STRATA_PAR_COUNTERS": not needed`,
+		"int8 in place of q4_0", `"gpu": Vulkan may number`,
+		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`)
+}
+
+func TestWhatChangesTheAnswersIsAWarningOfItsOwn(t *testing.T) {
+	_, notes, err := readText(t, `{
+		"args": ["--native", "m", "--lora", "a.gguf", "--rope-scaling", "yarn", "--stats", "--yarn-orig-ctx", "9",
+			"--control-vector-scaled", "v.gguf:1.0", "--control-vector-layer-range", "4", "44", "--native-rope"],
+		"loras": [{"path": "b.gguf"}], "cvec": false, "control_vectors": [ ], "rope_scaling": "none", "sort": 1
+	}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantNotes(t, notes, `ignoring --stats, --native-rope, "cvec", "control_vectors", "rope_scaling": not needed`,
+		"did you mean port?",
+		`WARN ignoring --lora, "loras": the answers will differ from upstream's, since strata applies no LoRA`,
+		"WARN ignoring --rope-scaling, --yarn-orig-ctx: the answers will differ",
+		"WARN ignoring --control-vector-scaled, --control-vector-layer-range: the answers will differ")
+	wantNotes(t, schema.FromEnvironment([]string{"STRATA_LORA=a", "STRATA_ROPE_TABLE=1", "STRATA_CORE=1"}).Notes,
+		"WARN ignoring STRATA_LORA: the answers will differ")
 }
 
 func TestUpstreamsCommandLine(t *testing.T) {
@@ -150,7 +175,7 @@ func TestUpstreamsCommandLine(t *testing.T) {
 		},
 		"--pack p --ple-gguf b --serve": {"serve --model=b", "--pack"},
 		"--serve --model a --mtp 3 --rope-scale 2 --max-contxt 5 --lanes": {
-			"serve --model=a", "--mtp 3", "--rope-scale", "did you mean --max-context?", "--lanes",
+			"serve --model=a", "--mtp 3", "did you mean --max-context?", "--lanes", "WARN ignoring --rope-scale",
 		},
 	} {
 		args, notes, err := schema.Translate(strings.Fields(line))

@@ -101,6 +101,9 @@ func membersOf(object *hujson.Object) (members []member, err error) {
 func (r *reader) own(m member) error {
 	flag := flagOf(m.key)
 	if _, known := r.schema[flag]; !known && flag != "version" {
+		if cause := LostFeature(flag); cause != "" {
+			return fmt.Errorf("there is no setting %.60q: %s", m.key, cause)
+		}
 		return fmt.Errorf("there is no setting %.60q%s", m.key, r.schema.suggest(flag, Key))
 	}
 	value, err := m.text()
@@ -180,4 +183,14 @@ func (m member) items() (items []string, err error) {
 func (m member) text() (string, error) {
 	items, err := m.items()
 	return strings.Join(items, ","), err
+}
+
+// brief is the value of any kind, as text for a comparison.
+func (m member) brief() string {
+	if text, _ := m.text(); text != "" {
+		return text
+	}
+	value := hujson.Value{Value: m.value}.Clone()
+	value.Minimize()
+	return value.String()
 }

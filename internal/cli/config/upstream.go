@@ -11,33 +11,8 @@ import (
 	"github.com/tailscale/hujson"
 )
 
-const (
-	notNeeded     = "not needed"
-	noSuchSetting = "strata has no such setting"
-)
-
 // renamedFlags are upstream's names for flags of ours.
 var renamedFlags = map[string]string{"native": "model", "batch": "parallel", "slots": "parallel"}
-
-// reasons say why one of upstream's flags or keys has no effect here.
-var reasons = map[string]string{
-	"pack":       notNeeded + ": everything in it is read from the GGUF files",
-	"tokenizer":  notNeeded + ": the GGUF file has it",
-	"exe":        notNeeded + ": this program is the engine",
-	"lib-dirs":   notNeeded + ": the GPU's Vulkan driver is all it takes",
-	"backend":    notNeeded + ": every GPU is used through Vulkan",
-	"model-name": notNeeded + ": requests may name any model",
-	"aliases":    notNeeded + ": requests may name any model",
-	"gpu": "Vulkan may number cards otherwise; a discrete one is used, " +
-		"and --gpu chooses among those that `strata doctor` lists",
-	"layer-split":      "strata computes on one GPU",
-	"log":              "the log goes to standard error",
-	"vision":           "strata reads no images",
-	"sampling":         "each request sets its own, over the model's defaults",
-	"reasoning-effort": "each request sets its own",
-	"mcp-servers":      "tools are the agent's to run",
-	"idle-unload-s":    "the model stays loaded",
-}
 
 // sharedKeys mean the same in upstream's file and in ours.
 var sharedKeys = []string{"host", "port", "api-key", "parallel"}
@@ -76,8 +51,8 @@ func IsUpstreamLine(args []string) bool {
 	})
 }
 
-// Translate turns upstream's command line into ours. Each note is a line about something that was ignored or changed.
-func (s Schema) Translate(args []string) (ours, notes []string, err error) {
+// Translate turns upstream's command line into ours. The notes say what was ignored or changed.
+func (s Schema) Translate(args []string) (ours []string, notes []Note, err error) {
 	if args[0] == "serve" {
 		args = args[1:]
 	}
@@ -97,7 +72,7 @@ func (s Schema) Translate(args []string) (ours, notes []string, err error) {
 }
 
 // adapt returns our options for upstream's, each once and with one value. Of repeated ones the last counts.
-func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error) {
+func (s Schema) adapt(theirs []option) (ours []option, notes []Note, err error) {
 	packed := false
 	for _, o := range theirs {
 		flag := cmp.Or(renamedFlags[o.flag], o.flag)
@@ -107,7 +82,8 @@ func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error
 		case flag == "serve":
 			continue
 		case !known:
-			notes = append(notes, s.ignoring("--"+o.flag, flag, func(flag string) string { return "--" + flag }))
+			dashed := func(flag string) string { return "--" + flag }
+			notes = append(notes, s.ignoring(dashed(o.flag), flag, strings.Join(o.values, " "), dashed))
 			continue
 		case kind == Switch && len(o.values) == 0:
 			o.values = []string{"true"}
@@ -119,7 +95,7 @@ func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error
 		}
 		value, note := adaptValue(flag, o.values[0])
 		if note != "" {
-			notes = append(notes, note)
+			notes = append(notes, Note{Text: note})
 		}
 		ours = slices.DeleteFunc(ours, func(earlier option) bool { return earlier.flag == flag })
 		if value != "" {
@@ -135,7 +111,7 @@ func (s Schema) adapt(theirs []option) (ours []option, notes []string, err error
 		return nil, nil, errors.New("--pack alone is not a model; " +
 			"add --native with the GGUF file that it was made from")
 	}
-	return ours, slices.Compact(notes), nil
+	return ours, notes, nil
 }
 
 // adaptValue replaces a value that only upstream has. The empty value stands for the default.
@@ -153,14 +129,6 @@ func adaptValue(flag, value string) (adapted, note string) {
 		return "", ""
 	}
 	return value, ""
-}
-
-func (s Schema) ignoring(name, flag string, spell func(string) string) string {
-	reason, ok := reasons[flag]
-	if !ok {
-		reason = noSuchSetting + s.suggest(flag, spell)
-	}
-	return "ignoring " + name + ": " + reason
 }
 
 // upstream reads upstream's strata-<model>.json. It has dozens of keys, so an unknown one is no error.
@@ -212,14 +180,14 @@ func (r *reader) upstreamKey(m member) error {
 		r.set(flag, "", name)
 	case flag == "mtp" && m.value.Kind() == 't':
 	case !known || reasons[flag] != "" || err != nil && !slices.Contains(sharedKeys, flag):
-		r.Notes = append(r.Notes, r.schema.ignoring(name, flag, Key))
+		r.Notes = append(r.Notes, r.schema.ignoring(name, flag, m.brief(), Key))
 	case err != nil:
 		return err
 	default:
 		value, note := adaptValue(flag, value)
 		r.set(flag, value, name)
 		if note != "" {
-			r.Notes = append(r.Notes, note)
+			r.Notes = append(r.Notes, Note{Text: note})
 		}
 	}
 	return nil
@@ -234,7 +202,7 @@ func (r *reader) upstreamVariables(object *hujson.Object) error {
 		if _, known := r.schema[flag]; known && err == nil && strings.HasPrefix(m.key, variablePrefix) {
 			r.set(flag, value, name)
 		} else {
-			r.Notes = append(r.Notes, "ignoring the variable "+name+": "+noSuchSetting)
+			r.Notes = append(r.Notes, r.schema.ignoring(name, flag, m.brief(), Variable))
 		}
 	}
 	return err
