@@ -77,6 +77,10 @@ func (d *Device) Name() string { return fmt.Sprintf("cpu (%s, %d threads)", d.va
 // Close stops the threads and frees the buffers.
 func (d *Device) Close() {
 	d.pool.Close()
+	d.freeBuffers()
+}
+
+func (d *Device) freeBuffers() {
 	d.stack.free()
 	arena.Free(d.ownWorkspace)
 	d.ownWorkspace = nil

@@ -94,6 +94,9 @@ type Set interface {
 	Score(scores []float32, stride int, queries []float32, width int, keys Cached)
 	// Mix adds to head h's output weights[h·stride+i] times what lies offset bytes into row i, for each i.
 	Mix(out []float32, width int, weights []float32, stride int, values Cached, offset int)
+	// AttendAll sets each of some rows of out to softmax(query·keys / sqrt(Width)) values, over all the patches. Rows
+	// of out and of queries are stride apart.
+	AttendAll(out, queries []float32, stride, rows int, head Patches)
 	// Delta takes steps of the gated delta rule from state, and leaves the last S in next, which may be state. The
 	// order of S's numbers is the variant's own.
 	Delta(next, state []float32, steps []DeltaStep)

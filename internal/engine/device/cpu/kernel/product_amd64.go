@@ -21,6 +21,7 @@ type avx2 struct {
 	lastKeys [keysAtOnce]*byte
 	// widenedRows lists the rows of a tile of an int8 cache, as floats.
 	widenedRows []*byte
+	attention   attentionRoom
 }
 
 // Several streams of reads bring a core more than one does. Quantised kernels change stream only between blocks, and

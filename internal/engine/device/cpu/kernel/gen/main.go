@@ -42,6 +42,7 @@ func main() {
 		{name: "floatzmm", emit: zmmFloatProducts, zmm: true},
 		{name: "vector", emit: vectorKernels},
 		{name: "mixer", emit: mixerKernels},
+		{name: "patches", emit: patchKernels},
 		{name: "limit", emit: limitKernels},
 		{name: "pack", emit: packKernels},
 	}
