@@ -3,9 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"os"
-	"strings"
 
 	"strata/internal/text/shell"
 	"strata/internal/tools/connect"
@@ -19,36 +17,21 @@ type connectCommand struct {
 	Client string `arg:"" enum:"opencode,claude,codex" help:"One of opencode, claude and codex."`
 	Write  bool   `help:"${write}"`
 	File   string `placeholder:"FILE" help:"The client's file, if it is not the usual one."`
-	URL    string `placeholder:"URL" help:"The server's address, in place of --host and --port."`
-	Host   string `default:"127.0.0.1" help:"The server's host."`
-	Port   int    `default:"8080" help:"The server's port."`
-	APIKey string `placeholder:"KEY" help:"The server's key."`
-}
-
-// address is where a client on this machine finds the server.
-func (c *connectCommand) address() (string, error) {
-	address := strings.TrimSuffix(strings.TrimRight(c.URL, "/"), "/v1")
-	if address == "" {
-		address = localAddress(c.Host, c.Port)
-	}
-	if !strings.Contains(address, "://") {
-		address = "http://" + address
-	}
-	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return "", fmt.Errorf("%q is not a server's address, such as http://127.0.0.1:8080", address)
-	}
-	return address, nil
+	serverFlags
 }
 
 func (c *connectCommand) Run() (err error) {
 	client := connect.Clients[c.Client]
-	server := connect.Server{Key: c.APIKey}
-	server.URL, err = c.address()
+	running, err := c.client()
 	if err != nil {
 		return err
 	}
-	if err := server.Ask(context.Background()); err != nil {
+	model, err := running.Model(context.Background())
+	if err != nil {
 		return err
+	}
+	server := connect.Server{
+		URL: running.URL, Key: running.Key, Model: model.Name, Context: model.Context, Pictures: model.Pictures,
 	}
 	path := c.File
 	if path == "" {

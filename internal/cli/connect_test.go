@@ -19,7 +19,8 @@ func TestAServersTextCannotDriveTheTerminal(t *testing.T) {
 		t.Cleanup(mock.Close)
 		for _, client := range []string{"opencode", "claude", "codex"} {
 			for _, write := range []bool{false, true} {
-				c := connectCommand{Client: client, Write: write, URL: mock.URL, File: filepath.Join(t.TempDir(), "f")}
+				c := connectCommand{Client: client, Write: write, File: filepath.Join(t.TempDir(), "f")}
+				c.URL = mock.URL
 				got := printedBy(t, c.Run)
 				if strings.ContainsAny(got, "\x1b\u009b") || !strings.Contains(got, `\u009b2Jb`) {
 					t.Errorf("%+v printed %q", c, got)

@@ -15,6 +15,8 @@ type Server struct {
 	Key     string // may be empty
 	Model   string
 	Context int
+	// Pictures says that the model reads them. Only OpenCode must be told: the others send them to any model.
+	Pictures bool
 }
 
 // provider is the name of our entry among a client's providers.
@@ -27,7 +29,7 @@ func (s Server) outputLimit() int { return max(min(32000, s.Context/4), 1) }
 // key is never empty, since some clients would then ask the user to log in.
 func (s Server) key() string { return cmp.Or(s.Key, "none") }
 
-// setting is a string, number or boolean at a path in a client's file.
+// setting is a string, number, boolean or list of strings at a path in a client's file.
 type setting struct {
 	path  []string
 	value any
@@ -77,7 +79,7 @@ var Clients = map[string]Client{
 }
 
 func openCode(s Server) []setting {
-	return []setting{
+	settings := []setting{
 		set(provider+"/"+s.Model, "model"),
 		set("@ai-sdk/openai-compatible", "provider", provider, "npm"),
 		set(s.URL+"/v1", "provider", provider, "options", "baseURL"),
@@ -86,6 +88,13 @@ func openCode(s Server) []setting {
 		set(s.outputLimit(), "provider", provider, "models", s.Model, "limit", "output"),
 		{path: []string{"enabled_providers"}, value: provider, listed: true},
 	}
+	if s.Pictures {
+		settings = append(settings,
+			set(true, "provider", provider, "models", s.Model, "attachment"),
+			set([]string{"text", "image"}, "provider", provider, "models", s.Model, "modalities", "input"),
+			set([]string{"text"}, "provider", provider, "models", s.Model, "modalities", "output"))
+	}
+	return settings
 }
 
 func claudeCode(s Server) []setting {

@@ -3,8 +3,6 @@ package connect
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -142,21 +140,12 @@ func TestBadFilesAreLeftAlone(t *testing.T) {
 	}
 }
 
-func TestAsk(t *testing.T) {
-	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "Bearer key" {
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		fmt.Fprint(w, `{"data":[{"id":"m","max_model_len":777}]}`)
-	}))
-	defer mock.Close()
-	s := Server{URL: mock.URL}
-	if err := s.Ask(t.Context()); err == nil || !strings.Contains(err.Error(), "--api-key") {
-		t.Errorf("without the key: %v", err)
-	}
-	s.Key = "key"
-	if s.Ask(t.Context()) != nil || s.Model != "m" || s.Context != 777 {
-		t.Errorf("got %+v", s)
+func TestOpenCodeIsToldOfPictures(t *testing.T) {
+	seeing := server
+	seeing.Pictures = true
+	path := []string{"provider", "strata", "models", server.Model, "modalities", "input"}
+	merged, _ := Clients["opencode"].Merge(nil, seeing)
+	if got := fmt.Sprint(lookUp(t, "opencode", merged, path...)); got != "[text image]" {
+		t.Errorf("got %s", merged)
 	}
 }
