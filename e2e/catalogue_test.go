@@ -125,7 +125,7 @@ func finishes(t *testing.T, cmd *exec.Cmd, status int, pattern string) *process 
 
 func TestPullListServeAndRemove(t *testing.T) {
 	h := newCatalogueHub(t)
-	finishes(t, h.command("models"), 0, `(?s)`+catalogued+` +70.8 GB +- +(fits|slow|too large).*smollm2-135m`)
+	finishes(t, h.command("models"), 0, `(?s)`+catalogued+` +71.7 GB +- +(fits|slow|too large).*smollm2-135m`)
 	h.misbehave(func(w http.ResponseWriter, r *http.Request, data []byte, n int64) bool {
 		switch n {
 		case 2:
@@ -147,7 +147,7 @@ func TestPullListServeAndRemove(t *testing.T) {
 	if !h.commits[weightsCommit] || !h.commits[draftCommit] || len(h.commits) != 2 {
 		t.Errorf("asked for the revisions %v", h.commits)
 	}
-	finishes(t, h.command("models"), 0, catalogued+` +70.8 GB +yes`)
+	finishes(t, h.command("models"), 0, catalogued+` +71.7 GB +yes`)
 
 	offline := h.command("serve", "--model", "Qwen3.8-Flash-Next")
 	offline.Env = append(offline.Env, "HF_HUB_OFFLINE=1")
@@ -169,7 +169,7 @@ func TestPullDiscardsCorruptionAndResumesAfterCtrlC(t *testing.T) {
 		return true
 	})
 	finishes(t, h.command("pull", catalogued), 1, "does not match the hub's checksum")
-	finishes(t, h.command("models"), 0, catalogued+` +70.8 GB +- `)
+	finishes(t, h.command("models"), 0, catalogued+` +71.7 GB +- `)
 
 	const kept = 3 << 20
 	h.misbehave(func(_ http.ResponseWriter, r *http.Request, _ []byte, _ int64) bool {
@@ -188,7 +188,7 @@ func TestPullDiscardsCorruptionAndResumesAfterCtrlC(t *testing.T) {
 	if !stalled || p.cmd.Process.Signal(os.Interrupt) != nil || p.wait() != 130 {
 		t.Fatal("the download did not stop as it should")
 	}
-	finishes(t, h.command("models"), 0, catalogued+` +70.8 GB +3.15 MB so far`)
+	finishes(t, h.command("models"), 0, catalogued+` +71.7 GB +3.15 MB so far`)
 
 	h.fault.Store(nil)
 	h.sent.Store(0)

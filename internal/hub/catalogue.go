@@ -20,7 +20,8 @@ type Release struct {
 
 	// weights are GGUF files or, if no file is named, a checkpoint to import.
 	weights pinned
-	draft   *pinned
+	// draft and tower are files that several releases share. Either may be nil.
+	draft, tower *pinned
 }
 
 // pinned is one GGUF model of a repository. The commit fixes its contents, and the hub gives their hashes.
@@ -49,9 +50,15 @@ const (
 	// The bytes of the n-gram table, as IQ4_NL and as Q8_0.
 	table4, table8 = 28.8e9, 54.4e9
 	draftBytes     = 2.79e9
+	towerBytes     = 0.9e9
 )
 
-var flashNextDraft = pinned{unslothRepo, unslothCommit, "mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf"}
+var (
+	flashNextDraft = pinned{unslothRepo, unslothCommit, "mtp-Qwen3.8-Flash-Next-shared-Q8_0.gguf"}
+	// Unsloth's mmproj-BF16.gguf has the same tensors.
+	flashNextTower = pinned{istaRepo, istaCommit, "mmproj-Qwen3.8-Flash-Next-BF16.gguf"}
+	qwen36Tower    = pinned{qwen36Repo, qwen36Commit, "mmproj-F16.gguf"}
+)
 
 var catalogue = []Release{
 	ista("Q2_0", 66.4e9),
@@ -93,8 +100,8 @@ var bestFirst = []string{
 func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {
 	bytes += draftBytes
 	return Release{
-		Name: strings.ToLower(name), Bytes: bytes, Sizes: plan.FlashNext(bytes, table, experts),
-		weights: weights, draft: &flashNextDraft,
+		Name: strings.ToLower(name), Bytes: bytes + towerBytes, Sizes: plan.FlashNext(bytes, table, experts),
+		weights: weights, draft: &flashNextDraft, tower: &flashNextTower,
 	}
 }
 
@@ -121,8 +128,8 @@ func qwen36(quant string, bytes int64) Release {
 		ExpertBytes: slices.Repeat([]int64{expertBytes}, layers),
 	}
 	return Release{
-		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes, Sizes: sizes,
-		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"},
+		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes + towerBytes, Sizes: sizes,
+		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"}, tower: &qwen36Tower,
 	}
 }
 
@@ -160,11 +167,14 @@ func (r Release) asCheckpoint() (repoName, bool) {
 	return repoName{repo: r.weights.repo, quant: importQuant}, r.weights.first == ""
 }
 
-func (r Release) parts() []pinned {
-	if r.draft == nil {
-		return []pinned{r.weights}
+// companions lists the files that the release shares with others.
+func (r Release) companions() (parts []pinned) {
+	for _, p := range []*pinned{r.draft, r.tower} {
+		if p != nil {
+			parts = append(parts, *p)
+		}
 	}
-	return []pinned{r.weights, *r.draft}
+	return parts
 }
 
 // names lists the model's files, without their folder.

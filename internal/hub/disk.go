@@ -33,15 +33,6 @@ func sizeOf(path string) int64 {
 	return info.Size()
 }
 
-// soleBytes is what deleting path would free: nothing if it is a symbolic link, or if the file has another name.
-func soleBytes(path string) int64 {
-	info, err := os.Lstat(path)
-	if err != nil || !info.Mode().IsRegular() || hasOtherNames(path) {
-		return 0
-	}
-	return info.Size()
-}
-
 func isFile(path string) bool { return sizeOf(path) >= 0 }
 
 func isTemporary(name string) bool { return strings.HasSuffix(name, ".tmp") }

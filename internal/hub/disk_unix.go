@@ -6,7 +6,11 @@ import "golang.org/x/sys/unix"
 
 var fullDiskErrors = []error{unix.ENOSPC, unix.EDQUOT}
 
-func hasOtherNames(path string) bool {
+// hardLinks counts a file's names.
+func hardLinks(path string) int {
 	var info unix.Stat_t
-	return unix.Stat(path, &info) == nil && info.Nlink > 1
+	if unix.Stat(path, &info) != nil {
+		return 1
+	}
+	return int(info.Nlink)
 }

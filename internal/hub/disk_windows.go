@@ -8,12 +8,16 @@ import (
 
 var fullDiskErrors = []error{windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL}
 
-func hasOtherNames(path string) bool {
+// hardLinks counts a file's names.
+func hardLinks(path string) int {
 	f, err := os.Open(path)
 	if err != nil {
-		return false
+		return 1
 	}
 	defer f.Close()
 	var info windows.ByHandleFileInformation
-	return windows.GetFileInformationByHandle(windows.Handle(f.Fd()), &info) == nil && info.NumberOfLinks > 1
+	if windows.GetFileInformationByHandle(windows.Handle(f.Fd()), &info) != nil {
+		return 1
+	}
+	return int(info.NumberOfLinks)
 }

@@ -52,6 +52,8 @@ type Resolved struct {
 	// Draft is the separate file with a catalogue model's draft layer. It is empty if there is none.
 	Draft string
 
+	// tower is the file with a catalogue model's vision tower, if that is here.
+	tower string
 	// source is a name that resolves to the same model from any working directory.
 	source string
 }
@@ -68,7 +70,7 @@ func Resolve(ctx context.Context, name string, o Options) (Resolved, error) {
 }
 
 // Pull is Resolve for `strata pull`, where the download is the point. It takes an update of any size, and fails
-// where Resolve would fall back on an older revision or go without a draft layer.
+// where Resolve would fall back on an older revision or go without a draft layer or a vision tower.
 func Pull(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
 	r.pulling = true
@@ -154,6 +156,9 @@ func (r *resolver) named(ctx context.Context, name string) (Resolved, error) {
 		}
 		return m, nil
 	}
+	if err := wrongQuantisation(name); err != nil {
+		return Resolved{}, fmt.Errorf("%s: %w", name, err)
+	}
 	if suggestion := suggestName(name); suggestion != "" {
 		return Resolved{}, fmt.Errorf("%s: no such file or model%s", name, suggestion)
 	}
@@ -162,6 +167,25 @@ func (r *resolver) named(ctx context.Context, name string) (Resolved, error) {
 			"a name from `strata models` or a Hugging Face org/repo[:quant]", name)
 	}
 	return Resolved{}, fmt.Errorf("%s: %w", name, storage.Cause(err))
+}
+
+// wrongQuantisation lists the right ones, if name is that of a model of the catalogue with a quantisation that it lacks.
+func wrongQuantisation(name string) error {
+	model, want, ok := strings.Cut(strings.ToLower(name), ":")
+	if _, listed := Find(model); !ok || !listed {
+		return nil
+	}
+	var quants []string
+	for _, release := range catalogue {
+		if quant, ok := strings.CutPrefix(release.Name, model+":"); ok {
+			quants = append(quants, quant)
+		}
+	}
+	if len(quants) == 0 {
+		return fmt.Errorf("%s comes in one quantisation only; name it without the colon", model)
+	}
+	return fmt.Errorf("%s has no quantisation %q, only %s; `strata models` compares them",
+		model, want, strings.Join(quants, ", "))
 }
 
 // suggestName returns a clause that proposes a release with a similar name, or nothing.

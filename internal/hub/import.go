@@ -107,7 +107,7 @@ func (s importStore) build(ctx context.Context, fsys storage.FS, target, dir, na
 // converter writes a GGUF file, and tells progress how many of its bytes are done.
 type converter func(ctx context.Context, w io.Writer, progress func(done, total int64)) error
 
-// ensure creates target with write, unless it exists, and then deletes the store's older imports.
+// ensure creates target with write, unless it exists, and then deletes what it makes obsolete.
 func (s importStore) ensure(ctx context.Context, target, name string, report *reporter, write converter) error {
 	if isFile(target) {
 		return nil
@@ -130,7 +130,10 @@ func (s importStore) ensure(ctx context.Context, target, name string, report *re
 	if err != nil {
 		return explainFullDisk(err, s.dir, "--state-dir")
 	}
-	s.remove(func(name string) bool { return name != filepath.Base(target) })
+	isTower := strings.HasSuffix(target, towerSuffix)
+	s.remove(func(name string) bool {
+		return name != filepath.Base(target) && (!isTower || strings.HasSuffix(name, towerSuffix))
+	})
 	return nil
 }
 
@@ -187,7 +190,7 @@ func (r *resolver) importFolder(ctx context.Context, dir string, files []file, q
 		Name:   withQuant(name, imports.quant),
 		source: withQuant(dir, imports.quant),
 	}
-	return m, imports.build(ctx, r.fsys, m.Path, dir, name, r.report)
+	return m, r.importAll(ctx, imports, m.Path, dir, name)
 }
 
 // folderRevision stands in for a commit, which a folder lacks, with its files' sizes and times.

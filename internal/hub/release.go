@@ -1,17 +1,25 @@
 package hub
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"strata/internal/text/units"
 )
 
-// pendingPart is a part of a release that is not wholly in the cache, with its files as the hub lists them.
-type pendingPart struct {
+// part is one of a release's GGUF models, and how its download went.
+type part struct {
 	pinned
+	label string
+	// files are those that the hub lists, if the part is not wholly in the cache.
 	files []file
+	err   error
 }
+
+// errNotListed is the error for files that a repository lacks.
+var errNotListed = errors.New("missing from the hub")
 
 // release resolves a model of the catalogue. Once it is here, the hub is never asked: its files can't change.
 func (r *resolver) release(ctx context.Context, release Release) (Resolved, error) {
@@ -21,24 +29,50 @@ func (r *resolver) release(ctx context.Context, release Release) (Resolved, erro
 		m.Path = imported.Path
 		return m, err
 	}
-	if r.env.pathOf(release.weights) != "" {
+	wasHere := r.env.pathOf(release.weights) != ""
+	if wasHere {
 		r.hurry()
 	}
-	err := r.complete(ctx, release)
-	m.Path = r.env.pathOf(release.weights)
+	weights := &part{pinned: release.weights, label: release.Name}
+	draft, tower := &part{label: "its draft layer"}, &part{label: "its vision tower"}
+	parts := []*part{weights}
 	if release.draft != nil {
-		m.Draft = r.env.pathOf(*release.draft)
+		draft.pinned = *release.draft
+		parts = append(parts, draft)
 	}
-	if err != nil && m.Path != "" && ctx.Err() == nil && !r.pulling {
+	if release.tower != nil {
+		tower.pinned = *release.tower
+		if !wasHere || r.pulling {
+			parts = append(parts, tower)
+		}
+	}
+	r.complete(ctx, parts)
+	m.Path = r.env.pathOf(weights.pinned)
+	m.Draft = r.env.pathOf(draft.pinned)
+	m.tower = r.env.pathOf(tower.pinned)
+	if err := cmp.Or(weights.err, ctx.Err()); err != nil {
+		return m, err
+	}
+	if draft.err != nil && r.pulling {
+		return m, draft.err
+	}
+	if draft.err != nil {
 		r.report.note("%s runs slower without its draft layer, which `strata pull %[1]s` fetches: %v",
-			release.Name, err)
+			release.Name, draft.err)
+	}
+	// A mirror may have only the files that earlier versions asked for.
+	if errors.Is(tower.err, errNotListed) {
+		r.report.note("%s reads no pictures unless --mmproj names a vision tower: %v", release.Name, tower.err)
 		return m, nil
 	}
-	return m, err
+	return m, r.withoutTower(ctx, release.Name, tower.err)
 }
 
 // pathOf returns the first file of a model that is wholly in the cache, and otherwise nothing.
 func (env environment) pathOf(p pinned) string {
+	if p.repo == "" {
+		return ""
+	}
 	cache := env.cache(p.repo)
 	if files, all := p.pick(cache.files(p.commit)); all {
 		return cache.path(p.commit, files[0])
@@ -46,41 +80,34 @@ func (env environment) pathOf(p pinned) string {
 	return ""
 }
 
-// complete downloads what a release lacks, having made sure that there is room for all of it.
-func (r *resolver) complete(ctx context.Context, release Release) error {
-	var pending []pendingPart
+// complete downloads what the parts lack, having made sure that there is room for all of it. The first part is the
+// weights: they are downloaded even if another part can't be listed.
+func (r *resolver) complete(ctx context.Context, parts []*part) {
+	var pending []*part
 	var need int64
-	var draftErr error // returned last: the weights are downloaded even if the draft layer can't be listed
-	for i, p := range release.parts() {
-		if r.env.pathOf(p) != "" {
+	for _, p := range parts {
+		if r.env.pathOf(p.pinned) != "" {
 			continue
 		}
-		files, err := r.listPinned(ctx, p)
-		if err != nil && i == 0 {
-			return err
+		p.files, p.err = r.listPinned(ctx, p.pinned)
+		if parts[0].err != nil {
+			return
 		}
-		draftErr = err
-		if err == nil {
-			pending = append(pending, pendingPart{p, files})
-			need += r.env.cache(p.repo).missingBytes(p.commit, files)
+		if p.err == nil {
+			pending = append(pending, p)
+			need += r.env.cache(p.repo).missingBytes(p.commit, p.files)
 		}
 	}
+	err := checkRoom(r.env.cacheDir, need, "HF_HUB_CACHE")
 	if r.unnamed && need > unaskedLimit {
-		return fmt.Errorf("that takes a download of %s", units.File(need))
+		err = fmt.Errorf("that takes a download of %s", units.File(need))
 	}
-	if err := checkRoom(r.env.cacheDir, need, "HF_HUB_CACHE"); err != nil {
-		return err
-	}
-	for _, part := range pending {
-		label := release.Name
-		if part.pinned != release.weights {
-			label = "its draft layer"
+	for _, p := range pending {
+		if err == nil {
+			err = r.download(ctx, r.env.cache(p.repo), p.label, p.commit, p.files)
 		}
-		if err := r.download(ctx, r.env.cache(part.repo), label, part.commit, part.files); err != nil {
-			return err
-		}
+		p.err = err
 	}
-	return draftErr
 }
 
 func (r *resolver) listPinned(ctx context.Context, p pinned) ([]file, error) {
@@ -94,8 +121,8 @@ func (r *resolver) listPinned(ctx context.Context, p pinned) ([]file, error) {
 	}
 	files, all := p.pick(list.files)
 	if !all {
-		return nil, fmt.Errorf("%s has only %d of the %d files of %s",
-			p.repo, len(files), len(p.names()), stem(p.first))
+		return nil, fmt.Errorf("%w: %s has only %d of the %d files of %s",
+			errNotListed, p.repo, len(files), len(p.names()), stem(p.first))
 	}
 	for _, f := range files {
 		if err := list.check(f); err != nil {

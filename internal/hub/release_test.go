@@ -50,6 +50,9 @@ func (h *mockHub) wantHeld(name string, bytes int, complete bool) {
 
 func (h *mockHub) wantFreed(name string, bytes int) {
 	h.t.Helper()
+	if foretold := h.resolver().freeable(name); foretold != int64(bytes) {
+		h.t.Errorf("removing %s is said to free %d bytes; want %d", name, foretold, bytes)
+	}
 	if freed, err := h.resolver().remove(name); err != nil || freed != int64(bytes) {
 		h.t.Errorf("removing %s freed %d bytes, %v; want %d", name, freed, err, bytes)
 	}
@@ -67,6 +70,8 @@ func TestCatalogueNames(t *testing.T) {
 		}
 	}
 	newMockHub(t).wantError("qwen3.8-flash-nxt:iq3_s", "did you mean qwen3.8-flash-next:iq3_s?")
+	newMockHub(t).wantError("Qwen3.6-35B-A3B:Q4_K_M", `no quantisation "q4_k_m", only ud-q4_k_xl, ud-q6_k_xl, q8_0;`)
+	newMockHub(t).wantError("smollm2-135m:q4_0", "one quantisation only")
 }
 
 func TestReleasesShareTheirTableAndDraft(t *testing.T) {

@@ -27,7 +27,7 @@ func (r *resolver) remote(ctx context.Context, name repoName) (Resolved, error) 
 	if !ok {
 		return r.firstFetch(ctx, cache, name)
 	}
-	if r.unnamed || r.env.offline || have.commit == name.revision {
+	if r.unnamed || r.env.offline || have.commit == name.revision && !r.pulling {
 		return have.Resolved, nil
 	}
 	if name.quant == "" {
@@ -143,11 +143,12 @@ func (r *resolver) fetch(
 	if err := r.admit(cache, name, list, v.files, unasked); err != nil {
 		return Resolved{}, err
 	}
+	fresh := cache.missingBytes(list.commit, v.files) > 0
 	if err := r.download(ctx, cache, name.String(), list.commit, v.files); err != nil {
 		return Resolved{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
-	return name.model(cache.path(list.commit, v.files[0])), nil
+	return name.model(cache.path(list.commit, v.files[0])), r.fetchTower(ctx, cache, name, list, v, fresh)
 }
 
 func (r *resolver) fetchCheckpoint(
@@ -162,10 +163,12 @@ func (r *resolver) fetchCheckpoint(
 		return Resolved{}, err
 	}
 	name.quant = imports.quant
-	if path := imports.path(list.commit, source); isFile(path) {
+	path := imports.path(list.commit, source)
+	if isFile(path) && (!r.pulling || importedTower(path) != "") {
 		return name.model(path), nil
 	}
-	if err := r.admit(cache, name, list, source, unasked); err != nil {
+	rest := slices.Concat(processorFiles(list.files), source[1:])
+	if err := r.admit(cache, name, list, slices.Concat(source[:1], rest), unasked); err != nil {
 		return Resolved{}, err
 	}
 	// config.json comes first, so that the weights of a model that can't be imported are never downloaded.
@@ -179,7 +182,10 @@ func (r *resolver) fetchCheckpoint(
 	if err := convert.Check(config); err != nil {
 		return Resolved{}, err
 	}
-	if err := r.download(ctx, cache, name.String(), list.commit, source[1:]); err != nil {
+	if isFile(path) && !convert.DescribesTower(config) {
+		return name.model(path), nil
+	}
+	if err := r.download(ctx, cache, name.String(), list.commit, rest); err != nil {
 		return Resolved{}, err
 	}
 	cache.setRef(name.ref(), list.commit)
@@ -191,7 +197,7 @@ func (r *resolver) importSnapshot(
 ) (Resolved, error) {
 	name.quant = imports.quant
 	m := name.model(imports.path(commit, source))
-	return m, imports.build(ctx, r.fsys, m.Path, cache.snapshot(commit), name.repo, r.report)
+	return m, r.importAll(ctx, imports, m.Path, cache.snapshot(commit), name.repo)
 }
 
 // admit decides, before any byte is fetched, whether files may be downloaded.

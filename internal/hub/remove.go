@@ -21,15 +21,40 @@ func Remove(name string, o Options) (freed int64, err error) {
 // removal is a deletion in progress. It goes on after a failure, and keeps the first error.
 type removal struct {
 	*resolver
-	files int
+	// rehearsal is set if nothing is really deleted. The same code then tells what a removal would free.
+	rehearsal bool
+	// gone has the paths that were deleted.
+	gone  map[string]bool
 	freed int64
 	err   error
+}
+
+// freeable is what removing a model would free.
+func (r *resolver) freeable(name string) int64 {
+	d := &removal{resolver: r, rehearsal: true}
+	d.named(name)
+	return d.freed
 }
 
 func (r *resolver) remove(name string) (int64, error) {
 	last, _ := lastUsed(r.stateDir)
 	wasHere := r.isHere(last)
 	d := &removal{resolver: r}
+	d.named(name)
+	if len(d.gone) == 0 && d.err == nil {
+		d.err = errors.New("it is not on this PC; `strata models` lists what is")
+	}
+	if wasHere && !r.isHere(last) {
+		_ = os.Remove(filepath.Join(r.stateDir, lastModelFile)) // or the next start would fetch it again
+	}
+	if d.err != nil {
+		return d.freed, fmt.Errorf("%s: %w", name, d.err)
+	}
+	return d.freed, nil
+}
+
+func (d *removal) named(name string) {
+	d.gone = map[string]bool{}
 	release, listed := Find(name)
 	repo, remote := parseRepoName(name)
 	_, statErr := os.Stat(name)
@@ -41,18 +66,8 @@ func (r *resolver) remove(name string) (int64, error) {
 	case statErr == nil:
 		d.err = errors.New("only downloaded models are removed, never files of your own")
 	default:
-		d.err = errors.New("there is no such model" + suggestName(name))
+		d.err = cmp.Or(wrongQuantisation(name), errors.New("there is no such model"+suggestName(name)))
 	}
-	if d.files == 0 && d.err == nil {
-		d.err = errors.New("it is not on this PC; `strata models` lists what is")
-	}
-	if wasHere && !r.isHere(last) {
-		_ = os.Remove(filepath.Join(r.stateDir, lastModelFile)) // or the next start would fetch it again
-	}
-	if d.err != nil {
-		return d.freed, fmt.Errorf("%s: %w", name, d.err)
-	}
-	return d.freed, nil
 }
 
 // isHere reports whether name is a downloaded model that can be used at once.
@@ -76,10 +91,40 @@ func (d *removal) release(release Release) {
 		return
 	}
 	d.pinned(release.weights)
-	needsDraft := func(other Release) bool { return other.draft == release.draft && d.held(other).Bytes > 0 }
-	if release.draft != nil && !slices.ContainsFunc(catalogue, needsDraft) {
-		d.pinned(*release.draft)
+	for _, companion := range release.companions() {
+		needs := func(other Release) bool {
+			return other.Name != release.Name && slices.Contains(other.companions(), companion) &&
+				d.env.bytesOf(other.weights) > 0
+		}
+		// A repository's tower also serves those of its models that are not in the catalogue.
+		servesOthers := isTowerName(companion.first) && d.hasModels(d.env.cache(companion.repo))
+		if !slices.ContainsFunc(catalogue, needs) && !servesOthers {
+			d.pinned(companion)
+		}
 	}
+}
+
+// hasModels reports whether any of a repository's GGUF models is left.
+func (d *removal) hasModels(cache repoCache) bool {
+	return slices.ContainsFunc(cache.commits(mainBranch), func(commit string) bool {
+		left := slices.DeleteFunc(cache.files(commit), func(f file) bool { return d.gone[cache.path(commit, f)] })
+		return len(models(d.variantsIn(cache.snapshot(commit), left))) > 0
+	})
+}
+
+// towers removes a repository's vision towers, unless a model still needs them.
+func (d *removal) towers(cache repoCache) {
+	needs := func(release Release) bool {
+		return release.tower != nil && release.tower.repo == cache.repo && release.weights.repo != cache.repo &&
+			d.env.bytesOf(release.weights) > 0
+	}
+	if d.hasModels(cache) || slices.ContainsFunc(catalogue, needs) {
+		return
+	}
+	for _, commit := range cache.commits(mainBranch) {
+		d.unlink(cache, commit, slices.DeleteFunc(cache.files(commit), func(f file) bool { return !isTowerName(f.path) }))
+	}
+	d.discard(cache, cache.unfinished(func(f file) bool { return isTowerName(f.path) }))
 }
 
 func (d *removal) pinned(p pinned) {
@@ -120,6 +165,9 @@ func (d *removal) repo(name repoName) {
 		d.unlink(cache, commit, slices.DeleteFunc(cache.files(commit), foreign))
 	}
 	d.discard(cache, slices.DeleteFunc(unfinished, foreign))
+	if !v.companion {
+		d.towers(cache)
+	}
 }
 
 // checkpoint removes an import. If no other import of the repository is left, it removes the checkpoint too.
@@ -140,25 +188,50 @@ func (d *removal) checkpoint(cache repoCache, name repoName, commits []string, u
 			d.delete(filepath.Join(imports.dir, f.path))
 		}
 	}
-	if left, _ := listFolder(root, 1); slices.ContainsFunc(left, func(f file) bool { return isGGUF(f.path) }) {
+	left, _ := listFolder(root, 1)
+	if slices.ContainsFunc(left, func(f file) bool { return isGGUF(f.path) && !d.gone[filepath.Join(root, f.path)] }) {
 		return
 	}
 	for _, commit := range commits {
-		source, _ := findCheckpoint(cache.files(commit))
-		d.unlink(cache, commit, source)
+		files := cache.files(commit)
+		source, _ := findCheckpoint(files)
+		d.unlink(cache, commit, slices.Concat(source, processorFiles(files)))
 	}
 	d.discard(cache, unfinished)
 }
 
 func (d *removal) delete(path string) bool {
-	bytes := soleBytes(path)
-	if err := os.Remove(path); err != nil {
-		d.err = cmp.Or(d.err, fmt.Errorf("%w; if a server is using the model, stop it first", err))
+	if d.gone[path] {
 		return false
 	}
-	d.files++
+	bytes := d.soleBytes(path)
+	if !d.rehearsal {
+		if err := os.Remove(path); err != nil {
+			d.err = cmp.Or(d.err, fmt.Errorf("%w; if a server is using the model, stop it first", err))
+			return false
+		}
+	}
+	d.gone[path] = true
 	d.freed += bytes
 	return true
+}
+
+// soleBytes is what deleting path would free: nothing if it is a symbolic link, or if the file has another name.
+func (d *removal) soleBytes(path string) int64 {
+	info, err := os.Lstat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	names := hardLinks(path)
+	for other := range d.gone { // in a rehearsal these are still there
+		if otherInfo, err := os.Lstat(other); err == nil && os.SameFile(info, otherInfo) {
+			names--
+		}
+	}
+	if names > 1 {
+		return 0
+	}
+	return info.Size()
 }
 
 // unlink takes files out of a snapshot, and deletes the blobs that no snapshot then uses.
@@ -170,20 +243,20 @@ func (d *removal) unlink(cache repoCache, commit string, files []file) {
 			d.deleteIfUnused(cache, blob)
 		}
 		// Remove the folders above it for as long as they are empty.
-		for dir := filepath.Dir(path); dir != cache.dir; dir = filepath.Dir(dir) {
+		for dir := filepath.Dir(path); dir != cache.dir && !d.rehearsal; dir = filepath.Dir(dir) {
 			if os.Remove(dir) != nil {
 				break
 			}
 		}
 	}
-	if len(cache.commits(mainBranch)) <= 1 && d.err == nil {
+	if len(cache.commits(mainBranch)) <= 1 && d.err == nil && !d.rehearsal {
 		cache.removeIfEmpty()
 	}
 }
 
 // deleteIfUnused deletes a blob to which no snapshot links.
 func (d *removal) deleteIfUnused(cache repoCache, blob file) {
-	if cache.uses(blob) {
+	if cache.uses(blob, d.gone) {
 		return
 	}
 	store := sharedStore{d.env.cacheDir}
@@ -191,13 +264,15 @@ func (d *removal) deleteIfUnused(cache repoCache, blob file) {
 	if !d.delete(cache.blob(blob)) || !shared {
 		return
 	}
-	unlock, err := lock(context.Background(), contents+".lock", func() {})
-	if err != nil {
-		d.err = cmp.Or(d.err, err)
-		return
+	if !d.rehearsal {
+		unlock, err := lock(context.Background(), contents+".lock", func() {})
+		if err != nil {
+			d.err = cmp.Or(d.err, err)
+			return
+		}
+		defer unlock()
 	}
-	defer unlock()
-	if !store.mayUse(contents) && d.delete(contents) {
+	if !store.mayUse(contents, d.gone) && d.delete(contents) && !d.rehearsal {
 		_ = os.Remove(contents + ".refs")
 	}
 }
@@ -205,6 +280,10 @@ func (d *removal) deleteIfUnused(cache repoCache, blob file) {
 // discard deletes unfinished downloads, unless they are still running.
 func (d *removal) discard(cache repoCache, files []file) {
 	for _, f := range files {
+		if d.rehearsal {
+			d.delete(cache.partial(f))
+			continue
+		}
 		l := flock.New(cache.lockFile(f))
 		if locked, err := l.TryLock(); err == nil && !locked {
 			d.err = cmp.Or(d.err, fmt.Errorf("another process is downloading %s", f.path))

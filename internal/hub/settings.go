@@ -2,13 +2,14 @@ package hub
 
 import (
 	"context"
+	"os"
 
 	"strata/internal/contract"
 	"strata/internal/files/gguf"
 )
 
-// Apply returns the settings with the model's files filled in, and the keys of its header. A draft layer that the
-// settings name takes the place of the model's own, and is converted if it must be.
+// Apply returns the settings with the model's files filled in, and the keys of its header. A draft layer or a
+// vision tower that the settings name takes the place of the model's own, and is converted if it must be.
 func (m Resolved) Apply(ctx context.Context, s contract.Settings, o Options) (contract.Settings, gguf.Metadata, error) {
 	files, err := gguf.Open(s.FS(), m.Path)
 	if err != nil {
@@ -19,6 +20,9 @@ func (m Resolved) Apply(ctx context.Context, s contract.Settings, o Options) (co
 		return s, nil, err
 	}
 	s.Model = m.Path
+	if s.Tower, err = newResolver(o, os.Getenv).tower(ctx, m, files, s.Tower); err != nil {
+		return s, nil, err
+	}
 	if s.Draft == "" {
 		s.Draft = m.Draft
 		return s, files.Meta, nil

@@ -70,10 +70,11 @@ func (c repoCache) blobOf(path string) (file, bool) {
 	return file{}, false
 }
 
-func (c repoCache) uses(blob file) bool {
+// uses reports whether a file of any snapshot, but for those that are gone, links to a blob.
+func (c repoCache) uses(blob file, gone map[string]bool) bool {
 	return slices.ContainsFunc(c.commits(mainBranch), func(commit string) bool {
 		return slices.ContainsFunc(c.files(commit), func(f file) bool {
-			return sameFile(c.path(commit, f), c.blob(blob))
+			return !gone[c.path(commit, f)] && sameFile(c.path(commit, f), c.blob(blob))
 		})
 	})
 }

@@ -30,7 +30,7 @@ func (s sharedStore) target(blob string) (contents string, ok bool) {
 }
 
 // mayUse reports whether a blob of any model, data set or space links to contents, or if that can't be ruled out.
-func (s sharedStore) mayUse(contents string) bool {
+func (s sharedStore) mayUse(contents string, gone map[string]bool) bool {
 	repos, err := os.ReadDir(s.cacheDir)
 	if err != nil {
 		return true
@@ -45,7 +45,8 @@ func (s sharedStore) mayUse(contents string) bool {
 			return true
 		}
 		for _, blob := range blobs {
-			if blob.Type() == fs.ModeSymlink && sameFile(filepath.Join(dir, blob.Name()), contents) {
+			path := filepath.Join(dir, blob.Name())
+			if blob.Type() == fs.ModeSymlink && !gone[path] && sameFile(path, contents) {
 				return true
 			}
 		}

@@ -52,9 +52,26 @@ func Summarise(shards ...Contents) (Summary, error) {
 	return Summary{roleOf(first, tensors), architecture}, nil
 }
 
+// Architecture reads a header only as far as that key, which most writers put first. It is empty if there is none.
+func Architecture(file Contents) string {
+	d := &decoder{file: file, place: "the header"}
+	d.signature()
+	d.count(minTensorBytes, "tensors")
+	for keys := d.count(minKeyBytes, "keys"); keys > 0 && d.err == nil; keys-- {
+		key := d.string()
+		if value, _ := d.value().(string); key == keyArchitecture {
+			return value
+		}
+	}
+	return ""
+}
+
+// Role says what the files are for.
+func (f *Files) Role() Role { return roleOf(f.Meta, f.Tensors) }
+
 // CheckIsModel says what the files are, unless they are a model.
 func (f *Files) CheckIsModel() error {
-	if role := roleOf(f.Meta, f.Tensors); role != RoleModel {
+	if role := f.Role(); role != RoleModel {
 		return fmt.Errorf("%s: this is %s, not a model", f.Path, role)
 	}
 	return nil

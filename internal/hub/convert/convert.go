@@ -67,7 +67,12 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 	tensors = append(tensors, draft...)
 	c.draftLayers = draftLayers
 	maps.Copy(meta, c.metadata())
+	meta["general.type"] = "model"
+	return write(ctx, out, meta, tensors, embeddingName, o)
+}
 
+// write streams a GGUF file. Its file type is that of the tensor named typical.
+func write(ctx context.Context, out io.Writer, meta gguf.Metadata, tensors []*tensor, typical string, o Options) error {
 	s := &streamer{report: o.Progress}
 	sources := make([]gguf.Source, len(tensors))
 	for i, t := range tensors {
@@ -78,11 +83,10 @@ func Import(ctx context.Context, dir string, out io.Writer, o Options) error {
 		for _, run := range t.runs {
 			s.total += int64(run.rows) * int64(stored.RowBytes(t.shape[0]))
 		}
-		if t.name == embeddingName {
+		if t.name == typical {
 			meta["general.file_type"] = fileTypes[stored]
 		}
 	}
-	meta["general.type"] = "model"
 	meta["general.quantization_version"] = uint32(2)
 	if o.Name != "" {
 		meta["general.name"] = o.Name
