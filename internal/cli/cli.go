@@ -71,7 +71,7 @@ func execute(args []string, starting func(*commands)) int {
 		report(err)
 		return exitUsage
 	}
-	if command.Command() == "serve" {
+	if command.Selected().Name == "serve" {
 		c.Configuration.logNotes()
 		err = c.Serve.chooseFirstModel()
 	}

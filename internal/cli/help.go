@@ -34,6 +34,7 @@ var helpTexts = kong.Vars{
 
 	"threads":     "Compute threads in all. By default, one for each physical core.",
 	"max_context": "Tokens in a sequence, prompt and answer together. By default, what the model was trained for.",
+	"ctx_size":    "The same as --max-context, under llama.cpp's name. 0 is the default.",
 	"spec":        "Most rows in a verify window: the last token and N-1 drafted ones. 1 turns drafting off.",
 	"spec_min_p":  "End a draft at the first token that the draft layer gives a lower probability.",
 	"ple_gguf":    "The GGUF file with the n-gram table, if that is not among the model's shards.",
@@ -49,6 +50,10 @@ var helpTexts = kong.Vars{
 	"max_queue":  "Requests that may wait; further ones are told to try again. By default, 64.",
 	"watchdog_s": "Restart an engine that has computed nothing of its work for this many seconds; 0 never does.",
 	"drain_s":    "Seconds that requests in flight get to finish after SIGTERM. By default, 30.",
+
+	"idle_unload_s": "Free the RAM and VRAM after this many seconds without a request; the next one loads the model " +
+		"again. By default, never.",
+	"reasoning_effort": "How long to think: none, minimal, low, medium, high, xhigh or max.",
 
 	"config": "A JSON file of settings, ours or upstream Strata's. " +
 		"By default, strata/config.json in the user's config folder.",

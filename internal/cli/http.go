@@ -19,6 +19,7 @@ import (
 	"strata/internal/front/api/openai"
 	"strata/internal/front/api/responses"
 	"strata/internal/front/generate"
+	"strata/internal/front/models"
 	"strata/internal/front/web"
 	"strata/internal/text/shell"
 )
@@ -48,9 +49,10 @@ func (c *httpFlags) check() error {
 	return checkRange("--port", c.Port, 0, math.MaxUint16)
 }
 
-func (c *httpFlags) newServer(models api.Models) *api.Server {
+func (c *httpFlags) newServer(service *models.Service, stop func()) *api.Server {
 	server := api.NewServer(api.Options{
-		Models: models, APIKey: c.APIKey, Host: c.Host, Origins: c.CORSOrigin, Version: version(),
+		Models: service, Service: service, Stop: stop,
+		APIKey: c.APIKey, Host: c.Host, Origins: c.CORSOrigin, Version: version(),
 		Protocol: openai.Protocol{}, Page: web.Handler(), Log: slog.Default(),
 	})
 	openai.Register(server)
@@ -66,8 +68,7 @@ func (c *httpFlags) listen(ctx context.Context) (net.Listener, error) {
 	config := net.ListenConfig{Control: control}
 	listener, err := config.Listen(ctx, "tcp", address)
 	if errors.Is(err, errAddressInUse) {
-		return nil, fmt.Errorf("port %d is already in use on %s; "+
-			"stop the program that has it, or choose another with --port", c.Port, c.Host)
+		return nil, c.explainTakenPort(ctx)
 	}
 	if cause, ok := errors.AsType[*net.OpError](err); ok {
 		return nil, fmt.Errorf("cannot listen on %s: %w", address, cause.Err)
@@ -94,7 +95,8 @@ func (c *httpFlags) checkReach(resolved string) error {
 		"add --api-key KEY, or --allow-no-key if that is what you want")
 }
 
-func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
+// readyLines say that the server is ready, and what to do next.
+func (c *httpFlags) readyLines(address *net.TCPAddr, m *generate.Model) string {
 	if c.APIKey == "" && !address.IP.IsLoopback() {
 		slog.Warn("anyone who can reach this machine can use the server; --api-key keeps them out")
 	}
@@ -102,6 +104,20 @@ func (c *httpFlags) announce(address *net.TCPAddr, m *generate.Model) {
 	if address.IP.IsUnspecified() {
 		reachable.IP = net.IPv4(127, 0, 0, 1)
 	}
-	fmt.Printf("serving %s on %s, with a context of %d tokens, at http://%s/v1\n",
-		shell.Name(m.Name), m.Engine.Status().Device, m.Engine.Context(), &reachable)
+	next := "in a terminal with `strata run%s`"
+	if m.Text.TakesTools() {
+		next = "start a coding agent with `strata launch opencode%s`"
+	}
+	return fmt.Sprintf("serving %s on %s, with a context of %d tokens, at http://%s/v1\n"+
+		"chat on the page at http://%[4]s/ or "+next+"\n",
+		shell.Name(m.Name), m.Engine.Status().Device, m.Engine.Context(), &reachable, portFlag(address.Port))
+}
+
+// portFlag is what another command needs to find the server on a port.
+func portFlag(port int) string {
+	const usualPort = 8080
+	if port == usualPort {
+		return ""
+	}
+	return fmt.Sprintf(" --port %d", port)
 }

@@ -22,7 +22,8 @@ type options struct {
 	deviceFlags
 	Threads     *int         `xor:"threads" placeholder:"N" help:"${threads}"`
 	PoolWorkers *int         `xor:"threads" placeholder:"N" help:"The same as --threads N+1."`
-	MaxContext  *int         `placeholder:"N" help:"${max_context}"`
+	MaxContext  *int         `xor:"context" placeholder:"N" help:"${max_context}"`
+	CtxSize     *int         `xor:"context" short:"c" placeholder:"N" help:"${ctx_size}"`
 	KV          kvFormat     `name:"kv" enum:"f16,int8" default:"f16" help:"Format of the KV cache."`
 	Prefill     autoOrNumber `default:"auto" placeholder:"auto|N" help:"Prompt tokens read in one step."`
 
@@ -49,7 +50,7 @@ func (o *options) settings() (contract.Settings, error) {
 		StateDir:     o.stateDir(),
 		ReadLimit:    cmp.Or(seconds(o.WatchdogIOS), contract.Forever),
 		Threads:      orZero(o.Threads),
-		MaxContext:   orZero(o.MaxContext),
+		MaxContext:   orZero(cmp.Or(o.MaxContext, o.CtxSize)),
 		Chunk:        o.Prefill.Or(0),
 		Int8KV:       o.KV == "int8",
 		Window:       orZero(o.Spec),
@@ -69,6 +70,7 @@ func (o *options) settings() (contract.Settings, error) {
 		checkGiven("--threads", o.Threads, 1, maxThreads),
 		checkGiven("--pool-workers", o.PoolWorkers, 0, maxThreads-1),
 		checkGiven("--max-context", o.MaxContext, 2, math.MaxInt32),
+		checkRange("--ctx-size (-c)", cmp.Or(orZero(o.CtxSize), 2), 2, math.MaxInt32),
 		o.Prefill.check("--prefill", 1),
 		checkGiven("--spec", o.Spec, 1, math.MaxInt),
 		checkProbability("--spec-min-p", o.SpecMinP),

@@ -43,13 +43,17 @@ type samplingFlags struct {
 	Seed              *int64   `placeholder:"N" help:"Make the answer repeatable."`
 }
 
-// Validate is called by the parser.
-func (c *runCommand) Validate() error {
-	if fault, ok := errors.AsType[*generate.RequestError](generate.Sampling(c.Sampling).Check()); ok {
+func (f samplingFlags) check() error {
+	if fault, ok := errors.AsType[*generate.RequestError](generate.Sampling(f).Check()); ok {
 		return fmt.Errorf("--%s %s", strings.ReplaceAll(fault.Field, "_", "-"), fault.Problem)
 	}
+	return nil
+}
+
+// Validate is called by the parser.
+func (c *runCommand) Validate() error {
 	_, err := c.settings()
-	return cmp.Or(err, checkGiven("--max-tokens", c.MaxTokens, 1, math.MaxInt))
+	return cmp.Or(c.Sampling.check(), err, checkGiven("--max-tokens", c.MaxTokens, 1, math.MaxInt))
 }
 
 func (c *runCommand) Run() error {

@@ -3,7 +3,9 @@ package cli
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"strata/internal/contract"
@@ -39,6 +41,23 @@ func (f *kvFormat) UnmarshalText(text []byte) error {
 	if *f == "fp16" {
 		*f = "f16"
 	}
+	return nil
+}
+
+// effortLevel is the value of --reasoning-effort.
+type effortLevel string
+
+// UnmarshalText takes the names that requests may give.
+func (e *effortLevel) UnmarshalText(text []byte) error {
+	levels := []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+	name := strings.ToLower(string(text))
+	if name == "off" || name == "false" {
+		name = "none"
+	}
+	if !slices.Contains(levels, name) {
+		return fmt.Errorf("must be one of %s, not %.40q", strings.Join(levels, ", "), text)
+	}
+	*e = effortLevel(name)
 	return nil
 }
 

@@ -134,19 +134,20 @@ func TestUpstreamsFile(t *testing.T) {
 		"exe": "engine/strata.exe", "user_args": ["--max-context", 4096],
 		"args": ["--pack", "p", "--native", "m-00001-of-00002.gguf", "--max-context", "131072", "--resident-experts",
 			"--mtp", "mtp/rt", "--kv", "q4_0"],
-		"cwd": "own", "port": 8095, "gpu": [0, 1], "api_key": "", "parallle": 2, "sampling": {"top_k": 20},
+		"cwd": "own", "port": 8095, "gpu": [0, 1], "api_key": "", "parallle": 2,
+		"sampling": {"top_k": 20, "temperature": 0.0, "repeat_penalty": 1.1, "typical_p": 0.9},
 		"env": {"STRATA_WATCHDOG_S": "0", "STRATA_PAR_COUNTERS": "1"}
 	}`)
 	want := map[string]string{
 		"model": "DIR/own/m-00001-of-00002.gguf", "max-context": "4096", "mtp": "DIR/own/mtp/rt", "kv": "int8",
-		"port": "8095", "watchdog-s": "0",
+		"port": "8095", "watchdog-s": "0", "top-k": "20", "temperature": "0", "repetition-penalty": "1.1",
 	}
 	if err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	wantNotes(t, notes, `ignoring --pack, --resident-experts, "exe", "STRATA_PAR_COUNTERS": not needed`,
 		"int8 in place of q4_0", `"gpu": Vulkan may number`,
-		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling"`)
+		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling.typical_p": the answers may differ`)
 }
 
 func TestWhatChangesTheAnswersIsAWarningOfItsOwn(t *testing.T) {

@@ -60,12 +60,9 @@ func LostFeature(flag string) string {
 var reasons = map[string]string{
 	"gpu": "Vulkan may number cards otherwise; a discrete one is used, " +
 		"and --gpu chooses among those that `strata doctor` lists",
-	"layer-split":      "strata computes on one GPU",
-	"vision":           "strata reads no images",
-	"sampling":         "each request sets its own, over the model's defaults",
-	"reasoning-effort": "each request sets its own",
-	"mcp-servers":      "tools are the agent's to run",
-	"idle-unload-s":    "the model stays loaded",
+	"layer-split": "strata computes on one GPU",
+	"vision":      "strata reads no images",
+	"mcp-servers": "tools are the agent's to run",
 }
 
 const notNeeded = "not needed here"

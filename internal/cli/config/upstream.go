@@ -173,6 +173,9 @@ func (r *reader) upstreamKey(m member) error {
 	if variables, ok := m.value.(*hujson.Object); ok && m.key == "env" {
 		return r.upstreamVariables(variables)
 	}
+	if sampling, ok := m.value.(*hujson.Object); ok && m.key == "sampling" {
+		return r.upstreamSampling(sampling)
+	}
 	_, known := r.schema[flag]
 	value, err := m.text()
 	switch {

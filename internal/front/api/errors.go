@@ -8,6 +8,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
 
 const (
@@ -72,11 +73,17 @@ func asError(err error) *Error {
 		failure.Code = CodeContextLength
 		return failure
 	}
+	if errors.Is(err, models.ErrNotLoaded) { // whatever its cause, the request is not at fault
+		return unavailable(err.Error())
+	}
 	if errors.Is(err, contract.ErrContextFull) {
 		return tooLong("", err.Error())
 	}
 	if errors.Is(err, contract.ErrFatalRequest) {
 		return &Error{Status: http.StatusBadRequest, Code: codeFatalRequest, Message: err.Error()}
+	}
+	if errors.Is(err, models.ErrNotHere) {
+		return &Error{Status: http.StatusNotFound, Code: "model_not_found", Field: "model", Message: err.Error()}
 	}
 	for _, temporary := range []error{contract.ErrStopped, contract.ErrBusy, contract.ErrUnavailable} {
 		if errors.Is(err, temporary) {

@@ -17,12 +17,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
 
 const (
-	// openWait is how long a request waits for the model to be opened, since it can't be checked without the tokenizer.
-	// That covers a local file, so a client started with the server is not turned away. A download takes longer.
-	openWait = 3 * time.Second
 	// retryAfter is in seconds. Clients give up at once on more than 60.
 	retryAfter = "5"
 	// writeTimeout ends the work for a client that has stopped reading.
@@ -51,24 +49,10 @@ type Exchange struct {
 
 	claim       claim
 	promptBytes int // the part of the body that becomes tokens
-}
 
-// Model returns the model that is being served, or an error that clients retry if there is none yet.
-func (x *Exchange) Model() (*generate.Model, error) {
-	ctx := x.Request.Context()
-	if m := x.server.options.Models.Current(); m != nil {
-		return m, context.Cause(ctx) // the client may have left while its request was decoded
-	}
-	inLane := x.claim.lane != nil
-	x.claim.leaveLane()
-	notYet := unavailable("the model is still being downloaded or opened; try again shortly")
-	briefly, cancel := context.WithTimeoutCause(ctx, openWait, notYet)
-	defer cancel()
-	m, err := x.server.options.Models.Await(briefly)
-	if err == nil && inLane {
-		err = x.claim.enterLane(ctx)
-	}
-	return m, err
+	lease       *models.Lease // nil unless it has a service's model
+	onlyCounts  bool
+	wantsStream bool
 }
 
 // Reply sends v as the whole response.
@@ -87,6 +71,9 @@ type Listener interface {
 func (x *Exchange) Run(jobs []*generate.Job, listener func(job int) Listener) (generate.Usage, error) {
 	x.releaseBody(jobs)
 	x.jobs.Store(&jobs)
+	if err := x.awaitWeights(jobs[0]); err != nil {
+		return x.usage, err
+	}
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(x.Request.Context())
 	group.SetLimit(jobsAtOnce)
@@ -137,8 +124,12 @@ func (x *Exchange) recovering(f func() error) (err error) {
 func (x *Exchange) finish(err error) {
 	x.claim.leaveLane()
 	x.claim.shrink(0)
+	if x.lease != nil {
+		defer x.lease.Release()
+	}
 	if x.stream != nil && err != nil && x.stream.withdraw() {
 		x.stream = nil // the error gets a response of its own
+		x.status = 0
 	}
 	var failure *Error
 	gone := errors.Is(err, errGone) || errors.Is(err, context.Canceled) && x.Request.Context().Err() != nil
@@ -153,6 +144,10 @@ func (x *Exchange) finish(err error) {
 		_ = x.stream.Finish(func() []Event { return x.stream.protocol.Fail(failure) })
 	case x.stream != nil:
 		_ = x.stream.Finish(func() []Event { return nil })
+	case tell && x.status == http.StatusOK && x.wantsStream: // comments have begun a stream
+		if line, err := encodeLine(x.protocol.ErrorBody(failure)); err == nil {
+			_ = transmit(x.w, fmt.Appendf(nil, "event: error\ndata: %s\n", line))
+		}
 	case tell:
 		_ = x.write(failure.Status, x.protocol.ErrorBody(failure))
 	}

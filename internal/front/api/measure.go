@@ -31,6 +31,7 @@ func (x *Exchange) measure(body []byte) error {
 	for member := range jsonsize.Members(body) {
 		inPrompt := isAmong(promptFields, member.Key)
 		values += member.Values
+		x.wantsStream = x.wantsStream || asksForStream(member)
 		switch {
 		case inPrompt && member.Values > maxValues:
 			why := fmt.Sprintf("%s holds %d JSON values; the limit is %d", member.Key, member.Values, maxValues)
@@ -67,7 +68,7 @@ func (x *Exchange) measureText(field jsonsize.Member) error {
 	if spelled-escapes*(longestEscape-1) <= generate.MaxTextBytes {
 		return nil
 	}
-	m, err := x.Model()
+	m, err := x.currentModel()
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,11 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/generate"
+	"strata/internal/front/models"
 )
+
+// Name is in the Server header of every response, by which a client can tell that it has found strata.
+const Name = "strata"
 
 const (
 	// headerTimeout and idleTimeout keep forgotten connections from piling up.
@@ -26,6 +30,10 @@ const (
 // Options configure a Server.
 type Options struct {
 	Models Models
+	// Service, if set, is Models too, and lets the model be unloaded and switched. Stop then begins a shutdown.
+	Service *models.Service
+	Stop    func()
+
 	APIKey string // if set, every route but /health and the page's files needs it
 	Host   string // the name that the server listens on
 	// Origins are those of other sites whose pages may use the server. "*" stands for all.
@@ -83,6 +91,9 @@ func NewServer(o Options) *Server {
 		s.metrics.handler.ServeHTTP(x.w, x.Request)
 		return nil
 	})
+	if o.Service != nil {
+		s.handleControl()
+	}
 	return s
 }
 
@@ -124,6 +135,7 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 func (s *Server) route(p Protocol, h Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		x := &Exchange{Request: r, server: s, protocol: p, w: w, started: time.Now(), claim: claim{budget: s.budget}}
+		w.Header().Set("Server", Name)
 		if s.shareAcrossOrigins(w, r) {
 			return
 		}

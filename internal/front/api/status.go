@@ -7,6 +7,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/generate"
+	"strata/internal/front/models"
 	"strata/internal/sys/progress"
 )
 
@@ -14,6 +15,7 @@ import (
 const (
 	stageLoading  = "loading"
 	stageReady    = "ok"
+	stageUnloaded = "unloaded"
 	stageDraining = "draining"
 )
 
@@ -26,40 +28,74 @@ func (s *Server) snapshot() (*generate.Model, contract.Status) {
 	return m, m.Engine.Status()
 }
 
-func (s *Server) stage(e *contract.Status) string {
-	if _, draining := s.inFlight.state(); draining {
-		return stageDraining
+func (s *Server) serviceState() models.State {
+	if s.options.Service == nil {
+		return models.State{Phase: models.Loaded}
 	}
-	if e.Ready {
-		return stageReady
+	return s.options.Service.State()
+}
+
+// stage also says whether a load balancer should send requests. It should while the model is unloaded, since they load
+// it, and while it loads again, since they wait and a conversation's prefix is here.
+func (s *Server) stage(phase models.Phase, e *contract.Status) (stage string, healthy bool) {
+	_, draining := s.inFlight.state()
+	switch {
+	case draining:
+		return stageDraining, false
+	case phase == models.Unloaded:
+		return stageUnloaded, true
+	case phase == models.Loading:
+		return stageLoading, true
+	case phase == models.Unloading || e.Ready:
+		return stageReady, true
 	}
-	return stageLoading
+	return stageLoading, false
 }
 
 func (s *Server) health(x *Exchange) error {
-	_, e := s.snapshot()
-	stage, code := s.stage(&e), http.StatusOK
-	if stage != stageReady {
+	_, state, e := s.steadySnapshot()
+	stage, healthy := s.stage(state.Phase, &e)
+	code := http.StatusOK
+	if !healthy {
 		code = http.StatusServiceUnavailable
 	}
 	return x.write(code, map[string]string{"status": stage})
 }
 
+// steadySnapshot is snapshot with the service's state at the same moment.
+func (s *Server) steadySnapshot() (*generate.Model, models.State, contract.Status) {
+	for {
+		state := s.serviceState()
+		m, e := s.snapshot()
+		if state == s.serviceState() {
+			return m, state, e
+		}
+	}
+}
+
 func (s *Server) status(x *Exchange) error {
-	m, e := s.snapshot()
-	model := Object{"name": "", "context": 0, "weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes}
+	m, state, e := s.steadySnapshot()
+	stage, _ := s.stage(state.Phase, &e)
+	model := Object{
+		"name": "", "path": state.Path, "context": 0, "tools": false,
+		"weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes,
+	}
 	if m != nil {
 		model["name"] = m.Name
 		model["context"] = m.Engine.Context()
+		model["tools"] = m.Text.TakesTools()
 	}
 	table, cache := &e.Table, &e.Cache
 	return x.Reply(Object{
-		"status":   s.stage(&e),
+		"status":   stage,
 		"version":  s.options.Version,
 		"uptime_s": int64(time.Since(s.started).Seconds()),
 		"device":   e.Device,
 		"model":    model,
-		"engine":   Object{"pid": e.PID, "restarts": e.Restarts},
+
+		"idle_unload_s": state.IdleUnload.Seconds(),
+
+		"engine": Object{"pid": e.PID, "restarts": e.Restarts},
 		"requests": Object{
 			"running": e.Running, "queued": e.Queued, "queue_limit": e.QueueLimit,
 			"recent": s.history.list(), "refused": s.refusals.list(),

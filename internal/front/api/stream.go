@@ -55,13 +55,8 @@ type Stream struct {
 // headers are held for a moment, so that a refusal can still be a 503 with Retry-After. An error in a stream has none.
 func (x *Exchange) Stream(protocol StreamProtocol) *Stream {
 	x.claim.leaveLane()
-	header := x.w.Header()
-	header.Set("Content-Type", "text/event-stream")
-	header.Set("Cache-Control", "no-cache")
-	header.Set("X-Accel-Buffering", "no") // or nginx would hold the events back
-
-	s := &Stream{protocol: protocol, w: x.w, held: x.server.queueMayBeFull()}
-	x.status = http.StatusOK
+	s := &Stream{protocol: protocol, w: x.w, held: x.status == 0 && x.server.queueMayBeFull()}
+	x.setStreamHeaders()
 	x.stream = s
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,6 +69,24 @@ func (x *Exchange) Stream(protocol StreamProtocol) *Stream {
 	})
 	_ = s.send(nil) // the headers; if this fails, so does the next write
 	return s
+}
+
+func (x *Exchange) setStreamHeaders() {
+	header := x.w.Header()
+	header.Set("Content-Type", "text/event-stream")
+	header.Set("Cache-Control", "no-cache")
+	header.Set("X-Accel-Buffering", "no") // or nginx would hold the events back
+	x.status = http.StatusOK
+}
+
+// comment sends a value in a line that clients pass over, ahead of the stream's first event.
+func (x *Exchange) comment(v any) error {
+	line, err := encodeLine(v)
+	if err != nil {
+		return err
+	}
+	x.setStreamHeaders()
+	return transmit(x.w, fmt.Appendf(nil, ": %s\n", line))
 }
 
 // Send sends events.

@@ -66,6 +66,9 @@ func New(meta gguf.Metadata, log *slog.Logger) (*Processor, error) {
 	}, nil
 }
 
+// TakesTools reports whether the template has a place to show tools to the model.
+func (m *Processor) TakesTools() bool { return m.dialect.toolsFault == nil }
+
 // CompletionSampling returns the recommended settings for plain text, which have no penalty and no seed.
 func (m *Processor) CompletionSampling() sample.Params {
 	p := m.presets.thinking

@@ -22,7 +22,7 @@ var lastID atomic.Uint64
 type Job struct {
 	Thinking bool // the answer is expected to open with reasoning
 
-	engine     contract.Engine
+	engine     Engine
 	request    contract.Request
 	newReader  func() *chat.Reader
 	calls      *callMemory

@@ -3,6 +3,7 @@
 package generate
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -12,12 +13,22 @@ import (
 	"strata/internal/text/sample"
 )
 
+// Engine is the part of a contract.Engine that answers requests.
+type Engine interface {
+	Generate(ctx context.Context, r contract.Request, emit func(contract.Token) error) (contract.Result, error)
+	Status() contract.Status
+	Context() int
+	Vocab() int
+}
+
 // Model is a model as it is served: an engine, with its tokenizer and template. It checks requests and makes jobs of
 // them, so that a client's mistakes are known before a response begins.
 type Model struct {
 	Name   string
-	Engine contract.Engine
+	Engine Engine
 	Text   *chat.Processor
+
+	Defaults Defaults
 
 	calls callMemory
 }
@@ -80,6 +91,7 @@ func (m *Model) Count(c chat.Conversation, use ToolUse, o Options) (int, error) 
 // render gives up early on a prompt that has far more tokens than a limit.
 func (m *Model) render(c chat.Conversation, use ToolUse, o Options, limit int) (*chat.Prompt, error) {
 	use.steer(&c)
+	c.Effort = m.Defaults.effort(c.Options, o)
 	// A mask begins at the start of an answer, so it can't hold one that the client has begun.
 	switch masked := o.Output != nil || c.MustCall; {
 	case masked && c.Continue > chat.ContinueIfAble:
@@ -128,7 +140,7 @@ func (m *Model) newJob(
 	}
 
 	r := contract.Request{
-		ID: lastID.Add(1), Prompt: prompt, MaxTokens: room, Sampling: o.over(recommended),
+		ID: lastID.Add(1), Prompt: prompt, MaxTokens: room, Sampling: m.Defaults.fill(o.Sampling).over(recommended),
 		Logprobs: o.Logprobs, TopLogprobs: o.TopLogprobs, PromptLogprobs: o.PromptLogprobs,
 	}
 	r.Sampling.LogitBias = bias

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"strata/internal/contract"
-	"strata/internal/front/generate"
 	"strata/internal/sys/awake"
 	"strata/internal/sys/progress"
 )
@@ -20,11 +19,11 @@ const (
 	loadReportPeriod = 3 * time.Second
 )
 
-func awaitWeights(ctx context.Context, m *generate.Model) error {
+func awaitWeights(ctx context.Context, name string, e contract.Engine) error {
 	defer awake.Hold()()
 	started, reported := time.Now(), time.Now()
 	for {
-		status := m.Engine.Status()
+		status := e.Status()
 		if status.Ready {
 			return nil
 		}
@@ -36,7 +35,7 @@ func awaitWeights(ctx context.Context, m *generate.Model) error {
 		}
 		if time.Since(reported) >= loadReportPeriod {
 			reported = time.Now()
-			slog.Info(loadProgress(m.Name, status, time.Since(started)))
+			slog.Info(loadProgress(name, status, time.Since(started)))
 		}
 		select {
 		case <-ctx.Done():

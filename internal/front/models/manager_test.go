@@ -19,7 +19,7 @@ import (
 
 const fixture = "../../../testdata/qwen4exp-tiny/qwen4exp-tiny-00001-of-00002.gguf"
 
-// scripted is an engine whose load ends when the test says so. A manager only runs it and reads its status.
+// scripted is an engine whose load ends when the test says so. It takes no requests.
 type scripted struct {
 	contract.Engine
 	events         chan error // nil ends the load, and an error ends the engine
@@ -35,6 +35,11 @@ func newScripted(events ...error) *scripted {
 }
 
 func (e *scripted) Status() contract.Status { return contract.Status{Ready: e.ready.Load()} }
+
+const scriptedContext = 100
+
+func (e *scripted) Context() int { return scriptedContext }
+func (e *scripted) Vocab() int   { return 1000 }
 
 func (e *scripted) Run(ctx context.Context) error {
 	defer e.stopped.Store(true)
@@ -69,18 +74,19 @@ func TestSecondRunFollowsTheFirst(t *testing.T) {
 	engines := []*scripted{newScripted(nil), newScripted(nil)}
 	m := newManager(t, inTurn(engines...))
 	finished := errors.New("finished")
-	// With no name, the second run takes the model that the first one remembered.
-	for i, name := range []string{fixture, ""} {
-		e := engines[i]
-		err := m.Run(t.Context(), name, func(_ context.Context, model *generate.Model) error {
-			if model != m.Current() || model.Engine != e || model.Name != "qwen4exp-tiny" || !e.ready.Load() {
+	for i, e := range engines {
+		err := m.Run(t.Context(), fixture, func(_ context.Context, model *generate.Model) error {
+			if model.Engine != e || model.Name != "qwen4exp-tiny" || !e.ready.Load() {
 				t.Errorf("run %d got %+v", i, model)
 			}
 			return finished
 		})
-		if !errors.Is(err, finished) || m.Current() != nil || !e.stopped.Load() {
-			t.Fatalf("run %d: got %v, the model %v and stopped %v", i, err, m.Current(), e.stopped.Load())
+		if !errors.Is(err, finished) || !e.stopped.Load() {
+			t.Fatalf("run %d: got %v and stopped %v", i, err, e.stopped.Load())
 		}
+	}
+	if last := hub.Last(m.settings.StateDir); last != "" {
+		t.Errorf("%q became the server's default", last)
 	}
 }
 
@@ -96,15 +102,17 @@ func TestFailedStartLeavesNoModel(t *testing.T) {
 		"in the weights": inTurn(newScripted(cause)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newManager(t, start)
-			err := m.Run(t.Context(), fixture, func(context.Context, *generate.Model) error {
-				return errors.New("the model was used")
+			state := t.TempDir()
+			s := NewService(Options{
+				Settings: contract.Settings{StateDir: state}, Start: start,
+				Ready: func(*generate.Model) { t.Error("the model was used") },
 			})
+			err := s.Run(t.Context(), fixture)
 			if !errors.Is(err, cause) || !strings.Contains(err.Error(), filepath.Base(fixture)) {
 				t.Errorf("got %v", err)
 			}
-			if last := hub.Last(m.settings.StateDir); m.Current() != nil || last != "" {
-				t.Errorf("the model is %v, and the default %q", m.Current(), last)
+			if last := hub.Last(state); s.Current() != nil || last != "" {
+				t.Errorf("the model is %v, and the default %q", s.Current(), last)
 			}
 		})
 	}
@@ -125,17 +133,14 @@ func TestDamagedFileStartsNoEngine(t *testing.T) {
 
 func TestModelIsHandedOutFromItsLoadUntilItsEngineFails(t *testing.T) {
 	e := newScripted()
-	m := newManager(t, inTurn(e))
 	inUse := make(chan bool, 1) // whether the engine was ready by then
+	m := NewService(Options{
+		Settings: contract.Settings{StateDir: t.TempDir()}, Start: inTurn(e),
+		Ready: func(*generate.Model) { inUse <- e.ready.Load() },
+	})
 	ended := make(chan error)
-	go func() {
-		ended <- m.Run(t.Context(), fixture, func(ctx context.Context, _ *generate.Model) error {
-			inUse <- e.ready.Load()
-			<-ctx.Done()
-			return nil
-		})
-	}()
-	if model, err := m.Await(t.Context()); err != nil || model.Engine != e {
+	go func() { ended <- m.Run(t.Context(), fixture) }()
+	if model, err := m.Await(t.Context()); err != nil || model.Engine.Context() != scriptedContext {
 		t.Fatalf("while loading: got %+v, %v", model, err)
 	}
 	e.events <- nil

@@ -42,6 +42,15 @@ func moveTotals(to, from *contract.Status) {
 	}
 }
 
+// AddTotals adds the totals of another supervisor, which has ended, to a status.
+func AddTotals(to *contract.Status, ended contract.Status) {
+	moveTotals(to, &ended)
+	to.PromptTokens += ended.PromptTokens
+	to.CachedTokens += ended.CachedTokens
+	to.GeneratedTokens += ended.GeneratedTokens
+	to.Restarts += ended.Restarts
+}
+
 // endEngine carries over an engine's counters. What describes the model and the device stays until the next engine's
 // first status.
 func (t *totals) endEngine() {

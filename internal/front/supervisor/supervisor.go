@@ -123,7 +123,7 @@ func (s *Supervisor) announce(cause error, next decision) {
 	s.options.Log.Warn(fmt.Sprintf("%v; %s", cause, plan))
 	if next.leaveGPU {
 		s.options.Log.Warn("the GPU was lost twice in a row, so the model runs on the CPU from now on; " +
-			"restart the server to try the GPU again")
+			"the GPU is tried again after `strata unload`, or a restart of the server")
 	}
 }
 
@@ -137,7 +137,7 @@ func (s *Supervisor) refuse(reason error) {
 	}
 }
 
-var errOtherModel = errors.New("its files have changed and may hold another model; restart the server to use them")
+var errOtherModel = errors.New("its files have changed and may hold another model; `strata unload` or a restart of the server takes them up")
 
 // open notes that an engine has read the model's header. The front keeps its tokenizer and its answers across
 // restarts, so the model must stay the same.

@@ -26,6 +26,7 @@ func messages(x *api.Exchange) error {
 }
 
 func countTokens(x *api.Exchange) error {
+	x.OnlyCounts()
 	q, m, err := read(x)
 	if err != nil {
 		return err

@@ -44,6 +44,7 @@ func (s *service) respond(x *api.Exchange) error {
 }
 
 func countTokens(x *api.Exchange) error {
+	x.OnlyCounts()
 	q, m, err := read(x)
 	if err != nil {
 		return err
