@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"math"
 	"os"
@@ -36,6 +37,8 @@ type benchCommand struct {
 
 	Ask string `type:"existingfile" placeholder:"FILE" help:"Time only the answer to this, with and without drafts."`
 
+	Picture *int `placeholder:"N" help:"Time only the vision tower, on the CPU, with a picture of so many tokens."`
+
 	Samples    *int   `placeholder:"N" help:"Runs of each test, after one to warm up. By default, 3."`
 	JSON       bool   `name:"json" help:"Print the reports as JSON."`
 	CPUProfile string `name:"cpu-profile" placeholder:"FILE" help:"Write a profile for 'go tool pprof'."`
@@ -46,7 +49,7 @@ type benchCommand struct {
 // Validate is called by the parser.
 func (c *benchCommand) Validate() error {
 	_, err := c.settings()
-	err = cmp.Or(err, c.checkSynthetic())
+	err = cmp.Or(err, c.checkSynthetic(), c.checkPicture())
 	each := func(flag string, least, most int, values ...int) {
 		for _, n := range values {
 			err = cmp.Or(err, checkRange(flag, n, least, most))
@@ -61,7 +64,7 @@ func (c *benchCommand) Validate() error {
 	if c.Samples != nil {
 		each("--samples", 1, math.MaxInt32, *c.Samples)
 	}
-	if c.Decode == 0 && (c.Ask != "" || len(c.randomTests()) == 0) {
+	if c.Decode == 0 && c.Picture == nil && (c.Ask != "" || len(c.randomTests()) == 0) {
 		return cmp.Or(err, errors.New("with --decode 0 there is nothing to time"))
 	}
 	return err
@@ -138,23 +141,35 @@ func (c *benchCommand) Run() error {
 	if c.Write != "" {
 		return c.writeSynthetic(ctx)
 	}
+	if c.Picture != nil {
+		return c.timePicture(ctx)
+	}
 	settings, options, err := c.prepare(ctx)
 	if err != nil {
 		return err
 	}
+	return c.report(ctx, settings.Threads, func(threads int) (printer, error) {
+		settings.Threads = threads
+		return bench.Run(ctx, settings, options)
+	})
+}
+
+type printer interface{ Print(io.Writer) }
+
+// report prints what run measures with each number of threads.
+func (c *benchCommand) report(ctx context.Context, usualThreads int, run func(threads int) (printer, error)) error {
 	stopProfile, err := c.startProfile()
 	if err != nil {
 		return err
 	}
 	defer stopProfile()
 
-	var reports []*bench.Report
+	var reports []printer
 	if len(c.ThreadCounts) == 0 {
-		c.ThreadCounts = []int{settings.Threads}
+		c.ThreadCounts = []int{usualThreads}
 	}
 	for _, threads := range c.ThreadCounts {
-		settings.Threads = threads
-		report, err := bench.Run(ctx, settings, options)
+		report, err := run(threads)
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}

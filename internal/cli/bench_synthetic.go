@@ -82,15 +82,27 @@ func (c *benchCommand) prepareSynthetic(
 	return s, o, nil
 }
 
-func (f *syntheticFlags) writeSynthetic(ctx context.Context) error {
-	m, err := f.syntheticModel()
+// toWrite is the model, or with --picture its vision tower.
+func (c *benchCommand) toWrite() (*synthetic.Model, error) {
+	if c.Picture == nil {
+		return c.syntheticModel()
+	}
+	t, err := c.syntheticTower()
+	if err != nil {
+		return nil, err
+	}
+	return &t.Model, nil
+}
+
+func (c *benchCommand) writeSynthetic(ctx context.Context) error {
+	m, err := c.toWrite()
 	if err != nil {
 		return err
 	}
 	total := units.File(m.Bytes())
 	slog.Info(fmt.Sprintf("writing %d layers of %s with random weights (%s)", m.Layers, m.Release, total))
 	lastLine := time.Now()
-	paths, err := m.Write(ctx, f.Write, func(done int64) {
+	paths, err := m.Write(ctx, c.Write, func(done int64) {
 		if time.Since(lastLine) >= writeProgressInterval {
 			slog.Info(fmt.Sprintf("written %s of %s", units.File(done), total))
 			lastLine = time.Now()

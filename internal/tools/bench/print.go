@@ -9,12 +9,17 @@ import (
 	"strata/internal/text/units"
 )
 
-// Print writes the report as text.
-func (r *Report) Print(out io.Writer) {
-	if s := r.RandomWeights; s != nil {
+// print says nothing of a real model, for which s is nil.
+func (s *Synthetic) print(out io.Writer) {
+	if s != nil {
 		fmt.Fprintf(out, "%s, %d layers, with random weights: its shapes and types, but no real model\n",
 			s.Release, s.Layers)
 	}
+}
+
+// Print writes the report as text.
+func (r *Report) Print(out io.Writer) {
+	r.RandomWeights.print(out)
 	fmt.Fprintln(out, r.Device)
 	onCPU := strings.HasPrefix(r.Device, "cpu")
 	if l := r.Limits; onCPU && l.BytesPerSecond > 0 {

@@ -64,8 +64,7 @@ type Result struct {
 
 func (r *Result) add(m measurement) {
 	r.Samples = append(r.Samples, float64(m.tokens)/m.took.Seconds())
-	sorted := slices.Sorted(slices.Values(r.Samples))
-	r.Speed = (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	r.Speed = median(r.Samples)
 	r.Seconds += m.took.Seconds()
 	r.Work = merge(r.Work, m.work...)
 	r.WeightBytes += m.reads.WeightBytes
@@ -75,6 +74,11 @@ func (r *Result) add(m measurement) {
 	if r.Accepted != nil {
 		*r.Accepted += m.accepted
 	}
+}
+
+func median(samples []float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
 // Total is the work of all operations.
