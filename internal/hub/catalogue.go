@@ -15,6 +15,8 @@ type Release struct {
 	Name string
 	// Bytes is what it takes to download, to three digits.
 	Bytes int64
+	// TowerBytes is the part of that which is a separate vision tower.
+	TowerBytes int64
 	// Sizes is an estimate to make a memory plan from.
 	Sizes plan.Model
 
@@ -100,7 +102,8 @@ var bestFirst = []string{
 func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {
 	bytes += draftBytes
 	return Release{
-		Name: strings.ToLower(name), Bytes: bytes + towerBytes, Sizes: plan.FlashNext(bytes, table, experts),
+		Name: strings.ToLower(name), Bytes: bytes + towerBytes, TowerBytes: towerBytes,
+		Sizes:   plan.FlashNext(bytes, table, experts),
 		weights: weights, draft: &flashNextDraft, tower: &flashNextTower,
 	}
 }
@@ -128,7 +131,7 @@ func qwen36(quant string, bytes int64) Release {
 		ExpertBytes: slices.Repeat([]int64{expertBytes}, layers),
 	}
 	return Release{
-		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes + towerBytes, Sizes: sizes,
+		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes + towerBytes, TowerBytes: towerBytes, Sizes: sizes,
 		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"}, tower: &qwen36Tower,
 	}
 }

@@ -80,8 +80,8 @@ func TestEveryReleaseHasItsPublishedSize(t *testing.T) {
 			continue
 		}
 		m := mustNew(t, release.Name, Options{})
-		if math.Abs(float64(m.Bytes())/float64(release.Bytes)-1) > 0.002 {
-			t.Errorf("%s takes %d bytes, and the real one %d", release.Name, m.Bytes(), release.Bytes)
+		if want := release.Bytes - release.TowerBytes; math.Abs(float64(m.Bytes())/float64(want)-1) > 0.002 {
+			t.Errorf("%s takes %d bytes, and the real one %d", release.Name, m.Bytes(), want)
 		}
 		if want, ok := publishedExpertBytes[shortName(release.Name)]; ok && !maps.Equal(expertBytes(m), want) {
 			t.Errorf("%s has experts of %v, and the real one %v", release.Name, expertBytes(m), want)
