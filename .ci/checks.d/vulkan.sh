@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../../internal/engine/device/vulkan"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 go test -c -o "$work/tests" .
+go test -c -o "$work/engine" ../..
 
 # Lavapipe has no subgroups of 32 or 64, so a second build has shaders that emulate them.
 cp -r shaders "$work"
@@ -39,6 +40,7 @@ check() {
 }
 
 check models "$work/tests" -test.skip EveryOperationAndType &
+check pictures "$work/engine" -test.run PicturesMatchTransformersOnVulkan &
 for lanes in 4 8 16; do
 	check "subgroups-of-$lanes" LP_NATIVE_VECTOR_WIDTH=$((32 * lanes)) "$work/tests" -test.run EveryOperationAndType &
 done

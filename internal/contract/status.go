@@ -28,9 +28,11 @@ type Status struct {
 	Drafted, Accepted                           int64
 	ExpertLookups, ExpertHits                   int64 // a hit is an expert found in VRAM
 	Parked                                      int64 // times that a request gave up its memory for a while
+	PicturesEncoded                             int64 // times that the vision tower has read one
 
 	Table TableStats // zero for a model without one
 	Cache CacheStats
+	Tower TowerStats // zero for a model without one
 }
 
 // Placed reports whether the engine has decided what it keeps in RAM. The n-gram table decides last, since it first
@@ -43,6 +45,7 @@ type Stage string
 // The stages of a request.
 const (
 	Queued  Stage = "queued"
+	Encode  Stage = "reading a picture"
 	Prefill Stage = "reading the prompt"
 	Decode  Stage = "answering"
 )
@@ -57,6 +60,9 @@ type Progress struct {
 	Cached int
 	// RowsDone of the n-gram table's Rows that it has asked for have arrived.
 	RowsDone, Rows int64
+	// At the stage Encode it waits for the Picture, counted from 1, of its Pictures. PictureDone goes from 0 to 1.
+	Picture, Pictures int
+	PictureDone       float64
 	// Left is an estimate for the rest of the prompt, or 0.
 	Left time.Duration
 }
@@ -66,6 +72,13 @@ type Progress struct {
 type PlanItem struct {
 	Name            string
 	VRAM, RAM, Disk int64
+}
+
+// TowerStats is the vision tower at one moment.
+type TowerStats struct {
+	// VRAM and RAM are what the plan lends it while it is Loaded.
+	VRAM, RAM int64
+	Loaded    bool
 }
 
 // TableStats is the n-gram table at one moment.

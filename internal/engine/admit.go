@@ -28,9 +28,9 @@ func (l *loop) admit() {
 			return
 		}
 		// A token is computed if the logits after it are wanted.
-		known := j.tokens[:len(j.tokens)-1]
+		known := j.keys(len(j.tokens) - 1)
 		if j.scored < len(j.Prompt) {
-			known = j.tokens[:j.scored-1]
+			known = known[:j.scored-1]
 		}
 		match := l.cache.Find(known)
 		if !l.follows(known, match.Length) && l.cache.Ready(match) {
@@ -40,7 +40,7 @@ func (l *loop) admit() {
 }
 
 func (l *loop) start(j *job, match prefix.Match, known []int32) {
-	sequence, turn, err := l.cache.Resume(match, known)
+	sequence, turn, err := l.cache.Resume(match, known, j.tokens[:len(known)])
 	if err != nil && l.shed(match) {
 		l.awake.Notify()
 		return
@@ -58,6 +58,8 @@ func (l *loop) start(j *job, match prefix.Match, known []int32) {
 		l.retire(j, err)
 		return
 	}
+	sequence.SetPictures(j.album.grids)
+	l.takeEmbeddings(j, len(j.Prompt)) // before encoding its other pictures evicts them
 	j.marks = l.chooseMarks(j, match)
 	j.saved = match.Length
 	j.stepped = time.Now()
@@ -95,7 +97,7 @@ func (l *loop) askForRows(j *job, tokens []int32, first int) {
 // follows reports whether another request is about to compute and save so much of tokens that it is worth waiting for.
 func (l *loop) follows(tokens []int32, cached int) bool {
 	for _, leader := range l.running {
-		shared, begun := prefix.CommonLength(leader.Prompt, tokens), len(leader.sequence.Tokens())
+		shared, begun := prefix.CommonLength(leader.keys(len(leader.Prompt)), tokens), len(leader.sequence.Tokens())
 		// The save comes at the end of the chunk that it lies in.
 		wait := max(shared-begun, min(len(leader.uncomputed()), l.backend.Plan.Chunk))
 		if shared > begun && worthWaiting(shared-cached, wait) {
@@ -124,7 +126,7 @@ func worthWaiting(spared, wait int) bool {
 
 // savedByPrefill is how many of tokens the job's saves will cover when its part has gone through the model.
 func (j *job) savedByPrefill(part *model.Part, tokens []int32) (covered int) {
-	computed := j.sequence.Tokens()
+	computed := j.computedKeys()
 	shared := prefix.CommonLength(computed, tokens)
 	for _, length := range part.Checkpoints {
 		if length <= shared {

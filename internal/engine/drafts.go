@@ -40,7 +40,7 @@ func (l *loop) draft() error {
 		}
 	}
 	for _, j := range l.drafting {
-		drafted := j.drafter.Tokens()
+		drafted := j.beforePad(j.drafter.Tokens())
 		j.window = append(append(j.window, j.lastToken()), drafted...)
 		j.tokens = slices.Grow(j.tokens, len(drafted)) // so that the next line copies nothing
 		l.askForRows(j, append(j.tokens, drafted...), len(j.tokens))

@@ -18,6 +18,7 @@ import (
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
 	"strata/internal/engine/prefix"
+	"strata/internal/engine/tower"
 	"strata/internal/files/statedir"
 	"strata/internal/plan"
 	"strata/internal/sys/mailbox"
@@ -34,6 +35,7 @@ type Engine struct {
 	settings contract.Settings
 	options  Options
 	model    *model.Model
+	tower    *tower.Tower // nil if the model reads no pictures
 	loader   *backend.Loader
 	state    *statedir.Dir
 	compiler func() (*grammar.Compiler, error)
@@ -64,6 +66,10 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 	e := &Engine{
 		settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: mailbox.NewSignal(),
 	}
+	if err := e.openTower(); err != nil {
+		m.Close()
+		return nil, err
+	}
 	e.compute = e.board.Add(progress.Compute, "computing a step", "layers")
 	e.loading = e.board.Add(progress.Drive, "loading the weights", "bytes")
 	e.compiler = sync.OnceValues(func() (*grammar.Compiler, error) {
@@ -74,16 +80,19 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 		return grammar.NewCompiler(t), nil
 	})
 	e.loader, err = backend.NewLoader(backend.Options{
-		Settings: s, Model: m, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log, Compute: e.compute,
-		Planned: e.planned, Loaded: e.loaded, Running: func() int { return len(e.running) },
+		Settings: s, Model: m, Tower: e.tower, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log,
+		Compute: e.compute, Planned: e.planned, Loaded: e.loaded, Running: func() int { return len(e.running) },
 	})
 	if err != nil {
-		m.Close()
+		e.closeFiles()
 		return nil, err
 	}
 	e.status = contract.Status{
 		Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes(),
 		Identity: m.Identity,
+	}
+	if e.tower != nil {
+		e.status.Identity = sha256.Sum256(append(m.Identity[:], e.tower.Identity[:]...))
 	}
 	return e, nil
 }
@@ -93,6 +102,7 @@ func (e *Engine) planned(device string, p *plan.Plan, bytes int64) {
 	e.update(func(s *contract.Status) {
 		s.Device = device
 		s.Plan = p.Items
+		s.Tower = contract.TowerStats{VRAM: p.Tower.VRAM, RAM: p.Tower.RAM}
 		s.Context = p.Context
 		s.LoadedBytes, s.WeightBytes = 0, bytes
 	})
@@ -106,6 +116,13 @@ func (e *Engine) loaded(bytes int64) {
 // Close closes the model's files, once Run has returned.
 func (e *Engine) Close() {
 	e.loader.Close()
+	e.closeFiles()
+}
+
+func (e *Engine) closeFiles() {
+	if e.tower != nil {
+		e.tower.Close()
+	}
 	e.model.Close()
 }
 

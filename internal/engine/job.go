@@ -25,6 +25,7 @@ type job struct {
 
 	// The loop's own.
 	tokens  []int32 // the prompt, then the answer so far
+	album   album
 	sampler *sample.Sampler
 	matcher *grammar.Matcher // nil leaves the answer free
 	drafter Drafter
@@ -116,12 +117,16 @@ func (e *Engine) newJob(r contract.Request) (*job, error) {
 	if err := e.check(r.Prompt, tokens); err != nil {
 		return nil, err
 	}
+	if err := e.checkPictures(&r); err != nil {
+		return nil, err
+	}
 	r.MaxTokens = min(r.MaxTokens, e.Context()-len(r.Prompt))
 	j := &job{
 		Request: r, tokens: tokens, sampler: sample.New(r.Sampling, r.Prompt), scored: len(r.Prompt),
-		tokensOut: mailbox.New[contract.Token](),
+		album: e.newAlbum(&r), tokensOut: mailbox.New[contract.Token](),
 		progress: contract.Progress{
 			ID: r.ID, Stage: contract.Queued, Tokens: len(r.Prompt), Generated: len(r.Answered),
+			Pictures: len(r.Pictures),
 		},
 	}
 	if r.PromptLogprobs && len(r.Answered) == 0 {

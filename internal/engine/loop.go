@@ -32,6 +32,7 @@ type loop struct {
 	next batch
 	// prefills are the long ones that have begun. Only the last can go on: each has overtaken the one before it.
 	prefills []*prefill
+	pictures pictureReader
 	// decodeCredit is the time that decoding may take before prefilling goes on.
 	decodeCredit time.Duration
 	// rowsSince is when the answers in the next step began to wait for their rows of the table.
@@ -74,11 +75,16 @@ func newLoop(e *Engine, b *backend.Backend) *loop {
 		budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
 		busy:   e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}
+	l.pictures.recent.limit = contract.HeldPictures * e.settings.PictureTokens
+	l.pictures.reads = e.board.Add(progress.Drive, "loading the vision tower", "bytes")
 	l.runner.SetSlicing(model.Slicing{MixerRows: b.Plan.MixerRows, FeedRows: b.Plan.FeedRows})
 	return l
 }
 
 func (l *loop) run(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer l.closeTower()
+	defer cancel()
 	for err == nil && ctx.Err() == nil {
 		var idleFor time.Duration
 		l.busy.Begin(1)
@@ -114,22 +120,31 @@ func (l *loop) iterate(ctx context.Context) (idleFor time.Duration, err error) {
 		return 0, err
 	}
 	idleFor = min(l.dropUnwantedPrefills(), l.schedule())
+	encoding, towerIdleFor, err := l.tendPictures(ctx)
+	if err != nil {
+		return 0, err
+	}
 
 	prefilling := len(l.prefills) > 0 && l.lastPrefill().wanted()
 	decoding := len(l.next.jobs) > l.next.prompts
-	if !decoding || !prefilling && l.decodeCredit < 0 {
+	if !decoding || !prefilling && !encoding && l.decodeCredit < 0 {
 		l.decodeCredit = 0
 	}
-	switch {
-	case prefilling && l.next.prompts == 0 && l.decodeCredit <= 0:
+	if !prefilling || !encoding {
+		l.pictures.lead = 0
+	}
+	switch longWorkIsDue := l.next.prompts == 0 && l.decodeCredit <= 0; {
+	case longWorkIsDue && encoding && l.pictures.lead <= 0:
+		return 0, l.stepPicture()
+	case longWorkIsDue && prefilling:
 		return 0, l.stepPrefill()
 	case len(l.next.jobs) > 0:
 		return 0, l.step(ctx)
 	}
-	return idleFor, nil
+	return min(idleFor, towerIdleFor), nil
 }
 
-// chargePrefill gives decoding its share of the time that a step of a prefill took.
+// chargePrefill gives decoding its share of the time that a step of a prefill or of a picture took.
 func (l *loop) chargePrefill(took time.Duration) {
 	l.decodeCredit += time.Duration(decodeShare * float64(took))
 	l.rowsSince = clock.Now()

@@ -43,6 +43,7 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 	if l.model.StateBytes > 0 {
 		last := match.Length
 		open := func(length int) {
+			length = j.pastPicture(length)
 			if length-last >= leastSaving && length < end-maxTakenBack {
 				marks = append(marks, mark{length, prefix.Opening})
 				last = length
@@ -63,7 +64,9 @@ func (l *loop) chooseMarks(j *job, match prefix.Match) (marks []mark) {
 		}
 	}
 	for length := match.Length + waypointEvery; length < end-waypointEvery/4; length += waypointEvery {
-		marks = addMark(marks, mark{length, prefix.Waypoint})
+		if moved := j.pastPicture(length); moved < end-maxTakenBack {
+			marks = addMark(marks, mark{moved, prefix.Waypoint})
+		}
 	}
 	// A few tokens take less time to compute again than to save.
 	if match.Length < end && end > maxTakenBack {
@@ -80,8 +83,7 @@ func (l *loop) saveMarks(j *job, checkpoints []model.Checkpoint) {
 		case m.length == reached:
 			l.save(j, m.kind)
 		case len(checkpoints) > 0 && len(checkpoints[0].Tokens) == m.length:
-			l.cache.Save(checkpoints[0], m.kind, j.turn)
-			j.saved = m.length
+			l.saveCheckpoint(j, checkpoints[0], m.kind)
 			checkpoints = checkpoints[1:]
 		}
 	}

@@ -23,7 +23,7 @@ func checkGreedy(e *running, cases []modeltest.Case) {
 	var requests []contract.Request
 	for _, c := range cases {
 		requests = append(requests, contract.Request{
-			Prompt: c.Tokens, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10,
+			Prompt: c.Tokens, Pictures: c.Pictures, MaxTokens: len(c.Greedy), Logprobs: true, TopLogprobs: 10,
 		})
 	}
 	for i, got := range e.askAtOnce(requests) {
@@ -135,24 +135,45 @@ func relatedRequests(rng *rand.Rand, longest int) (requests []contract.Request) 
 	return requests
 }
 
+// addPictures lays pictures over the requests' prompts, across a page's edge too. The last differs between requests.
+func addPictures(requests []contract.Request, vision *modeltest.Vision) {
+	for i := range requests {
+		r := &requests[i]
+		for k, name := range []string{"exact", "large", "small", []string{"exact", "other"}[i%2]} {
+			p := vision.Pictures[name]
+			p.At = []int{20, 101, 250, 270}[k]
+			if p.At+p.Tokens() <= len(r.Prompt) {
+				copy(r.Prompt[p.At:], slices.Repeat([]int32{vision.Pad}, p.Tokens()))
+				r.Pictures = append(r.Pictures, p)
+			}
+		}
+	}
+}
+
 // reference is some requests, and what engines that do nothing clever answer to them.
 type reference struct {
 	requests []contract.Request
 	answers  []answer
 	texts    [][]int32
+	tower    string
 }
 
-func newReference(t *testing.T, rng *rand.Rand, path string, longest int) (r reference) {
+// newReference has pictures unless vision is nil.
+func newReference(t *testing.T, rng *rand.Rand, path string, longest int, vision *modeltest.Vision) (r reference) {
 	t.Helper()
 	r.requests = relatedRequests(rng, longest)
+	if vision != nil {
+		r.tower = vision.TowerPath
+		addPictures(r.requests, vision)
+	}
 	for i := 0; i < len(r.requests); i++ {
-		alone := start(t, path, Settings{Window: 1, Chunk: 64})
+		alone := start(t, path, Settings{Window: 1, Chunk: 64, Tower: r.tower})
 		a := alone.ask(r.requests[i])
 		generated := a.ids[slices.IndexFunc(a.tokens, func(t contract.Token) bool { return !t.InPrompt }):]
 		r.answers, r.texts = append(r.answers, a), append(r.texts, slices.Concat(r.requests[i].Prompt, generated))
 		if i == 3 || i == 6 {
 			r.requests = append(r.requests, contract.Request{
-				Prompt: slices.Concat(r.texts[i], text(rng, 5)), MaxTokens: 9,
+				Prompt: slices.Concat(r.texts[i], text(rng, 5)), Pictures: r.requests[i].Pictures, MaxTokens: 9,
 			})
 		}
 		_ = alone.stop()
@@ -186,13 +207,17 @@ func TestNothingChangesAnAnswer(t *testing.T) {
 		t.Run(architecture, func(t *testing.T) {
 			rng, fixture := rand.New(rand.NewPCG(11, 12)), modeltest.Load(t, architecture)
 			path := modeltest.Quantised(t, rng, fixture.Path).Write()
-			want, state, total := newReference(t, rng, path, 301), t.TempDir(), contract.Status{}
+			var vision *modeltest.Vision
+			if slices.Contains(modeltest.SeeingArchitectures, architecture) {
+				vision = modeltest.LoadVision(t, architecture)
+			}
+			want, state, total := newReference(t, rng, path, 301, vision), t.TempDir(), contract.Status{}
 			for round := range 6 {
 				o := Settings{
 					Threads: 1 + rng.IntN(3), Chunk: 3 + rng.IntN(1<<(3+round)), Parallel: 1 + rng.IntN(6),
 					Window:   2 + rng.IntN(contract.MaxWindow-1),
 					StateDir: state, CacheDisk: contract.Some(int64(1) << (20 + rng.IntN(6))),
-					CacheRAM: int64(round%2) << (19 + rng.IntN(3)),
+					CacheRAM: int64(round%2) << (19 + rng.IntN(3)), Tower: want.tower,
 				}
 				var options Options
 				if seed := rng.Uint64(); round%3 < 2 {

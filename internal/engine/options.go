@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"log/slog"
+	"time"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device"
@@ -10,6 +11,10 @@ import (
 	"strata/internal/files/storage"
 	"strata/internal/sys/arena"
 )
+
+// towerIdle bridges the turns of an agent that is looking at screenshots. Loading the tower again takes a read of its
+// file, which is short beside the work on a picture.
+const towerIdle = time.Minute
 
 // Options are what an engine gets besides its settings. Any of them may be left out.
 type Options struct {
@@ -20,10 +25,13 @@ type Options struct {
 	// For benchmarks and tests: to choose the drafts, and to watch or break the device.
 	NewDrafter func(*draft.Costs) Drafter
 	WrapDevice func(device.Device) device.Device
+	// TowerIdle is how long the vision tower keeps its memory after a picture.
+	TowerIdle time.Duration
 }
 
 func (o *Options) fillDefaults() {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	o.TowerIdle = cmp.Or(o.TowerIdle, towerIdle)
 	if o.Shared == nil {
 		o.Shared = arena.Fresh
 	}

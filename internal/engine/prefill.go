@@ -84,7 +84,10 @@ func (l *loop) stepPrefill() error {
 	}
 	p.hits += l.backend.ExpertHits() - hitsBefore
 	p.stepped = time.Now()
-	defer func() { l.chargePrefill(clock.Since(began)) }() // scoring a prompt's logits counts too
+	defer func() { // scoring a prompt's logits counts too
+		l.pictures.lead -= clock.Since(began)
+		l.chargePrefill(clock.Since(began))
+	}()
 
 	if err != nil || p.pass.Done() {
 		l.popPrefill()
@@ -146,5 +149,5 @@ func (l *loop) shed(spared prefix.Match) bool {
 		l.dropPrefill()
 		return true
 	}
-	return l.cache.Shed(spared)
+	return l.shedTower() || l.cache.Shed(spared)
 }

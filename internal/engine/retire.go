@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"strata/internal/contract"
+	"strata/internal/engine/model"
 	"strata/internal/engine/prefix"
 )
 
@@ -28,7 +29,10 @@ func (l *loop) parkOverBudget() {
 func (l *loop) park(j *job) {
 	l.keep(j)
 	l.release(j)
-	j.publish(func() { j.progress.Stage = contract.Queued })
+	j.publish(func() {
+		j.progress.Stage = contract.Queued
+		j.progress.Picture = 0
+	})
 	l.update(func(s *contract.Status) {
 		l.running = without(l.running, j)
 		if !j.abandoned.Load() {
@@ -59,7 +63,7 @@ func (l *loop) reserve(j *job, n int) bool {
 
 // keep saves a job's sequence, unless the cache has as good as that.
 func (l *loop) keep(j *job) {
-	computed := j.sequence.Tokens()
+	computed := j.computedKeys()
 	if l.cache.Find(computed).Length < len(computed) {
 		l.save(j, prefix.End)
 	}
@@ -68,9 +72,14 @@ func (l *loop) keep(j *job) {
 // save keeps a job's present state, if there is memory for it.
 func (l *loop) save(j *job, kind prefix.Kind) {
 	if checkpoint, err := j.sequence.Checkpoint(); err == nil {
-		l.cache.Save(checkpoint, kind, j.turn)
-		j.saved = len(checkpoint.Tokens)
+		l.saveCheckpoint(j, checkpoint, kind)
 	}
+}
+
+func (l *loop) saveCheckpoint(j *job, checkpoint model.Checkpoint, kind prefix.Kind) {
+	j.saved = len(checkpoint.Tokens)
+	checkpoint.Tokens = j.keys(j.saved)
+	l.cache.Save(checkpoint, kind, j.turn)
 }
 
 func (l *loop) release(j *job) {
@@ -79,6 +88,7 @@ func (l *loop) release(j *job) {
 	}
 	j.sequence = nil
 	j.window = j.window[:0]
+	clear(j.album.embeddings)
 	if rows := j.rows; rows != nil {
 		j.publish(func() { j.rows = nil })
 		rows.Close()

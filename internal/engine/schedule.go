@@ -42,6 +42,7 @@ func (l *loop) rowPatience() time.Duration {
 // waiting for rows should be looked at again.
 func (l *loop) schedule() (idleFor time.Duration) {
 	l.next.reset()
+	l.pictures.wanted = nil
 	l.jobs = append(l.jobs[:0], l.running...)
 	slices.SortStableFunc(l.jobs, func(a, b *job) int { return cmp.Compare(a.prefillLeft(), b.prefillLeft()) })
 	idleFor = contract.Forever
@@ -61,6 +62,9 @@ func (l *loop) schedule() (idleFor time.Duration) {
 			if rows := len(j.window); ready >= rows {
 				l.next.add(j, model.Part{Tokens: j.window, Outputs: rows, Tentative: rows - 1})
 			}
+			continue
+		}
+		if l.awaitsPicture(j) {
 			continue
 		}
 
@@ -97,7 +101,7 @@ func (l *loop) readyTokens(j *job) (int, error) {
 
 // chunkLength is how many of a job's tokens to prefill now. If it waits for rows, that is 0, and it says for how long.
 func (l *loop) chunkLength(j *job, ready int) (n int, wait time.Duration) {
-	n = min(len(j.uncomputed()), l.backend.Plan.Chunk)
+	n = min(len(j.uncomputed()), l.chunkLimit(j))
 	if j.scored < len(j.Prompt) {
 		n = min(n, mostScored, max(1, logitBudget/l.Vocab()))
 	}
@@ -129,7 +133,7 @@ func (j *job) sparingTheEnd(n int) int {
 
 // prefillPart is a job's next n tokens, with a checkpoint at each mark among them.
 func (j *job) prefillPart(n int) model.Part {
-	part := model.Part{Tokens: j.uncomputed()[:n]}
+	part := model.Part{Tokens: j.uncomputed()[:n], Embeddings: j.album.embeddings}
 	end := len(j.sequence.Tokens()) + n
 	afterMarks := n
 	for _, m := range j.marks {

@@ -85,6 +85,7 @@ func (l *loop) commit(j *job, logits []float32, checkpoints []model.Checkpoint) 
 		j.sequence.Rewind(len(j.tokens) - 1)
 	}
 	j.window = j.window[:0]
+	clear(j.album.embeddings[:j.picturesComputed()])
 
 	accepted := max(sampled-1, 0)
 	l.update(func(s *contract.Status) {

@@ -118,7 +118,7 @@ func TestNoTierChunkOrSaveChangesABit(t *testing.T) {
 		t.Run(architecture, func(t *testing.T) {
 			rng, m := rand.New(rand.NewPCG(23, 24)), newManyExperts(t, architecture)
 			// The longest prompts have several slices, and their choices of experts several waves.
-			want, state := newReference(t, rng, m.path, 600), t.TempDir()
+			want, state := newReference(t, rng, m.path, 600, nil), t.TempDir()
 			var read, cached int64
 			for round, share := range []float64{0, 0.1, 0.2, 0.3, 1} {
 				for i := range want.requests {

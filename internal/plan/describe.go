@@ -35,6 +35,9 @@ func (p *Plan) Lines() (lines []string) {
 	if p.VRAM > 0 {
 		lines = append(lines, "plan for the GPU: "+p.describeGPU())
 	}
+	if p.Tower.RAM > 0 {
+		lines = append(lines, "plan for pictures: "+p.describeTower())
+	}
 	lines = append(lines, fmt.Sprintf("plan for requests: up to %s tokens each; prompts in chunks of %s",
 		units.Count(p.Context), units.Count(p.Chunk)))
 	return lines

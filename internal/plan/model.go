@@ -27,6 +27,8 @@ type Model struct {
 	Row, ChunkRow int64
 	// A GPU needs Workspace besides, and Staging in RAM.
 	Workspace, Staging int64
+	// Tower is zero if it reads no pictures.
+	Tower Tower
 
 	// Allot divides bytes among the first layers, whose experts have the given sizes. By default all get as many slots.
 	Allot func(budget int64, expertBytes []int64) (slots []int)

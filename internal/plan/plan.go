@@ -57,6 +57,10 @@ type Plan struct {
 	// Notes tell of wishes that could not be met.
 	Notes []string
 
+	// Tower is what the vision tower borrows. It is not among the items, which leave SpareRAM.
+	Tower    Item
+	SpareRAM int64
+
 	// Chunk is the most prompt tokens of a prefill pass.
 	Chunk int
 	// MixerRows and FeedRows are the most rows that a mixer and a feed-forward sublayer take at once, or 0 for all.
@@ -176,6 +180,7 @@ func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) 
 		}
 	}
 	p.noteShortfalls()
+	p.placeTower()
 	return p.Plan, nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"strata/internal/engine/device/vulkan"
 	"strata/internal/engine/experts"
 	"strata/internal/engine/model"
+	"strata/internal/engine/tower"
 	"strata/internal/files/statedir"
 	"strata/internal/plan"
 	"strata/internal/sys/arena"
@@ -30,6 +31,7 @@ type Options struct {
 	// Settings have their defaults filled in, the threads too.
 	Settings contract.Settings
 	Model    *model.Model
+	Tower    *tower.Tower // may be nil
 	State    *statedir.Dir
 	Shared   arena.Source
 	Board    *progress.Board
@@ -55,6 +57,9 @@ type Backend struct {
 
 	gpu   *vulkan.Device // nil on the CPU
 	close func()
+	// host is the CPU, also beside a GPU.
+	host       *cpu.Device
+	towerSizes plan.Tower
 }
 
 // Loader has what any attempt to open a back end needs.
@@ -135,7 +140,7 @@ func (o *Loader) openCPU(ctx context.Context) (*Backend, error) {
 		return nil, err
 	}
 	whole := cpu.New(o.variant, o.Settings.Threads, o.Compute)
-	b := &Backend{Device: whole, Layout: "cpu " + o.variant.Name, close: whole.Close}
+	b := &Backend{Device: whole, Layout: "cpu " + o.variant.Name, close: whole.Close, host: whole}
 	if p.Held != nil {
 		policy := experts.NewPolicy(o.profile)
 		partial := cpu.NewPartial(whole, expertcache.Config{
@@ -154,6 +159,7 @@ func (o *Loader) openCPU(ctx context.Context) (*Backend, error) {
 // load fills a device as planned, or else closes it.
 func (o *Loader) load(ctx context.Context, b *Backend, p *plan.Plan) error {
 	b.Plan = p
+	b.towerSizes = o.towerSizes()
 	o.Planned(b.Name(), p, o.bytesToLoad(p))
 	o.report(b.Name(), p)
 	layout := sha256.Sum256(fmt.Append(nil, o.Model.Identity, b.Layout, o.variant.Name, p.Held, p.Lendable))

@@ -93,7 +93,7 @@ func (o *Loader) startGPU(ctx context.Context, gpu vulkan.GPU, p *plan.Plan) (*B
 	}
 	g := &gpuDevice{Device: d, loader: o, plan: p, vram: overdraftWatch{overdraft: gpu.Overdraft, log: o.Log}}
 	stopSaving := o.saveProfile(policy)
-	return &Backend{Device: g, Layout: "vulkan", gpu: d, close: func() {
+	return &Backend{Device: g, Layout: "vulkan", gpu: d, host: host, close: func() {
 		stopSaving()
 		d.Close()
 		host.Close()

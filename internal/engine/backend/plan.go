@@ -90,6 +90,7 @@ func (o *Loader) makePlan(gpu *vulkan.GPU) (*plan.Plan, error) {
 		machine.GPU.VRAM = o.handover.trustedVRAM(gpu.Budget, reserve)
 	}
 	sizes := Sizes(o.Model)
+	sizes.Tower = o.towerSizes()
 	sizes.Allot = o.profile.Allot
 	p, err := plan.Make(sizes, machine, o.Settings)
 	if err == nil {

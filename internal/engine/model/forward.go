@@ -64,6 +64,9 @@ func (b *batch) mixture(x device.Buffer, op *device.Mixture) device.Buffer {
 func (p *Pass) mix(l *layer, s *slice) error {
 	defer p.Release(p.Mark())
 	residual := p.focus(s.first, s.rows, s)
+	if p.layer == 0 {
+		p.embedPictures(s, residual)
+	}
 	if l.ngram != nil {
 		mark := p.Mark()
 		p.NGram(residual, p.Upload(p.takeNGrams(s), l.ngram.Key.Cols), l.ngram, p.spans)

@@ -42,6 +42,8 @@ type Model struct {
 	head      connection
 	output    []*device.Weight
 	draft     *draftLayer
+
+	takesPictures bool
 }
 
 // CanDraft reports whether the model has a draft layer.

@@ -19,6 +19,8 @@ type Part struct {
 	Sequence *Sequence
 	Tokens   []int32
 	Rows     TableRows // if the model has a table
+	// Embeddings go with the sequence's pictures. Each that has a pad among the tokens needs all of its own.
+	Embeddings [][]float32
 	// Outputs is how many of the last tokens' logits are wanted.
 	Outputs int
 	// Tentative is how many of the last tokens Rewind can take back, up to device.MaxTentative.
@@ -87,6 +89,7 @@ func (r *Runner) Begin(parts []Part) *Pass {
 		span := device.Span{
 			First: first, Rows: len(part.Tokens), Position: len(s.tokens),
 			Tentative: part.Tentative, Replay: len(s.tokens) - s.firm, State: s.state, Pages: s.memory,
+			Pictures: s.pictures,
 		}
 		if whole {
 			p.allSpans = append(p.allSpans, span)
@@ -116,7 +119,10 @@ func (p *Pass) cut(part device.Span, checkpoints []int) {
 		}
 		for done < end {
 			rows := evenShare(end-done, most)
-			span := device.Span{Rows: rows, Position: part.Position + done, State: part.State, Pages: part.Pages}
+			span := device.Span{
+				Rows: rows, Position: part.Position + done, State: part.State, Pages: part.Pages,
+				Pictures: part.Pictures,
+			}
 			if done == 0 {
 				span.Replay = part.Replay
 			}
@@ -279,5 +285,6 @@ func (p *Pass) Close() {
 	if p.borrowed {
 		p.Return()
 	}
+	clear(p.given) // or a spare pass would keep their embeddings
 	p.runner.spare = append(p.runner.spare, p)
 }

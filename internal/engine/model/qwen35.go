@@ -4,6 +4,7 @@ func buildQwen35(b *builder)    { buildHybrid(b, b.feedForward) }
 func buildQwen35MoE(b *builder) { buildHybrid(b, b.mixture) }
 
 func buildHybrid(b *builder, feed func(prefix string) block) {
+	b.takesPictures = true
 	attention := func(prefix string) block { return b.attention(prefix, attentionKind{normed: true, gated: true}) }
 	build := func(prefix string, mixer block) layer {
 		return layer{

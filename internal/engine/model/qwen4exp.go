@@ -11,6 +11,7 @@ import (
 
 // buildQwen4Exp builds Qwen3.8-Flash-Next.
 func buildQwen4Exp(b *builder) {
+	b.takesPictures = true
 	b.Streams = b.count("hyper_connection.count")
 	var ngramLayers []int
 	if b.has("ple.layers") {

@@ -8,8 +8,7 @@ import (
 	"strata/internal/files/gguf"
 )
 
-// newRope reads the rotary embedding of heads that are width long. Multimodal sections need no handling: in text, all
-// their axes have the same position.
+// newRope reads the rotary embedding of heads that are width long.
 func (b *builder) newRope(width int, adjacent bool) *device.Rope {
 	turned, base := b.countOr("rope.dimension_count", width), b.positiveOr("rope.freq_base", 10000)
 	b.check(turned%2 == 0 && turned <= width, "%d rotated numbers are not whole pairs within a head of %d",
@@ -17,7 +16,7 @@ func (b *builder) newRope(width int, adjacent bool) *device.Rope {
 	if b.err != nil {
 		return &device.Rope{}
 	}
-	rope := &device.Rope{Frequencies: make([]float32, turned/2), Adjacent: adjacent}
+	rope := &device.Rope{Frequencies: make([]float32, turned/2), Sections: b.ropeSections(), Adjacent: adjacent}
 	divisors := b.ropeDivisors(turned / 2)
 	stretch, magnitude := b.ropeScaling(turned/2, base)
 	for i, divisor := range divisors {

@@ -119,7 +119,9 @@ func (r *Runner) runDraftLayer(tokens []DraftToken, head func(x device.Buffer) d
 	}
 	for i, t := range tokens {
 		s := t.Sequence
-		span := device.Span{First: i, Rows: 1, Position: len(s.tokens) + t.Ahead, State: s.state, Pages: s.memory}
+		span := device.Span{
+			First: i, Rows: 1, Position: len(s.tokens) + t.Ahead, State: s.state, Pages: s.memory, Pictures: s.pictures,
+		}
 		b.spans = append(b.spans, span)
 		b.tokens = append(b.tokens, t.Token)
 		b.parts = append(b.parts, 0)

@@ -15,6 +15,8 @@ type Sequence struct {
 	state  device.Memory
 	pages  []*Page
 	memory []device.Memory // of those pages
+
+	pictures device.Pictures
 }
 
 // NewSequence returns an empty sequence.

@@ -2,7 +2,7 @@
 //
 // It is a tree over token ids with a node for each page of KV cache, so prompts that begin alike share their pages. A
 // recurrent state can't be run backwards, so a prefix can be resumed only at a save: a place in the tree that has a
-// snapshot of that state.
+// snapshot of that state. In all tokens that the cache is given, a picture's pads are replaced by their keys.
 //
 // Invariants:
 //   - A save is in RAM, on disk or both, and so are the pages of all its nodes.
@@ -60,6 +60,9 @@ func (c *Cache) Stats() contract.CacheStats {
 	}
 }
 
+// SetRAM changes the bound on memory. The next Tend acts on it.
+func (c *Cache) SetRAM(bytes int64) { c.options.RAM = bytes }
+
 // Match is what the cache has of a prompt. It is valid until the cache's next change.
 type Match struct {
 	// Length tokens need not be computed.
@@ -103,8 +106,9 @@ func (c *Cache) Ready(m Match) bool {
 	return false
 }
 
-// Resume returns a sequence that holds the matched part of a prompt, and the turn under which to save the rest.
-func (c *Cache) Resume(m Match, tokens []int32) (*model.Sequence, Turn, error) {
+// Resume returns a sequence that holds the matched part of a prompt, and the turn under which to save the rest. The
+// sequence gets the prompt's own tokens, with its pads.
+func (c *Cache) Resume(m Match, keys, tokens []int32) (*model.Sequence, Turn, error) {
 	s := m.save
 	if s == nil {
 		sequence, err := c.runner.NewSequence()
@@ -115,7 +119,7 @@ func (c *Cache) Resume(m Match, tokens []int32) (*model.Sequence, Turn, error) {
 		pages[i] = n.page
 	}
 	// The openings that the prompt passes count as used too, since the next new conversation will resume from one.
-	c.root.search(tokens, func(other *save, length int) {
+	c.root.search(keys, func(other *save, length int) {
 		if other == s && s.continuedAt(length) || other.kind == Opening {
 			c.touch(other)
 		}

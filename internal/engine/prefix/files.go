@@ -13,7 +13,7 @@ import (
 //
 //	prefix/MODEL-NODE.page            a node's page
 //	prefix/MODEL-NODE-EARLIEST.state  a snapshot
-//	prefix/MODEL-NODE-EARLIEST.entry  little-endian int32: the kind, earliest, and then the tokens
+//	prefix/MODEL-NODE-EARLIEST.entry  little-endian int32: the kind, earliest, and then the tokens' keys
 //
 // The version of pages and states must change whenever any back end changes the order of their bytes.
 const folder = "prefix"

@@ -315,7 +315,7 @@ type request struct {
 func (h *harness) resume(m Match, tokens []int32) *request {
 	r := &request{h: h, tokens: tokens, hashes: hashes(tokens), cached: m.Length, done: m.Length}
 	var err error
-	h.atOnce(func() { r.sequence, r.turn, err = h.Resume(m, tokens) })
+	h.atOnce(func() { r.sequence, r.turn, err = h.Resume(m, tokens, tokens) })
 	if errors.Is(err, errInjected) {
 		return nil
 	}

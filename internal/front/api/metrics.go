@@ -92,6 +92,7 @@ func (c engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter("generated_tokens", s.GeneratedTokens, "Tokens of answers.")
 	counter("drafted_tokens", s.Drafted, "Tokens that were drafted.")
 	counter("accepted_tokens", s.Accepted, "Drafted tokens that were right.")
+	counter("pictures_encoded", s.PicturesEncoded, "Pictures that the vision tower has read.")
 	counter("expert_lookups", s.ExpertLookups, "Uses of an expert.")
 	counter("expert_vram_hits", s.ExpertHits, "Uses of an expert that was in VRAM.")
 	counter("table_rows_asked", s.Table.RowsAsked, "Rows of the n-gram table that requests needed.")

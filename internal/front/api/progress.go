@@ -22,6 +22,10 @@ type Progress struct {
 	ReadsPerSecond float64 `json:"reads_per_s"`
 	// Left is the seconds that the rest of the prompt should take, or 0 if that is unknown.
 	Left float64 `json:"left_s"`
+	// PictureDone is the share that has been read of the Picture, counted from 1, that it waits for.
+	Picture     int     `json:"picture,omitempty"`
+	Pictures    int     `json:"pictures,omitempty"`
+	PictureDone float64 `json:"picture_done,omitempty"`
 	// LoadedBytes of the model's WeightBytes are in memory. They are given only while it loads.
 	LoadedBytes int64 `json:"loaded_bytes,omitempty"`
 	WeightBytes int64 `json:"weight_bytes,omitempty"`
@@ -34,6 +38,10 @@ func newProgress(p contract.Progress, s *contract.Status) Progress {
 	}
 	if p.RowsDone < p.Rows {
 		out.ReadsPerSecond = rounded(s.Table.ReadsPerSecond)
+	}
+	if p.Stage == contract.Encode {
+		out.Picture, out.Pictures = p.Picture, p.Pictures
+		out.PictureDone = rounded(p.PictureDone)
 	}
 	if !s.Ready {
 		out.Stage = stageLoading

@@ -104,6 +104,10 @@ func (s *Server) status(x *Exchange) error {
 		"tokens":      Object{"prompt": e.PromptTokens, "cached": e.CachedTokens, "generated": e.GeneratedTokens},
 		"experts":     expertFigures(&e),
 		"speculation": Object{"drafted": e.Drafted, "accepted": e.Accepted},
+		"pictures": Object{
+			"encoded": e.PicturesEncoded, "tower_loaded": e.Tower.Loaded,
+			"tower_vram_bytes": e.Tower.VRAM, "tower_ram_bytes": e.Tower.RAM,
+		},
 		"waits": each(e.Waits, func(w progress.State) any {
 			return Object{"kind": w.Kind, "stage": w.Stage, "unit": w.Unit, "done": w.Done, "total": w.Total}
 		}),

@@ -37,7 +37,7 @@ func (s *Supervisor) logProgress(inst *instance) {
 		}
 	}
 	for _, c := range s.calls {
-		if p := s.progress(c); p.Stage != contract.Prefill || c.loggedAt == 0 {
+		if p := s.progress(c); p.Stage != contract.Prefill && p.Stage != contract.Encode || c.loggedAt == 0 {
 			c.loggedAt = now
 		} else if now-c.loggedAt >= progressPeriod {
 			c.loggedAt = now
@@ -47,6 +47,9 @@ func (s *Supervisor) logProgress(inst *instance) {
 }
 
 func promptProgress(p contract.Progress, table contract.TableStats) string {
+	if p.Stage == contract.Encode {
+		return fmt.Sprintf("%s: %.0f%% of picture %d of %d", p.Stage, 100*p.PictureDone, p.Picture, p.Pictures)
+	}
 	line := fmt.Sprintf("%s: %s of %s tokens", p.Stage, units.Count(p.Done), units.Count(p.Tokens))
 	if p.Left >= time.Second {
 		line += fmt.Sprintf(", about %v left", p.Left.Round(time.Second))

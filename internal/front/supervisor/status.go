@@ -30,7 +30,7 @@ func (t *totals) countPrompt(inst *instance, c *call, cached int) {
 func moveTotals(to, from *contract.Status) {
 	counters := func(s *contract.Status) []*int64 {
 		return []*int64{
-			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked,
+			&s.Drafted, &s.Accepted, &s.ExpertLookups, &s.ExpertHits, &s.Parked, &s.PicturesEncoded,
 			&s.Table.RowsAsked, &s.Table.RowsFromRAM, &s.Table.RowsFromCache, &s.Table.RowsRead,
 			&s.Table.Reads, &s.Table.BytesRead, &s.Table.BackgroundReads,
 		}
@@ -58,6 +58,7 @@ func (t *totals) endEngine() {
 	t.last.Ready = false
 	t.last.Requests = nil
 	t.last.Waits = nil
+	t.last.Tower.Loaded = false
 }
 
 // observe takes in an engine's status.

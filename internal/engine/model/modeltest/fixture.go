@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"strata/internal/contract"
 )
 
 // Architectures have a fixture each.
@@ -34,6 +36,7 @@ type Fixture struct {
 // Case is some tokens and what the model makes of them. Only qwen4exp has more than logits.
 type Case struct {
 	Tokens       []int32
+	Pictures     []contract.Picture `json:"-"`
 	Logits       Array
 	Greedy       []int32
 	Top5IDs      [][]int32   `json:"top5_ids"`
@@ -48,11 +51,15 @@ type Array struct {
 	Shape  []int
 }
 
+func testdata() string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(thisFile), "..", "..", "..", "..", "testdata")
+}
+
 // Load reads an architecture's fixture.
 func Load(tb testing.TB, architecture string) *Fixture {
 	tb.Helper()
-	_, thisFile, _, _ := runtime.Caller(0)
-	folder := filepath.Join(filepath.Dir(thisFile), "..", "..", "..", "..", "testdata", architecture+"-tiny")
+	folder := filepath.Join(testdata(), architecture+"-tiny")
 	f := &Fixture{Path: filepath.Join(folder, "model.gguf")}
 	if architecture == "qwen4exp" {
 		f.Path = filepath.Join(folder, "qwen4exp-tiny-00001-of-00002.gguf")
