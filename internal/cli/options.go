@@ -17,6 +17,9 @@ const (
 	maxParallel = 1024
 )
 
+// maxPictureTokens is the most that Qwen's models were trained on.
+const maxPictureTokens = 16384
+
 // options are the flags of every command that loads a model. A nil pointer leaves the choice to the engine.
 type options struct {
 	deviceFlags
@@ -30,6 +33,9 @@ type options struct {
 	Spec     *int    `placeholder:"N" help:"${spec}"`
 	SpecMinP float32 `placeholder:"P" help:"${spec_min_p}"`
 	MTP      string  `name:"mtp" placeholder:"PATH" help:"The draft layer, if that is not in the model."`
+
+	MMProj        string `name:"mmproj" placeholder:"FILE" help:"${mmproj}"`
+	PictureTokens *int   `aliases:"image-max-tokens" placeholder:"N" help:"${picture_tokens}"`
 
 	PLEGGUF string             `name:"ple-gguf" placeholder:"FILE" help:"${ple_gguf}"`
 	PLEIO   contract.TableMode `name:"ple-io" enum:"auto,direct,mmap,ram" default:"auto" help:"${ple_io}"`
@@ -47,6 +53,7 @@ func (o *options) settings() (contract.Settings, error) {
 	s := contract.Settings{
 		Draft:        o.MTP,
 		Table:        o.PLEGGUF,
+		Tower:        o.MMProj,
 		StateDir:     o.stateDir(),
 		ReadLimit:    cmp.Or(seconds(o.WatchdogIOS), contract.Forever),
 		Threads:      orZero(o.Threads),
@@ -59,6 +66,7 @@ func (o *options) settings() (contract.Settings, error) {
 		TableMode:    o.PLEIO,
 		TableCopyDir: o.PLECopy,
 	}
+	s.PictureTokens = orZero(o.PictureTokens)
 	if o.PoolWorkers != nil {
 		s.Threads = *o.PoolWorkers + 1
 	}
@@ -74,6 +82,7 @@ func (o *options) settings() (contract.Settings, error) {
 		o.Prefill.check("--prefill", 1),
 		checkGiven("--spec", o.Spec, 1, math.MaxInt),
 		checkProbability("--spec-min-p", o.SpecMinP),
+		checkGiven("--picture-tokens", o.PictureTokens, 1, maxPictureTokens),
 		checkGiven("--cache-ram-mib", o.CacheRAMMiB, 1, math.MaxInt32),
 		checkGiven("--cache-disk-mib", o.CacheDiskMiB, 0, math.MaxInt32),
 		deviceErr,

@@ -55,6 +55,12 @@ var otherFormats = []struct{ name, magic string }{
 
 var svgStart = regexp.MustCompile(`^\x{FEFF}?\s*(<[?!][^>]*>\s*)*<svg`)
 
+// IsKnown reports whether data begin as a file in one of the formats does.
+func IsKnown(data []byte) bool {
+	_, err := identify(data)
+	return err == nil
+}
+
 func identify(data []byte) (*format, error) {
 	const readable = "PNG, JPEG, WebP, GIF or BMP"
 	if len(data) == 0 {

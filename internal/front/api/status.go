@@ -77,12 +77,13 @@ func (s *Server) status(x *Exchange) error {
 	m, state, e := s.steadySnapshot()
 	stage, _ := s.stage(state.Phase, &e)
 	model := Object{
-		"name": "", "path": state.Path, "context": 0, "tools": false,
+		"name": "", "path": state.Path, "context": 0, "tools": false, "pictures": false,
 		"weight_bytes": e.WeightBytes, "loaded_bytes": e.LoadedBytes,
 	}
 	if m != nil {
 		model["name"] = m.Name
 		model["context"] = m.Engine.Context()
+		model["pictures"] = m.ReadsPictures()
 		model["tools"] = m.Text.TakesTools()
 	}
 	table, cache := &e.Table, &e.Cache

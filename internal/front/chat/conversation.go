@@ -65,12 +65,19 @@ type Message struct {
 // Part is a piece of a message's content.
 type Part struct {
 	Text string
-	// Media names what the part holds if that is not text, such as "image". The model is told that it was left out.
-	Media string
+	// Picture is shown to the model.
+	Picture *Picture
+	// Media names what the part holds if the model can't read that. It is told that this was left out, and any Cause.
+	Media, Cause string
 	// Tool names a tool that is on offer from here on or, if Withdrawn, no longer.
 	Tool      string
 	Withdrawn bool
+
+	tag string // stands for the Picture in text
 }
+
+// MediaImage is the Media of a picture that is left out.
+const MediaImage = "image"
 
 // Tool is a function that the model may call.
 type Tool struct {

@@ -22,6 +22,7 @@ type dialect struct {
 	needsUser       bool     // it refuses a conversation in which no user speaks
 	joinsParts      bool     // it reads content as a list, and puts nothing between the parts
 	efforts         []string // those of effortLevels that it accepts
+	pictureRoles    []Role   // those in whose messages it spells pictures
 
 	knowsThinkTags bool
 	thinks         bool // by default
@@ -32,6 +33,8 @@ type dialect struct {
 
 	stop []string // ends an answer, where no token does
 }
+
+const trialCallID = "call12345"
 
 func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	compiled, err := template.Compile(source)
@@ -67,8 +70,8 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	late, _ := d.try(of(user, Message{Role: RoleAssistant, Content: marker + "1"}, system, user))
 	_, afterAnswer, _ := strings.Cut(late, marker+"1")
 	takesRepeats := shows(marker, of(user, Message{Role: RoleUser, Content: marker}, assistant, user))
-	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: "call12345", Name: "f"}}}
-	result := Message{Role: RoleTool, Content: marker, ToolCallID: "call12345"}
+	called := Message{Role: RoleAssistant, ToolCalls: []ToolCall{{ID: trialCallID, Name: "f"}}}
+	result := Message{Role: RoleTool, Content: marker, ToolCallID: trialCallID}
 	_, d.resultsFault = d.tryFor(marker, of(user, called, result))
 	d.needsUser = !shows("", of(system))
 	// These are set only now, since they would have changed the trials above.
@@ -76,6 +79,7 @@ func newDialect(source string, tok *tokenizer.Tokenizer) (*dialect, error) {
 	d.takesLateSystem = takesSystem && strings.Contains(afterAnswer, marker)
 	d.takesRepeats = takesRepeats
 	d.joinsParts = d.readsParts()
+	d.findPictureRoles(user, called)
 
 	var efforts []string
 	for _, level := range effortLevels {

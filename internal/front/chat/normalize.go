@@ -152,23 +152,35 @@ func orderResults(messages []Message) {
 	}
 }
 
-// content joins a message's parts as the template would, or by lines if it takes only strings.
+// content joins a message's parts as the template would, or by lines if it takes only strings. Nothing is put beside a
+// picture, whose own markup sets it apart.
 func (d *dialect) content(m Message, unshown unshownTools) string {
+	separator := "\n"
+	if m.Paragraphs {
+		separator = "\n\n"
+	} else if d.joinsParts {
+		separator = ""
+	}
 	texts := []string{m.Content}
+	afterText := m.Content != ""
 	for _, part := range m.Parts {
 		switch {
+		case part.tag != "":
+			texts = append(texts, part.tag)
+			afterText = false
+			continue
+		case part.Picture != nil:
+			part.Text = Part{Media: MediaImage, Cause: "an answer can't hold a picture"}.note()
 		case part.Media != "":
-			part.Text = fmt.Sprintf("[%.40s left out: this model reads only text]", part.Media)
+			part.Text = part.note()
 		case part.Tool != "":
 			part.Text = unshown.describeChange(part)
 		}
+		if afterText && part.Text != "" {
+			texts = append(texts, separator)
+		}
 		texts = append(texts, part.Text)
+		afterText = afterText || part.Text != ""
 	}
-	switch {
-	case m.Paragraphs:
-		return joinTexts(texts, "\n\n")
-	case d.joinsParts:
-		return joinTexts(texts, "")
-	}
-	return joinTexts(texts, "\n")
+	return joinTexts(texts, "")
 }

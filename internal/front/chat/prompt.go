@@ -17,6 +17,7 @@ import (
 type Prompt struct {
 	Text     string
 	Tokens   []int32
+	Pictures []PlacedPicture
 	Thinking bool          // the answer is expected to open with reasoning
 	Sampling sample.Params // the model's recommended settings for this prompt, with no seed
 
@@ -45,7 +46,8 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages, err := d.normalize(c.Messages, c.Tools)
+	tagged, pictures := tagPictures(c.Messages)
+	messages, err := d.normalize(tagged, c.Tools)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +55,7 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
+	text, tags := removeTags(text)
 	if d.resultsFault != nil && slices.ContainsFunc(c.Messages, func(m Message) bool { return m.Role == RoleTool }) {
 		m.warnNoResults()
 	}
@@ -83,6 +86,10 @@ func (m *Processor) Prompt(c Conversation) (*Prompt, error) {
 	p.Tokens, p.Text = m.Tokenizer.EncodeQuoted(text)
 	if len(p.Tokens) == 0 {
 		return nil, requestErrorf("the model's chat template makes an empty prompt of this conversation")
+	}
+	p.Pictures, err = m.placePictures(p.Tokens, tags, pictures)
+	if err != nil {
+		return nil, err
 	}
 	p.Thinking = p.InReasoning || p.MayReason && d.thinks && !thinkingOff
 	p.Sampling = m.presets.direct
@@ -127,6 +134,7 @@ func (p *Prompt) Marks() (marks []int) {
 	}
 	for _, probe := range probes {
 		text, _ := p.processor.dialect.render(p.vars, probe) // a failure gives no text, and so no mark
+		text, _ = removeTags(text)
 		probed, _ := p.processor.Tokenizer.EncodeQuoted(text)
 		n := 0
 		for n < min(len(probed), len(p.Tokens)) && probed[n] == p.Tokens[n] {
@@ -143,7 +151,11 @@ func (p *Prompt) Marks() (marks []int) {
 func (d *dialect) render(vars template.Vars, messages []Message) (string, error) {
 	values := make([]jinja.Value, len(messages))
 	for i, m := range messages {
-		values[i] = d.quoteAll(messageValue(m))
+		value := messageValue(m)
+		if slices.Contains(d.pictureRoles, m.Role) && strings.Contains(m.Content, tagPrefix) {
+			value.AsDict().Set("content", withPictureParts(m.Content))
+		}
+		values[i] = d.quoteAll(value)
 	}
 	vars = maps.Clone(vars)
 	vars["messages"] = jinja.NewList(values)

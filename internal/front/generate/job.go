@@ -71,7 +71,13 @@ func (j *Job) Prompt() []int32 { return j.request.Prompt }
 func (j *Job) Sampling() sample.Params { return j.request.Sampling }
 
 // PromptBytes is about the memory that the job keeps of its prompt.
-func (j *Job) PromptBytes() int { return j.textBytes + 4*len(j.request.Prompt) }
+func (j *Job) PromptBytes() int {
+	bytes := j.textBytes + 4*len(j.request.Prompt)
+	for _, p := range j.request.Pictures {
+		bytes += len(p.File)
+	}
+	return bytes
+}
 
 // SetAdmitted says that another job of the same request has begun, so that a full queue must not refuse this one.
 func (j *Job) SetAdmitted() { j.request.Admitted = true }

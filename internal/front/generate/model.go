@@ -5,7 +5,9 @@ package generate
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+	"sync"
 
 	"strata/internal/contract"
 	"strata/internal/front/chat"
@@ -27,10 +29,13 @@ type Model struct {
 	Name   string
 	Engine Engine
 	Text   *chat.Processor
+	Log    *slog.Logger // the default one, if nil
 
 	Defaults Defaults
 
-	calls callMemory
+	calls          callMemory
+	tower          *tower // nil if it reads no pictures
+	noTowerWarning sync.Once
 }
 
 // Chat returns the job of answering a conversation.
@@ -39,7 +44,8 @@ func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) 
 	if err != nil {
 		return nil, err
 	}
-	job, err := m.newJob("messages", prompt.Tokens, prompt.Sampling, o, prompt.NewParser)
+	tokens, pictures := prompt.forEngine()
+	job, err := m.newJob("messages", tokens, prompt.Sampling, o, prompt.NewParser)
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +53,11 @@ func (m *Model) Chat(c chat.Conversation, use ToolUse, o Options) (*Job, error) 
 	job.textBytes, _ = measureText(&c)
 	job.calls = &m.calls
 	job.callPrefix = use.IDPrefix
-	job.request.Marks = prompt.Marks()
-	job.request.Constraint, err = constrain(prompt, use, o, job.request.MaxTokens)
+	job.request.Pictures = pictures
+	for _, mark := range prompt.Marks() {
+		job.request.Marks = append(job.request.Marks, prompt.padded(mark))
+	}
+	job.request.Constraint, err = constrain(prompt.Prompt, use, o, job.request.MaxTokens)
 	return job, err
 }
 
@@ -85,33 +94,33 @@ func (m *Model) Count(c chat.Conversation, use ToolUse, o Options) (int, error) 
 	if err != nil {
 		return 0, err
 	}
-	return len(prompt.Tokens), nil
+	return prompt.length(), nil
 }
 
 // render gives up early on a prompt that has far more tokens than a limit.
-func (m *Model) render(c chat.Conversation, use ToolUse, o Options, limit int) (*chat.Prompt, error) {
+func (m *Model) render(c chat.Conversation, use ToolUse, o Options, limit int) (prompt, error) {
 	use.steer(&c)
 	c.Effort = m.Defaults.effort(c.Options, o)
 	// A mask begins at the start of an answer, so it can't hold one that the client has begun.
 	switch masked := o.Output != nil || c.MustCall; {
 	case masked && c.Continue > chat.ContinueIfAble:
-		return nil, invalid("continue_final_message", "can't be combined with a JSON format or a required call")
+		return prompt{}, invalid("continue_final_message", "can't be combined with a JSON format or a required call")
 	case masked:
 		c.Continue = chat.ContinueNever
 	}
 	if err := (&grammar.Spec{Tools: grammarTools(c.Tools)}).Check(); err != nil {
-		return nil, refusal("tools", err)
+		return prompt{}, refusal("tools", err)
 	}
 	if err := m.checkConversation(&c); err != nil {
-		return nil, err
+		return prompt{}, err
 	}
 	c.Messages = m.calls.restore(c.Messages)
 	c.CheckText = func(text string) error { return m.checkText("messages", text, limit) }
-	prompt, err := m.Text.Prompt(c)
+	p, err := m.renderWithPictures(c, o, limit)
 	if fault, ok := errors.AsType[*chat.RequestError](err); ok {
-		return nil, refusal("messages", fault)
+		return p, refusal("messages", fault)
 	}
-	return prompt, err
+	return p, err
 }
 
 func (m *Model) newJob(

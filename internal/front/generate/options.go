@@ -109,6 +109,9 @@ type Options struct {
 	Logprobs       bool
 	TopLogprobs    int
 	PromptLogprobs bool
+
+	// Aside runs the decoding of the request's pictures.
+	Aside Aside
 }
 
 func (o Options) check(vocab int) error {

@@ -16,7 +16,7 @@ import (
 type header struct {
 	source   hub.Resolved
 	settings contract.Settings // with the model's files
-	// digest is that of the file's keys, among which are the vocabulary and the template.
+	// digest is that of the file's keys, among which are the vocabulary and the template, and of its tower's path.
 	digest [sha256.Size]byte
 	// model has yet to be given an engine.
 	model *generate.Model
@@ -30,7 +30,7 @@ func readHeader(ctx context.Context, source hub.Resolved, s contract.Settings, e
 	if err != nil {
 		return nil, err
 	}
-	h := &header{source: source, settings: s, digest: sha256.Sum256(fmt.Append(nil, meta))}
+	h := &header{source: source, settings: s, digest: sha256.Sum256(fmt.Append(nil, meta, s.Tower))}
 	if earlier != nil && earlier.digest == h.digest {
 		h.model = earlier.model
 		return h, nil
@@ -38,5 +38,8 @@ func readHeader(ctx context.Context, source hub.Resolved, s contract.Settings, e
 	text, err := chat.New(meta, slog.Default())
 	h.textFault = inFile(source.Path, err)
 	h.model = &generate.Model{Name: source.Name, Text: text}
+	if h.textFault == nil {
+		h.model.OpenTower(s)
+	}
 	return h, nil
 }

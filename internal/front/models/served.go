@@ -6,6 +6,7 @@ import (
 
 	"strata/internal/contract"
 	"strata/internal/front/supervisor"
+	"strata/internal/hub"
 )
 
 // servedModel is a model of a service, whether or not its weights are loaded. It is the Engine of its generate.Model,
@@ -55,7 +56,9 @@ func (s *Service) settingsFor(file modelFile) contract.Settings {
 	if !file.is(s.knownFiles()[0]) {
 		settings.Draft = ""
 		settings.Table = ""
-		settings.Tower = ""
+		if settings.Tower != hub.NoTower {
+			settings.Tower = ""
+		}
 		settings.ExpertProfile = ""
 	}
 	return settings

@@ -26,10 +26,10 @@ type block struct {
 	ToolName  any             `json:"tool_name"`
 	ToolUseID any             `json:"tool_use_id"`
 	IsError   any             `json:"is_error"`
-	Source    any             `json:"source"`
 	Input     json.RawMessage `json:"input"`
 	Content   json.RawMessage `json:"content"`
 	Tool      json.RawMessage `json:"tool"`
+	api.PictureFields
 }
 
 func text(v any) string {
@@ -103,9 +103,10 @@ func (q *query) readResult(field string, b block) error {
 
 func (q *query) addPart(m *chat.Message, field string, b block) (err error) {
 	source, _ := b.Source.(map[string]any)
-	var part chat.Part
+	part, isPicture := b.Picture(b.Type)
 	_, hasText := b.Text.(string)
 	switch {
+	case isPicture:
 	case hasText:
 		part.Text = text(b.Text)
 	case b.Type == "":

@@ -55,6 +55,7 @@ func read(x *api.Exchange) (*query, *generate.Model, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	q.settings.Aside = x.Aside
 	m, err := x.Model()
 	return q, m, err
 }

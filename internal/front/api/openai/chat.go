@@ -71,7 +71,7 @@ func chatCompletions(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	job, err := request.job(m, x.Fields)
+	job, err := request.job(m, x)
 	if err != nil {
 		return err
 	}

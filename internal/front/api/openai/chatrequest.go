@@ -28,14 +28,15 @@ type chatRequest struct {
 var chatRoute = api.Route{Limit: "max_completion_tokens", LeastLimit: 1}
 
 // job checks the request and translates it.
-func (r *chatRequest) job(m *generate.Model, f *api.Fields) (*generate.Job, error) {
+func (r *chatRequest) job(m *generate.Model, x *api.Exchange) (*generate.Job, error) {
 	conversation, conversationErr := r.conversation()
 	use, useErr := ReadToolUse(r.ToolChoice, r.ParallelToolCalls)
-	settings, settingsErr := r.read(f, chatRoute)
-	steerErr := f.Steer(&conversation.Options, &settings)
+	settings, settingsErr := r.read(x.Fields, chatRoute)
+	steerErr := x.Fields.Steer(&conversation.Options, &settings)
 	if err := cmp.Or(conversationErr, useErr, settingsErr, steerErr, r.check(conversation.Continue)); err != nil {
 		return nil, err
 	}
+	settings.Aside = x.Aside
 	return m.Chat(conversation, use, settings)
 }
 

@@ -55,14 +55,18 @@ type part struct {
 	Type    string  `json:"type"`
 	Text    *string `json:"text"`
 	Refusal *string `json:"refusal"`
+	api.PictureFields
 }
 
-// ReadParts reads a message's content. A part of any type is read for its text. For one that has none, such as an
-// image, the model gets a note that it was left out.
+// ReadParts reads a message's content. A part that is no picture is read for its text, whatever its type. For one that
+// has none, such as a sound, the model gets a note that it was left out.
 func ReadParts(field string, raw json.RawMessage) (parts []chat.Part, err error) {
 	asPart := func(text string) part { return part{Text: &text} }
 	err = api.ReadContent(field, raw, asPart, func(field string, in part) error {
+		picture, isPicture := in.Picture(in.Type)
 		switch text := cmp.Or(in.Text, in.Refusal); {
+		case isPicture:
+			parts = append(parts, picture)
 		case text != nil:
 			parts = append(parts, chat.Part{Text: *text})
 		case in.Type == "":

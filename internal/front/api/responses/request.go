@@ -70,6 +70,7 @@ func read(x *api.Exchange) (*query, *generate.Model, error) {
 	}
 	q.conversation.Tools = q.toolbox.list
 	q.use.Name = q.toolbox.chosen(q.use.Name, q.ToolChoice)
+	q.settings.Aside = x.Aside
 	m, err := x.Model()
 	return q, m, err
 }

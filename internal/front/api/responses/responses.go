@@ -39,7 +39,9 @@ func (s *service) respond(x *api.Exchange) error {
 	if err != nil {
 		return api.RenameField(err, "messages", "input")
 	}
-	q.Input = nil // it may hold pictures, and the answer may be long in coming
+	// These may hold pictures, and the answer may be long in coming.
+	q.Input = nil
+	q.conversation.Messages = nil
 	return x.Answer(job, q.Stream, newReply(m, q, job))
 }
 
