@@ -15,7 +15,7 @@ import (
 )
 
 var schema = Schema{
-	"model": PathOrName, "mtp": Path, "ple-gguf": Path, "allow-no-key": Switch,
+	"model": PathOrName, "mtp": Path, "mmproj": Path, "ple-gguf": Path, "allow-no-key": Switch,
 	"port": Plain, "host": Plain, "api-key": Plain, "gpu": Plain, "parallel": Plain,
 	"max-context": Plain, "kv": Plain, "prefill": Plain, "spec": Plain, "watchdog-s": Plain,
 }

@@ -125,7 +125,8 @@ func (r *reader) set(flag, value, source string) {
 		return
 	}
 	path := r.resolve(value)
-	if kind := r.schema[flag]; kind == Path || kind == PathOrName && isPath(value, path) {
+	isWord := flag == "mmproj" && value == noTower
+	if kind := r.schema[flag]; kind == Path && !isWord || kind == PathOrName && isPath(value, path) {
 		value = path
 	}
 	r.Settings[flag] = Setting{value, source + " in " + r.path}

@@ -61,7 +61,6 @@ var reasons = map[string]string{
 	"gpu": "Vulkan may number cards otherwise; a discrete one is used, " +
 		"and --gpu chooses among those that `strata doctor` lists",
 	"layer-split": "strata computes on one GPU",
-	"vision":      "strata reads no images",
 	"mcp-servers": "tools are the agent's to run",
 }
 

@@ -79,7 +79,7 @@ func (s Schema) adapt(theirs []option) (ours []option, notes []Note, err error) 
 		kind, known := s[flag]
 		packed = packed || flag == "pack"
 		switch {
-		case flag == "serve":
+		case flag == "serve" || flag == "vision":
 			continue
 		case !known:
 			dashed := func(flag string) string { return "--" + flag }
@@ -179,6 +179,8 @@ func (r *reader) upstreamKey(m member) error {
 	_, known := r.schema[flag]
 	value, err := m.text()
 	switch {
+	case flag == "vision":
+		return r.upstreamVision(m)
 	case flag == "mtp" && m.value.Kind() == 'f':
 		r.set(flag, "", name)
 	case flag == "mtp" && m.value.Kind() == 't':

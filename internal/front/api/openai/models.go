@@ -14,6 +14,8 @@ type modelEntry struct {
 	Created int64  `json:"created"`
 	OwnedBy string `json:"owned_by"`
 	Context int    `json:"max_model_len"`
+	// Architecture has the modalities, where OpenRouter and llama.cpp put them.
+	Architecture api.Object `json:"architecture"`
 	*anthropicEntry
 }
 
@@ -25,6 +27,8 @@ type anthropicEntry struct {
 	MaxInputTokens int       `json:"max_input_tokens"`
 	MaxTokens      int       `json:"max_tokens"`
 	Lifecycle      string    `json:"lifecycle"`
+
+	Capabilities api.Object `json:"capabilities"`
 }
 
 // entry describes the model. Anthropic's clients are known by a header that their API requires.
@@ -34,10 +38,16 @@ func (c catalogue) entry(x *api.Exchange) (modelEntry, error) {
 		return modelEntry{}, err
 	}
 	e := modelEntry{ID: m.Name, Object: "model", Created: c.created, OwnedBy: "strata", Context: m.Engine.Context()}
+	inputs := []string{"text"}
+	if m.ReadsPictures() {
+		inputs = append(inputs, "image")
+	}
+	e.Architecture = api.Object{"input_modalities": inputs, "output_modalities": []string{"text"}}
 	if x.Request.Header.Get("Anthropic-Version") != "" {
 		e.anthropicEntry = &anthropicEntry{
 			Type: "model", DisplayName: m.Name, CreatedAt: time.Unix(c.created, 0).UTC(),
 			MaxInputTokens: e.Context, MaxTokens: e.Context, Lifecycle: "active",
+			Capabilities: api.Object{"image_input": api.Object{"supported": m.ReadsPictures()}},
 		}
 	}
 	return e, nil
