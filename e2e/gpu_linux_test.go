@@ -109,6 +109,7 @@ type gpuFigures struct {
 	Speculation struct{ Drafted int }
 	Tokens      struct{ Cached int }
 	Plan        []struct {
+		Name string
 		VRAM int64 `json:"vram_bytes"`
 		RAM  int64 `json:"ram_bytes"`
 	}

@@ -8,8 +8,12 @@
 //   refuse      the next allocation fails, and the file is removed
 //   lose        the device is lost at the next submission, and the file is removed
 //   dead        it is lost at every process's next submission
+//   budget      VRAM has as many bytes as the file says, and more are refused
+//
+// It keeps the bytes of VRAM that the process holds in the file "usage". VRAM is the memory that is never mapped.
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -23,6 +27,25 @@ struct device_info {
 	const char **extensions;
 };
 
+struct memory_properties {
+	uint64_t kind;
+	struct budget {
+		uint64_t kind, next;
+		int64_t budgets[16], usages[16];
+	} *budget;
+};
+
+struct allocation_info {
+	uint64_t skipped[2];
+	int64_t size;
+};
+
+static struct allocation {
+	void *memory;
+	int64_t size;
+} allocations[4096];
+static int64_t usage;
+
 static int has_matrices; // of the latest device
 
 static lookup real_device_lookup;
@@ -30,7 +53,10 @@ static int (*real_create)(void *, struct device_info *, void *, void *);
 static int (*real_counter)(void *, void *, uint64_t *);
 static void (*real_properties)(void *, uint32_t *);
 static void (*real_dispatch)(void *, uint32_t, uint32_t, uint32_t);
-static int (*real_allocate)(void *, void *, void *, void *);
+static int (*real_allocate)(void *, struct allocation_info *, void *, void **);
+static int (*real_map)(void *, void *, uint64_t, uint64_t, uint32_t, void *);
+static void (*real_free)(void *, void *, void *);
+static void (*real_memory)(void *, struct memory_properties *);
 static int (*real_submit)(void *, uint32_t, void *, void *);
 
 static int present(const char *path) { return access(path, F_OK) == 0; }
@@ -61,8 +87,55 @@ static int counter(void *device, void *semaphore, uint64_t *value) {
 	return result;
 }
 
-static int allocate(void *device, void *info, void *allocator, void *memory) {
-	return taken(FAULTS "/refuse") ? OUT_OF_DEVICE_MEMORY : real_allocate(device, info, allocator, memory);
+// budget is 0 if there is none.
+static int64_t budget(void) {
+	long long bytes = 0;
+	FILE *file = fopen(FAULTS "/budget", "r");
+	if (!file) return 0;
+	if (fscanf(file, "%lld", &bytes) != 1) bytes = 0;
+	fclose(file);
+	return bytes;
+}
+
+static void memory_properties(void *device, struct memory_properties *properties) {
+	real_memory(device, properties);
+	int64_t bytes = budget();
+	if (!properties->budget || !bytes) return;
+	properties->budget->budgets[0] = bytes;
+	properties->budget->usages[0] = usage;
+}
+
+// note replaces an allocation in the list. Free entries have no memory.
+static void note(void *old, struct allocation new) {
+	for (struct allocation *a = allocations; a < allocations + 4096; a++) {
+		if (a->memory != old) continue;
+		usage += new.size - a->size;
+		*a = new;
+		break;
+	}
+	FILE *file = fopen(FAULTS "/usage.new", "w");
+	if (!file) return;
+	fprintf(file, "%lld", (long long)usage);
+	fclose(file);
+	rename(FAULTS "/usage.new", FAULTS "/usage");
+}
+
+static int allocate(void *device, struct allocation_info *info, void *allocator, void **memory) {
+	int64_t bytes = budget();
+	if (taken(FAULTS "/refuse") || (bytes && usage + info->size > bytes)) return OUT_OF_DEVICE_MEMORY;
+	int result = real_allocate(device, info, allocator, memory);
+	if (!result) note(0, (struct allocation){*memory, info->size});
+	return result;
+}
+
+static int map(void *device, void *memory, uint64_t offset, uint64_t size, uint32_t flags, void *bytes) {
+	note(memory, (struct allocation){0});
+	return real_map(device, memory, offset, size, flags, bytes);
+}
+
+static void free_memory(void *device, void *memory, void *allocator) {
+	note(memory, (struct allocation){0});
+	real_free(device, memory, allocator);
 }
 
 static int submit(void *queue, uint32_t count, void *batches, void *fence) {
@@ -81,6 +154,9 @@ static void *intercept(const char *name, void *real) {
 	if (!strcmp(name, "vkGetSemaphoreCounterValue")) return real_counter = real, counter;
 	if (!strcmp(name, "vkCmdDispatch")) return real_dispatch = real, dispatch;
 	if (!strcmp(name, "vkAllocateMemory")) return real_allocate = real, allocate;
+	if (!strcmp(name, "vkMapMemory")) return real_map = real, map;
+	if (!strcmp(name, "vkFreeMemory")) return real_free = real, free_memory;
+	if (!strcmp(name, "vkGetPhysicalDeviceMemoryProperties2")) return real_memory = real, memory_properties;
 	if (!strcmp(name, "vkQueueSubmit")) return real_submit = real, submit;
 	return real;
 }

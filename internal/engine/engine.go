@@ -82,6 +82,7 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 	e.loader, err = backend.NewLoader(backend.Options{
 		Settings: s, Model: m, Tower: e.tower, State: e.state, Shared: o.Shared, Board: &e.board, Log: o.Log,
 		Compute: e.compute, Planned: e.planned, Loaded: e.loaded, Running: func() int { return len(e.running) },
+		Resized: func(p *plan.Plan) { e.update(func(s *contract.Status) { s.Plan = p.Items }) },
 	})
 	if err != nil {
 		e.closeFiles()

@@ -91,7 +91,10 @@ func (l *loop) run(ctx context.Context) (err error) {
 		idleFor, err = l.iterate(ctx)
 		l.busy.End()
 		if err == nil && idleFor > 0 {
-			l.sleep(ctx, idleFor)
+			l.sleep(ctx, min(idleFor, l.backend.NextTend()))
+		}
+		if err == nil {
+			err = l.backend.Tend(idleFor > 0)
 		}
 	}
 	for len(l.prefills) > 0 {

@@ -24,6 +24,9 @@ const (
 	unlimited = 1 << 50
 )
 
+// The names of the items that change while a model runs.
+const expertsItem, workspaceItem = "experts", "workspace"
+
 // Item is a part of a running model.
 type Item = contract.PlanItem
 
@@ -163,7 +166,7 @@ func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) 
 		p.machine.RAM = unlimited
 	}
 	p.Plan = &Plan{RAM: cmp.Or(o.RAM, p.machine.RAM), Bounded: o.RAM > 0, Experts: m.Experts, Slots: m.everyLayer(0)}
-	p.dense.Name, p.experts.Name, p.workspace.Name = "dense weights", "experts", "workspace"
+	p.dense.Name, p.experts.Name, p.workspace.Name = "dense weights", expertsItem, workspaceItem
 	p.sequences.Name, p.table.Name = "KV and saved states", "n-gram table"
 
 	place := p.placeOnCPU

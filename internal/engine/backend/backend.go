@@ -40,6 +40,8 @@ type Options struct {
 	Compute *progress.Wait
 	// Planned is called before each attempt to load, with the stored bytes that it will put in memory.
 	Planned func(device string, p *plan.Plan, bytes int64)
+	// Resized is called, between steps, with the plan that holds once the expert cache has shrunk or grown.
+	Resized func(p *plan.Plan)
 	// Loaded is called, from any goroutine, with the stored bytes that are newly in place.
 	Loaded func(bytes int64)
 	// Running counts the sequences that could give up their memory.
@@ -49,6 +51,7 @@ type Options struct {
 // Backend is a device that has loaded the model.
 type Backend struct {
 	device.Device
+	// Plan is replaced, between steps, when the expert cache shrinks or grows.
 	Plan *plan.Plan
 	// Layout names everything besides the model that the bytes of a saved state depend on.
 	Layout string
@@ -56,6 +59,7 @@ type Backend struct {
 	TableRAM int64
 
 	gpu   *vulkan.Device // nil on the CPU
+	vram  *vramWatch     // likewise
 	close func()
 	// host is the CPU, also beside a GPU.
 	host       *cpu.Device

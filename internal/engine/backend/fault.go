@@ -12,13 +12,22 @@ import (
 // nothing, and the next pass reports the fault.
 
 func (g *gpuDevice) NewState(bytes int) (device.Memory, error) {
-	m, err := g.Device.NewState(bytes)
+	m, err := g.withRoom(g.Device.NewState, bytes)
 	return g.granted(m, err, g.loader.Running() == 0)
 }
 
 func (g *gpuDevice) NewPage(bytes int) (device.Memory, error) {
-	m, err := g.Device.NewPage(bytes)
+	m, err := g.withRoom(g.Device.NewPage, bytes)
 	return g.granted(m, err, g.loader.Running() <= 1 && g.plan.KVResident == 0)
+}
+
+// withRoom tries again with a smaller expert cache, if VRAM is refused because other programs have taken it.
+func (g *gpuDevice) withRoom(allocate func(bytes int) (device.Memory, error), bytes int) (device.Memory, error) {
+	m, err := allocate(bytes)
+	if errors.Is(err, vulkan.ErrOutOfMemory) && g.vram.makeRoom(int64(bytes)) {
+		return allocate(bytes)
+	}
+	return m, err
 }
 
 // granted passes a refusal on, unless it needs a smaller cache: VRAM is short, and no other request can give way.
@@ -39,7 +48,6 @@ func (g *gpuDevice) Finish() error { return g.judge(g.Device.Finish()) }
 
 // judge makes sure that the next engine asks for less, if this one ends for lack of memory.
 func (g *gpuDevice) judge(err error) error {
-	g.vram.look()
 	if errors.Is(err, vulkan.ErrOutOfMemory) {
 		g.loader.shrink(g.plan, err)
 	}

@@ -91,13 +91,16 @@ func (o *Loader) startGPU(ctx context.Context, gpu vulkan.GPU, p *plan.Plan) (*B
 		host.Close()
 		return nil, err
 	}
-	g := &gpuDevice{Device: d, loader: o, plan: p, vram: overdraftWatch{overdraft: gpu.Overdraft, log: o.Log}}
+	g := &gpuDevice{Device: d, loader: o, plan: p}
 	stopSaving := o.saveProfile(policy)
-	return &Backend{Device: g, Layout: "vulkan", gpu: d, host: host, close: func() {
+	b := &Backend{Device: g, Layout: "vulkan", gpu: d, host: host, close: func() {
 		stopSaving()
 		d.Close()
 		host.Close()
-	}}, nil
+	}}
+	b.vram = o.newVRAMWatch(b, p)
+	g.vram = b.vram
+	return b, nil
 }
 
 // gpuDevice turns faults into restarts.
@@ -105,5 +108,5 @@ type gpuDevice struct {
 	device.Device
 	loader *Loader
 	plan   *plan.Plan
-	vram   overdraftWatch
+	vram   *vramWatch
 }

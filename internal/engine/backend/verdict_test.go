@@ -6,8 +6,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
@@ -68,24 +66,4 @@ func TestALaterEngineAvoidsATuningThatCrashed(t *testing.T) {
 			t.Fatalf("%d attempts were made", attempts)
 		}
 	}
-}
-
-func TestTakenVRAMIsReportedOnceEachTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var logged strings.Builder
-		answers := []int64{0, 300 << 20, 400 << 20, 0, 500 << 20}
-		w := overdraftWatch{log: slog.New(slog.NewTextHandler(&logged, nil)), overdraft: func() int64 {
-			next := answers[0]
-			answers = answers[1:]
-			return next
-		}}
-		for range 50 {
-			w.look()
-			time.Sleep(time.Second)
-		}
-		text := logged.String()
-		if strings.Count(text, "\n") != 2 || !strings.Contains(text, "300 MiB") || !strings.Contains(text, "500 MiB") {
-			t.Errorf("got %s", text)
-		}
-	})
 }

@@ -106,6 +106,17 @@ func (p *Policy) Place(layer, slots int) []int {
 	return slices.Clone(l.order)
 }
 
+// Seat tells which of a layer's experts have its slots, after the back end has changed their number.
+func (p *Policy) Seat(layer int, seated []int) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	l := &p.layers[layer]
+	absent := slices.DeleteFunc(l.order, func(expert int) bool { return slices.Contains(seated, expert) })
+	l.order = slices.Concat(seated, absent)
+	l.slots = len(seated)
+	p.proposals = p.proposals[:0]
+}
+
 // Expected fills dst with the uses a token that each of a layer's experts is expected to have.
 func (p *Policy) Expected(layer int, dst []float32) {
 	p.mutex.Lock()

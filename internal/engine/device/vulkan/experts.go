@@ -21,12 +21,15 @@ import (
 type expertCache struct {
 	layers []*expertLayer
 	host   *cpu.CachedExperts // nil without a CPU
-	side   side
-	swaps  []swap
+	// The first openBanks of the banks are allocated.
+	banks     []bank
+	openBanks int
+	side      side
+	swaps     []swap
 	// swappedIn is the swaps' uploads.
 	swappedIn shipment
 	stream    stream
-	// refill is set once a loan has left slots empty.
+	// refill is set once a loan or growth has left slots empty.
 	refill bool
 	// panels is set if RAM holds experts in the CPU's panels, and packer puts those that are read back in that layout.
 	panels    bool
@@ -103,15 +106,20 @@ func (d *Device) placeExperts(inventory *device.Inventory) (inRAM []expertcache.
 		return nil, err
 	}
 
-	lacksSome, loan := false, slices.Clone(c.stream.loan)
-	for _, l := range c.layers {
-		count := ofLayer(d.config.Slots, l.op, len(l.slots))
-		lendable := carve(loan, ofLayer(d.config.Lendable, l.op, 0), l.slotBytes)
-		fixed, err := d.place(slices.Repeat([]int64{int64(l.slotBytes)}, count-len(lendable)))
-		if err != nil {
-			return nil, err
-		}
-		ranked := experts.Rank(d.config.Policy, l.op.Index, len(l.slots), count)
+	loan, counts := d.lendableSlots(), make([]int, len(c.layers))
+	for layer, l := range c.layers {
+		counts[layer] = ofLayer(d.config.Slots, l.op, len(l.slots)) - len(loan[layer])
+	}
+	c.banks = planBanks(c.layers, counts, d.limits.bufferBytes)
+	inBanks := make([][]region, len(c.layers))
+	if err := d.openBanks(len(c.banks), inBanks); err != nil {
+		return nil, err
+	}
+
+	lacksSome := false
+	for layer, l := range c.layers {
+		fixed, lendable := inBanks[layer], loan[layer]
+		ranked := experts.Rank(d.config.Policy, l.op.Index, len(l.slots), len(fixed)+len(lendable))
 		for n, slot := range slices.Concat(fixed, lendable) {
 			l.slots[ranked[n]] = slot
 		}
@@ -129,17 +137,6 @@ func (d *Device) placeExperts(inventory *device.Inventory) (inRAM []expertcache.
 		c.side.mover, err = d.newMover()
 	}
 	return inRAM, err
-}
-
-// carve cuts up to count slots off the fronts of some regions.
-func carve(regions []region, count, bytes int) (slots []region) {
-	for i := range regions {
-		for len(slots) < count && int(regions[i].size) >= bytes {
-			slots = append(slots, regions[i].slice(0, bytes))
-			regions[i] = regions[i].from(bytes)
-		}
-	}
-	return slots
 }
 
 // loadHost fills RAM: the cache of experts, and after it the routers.

@@ -114,6 +114,19 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 	}
 	for _, l := range d.experts.layers {
 		for expert, address := range l.addresses() {
+			if address == 0 && d.experts.held(l, expert) == nil {
+				t.Fatalf("expert %d of layer %d is in neither memory", expert, l.op.Index)
+			}
+		}
+	}
+	expectIntactExperts(t, d)
+}
+
+// expectIntactExperts compares the experts in VRAM, and the others in RAM, with their file.
+func expectIntactExperts(t *testing.T, d *Device) {
+	t.Helper()
+	for _, l := range d.experts.layers {
+		for expert, address := range l.addresses() {
 			pieces := l.appendRows(nil, expert, l.slots[expert], d.experts.held(l, expert))
 			check := func(pieces []piece) error {
 				for _, p := range pieces {
@@ -129,7 +142,7 @@ func TestSwappedQuantisedExpertsKeepTheirBytes(t *testing.T) {
 				continue
 			}
 			if d.experts.held(l, expert) == nil {
-				t.Fatalf("expert %d of layer %d is in neither memory", expert, l.op.Index)
+				continue
 			}
 			for i := range pieces {
 				pieces[i].bytes = make([]byte, pieces[i].size)

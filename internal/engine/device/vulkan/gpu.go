@@ -67,13 +67,9 @@ func GPUs() ([]GPU, error) {
 	return all, err
 }
 
-// Overdraft is how much more VRAM this process holds than the system now grants it.
-func (g GPU) Overdraft() int64 {
-	if g.Kind != Discrete {
-		return 0
-	}
-	return g.physical.Overdraft()
-}
+// Headroom is how much more VRAM the system would grant this process now. It is negative if the process holds more
+// than it is granted. Known is false if the driver won't say.
+func (g GPU) Headroom() (bytes int64, known bool) { return g.physical.Headroom() }
 
 // explain wraps the driver's errors in those that callers act on.
 func explain(err error) error {

@@ -71,9 +71,10 @@ type tableRows func(dst []float32, n int)
 
 func (take tableRows) Take(dst []float32, n int) { take(dst, n) }
 
-func (r runner) try(part model.Part) ([]float32, error) {
+// prepare gives a part its room, and its rows of the table.
+func (r runner) prepare(part model.Part) (model.Part, error) {
 	if err := part.Sequence.Reserve(len(part.Tokens) + device.MaxTentative); err != nil {
-		return nil, err
+		return part, err
 	}
 	if before, n := part.Sequence.Tokens(), r.Model().NGrams; n != nil {
 		rows, width := n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before)), n.Table.Shape[0]
@@ -85,6 +86,14 @@ func (r runner) try(part model.Part) ([]float32, error) {
 			}
 			rows = rows[count:]
 		})
+	}
+	return part, nil
+}
+
+func (r runner) try(part model.Part) ([]float32, error) {
+	part, err := r.prepare(part)
+	if err != nil {
+		return nil, err
 	}
 	logits, err := r.Forward(r.t.Context(), []model.Part{part})
 	if d, ok := r.device.(*Device); ok {

@@ -65,7 +65,10 @@ func (d *Device) toSend(l *expertLayer, rows int) (sent []int) {
 	for i, expert := range inRAM {
 		choices[i] = float64(rows) * float64(rates[expert])
 	}
-	sent = append(sent, inRAM[costs.cpuShare(choices, rows, 4*l.op.Router.Cols, l.slotBytes):]...)
+	kept := costs.cpuShare(choices, rows, 4*l.op.Router.Cols, l.slotBytes)
+	// A cache that has shrunk lacks more than the ring holds.
+	overflow := len(sent) + len(inRAM) - int(c.stream.halfBytes)/l.slotBytes
+	sent = append(sent, inRAM[min(max(kept, overflow), len(inRAM)):]...)
 	slices.Sort(sent)
 	return sent
 }

@@ -19,6 +19,8 @@ type stream struct {
 	workspace stack
 	mirror    region
 	halves    [2]half
+	// loanBytes and halfBytes are the sizes that the loan and a half have while they are allocated.
+	loanBytes, halfBytes int64
 	// borrowers has the rows of each pass that has borrowed. The last is the one that runs.
 	borrowers []int
 	costs     costs
@@ -49,31 +51,63 @@ func (d *Device) placeStream(inventory *device.Inventory) (err error) {
 		absentBytes = max(absentBytes, (op.Count()-fixed)*d.experts.layers[op.Index].slotBytes)
 		mostExperts = max(mostExperts, op.Count())
 	}
-	if d.config.Mirror > 0 {
-		if s.mirror, err = d.allocate(min(d.config.Mirror, d.limits.bufferBytes), vram); err != nil {
-			return err
-		}
-	}
 	if d.config.StreamRows == 0 || absentBytes == 0 {
-		d.mirror.room = s.mirror
-		return nil
+		d.mirror.room, err = d.allocateMirror()
+		return err
 	}
 	for i := range s.halves {
-		h := &s.halves[i]
-		if h.room, err = d.allocate(min(int64(absentBytes), d.limits.bufferBytes), vram); err != nil {
+		if s.halves[i].table, err = d.allocate(8*int64(mostExperts), ram); err != nil {
 			return err
 		}
-		if h.table, err = d.allocate(8*int64(mostExperts), ram); err != nil {
-			return err
-		}
-		s.loan = append(s.loan, h.room)
 	}
-	err = d.reserve(&s.workspace, d.config.PrefillWorkspace)
-	s.loan = append(s.loan, s.workspace.blocks...)
-	if s.mirror.size > 0 {
-		s.loan = append(s.loan, s.mirror)
+	s.halfBytes = min(int64(absentBytes), d.limits.bufferBytes)
+	err = d.allocateLoan()
+	for _, part := range s.loan {
+		s.loanBytes += part.size
 	}
 	return err
+}
+
+func (d *Device) allocateMirror() (region, error) {
+	if d.config.Mirror == 0 {
+		return region{}, nil
+	}
+	return d.allocate(min(d.config.Mirror, d.limits.bufferBytes), vram)
+}
+
+// allocateLoan allocates all of the loan, or none.
+func (d *Device) allocateLoan() (err error) {
+	s := &d.experts.stream
+	s.halves[0].room, err = d.allocate(s.halfBytes, vram)
+	if err == nil {
+		s.halves[1].room, err = d.allocate(s.halfBytes, vram)
+	}
+	if err == nil {
+		err = d.reserve(&s.workspace, d.config.PrefillWorkspace)
+	}
+	if err == nil {
+		s.mirror, err = d.allocateMirror()
+	}
+	s.loan = slices.Concat([]region{s.halves[0].room, s.halves[1].room}, s.workspace.blocks, []region{s.mirror})
+	s.loan = slices.DeleteFunc(s.loan, func(part region) bool { return part.buffer == nil })
+	if err != nil {
+		d.freeLoan()
+	}
+	return err
+}
+
+// freeLoan takes a loan that nobody has borrowed, and that has no experts in it.
+func (d *Device) freeLoan() {
+	s := &d.experts.stream
+	for _, part := range s.loan {
+		d.free(part.buffer)
+	}
+	s.loan = nil
+	s.workspace = stack{}
+	s.mirror = region{}
+	for i := range s.halves {
+		s.halves[i].room = region{}
+	}
 }
 
 // isLendable reports whether a region lies in the loan.
@@ -116,14 +150,19 @@ func (d *Device) Return() {
 	if len(s.borrowers) > 0 {
 		return
 	}
-	d.joinStream()
-	for i := range s.halves {
-		s.halves[i].layer = nil
-	}
+	d.forgetStreamed()
 	s.current, s.next = nil, nil
 	d.work.blocks = slices.DeleteFunc(d.work.blocks, s.isLendable)
 	d.mirror = mirror{}
 	c.refill = true
+}
+
+// forgetStreamed empties the ring.
+func (d *Device) forgetStreamed() {
+	d.joinStream()
+	for i := range d.experts.stream.halves {
+		d.experts.stream.halves[i].layer = nil
+	}
 }
 
 // Stream implements device.Device.

@@ -88,17 +88,19 @@ func (d *Device) startTransfers() {
 	// One goroutine packs and copies, since the cores are busy with the CPU's experts.
 	after := d.queue.Last()
 	c.side.start(func() error {
-		err := c.side.mover.move(down, download, after, func(pieces []piece) error {
-			for i := range pieces {
-				c.packer.Pack(pieces[i].inRAM(), pieces[i].bytes)
-			}
-			return nil
-		})
-		if err != nil {
+		if err := c.side.mover.move(down, download, after, c.pack); err != nil {
 			return err
 		}
 		return d.uploadOnSide(&c.swappedIn, after, 1)
 	})
+}
+
+// pack puts pieces that have been read back in their experts' places.
+func (c *expertCache) pack(pieces []piece) error {
+	for i := range pieces {
+		c.packer.Pack(pieces[i].inRAM(), pieces[i].bytes)
+	}
+	return nil
 }
 
 // finishTransfers waits for the swaps' transfers, and notes what they have done. No queued command may read a table.

@@ -55,6 +55,12 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 		err = d.reserve(&d.work, d.config.Workspace)
 	}
 	if err == nil {
+		for _, op := range inventory.Attentions {
+			d.framesFor(op)
+		}
+		err = d.err
+	}
+	if err == nil {
 		err = d.loadCodebooks()
 	}
 	if err == nil {

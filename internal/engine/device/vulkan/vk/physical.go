@@ -254,11 +254,12 @@ func (p *Physical) Heap() (size, free int64) {
 	return size, max(0, m.budget.budgets[heap]-m.budget.usages[heap])
 }
 
-// Overdraft is how much more VRAM this process has allocated than the system now grants it. The system may keep that
-// much in RAM, without an error. It is 0 if the driver won't say.
-func (p *Physical) Overdraft() int64 {
+// Headroom is this process's budget of VRAM less its use. Windows lowers the budget below the use when it has other
+// programs to serve, and then keeps the excess in RAM without an error. Linux's drivers give the use plus what is free.
+func (p *Physical) Headroom() (bytes int64, known bool) {
 	m := p.memory()
-	return max(0, m.budget.usages[m.vram()]-m.budget.budgets[m.vram()])
+	budget := m.budget.budgets[m.vram()]
+	return budget - m.budget.usages[m.vram()], budget != 0
 }
 
 // The properties of memory.
