@@ -122,14 +122,17 @@ func TestTheCacheGivesWayToAGameAndComesBack(t *testing.T) {
 func TestAProgramThatComesAndGoesDoesNotKeepTheCacheMoving(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCard()
-		for range 60 {
+		for round := range 60 {
+			if round == 10 {
+				c.changes = 0
+			}
 			c.game = 4 * gib
 			c.idle(t, 5*time.Second)
 			c.game = 0
 			c.idle(t, 25*time.Second)
 		}
-		if c.changes > 6 {
-			t.Errorf("%d changes:\n%s", c.changes, &c.log)
+		if c.changes > 0 {
+			t.Errorf("%d changes after the first five minutes:\n%s", c.changes, &c.log)
 		}
 		c.idle(t, mostPatience)
 		if c.cache != fullCache {
