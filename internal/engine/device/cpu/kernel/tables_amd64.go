@@ -38,6 +38,9 @@ func magnitudeTable(book *quant.Codebook) []byte {
 		levels[i] = slices.Max(magnitudes) + magnitude
 		levels[8+i] = slices.Max(magnitudes) - magnitude
 	}
+	if len(magnitudes) <= 4 {
+		copy(levels[4:8], levels[8:]) // their sign may be in either of a nibble's top bits
+	}
 	return appendEntries(levelTable(levels), book, func(value int8) int { return slices.Index(magnitudes, value) })
 }
 

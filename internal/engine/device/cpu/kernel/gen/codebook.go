@@ -62,28 +62,44 @@ func (b *block) wideIndices(n int, bytes func(i int) (low, high op)) []indices {
 	return all
 }
 
-// entries fetches each row's k-th and next entries.
-func (b *block) entries(load indices, k int) [2]vec {
-	first := b.panelEntries(load, k, 0)
-	if !zmm {
-		return first
-	}
-	second := b.panelEntries(load, k, 1)
-	return [2]vec{joined(first[0], second[0].AsY()), joined(first[1], second[1].AsY())}
-}
+func (b *block) entry(index gp) mem { return mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes} }
 
-// panelEntries fills the first 8 lanes from one panel.
-func (b *block) panelEntries(load indices, k, panel int) (all [2]vec) {
+// entries fetches each row's k-th and next entries. An insertion from memory is one instruction where a broadcast and a
+// blend are two, but it reaches only four lanes.
+func (b *block) entries(load indices, k int) (all [2]vec) {
+	if zmm {
+		first, second := b.maskedEntries(load, k, 0), b.maskedEntries(load, k, 1)
+		return [2]vec{joined(first[0], second[0].AsY()), joined(first[1], second[1].AsY())}
+	}
+	high := [2]vec{asm.XMM(), asm.XMM()}
 	for row := range lanes {
-		for i, index := range load(panel*lanes+row, k) {
-			entry := mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes}
-			switch {
+		for i, index := range load(row, k) {
+			switch entry := b.entry(index); {
 			case row == 0:
 				all[i] = broadcast(entry)
-			case zmm:
-				asm.VBROADCASTSS(entry, b.rowMasks[row], all[i])
+			case row < lanes/2:
+				asm.VPINSRD(imm(row), entry, all[i].AsX(), all[i].AsX())
+			case row == lanes/2:
+				asm.VMOVD(entry, high[i])
 			default:
-				asm.VPBLENDD(imm(1<<row), broadcast(entry), all[i], all[i])
+				asm.VPINSRD(imm(row-lanes/2), entry, high[i], high[i])
+			}
+		}
+	}
+	for i := range all {
+		asm.VINSERTI128(imm(1), high[i], all[i], all[i])
+	}
+	return all
+}
+
+// maskedEntries fills the first 8 lanes of 512-bit vectors from one panel.
+func (b *block) maskedEntries(load indices, k, panel int) (all [2]vec) {
+	for row := range lanes {
+		for i, index := range load(panel*lanes+row, k) {
+			if row == 0 {
+				all[i] = broadcast(b.entry(index))
+			} else {
+				asm.VBROADCASTSS(b.entry(index), b.rowMasks[row], all[i])
 			}
 		}
 	}
@@ -129,6 +145,37 @@ func (b *block) signedLevels(fetch func(index, group int) vec, index int, signs 
 		func(nibble vec) vec { return lookUp(table, nibble) })
 }
 
+// fewSignedLevels is signedLevels for a codebook of up to four magnitudes. Its signs go in the nibbles' third bits, so
+// each byte's top bit stays clear, and then VPSHUFB ignores the other nibble without a mask.
+func (b *block) fewSignedLevels(fetch func(index, group int) vec, index int, signs op) tile {
+	if zmm {
+		return b.signedLevels(fetch, index, signs)
+	}
+	signs, table := inRegister(signs), repeated(at(b.table, 0))
+	var packed vec
+	return tile{codes: func(j int) op {
+		if j%2 == 0 {
+			packed = or(fetch(index, j/2), and(shift(signs, 2-j/2), eachByte(0x44)))
+		}
+		return lookUp(table, shift(packed, -j%2*4))
+	}}
+}
+
+// signedFours is signedLevels for a codebook of 4 values an entry, where each look-up fills a lane.
+func (b *block) signedFours(loads []indices, index int, signs op) tile {
+	if zmm {
+		return b.signedLevels(b.fours(loads), index, signs)
+	}
+	signs, table := inRegister(signs), repeated(at(b.table, 0))
+	var pair [2]vec
+	return tile{codes: func(j int) op {
+		if j%2 == 0 {
+			pair = b.entries(loads[2*index+j/4], j%4)
+		}
+		return lookUp(table, or(pair[j%2], spreadBit(signs, j, 3)))
+	}}
+}
+
 // withParity replaces the top four bits, where each group's eighth sign belongs, with those signs.
 func withParity(signs op) vec {
 	signs = inRegister(signs)
@@ -154,7 +201,7 @@ func openIQ2_XXS(b *block) func(int) tile {
 	fetch := b.eights(b.byteIndices(tilesPerBlock, 2))
 	return func(index int) tile {
 		signs := b.dword(2*index + 1)
-		return b.signedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ2)
+		return b.fewSignedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ2)
 	}
 }
 
@@ -172,7 +219,7 @@ func openIQ2_XS(b *block) func(int) tile {
 		return b.dword(2 * i), and(ninthBits, eachByte(1))
 	}))
 	return func(index int) tile {
-		t := b.signedLevels(fetch, index, withParity(b.dword(2*index+1)))
+		t := b.fewSignedLevels(fetch, index, withParity(b.dword(2*index+1)))
 		return t.centred(b.nibbleScales(16, index), largestIQ2)
 	}
 }
@@ -184,26 +231,26 @@ func openIQ2_S(b *block) func(int) tile {
 		return b.dword(i), byteField(b.dword(16+i/4), i%4*2, 2, 0)
 	}))
 	return func(index int) tile {
-		return b.signedLevels(fetch, index, b.dword(8+index)).centred(b.nibbleScales(18, index), largestIQ2)
+		return b.fewSignedLevels(fetch, index, b.dword(8+index)).centred(b.nibbleScales(18, index), largestIQ2)
 	}
 }
 
 func openIQ3_XXS(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1.0/4)
-	fetch := b.fours(b.byteIndices(2*tilesPerBlock, 1))
+	loads := b.byteIndices(2*tilesPerBlock, 1)
 	return func(index int) tile {
 		signs := b.dword(16 + index)
-		return b.signedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ3XXS)
+		return b.signedFours(loads, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ3XXS)
 	}
 }
 
 func openIQ3_S(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1)
-	fetch := b.fours(b.wideIndices(2*tilesPerBlock, func(i int) (low, high op) {
+	loads := b.wideIndices(2*tilesPerBlock, func(i int) (low, high op) {
 		return b.dword(i), spreadBit(b.dword(16+i/8), i%8, 0)
-	}))
+	})
 	return func(index int) tile {
-		t := b.signedLevels(fetch, index, b.dword(18+index))
+		t := b.signedFours(loads, index, b.dword(18+index))
 		return t.centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S)
 	}
 }
