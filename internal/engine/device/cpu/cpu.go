@@ -37,6 +37,7 @@ type Device struct {
 
 	rows      rowJob
 	product   productJob
+	read      readJob
 	experts   expertJob
 	deltaNet  deltaNetJob
 	attention attentionJob

@@ -102,13 +102,33 @@ type productPiece struct {
 
 // MatMul implements device.Operations.
 func (d *Device) MatMul(x device.Buffer, matrices []*device.Weight) device.Buffer {
-	cols := 0
-	for _, m := range matrices {
-		cols += m.Rows
-	}
-	out, dst := d.push(x.Rows, cols)
+	out, dst := d.push(x.Rows, totalRows(matrices))
 	d.multiply(dst, d.grid(x), matrices...)
 	return out
+}
+
+func totalRows(matrices []*device.Weight) (rows int) {
+	for _, m := range matrices {
+		rows += m.Rows
+	}
+	return rows
+}
+
+// multiplyAlone is multiply for one worker, within a piece of another job. It takes up to kernel.MaxTokens rows.
+func (d *Device) multiplyAlone(w *worker, out, x grid, matrices ...*device.Weight) {
+	input := w.newTile(formsFor(matrices...), x.rows(), x.cols)
+	input.floats = x.values
+	for t := range input.tokens {
+		w.round(&input, t, x.row(t))
+	}
+	col := 0
+	for _, m := range matrices {
+		rows := max(1, streamedStripBytes/m.Type.RowBytes(m.Cols)/minStripRows) * minStripRows
+		for row := 0; row < m.Rows; row += rows {
+			w.multiply(out.values[col+row:], out.cols, d.matrix(m, 0).Strip(row, rows), input)
+		}
+		col += m.Rows
+	}
 }
 
 // project is MatMul into a temporary.

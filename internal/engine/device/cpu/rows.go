@@ -65,9 +65,7 @@ func (d *Device) SetStreams(residual, y device.Buffer) {
 func (d *Device) Norm(x device.Buffer, n device.Norm) device.Buffer {
 	out, dst := d.push(x.Rows, x.Cols)
 	d.eachRow(rowJob{dst: dst, x: d.grid(x), norm: d.norm(n), do: func(j *rowJob, w *worker, row int) {
-		for at := 0; at < j.dst.cols; at += j.norm.width {
-			j.norm.from(at).apply(w, j.dst.row(row)[at:], j.x.row(row)[at:])
-		}
+		j.norm.applyToRow(w, j.dst.row(row), j.x.row(row))
 	}})
 	return out
 }
@@ -88,6 +86,13 @@ func (d *Device) norm(n device.Norm) norm {
 
 // from is the norm of the group that begins at a column.
 func (n norm) from(col int) norm { return norm{n.weights[col:], n.width, n.epsilon} }
+
+// applyToRow norms every group of x.
+func (n norm) applyToRow(w *worker, dst, x []float32) {
+	for at := 0; at < len(dst); at += n.width {
+		n.from(at).apply(w, dst[at:], x[at:])
+	}
+}
 
 // apply norms the first group of x.
 func (n norm) apply(w *worker, dst, x []float32) {
