@@ -5,8 +5,12 @@ package e2e
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"fmt"
+	"image"
+	"image/png"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"os/exec"
@@ -67,6 +71,7 @@ var floods = []flood{
 		"arguments", "messages",
 		`{"messages":[{"role":"assistant","content":[{"type":"tool_use","name":"f","input":{"a":[%s1]}}]}]}`, "1,", 400,
 	},
+	{"screenshots", "chat/completions", fmt.Sprintf(userPart, `%s{"type":"text","text":"a"}`), screenshot(), 200},
 	{
 		"picture", "chat/completions",
 		fmt.Sprintf(userPart, `{"type":"image_url","image_url":{"url":"data:image/png;base64,%s"}}`), "AAAA", 200,
@@ -75,6 +80,16 @@ var floods = []flood{
 		"picture", "messages",
 		fmt.Sprintf(userPart, `{"type":"image","source":{"type":"base64","data":"%s"}}`), "AAAA", 200,
 	},
+}
+
+// screenshot returns a part with a PNG file of about a megabyte.
+func screenshot() string {
+	noise := image.NewGray(image.Rect(0, 0, 1280, 800))
+	must(rand.NewChaCha8([32]byte{}).Read(noise.Pix))
+	var file bytes.Buffer
+	err := png.Encode(&file, noise)
+	data := base64.StdEncoding.EncodeToString(must(file.Bytes(), err))
+	return `{"type":"image_url","image_url":{"url":"data:image/png;base64,` + data + `"}},`
 }
 
 // TestFlood is a benchmark. It sends many large requests at once while another client streams, and prints a table. It
@@ -106,6 +121,9 @@ func serveCapped(t *testing.T) *server {
 	t.Helper()
 	model := cmp.Or(os.Getenv("STRATA_E2E_MODEL"), fixture)
 	cmd := strata(t, "serve", "--model", model, "--device", "cpu", "--threads", "1")
+	if model == fixture {
+		cmd.Args = append(cmd.Args, "--mmproj", tinyTower)
+	}
 	cmd.Path = must(exec.LookPath("prlimit"))
 	cmd.Args = append([]string{cmd.Path, fmt.Sprint("--data=", floodCap)}, cmd.Args...)
 	s, ok := tryServe(t, cmd)

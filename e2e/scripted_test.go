@@ -41,8 +41,13 @@ func scriptedProgram(t *testing.T) string {
 // serveScripted runs the real HTTP, template and parser layers over an engine that follows the rules.
 func serveScripted(t *testing.T, rules ...rule) *server {
 	t.Helper()
-	script := string(must(json.Marshal(rules)))
-	s, ok := tryServe(t, command(t, scriptedProgram(t), "--model", fixture, "--api-key", apiKey, "--rules", script))
+	return serveScriptedWith(t, nil, rules...)
+}
+
+func serveScriptedWith(t *testing.T, flags []string, rules ...rule) *server {
+	t.Helper()
+	flags = append(flags, "--model", fixture, "--api-key", apiKey, "--rules", string(must(json.Marshal(rules))))
+	s, ok := tryServe(t, command(t, scriptedProgram(t), flags...))
 	if !ok {
 		t.Fatal("the scripted server did not start")
 	}

@@ -15,6 +15,9 @@ import (
 const (
 	// MaxBodyBytes is many times what a full context of text takes. The rest is for pictures.
 	MaxBodyBytes = 32 << 20
+	// maxBodyWithPictures is for a model that reads them. Agents send all their screenshots again with each turn, and
+	// this holds a context of 131,072 tokens that has nothing else, at half a megabyte each.
+	maxBodyWithPictures = 3 * MaxBodyBytes
 	// bodyTimeout frees the memory of a request that is never finished.
 	bodyTimeout = 2 * time.Minute
 	// budgetWait is how long a body may wait for memory besides. Agents give up on a silent request after five minutes.
@@ -23,22 +26,32 @@ const (
 	pieceBytes = 64 << 10
 )
 
-var errTooLarge = &Error{
-	Status:  http.StatusRequestEntityTooLarge,
-	Message: fmt.Sprintf("the request body is larger than %d MiB", MaxBodyBytes>>20),
+func tooLarge(limit int64) *Error {
+	message := fmt.Sprintf("the request body is larger than %d MiB", limit>>20)
+	return &Error{Status: http.StatusRequestEntityTooLarge, Message: message}
+}
+
+// bodyLimit is lower for a body of unknown length, which can't be read until there is room for all of its limit.
+func (x *Exchange) bodyLimit() int64 {
+	m := x.server.options.Models.Current()
+	if x.Request.ContentLength > MaxBodyBytes && (m == nil || m.ReadsPictures()) {
+		return maxBodyWithPictures
+	}
+	return MaxBodyBytes
 }
 
 // readBody returns a JSON object that is within the limits, once it is the request's turn to be worked on.
 func (x *Exchange) readBody() ([]byte, error) {
-	if x.Request.ContentLength > MaxBodyBytes {
-		return nil, errTooLarge
+	limit := x.bodyLimit()
+	if x.Request.ContentLength > limit {
+		return nil, tooLarge(limit)
 	}
 	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return nil, &Error{
 			Status: http.StatusUnsupportedMediaType, Message: "compressed request bodies are not supported",
 		}
 	}
-	pieces, err := x.receive()
+	pieces, err := x.receive(limit)
 	if err != nil {
 		return nil, err
 	}
@@ -53,12 +66,12 @@ func (x *Exchange) readBody() ([]byte, error) {
 }
 
 // receive reads the body into the budget's memory.
-func (x *Exchange) receive() (pieces [][]byte, err error) {
+func (x *Exchange) receive(limit int64) (pieces [][]byte, err error) {
 	noRoom := unavailable("too many large requests are being read; try again shortly")
 	ctx, cancel := context.WithTimeoutCause(x.Request.Context(), budgetWait, noRoom)
 	defer cancel()
 
-	body := http.MaxBytesReader(x.w, x.Request.Body, MaxBodyBytes)
+	body := http.MaxBytesReader(x.w, x.Request.Body, limit)
 	control, timeLeft := http.NewResponseController(x.w), bodyTimeout
 	for {
 		began := time.Now()
@@ -66,7 +79,7 @@ func (x *Exchange) receive() (pieces [][]byte, err error) {
 		piece, err := io.ReadAll(io.LimitReader(body, pieceBytes))
 		timeLeft -= time.Since(began)
 		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return nil, errTooLarge
+			return nil, tooLarge(limit)
 		}
 		if err != nil {
 			return nil, Invalid("", "could not be read: %v", err)

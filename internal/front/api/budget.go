@@ -9,8 +9,8 @@ import (
 // request has been turned into tokens. That takes several times the body, so few requests do it at once: each
 // needs a place in a lane.
 const (
-	// budgetBytes holds three bodies of the largest size, as requests with pictures have, and room for small ones.
-	budgetBytes = 3*MaxBodyBytes + MaxBodyBytes/4
+	// budgetBytes holds one body of the largest size, or three of MaxBodyBytes, and room for small ones.
+	budgetBytes = maxBodyWithPictures + MaxBodyBytes/4
 	// ordinaryBytes hold about 250,000 tokens of text. Larger requests have a lane of their own, so that they hold up
 	// no ordinary one and never take more than a core.
 	ordinaryBytes = 1 << 20
@@ -48,7 +48,7 @@ type claim struct {
 // grow waits until it can add a piece to a body that will have at most a total of bytes.
 func (c *claim) grow(ctx context.Context, piece, total int) error {
 	b := c.budget
-	headroom := total / 4 // which only smaller bodies can use
+	headroom := min(total, MaxBodyBytes) / 4 // which only smaller bodies can use
 	for {
 		b.mu.Lock()
 		fits, freed := b.used+total-c.bytes+headroom <= budgetBytes, b.freed

@@ -31,7 +31,7 @@ func (s *Server) handleControl() {
 func (x *Exchange) decodeCommand(v any) error {
 	const maxBytes = 64 << 10
 	defer x.claim.shrink(0)
-	pieces, err := x.receive()
+	pieces, err := x.receive(MaxBodyBytes)
 	if err != nil {
 		return err
 	}

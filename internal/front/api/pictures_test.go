@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -300,5 +301,15 @@ func TestClientsLearnWhetherPicturesAreRead(t *testing.T) {
 	}
 	if got := strings.Count(blind.log.String(), "--mmproj"); got != 1 {
 		t.Errorf("the log says %d times how to get a tower", got)
+	}
+}
+
+func TestAModelThatReadsPicturesTakesLargerBodies(t *testing.T) {
+	c := withTower(t, chatWire, contract.Settings{})
+	// Blanks are soon refused, but only once they have all been read.
+	for size, want := range map[int]int{96 * mib: http.StatusBadRequest, 96*mib + 1: http.StatusRequestEntityTooLarge} {
+		if got := c.Upload("/v1/chat/completions", io.LimitReader(blanks{}, int64(size)), size); got != want {
+			t.Errorf("%d bytes got %d, want %d", size, got, want)
+		}
 	}
 }

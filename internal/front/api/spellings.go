@@ -98,7 +98,8 @@ var refusals = []unhonoured{
 	{[]string{"chat_template"}, isText, "the model's own template is always used"},
 	{[]string{"reasoning_budget_message"}, isText, "a spent budget closes the reasoning with no message"},
 	{[]string{"memory"}, isText, "put the text in the prompt"},
-	{[]string{"prompt_embeds", "images"}, isFilled, "a prompt is text or token ids"},
+	{[]string{"prompt_embeds"}, isFilled, "a prompt is text or token ids"},
+	{[]string{"images"}, isFilled, "a picture goes in a message's content, as an image_url part"},
 	{[]string{"lora"}, scalesAnAdapter, "the server loads no adapters"},
 }
 

@@ -62,14 +62,15 @@ func (rules rules) script(prompt string) apitest.Script {
 
 func main() {
 	model := flag.String("model", "", "a GGUF file, for its vocabulary and template")
+	tower := flag.String("mmproj", "", "a vision tower, for the sizes of pictures")
 	text := flag.String("rules", "[]", "the rules, in JSON")
 	key := flag.String("api-key", "", "the key that requests need")
 	port := flag.String("port", "0", "the port on loopback")
 	flag.Parse()
-	log.Fatal(serve(context.Background(), *model, *text, *key, *port))
+	log.Fatal(serve(context.Background(), *model, *tower, *text, *key, *port))
 }
 
-func serve(ctx context.Context, path, rulesText, key, port string) error {
+func serve(ctx context.Context, path, tower, rulesText, key, port string) error {
 	var rules rules
 	if err := json.Unmarshal([]byte(rulesText), &rules); err != nil {
 		return err
@@ -89,7 +90,9 @@ func serve(ctx context.Context, path, rulesText, key, port string) error {
 	responses.Register(server)
 	anthropic.Register(server)
 	e := apitest.NewEngine(text.Tokenizer, contextTokens, apitest.Script{Remembers: true, For: rules.script})
-	slot.Set(&generate.Model{Name: apitest.ModelName, Engine: e, Text: text})
+	model := &generate.Model{Name: apitest.ModelName, Engine: e, Text: text}
+	model.OpenTower(contract.Settings{Tower: tower})
+	slot.Set(model)
 
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+port)
 	if err != nil {
