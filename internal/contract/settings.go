@@ -104,6 +104,8 @@ type Settings struct {
 	Table string
 	// Tower is a GGUF file with the vision tower, which may be Model itself. If empty, the model reads no pictures.
 	Tower string
+	// TowerFound is set if the user did not name that file. A fault in it then does not stop the model from starting.
+	TowerFound bool
 	// StateDir is the state folder. If empty, nothing is stored.
 	StateDir string
 	// DriverStateDir is a state folder for the verdicts on GPU drivers alone, if there is no StateDir.

@@ -79,6 +79,8 @@ type TowerStats struct {
 	// VRAM and RAM are what the plan lends it while it is Loaded.
 	VRAM, RAM int64
 	Loaded    bool
+	// Unusable is set if the engine runs without the tower that was found for the model.
+	Unusable bool
 }
 
 // TableStats is the n-gram table at one moment.

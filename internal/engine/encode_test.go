@@ -58,6 +58,18 @@ func TestTheTowerIsLoadedAtTheFirstPictureAndGivenBack(t *testing.T) {
 	}
 }
 
+func TestSavesMakeRoomForTheTowerWhereRAMIsShort(t *testing.T) {
+	v := newSeeing(t)
+	e := v.start(Settings{RAM: 100 << 20})
+	e.ask(v.request(9))
+	before := e.Status().Cache.RAMLimit
+	r := v.request(4, "exact", 4)
+	v.check(r, e.ask(r))
+	if during := e.Status().Cache.RAMLimit; during >= before || during < before/2 {
+		t.Errorf("the cache's bound went from %d to %d", before, during)
+	}
+}
+
 func TestAnswersAndHangUpsGoOnWhileTheTowerLoads(t *testing.T) {
 	v, release := newSeeing(t), make(chan struct{})
 	e := v.startReading(Options{}, func() error {

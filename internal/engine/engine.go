@@ -66,9 +66,10 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 	e := &Engine{
 		settings: s, options: o, model: m, state: statedir.Open(o.FS, s.StateDir, o.Log), awake: mailbox.NewSignal(),
 	}
-	if err := e.openTower(); err != nil {
+	towerErr := e.openTower()
+	if towerErr != nil && !s.TowerFound {
 		m.Close()
-		return nil, err
+		return nil, towerErr
 	}
 	e.compute = e.board.Add(progress.Compute, "computing a step", "layers")
 	e.loading = e.board.Add(progress.Drive, "loading the weights", "bytes")
@@ -92,8 +93,9 @@ func Open(s contract.Settings, o Options) (*Engine, error) {
 		Device: "cpu", Context: e.loader.Context(), QueueLimit: s.Queue, WeightBytes: m.StoredBytes(),
 		Identity: m.Identity,
 	}
-	if e.tower != nil {
-		e.status.Identity = sha256.Sum256(append(m.Identity[:], e.tower.Identity[:]...))
+	if towerErr != nil {
+		e.status.Tower.Unusable = true
+		o.Log.Warn(fmt.Sprintf("the model will read no pictures: %v", towerErr))
 	}
 	return e, nil
 }
@@ -103,7 +105,7 @@ func (e *Engine) planned(device string, p *plan.Plan, bytes int64) {
 	e.update(func(s *contract.Status) {
 		s.Device = device
 		s.Plan = p.Items
-		s.Tower = contract.TowerStats{VRAM: p.Tower.VRAM, RAM: p.Tower.RAM}
+		s.Tower.VRAM, s.Tower.RAM = p.Tower.VRAM, p.Tower.RAM
 		s.Context = p.Context
 		s.LoadedBytes, s.WeightBytes = 0, bytes
 	})

@@ -296,6 +296,14 @@ func TestATowerThatDoesNotFitTheModelIsRefusedAtTheStart(t *testing.T) {
 	}
 }
 
+func TestATowerThatWasOnlyFoundIsLeftOutIfItDoesNotFit(t *testing.T) {
+	e := startFixture(t, "qwen35", Settings{Tower: modeltest.LoadVision(t, "qwen4exp").TowerPath, TowerFound: true})
+	e.ask(contract.Request{Prompt: []int32{1}, MaxTokens: 1})
+	if got := e.Status().Tower; got != (contract.TowerStats{Unusable: true}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestTheCacheOfEmbeddingsDropsTheLeastRecentlyUsed(t *testing.T) {
 	r := recentEmbeddings{limit: 5}
 	for i := range byte(3) {

@@ -20,9 +20,11 @@ func (m Resolved) Apply(ctx context.Context, s contract.Settings, o Options) (co
 		return s, nil, err
 	}
 	s.Model = m.Path
+	named := s.Tower != ""
 	if s.Tower, err = newResolver(o, os.Getenv).tower(ctx, m, files, s.Tower); err != nil {
 		return s, nil, err
 	}
+	s.TowerFound = s.Tower != "" && !named
 	if s.Draft == "" {
 		s.Draft = m.Draft
 		return s, files.Meta, nil

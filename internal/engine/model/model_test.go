@@ -56,13 +56,14 @@ type tableRows struct {
 	rows  []int64
 }
 
-func (t tableRows) Take(dst []float32, n int) {
+func (t *tableRows) Take(dst []float32, n int) {
 	width := t.table.Shape[0]
 	stored := make([]byte, t.table.Type.RowBytes(width))
 	for i, row := range t.rows[:n] {
 		must(t.table.ReadAt(stored, row*int64(len(stored))))
 		t.table.Type.Decode(dst[i*width:][:width], stored)
 	}
+	t.rows = t.rows[n:]
 }
 
 // prepare makes room for a part, and finds its rows of the table.
@@ -72,7 +73,7 @@ func prepare(tb testing.TB, r *Runner, part Part) Part {
 		tb.Fatal(err)
 	}
 	if before, n := part.Sequence.Tokens(), r.model.NGrams; n != nil {
-		part.Rows = tableRows{n.Table, n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before))}
+		part.Rows = &tableRows{n.Table, n.AppendRows(nil, slices.Concat(before, part.Tokens), len(before))}
 	}
 	return part
 }
