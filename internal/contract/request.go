@@ -43,6 +43,10 @@ type Picture struct {
 // Tokens is the number of the picture's pads.
 func (p Picture) Tokens() int { return p.Across * p.Down }
 
+// HeldPictureTokens is how many tokens' embeddings the engine keeps, if a picture has at most so many: those of 8
+// pictures, or of fewer where they are larger than by default.
+func HeldPictureTokens(most int) int { return max(8*min(most, defaultPictureTokens), most) }
+
 // Token is one token of an answer, or of a prompt whose log-probabilities were asked for.
 type Token struct {
 	ID       int32

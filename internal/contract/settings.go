@@ -19,8 +19,6 @@ const (
 	SliceRows = 512
 	// SpareExperts is how many experts can be on their way from the drive without a place in RAM.
 	SpareExperts = 32
-	// HeldPictures is how many pictures of the largest size the engine keeps the embeddings of.
-	HeldPictures = 8
 	// Forever is a time limit that never passes.
 	Forever = time.Duration(math.MaxInt64)
 )

@@ -67,8 +67,9 @@ func (l *loop) start(j *job, match prefix.Match, known []int32) {
 	cached := min(match.Length, len(j.Prompt))
 	j.publish(func() {
 		j.progress.Stage = contract.Prefill
-		j.progress.Done, j.resumedAt = cached, cached
-		j.admitted, j.advanced = j.stepped, j.stepped
+		j.progress.Done = cached
+		j.admitted = j.stepped
+		j.setPace(cached)
 		if !j.started {
 			j.result.CachedTokens = cached
 		}
@@ -100,7 +101,7 @@ func (l *loop) follows(tokens []int32, cached int) bool {
 		shared, begun := prefix.CommonLength(leader.keys(len(leader.Prompt)), tokens), len(leader.sequence.Tokens())
 		// The save comes at the end of the chunk that it lies in.
 		wait := max(shared-begun, min(len(leader.uncomputed()), l.backend.Plan.Chunk))
-		if shared > begun && worthWaiting(shared-cached, wait) {
+		if shared > begun && worthWaiting(shared-cached, wait) && !l.delayedByOwnPicture(leader, shared) {
 			// The end of the leader's prompt is saved anyway.
 			if shared < len(leader.Prompt)-1 {
 				leader.marks = addMark(leader.marks, mark{shared, prefix.Opening})

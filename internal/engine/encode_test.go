@@ -76,7 +76,9 @@ func TestAnswersAndHangUpsGoOnWhileTheTowerLoads(t *testing.T) {
 		<-release
 		return nil
 	})
-	r, plain := v.request(4, "exact", 1, "small", 4), v.request(100)
+	// The text would wait for the other's save of their opening, were it not for the picture.
+	opening := text(v.rng, 100)
+	r, plain := v.request(opening, "exact", 1, "small", 4), v.request(opening, 3)
 	ctx, hangUp := context.WithCancel(t.Context())
 	var asking sync.WaitGroup
 	asking.Go(func() { _, _ = e.Generate(ctx, r, func(contract.Token) error { return nil }) })

@@ -49,8 +49,10 @@ type job struct {
 	rows               *ple.Stream
 	progress           contract.Progress
 	admitted, advanced time.Time
-	resumedAt          int
-	result             contract.Result
+	// The prompt's pace is measured from pacedSince, when pacedFrom of its tokens were done.
+	pacedSince time.Time
+	pacedFrom  int
+	result     contract.Result
 
 	tokensOut *mailbox.Box[contract.Token]
 }
@@ -60,6 +62,13 @@ func (j *job) publish(change func()) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	change()
+}
+
+// setPace starts the measurement afresh. The caller holds the mutex.
+func (j *job) setPace(done int) {
+	j.pacedFrom = done
+	j.pacedSince = time.Now()
+	j.advanced = j.pacedSince
 }
 
 // advance notes that the work of so many tokens is done.

@@ -75,7 +75,7 @@ func newLoop(e *Engine, b *backend.Backend) *loop {
 		budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
 		busy:   e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
 	}
-	l.pictures.recent.limit = contract.HeldPictures * e.settings.PictureTokens
+	l.pictures.recent.limit = contract.HeldPictureTokens(e.settings.PictureTokens)
 	l.pictures.reads = e.board.Add(progress.Drive, "loading the vision tower", "bytes")
 	l.runner.SetSlicing(model.Slicing{MixerRows: b.Plan.MixerRows, FeedRows: b.Plan.FeedRows})
 	return l

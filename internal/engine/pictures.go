@@ -142,6 +142,16 @@ func (l *loop) takeEmbeddings(j *job, length int) (lacking int) {
 	return lacking
 }
 
+// delayedByOwnPicture reports whether a job's save at a length may have to wait for a later picture to be encoded.
+func (l *loop) delayedByOwnPicture(j *job, length int) bool {
+	for i, p := range j.album.grids {
+		if p.End() > length && p.At < length+l.backend.Plan.Chunk && j.album.embeddings[i] == nil {
+			return true
+		}
+	}
+	return false
+}
+
 // awaitsPicture reports whether a job's next chunk has a picture that is yet to be encoded, and asks for that.
 func (l *loop) awaitsPicture(j *job) bool {
 	if len(j.Pictures) == 0 {
@@ -150,6 +160,9 @@ func (l *loop) awaitsPicture(j *job) bool {
 	longest := j.sparingTheEnd(min(len(j.uncomputed()), l.chunkLimit(j)))
 	lacking := l.takeEmbeddings(j, len(j.sequence.Tokens())+longest)
 	j.publish(func() {
+		if j.progress.Stage == contract.Encode { // the tower's time says nothing of the prompt's pace
+			j.setPace(j.progress.Done)
+		}
 		j.progress.Stage = contract.Prefill
 		j.progress.Picture = lacking + 1
 		j.progress.PictureDone = 0

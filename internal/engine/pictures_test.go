@@ -218,7 +218,7 @@ func (w passWatcher) Embed(table *device.Weight, tokens []int32, streams int) de
 }
 
 func TestOnlyAFewOfManyPicturesAreHeldAtOnce(t *testing.T) {
-	const pictures = 3*contract.HeldPictures + 1
+	const pictures = 25
 	v := newSeeing(t)
 	r := v.request()
 	for i := range pictures {
@@ -239,7 +239,7 @@ func TestOnlyAFewOfManyPicturesAreHeldAtOnce(t *testing.T) {
 		WrapDevice: func(d device.Device) device.Device { return passWatcher{d, watch} },
 	})
 	v.check(r, e.ask(r))
-	if n := e.Status().PicturesEncoded; most != contract.HeldPictures || n != pictures {
+	if n := e.Status().PicturesEncoded; most != 8 || n != pictures {
 		t.Errorf("%d pictures were encoded, and %d held at once", n, most)
 	}
 }

@@ -47,7 +47,7 @@ func (j *job) report() contract.Progress {
 		}
 		return time.Duration(float64(elapsed) * float64(all-done) / float64(done))
 	}
-	computing := left(j.advanced.Sub(j.admitted), int64(p.Done-j.resumedAt), int64(p.Tokens-j.resumedAt))
+	computing := left(j.advanced.Sub(j.pacedSince), int64(p.Done-j.pacedFrom), int64(p.Tokens-j.pacedFrom))
 	computing = max(computing-time.Since(j.advanced), computing/4) // a late step doesn't mean that nothing is left
 	p.Left = max(computing, left(time.Since(j.admitted), p.RowsDone, p.Rows), 0)
 	return p

@@ -24,7 +24,7 @@ type Encoder struct {
 // TowerSizes measures a tower that reads pictures of up to so many tokens, for a model of the given width.
 func TowerSizes(t *tower.Tower, tokens, width int) plan.Tower {
 	// Embeddings are held by the cache of recent ones, and for the next chunk of a prompt.
-	embeddings := 2 * 4 * int64(contract.HeldPictures*tokens) * int64(width)
+	embeddings := 2 * 4 * int64(contract.HeldPictureTokens(tokens)) * int64(width)
 	return plan.Tower{Device: t.WeightBytes() + t.WorkspaceBytes(tokens), Host: t.HostBytes(tokens) + embeddings}
 }
 
