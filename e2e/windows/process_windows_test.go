@@ -45,6 +45,9 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == launchFlag {
 		launch(os.Args[2:])
 	}
+	if len(os.Args) > 2 && os.Args[1] == attachFlag {
+		attach(os.Args[2])
+	}
 	if program == "" {
 		dir := must(os.MkdirTemp("", "strata-e2e-"))
 		defer os.RemoveAll(dir)

@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type commands struct {
 	Serve serveCommand `cmd:"" help:"Serve a model over HTTP, to coding agents and other clients."`
 	Run   runCommand   `cmd:"" help:"Chat with a model in the terminal, or get one answer."`
 	clientCommands
+	Autostart autostartCommand `cmd:"" help:"Start the server when you log in."`
 	catalogueCommands
 	Doctor doctorCommand `cmd:"" help:"Examine this PC and a model, and say what will be slow."`
 	engineCommands
@@ -68,12 +70,18 @@ func execute(args []string, starting func(*commands)) int {
 	c := &commands{Configuration: configuration{usualFile: usualConfigFile()}}
 	command, err := c.parse(args)
 	if err != nil {
-		report(err)
+		reportAndLog(err, logFileIn(args))
 		return exitUsage
 	}
+	if command.Selected().Path() == "autostart run" {
+		return c.Autostart.Run.serve()
+	}
 	if command.Selected().Name == "serve" {
+		err = c.Serve.chooseFirstModel() // while standard error is still the terminal
+		stopLog, logErr := logTo(c.Serve.LogFile)
+		defer stopLog()
+		err = cmp.Or(err, logErr)
 		c.Configuration.logNotes()
-		err = c.Serve.chooseFirstModel()
 	}
 	if err == nil {
 		starting(c)

@@ -50,6 +50,8 @@ var helpTexts = kong.Vars{
 	"mmproj":         "The vision tower, which reads pictures, or none. By default, the model's own or the one beside it.",
 	"picture_tokens": "Most tokens that one picture becomes; larger ones are shrunk. By default, 1024.",
 
+	"log_file": "Keep the log in this file too. At 4 MiB its lines move to FILE.1, in the place of older ones.",
+
 	"max_queue":  "Requests that may wait; further ones are told to try again. By default, 64.",
 	"watchdog_s": "Restart an engine that has computed nothing of its work for this many seconds; 0 never does.",
 	"drain_s":    "Seconds that requests in flight get to finish after SIGTERM. By default, 30.",

@@ -39,6 +39,7 @@ type serveCommand struct {
 	MaxQueue  *int    `placeholder:"N" help:"${max_queue}"`
 	WatchdogS float64 `name:"watchdog-s" default:"60" placeholder:"N" help:"${watchdog_s}"`
 	DrainS    float64 `name:"drain-s" default:"30" placeholder:"N" help:"${drain_s}"`
+	LogFile   string  `placeholder:"FILE" help:"${log_file}"`
 
 	IdleUnloadS float64 `name:"idle-unload-s" placeholder:"N" help:"${idle_unload_s}"`
 	options

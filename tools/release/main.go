@@ -108,7 +108,12 @@ func contents(system, arch, version string) ([]entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := []entry{{name, 0o755, binary}, {"THIRD-PARTY-LICENSES.txt", 0o644, notices}}
+	pages, err := manual()
+	return append([]entry{{name, 0o755, binary}, {"THIRD-PARTY-LICENSES.txt", 0o644, notices}}, pages...), err
+}
+
+// manual reads the documents.
+func manual() (files []entry, err error) {
 	for _, root := range documents {
 		err := filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
 			if err != nil || d.IsDir() {

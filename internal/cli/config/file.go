@@ -124,12 +124,16 @@ func (r *reader) set(flag, value, source string) {
 		delete(r.Settings, flag)
 		return
 	}
-	path := r.resolve(value)
-	isWord := flag == "mmproj" && value == noTower
-	if kind := r.schema[flag]; kind == Path && !isWord || kind == PathOrName && isPath(value, path) {
+	if path := r.resolve(value); r.schema.meansPath(flag, value, path) {
 		value = path
 	}
 	r.Settings[flag] = Setting{value, source + " in " + r.path}
+}
+
+// meansPath reports whether a setting's value stands for the path that it resolves to.
+func (s Schema) meansPath(flag, value, path string) bool {
+	isWord := flag == "mmproj" && value == noTower
+	return s[flag] == Path && !isWord || s[flag] == PathOrName && isPath(value, path)
 }
 
 // isPath tells a model's file or folder from a name such as org/repo:quant. The path is the value, resolved.
@@ -194,4 +198,23 @@ func (m member) brief() string {
 	value := hujson.Value{Value: m.value}.Clone()
 	value.Minimize()
 	return value.String()
+}
+
+// Absolute makes the value of a flag or variable mean the same from any folder.
+func (s Schema) Absolute(flag, value string) string {
+	if path := AbsolutePath(value); s.meansPath(flag, value, path) {
+		return path
+	}
+	return value
+}
+
+// AbsolutePath is Absolute for what is known to be a path, or empty.
+func AbsolutePath(path string) string {
+	if path == "" {
+		return ""
+	}
+	if absolute, err := filepath.Abs(new(reader).resolve(path)); err == nil {
+		return absolute
+	}
+	return path
 }

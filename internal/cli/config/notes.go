@@ -62,6 +62,7 @@ var reasons = map[string]string{
 		"and --gpu chooses among those that `strata doctor` lists",
 	"layer-split": "strata computes on one GPU",
 	"mcp-servers": "tools are the agent's to run",
+	"log":         "--log-file keeps a log",
 }
 
 const notNeeded = "not needed here"
