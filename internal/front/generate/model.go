@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"strata/internal/contract"
 	"strata/internal/front/chat"
@@ -32,6 +33,8 @@ type Model struct {
 	Log    *slog.Logger // the default one, if nil
 
 	Defaults Defaults
+	// TowerUnusable is set while the engine runs without the vision tower.
+	TowerUnusable atomic.Bool
 
 	calls          callMemory
 	tower          *tower // nil if it reads no pictures

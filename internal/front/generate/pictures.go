@@ -23,8 +23,8 @@ const (
 // maxCausesLogged keeps one request from flooding the log.
 const maxCausesLogged = 8
 
-// ReadsPictures reports whether the model has a vision tower.
-func (m *Model) ReadsPictures() bool { return m.tower != nil }
+// ReadsPictures reports whether the model has a vision tower that its engine can use.
+func (m *Model) ReadsPictures() bool { return m.tower != nil && !m.TowerUnusable.Load() }
 
 func (m *Model) log() *slog.Logger { return cmp.Or(m.Log, slog.Default()) }
 
@@ -40,7 +40,7 @@ type entry struct {
 
 // openAlbum reads the pictures' headers, and checks the limits. Without a tower the album is empty.
 func (m *Model) openAlbum(messages []chat.Message) (album, error) {
-	if m.tower == nil {
+	if !m.ReadsPictures() {
 		return nil, nil
 	}
 	var files []*chat.Picture
@@ -83,7 +83,7 @@ func (m *Model) withNotes(messages []chat.Message, a album) []chat.Message {
 		for j, part := range parts {
 			switch {
 			case part.Picture == nil && part.Media != chat.MediaImage:
-			case m.tower == nil:
+			case a == nil:
 				parts[j] = chat.Part{Media: chat.MediaImage}
 			case part.Picture != nil && a[part.Picture].fault != nil:
 				parts[j] = chat.Part{Media: chat.MediaImage, Cause: a[part.Picture].fault.Error()}
@@ -105,7 +105,7 @@ func (m *Model) logNotes(messages []chat.Message) {
 		}
 	}
 	for _, cause := range causes {
-		if m.tower != nil {
+		if m.ReadsPictures() {
 			m.log().Warn("a picture is left out of a prompt, and the model is told why", "cause", cause)
 			continue
 		}

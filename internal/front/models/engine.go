@@ -63,6 +63,7 @@ func startEngine(ctx context.Context, start Starter, h *header, log *slog.Logger
 	case <-opened:
 		// This fault has waited for the engine. If that refuses the model too, its reason says more.
 		err = h.textFault
+		h.model.TowerUnusable.Store(engine.Status().Tower.Unusable)
 	}
 	if err != nil {
 		return nil, e.stopAfter(err)
