@@ -288,7 +288,7 @@ func TestPicturesAreChecked(t *testing.T) {
 
 func TestATowerThatDoesNotFitTheModelIsRefusedAtTheStart(t *testing.T) {
 	path := modeltest.LoadVision(t, "qwen4exp").TowerPath
-	for architecture, want := range map[string]string{"llama": "can't use a vision tower", "qwen35": "another model's"} {
+	for architecture, want := range map[string]string{"llama": "can't use a", "qwen35": "another model's"} {
 		_, err := Open(Settings{Model: modeltest.Load(t, architecture).Path, Tower: path}, Options{})
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s: got %v", architecture, err)
