@@ -114,16 +114,20 @@ func (l *loop) collectPixels() {
 // loadTower takes the tower's memory, and begins to read its weights.
 func (l *loop) loadTower(ctx context.Context) error {
 	r := &l.pictures
-	encoder, err := l.backend.NewEncoder(l.tower, l.settings.PictureTokens)
+	l.busy.End() // a GPU has kernels to check and experts to move, and reports its own progress
+	defer l.busy.Begin(1)
+	encoder, err := l.backend.NewEncoder(ctx, l.tower, l.settings.PictureTokens)
 	for errors.Is(err, backend.ErrNoRoom) && l.cache.Shed(prefix.Match{}) {
-		encoder, err = l.backend.NewEncoder(l.tower, l.settings.PictureTokens)
+		encoder, err = l.backend.NewEncoder(ctx, l.tower, l.settings.PictureTokens)
 	}
 	if err != nil {
 		return fmt.Errorf("the vision tower in %s can't be loaded: %w", l.settings.Tower, err)
 	}
 	r.encoder = encoder
 	l.cache.SetRAM(l.budget - min(l.backend.Plan.LoanFromSaves(encoder.RAM), l.budget/2))
-	l.update(func(s *contract.Status) { s.Tower.Loaded = true })
+	l.update(func(s *contract.Status) {
+		s.Tower = contract.TowerStats{VRAM: encoder.VRAM, RAM: encoder.RAM, Loaded: true}
+	})
 	r.reads.Begin(l.tower.StoredBytes())
 	r.loading.start(l.awake.Notify, func() (struct{}, error) {
 		defer r.reads.End()

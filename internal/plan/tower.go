@@ -23,7 +23,12 @@ func (p *planner) placeTower() {
 		return
 	}
 	p.Tower = Item{Name: "vision tower", RAM: t.Device + t.Host}
-	if p.VRAM > 0 && t.Device <= p.vramLeft()+p.experts.VRAM {
+	// It leaves a prefill's loan alone. Saves in VRAM give way to it only by not having grown yet.
+	room := p.vramLeft() + p.model.bytesOf(p.fixedSlots())
+	if p.VRAM > 0 && p.KVResident == 0 {
+		room += p.sequences.VRAM - p.kvBytes(0)
+	}
+	if p.VRAM > 0 && t.Device <= room {
 		p.Tower.VRAM = t.Device
 		p.Tower.RAM = t.Host
 	}

@@ -64,6 +64,7 @@ type Backend struct {
 	// host is the CPU, also beside a GPU.
 	host       *cpu.Device
 	towerSizes plan.Tower
+	checkTower func(ctx context.Context) error // nil on the CPU
 }
 
 // Loader has what any attempt to open a back end needs.

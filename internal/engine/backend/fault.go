@@ -30,9 +30,10 @@ func (g *gpuDevice) withRoom(allocate func(bytes int) (device.Memory, error), by
 	return m, err
 }
 
-// granted passes a refusal on, unless it needs a smaller cache: VRAM is short, and no other request can give way.
+// granted passes a refusal on, unless it needs a smaller cache: VRAM is short, and no other request can give way, nor
+// a vision tower.
 func (g *gpuDevice) granted(m device.Memory, err error, needsShrinking bool) (device.Memory, error) {
-	if err == nil || errors.Is(err, vulkan.ErrOutOfMemory) && !needsShrinking {
+	if err == nil || errors.Is(err, vulkan.ErrOutOfMemory) && (!needsShrinking || g.vram.lending) {
 		return m, err
 	}
 	g.Device = failed{g.Device, err}

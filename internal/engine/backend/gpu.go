@@ -99,6 +99,7 @@ func (o *Loader) startGPU(ctx context.Context, gpu vulkan.GPU, p *plan.Plan) (*B
 		host.Close()
 	}}
 	b.vram = o.newVRAMWatch(b, p)
+	b.checkTower = o.towerCheck(d)
 	g.vram = b.vram
 	return b, nil
 }

@@ -35,9 +35,10 @@ type vramWatch struct {
 	headroom func() (bytes int64, known bool)
 	// resized hears of each new size.
 	resized func(size vulkan.CacheSize)
-	margin  int64
-	compute *progress.Wait
-	log     *slog.Logger
+	// reserve is the VRAM that the user wants left free, and unplanned what the plan has left besides.
+	reserve, unplanned int64
+	compute            *progress.Wait
+	log                *slog.Logger
 
 	// sizing is made at the first look, since the cache has no size until it is loaded.
 	sizing *sizing
@@ -47,13 +48,15 @@ type vramWatch struct {
 	// wanted is a size that the cache has yet to reach, since a prompt is using it.
 	wanted contract.Optional[int64]
 	warned bool
+	// lending is set while a vision tower is in VRAM.
+	lending bool
 }
 
 func (o *Loader) newVRAMWatch(b *Backend, loaded *plan.Plan) *vramWatch {
 	sizes := Sizes(o.Model)
 	return &vramWatch{
-		cache: b.gpu, headroom: b.gpu.GPU().Headroom, margin: min(o.Settings.VRAMReserve.Value, mostMargin),
-		compute: o.Compute, log: o.Log,
+		cache: b.gpu, headroom: b.gpu.GPU().Headroom, compute: o.Compute, log: o.Log,
+		reserve: o.Settings.VRAMReserve.Value, unplanned: loaded.VRAM - loaded.Total().VRAM,
 		resized: func(size vulkan.CacheSize) {
 			b.Plan = loaded.Resized(&sizes, size.Slots, size.FullLoan-size.Loan)
 			o.Resized(b.Plan)
@@ -72,7 +75,7 @@ func (b *Backend) Tend(idle bool) error {
 // NextTend is how long an idle engine may sleep.
 func (b *Backend) NextTend() time.Duration {
 	switch w := b.vram; {
-	case w != nil && w.cache.Refilling():
+	case w != nil && (w.wanted.Set || w.cache.Refilling()):
 		return refillInterval
 	case w != nil && !w.blind:
 		return lookInterval
@@ -103,7 +106,7 @@ func (w *vramWatch) measure() (free int64, size vulkan.CacheSize) {
 	w.blind = !known
 	size = w.cache.CacheSize()
 	if w.sizing == nil {
-		w.sizing = new(newSizing(w.margin, size.Full))
+		w.sizing = new(newSizing(min(w.reserve, mostMargin), size.Full))
 	}
 	return free, size
 }
@@ -163,4 +166,37 @@ func (w *vramWatch) makeRoom(bytes int64) bool {
 	}
 	w.wanted = contract.Some(max(w.sizing.relieved(free-bytes, size.Bytes), size.Loan))
 	return w.follow() == nil
+}
+
+// lend makes room for a vision tower, in VRAM that is free or else in the cache's. It spares the loan, since a prompt
+// with a picture is a long one.
+func (w *vramWatch) lend(bytes int64) (repay func(), err error) {
+	free, size := w.measure()
+	spare := max(free-w.reserve, 0)
+	if w.blind {
+		spare = w.unplanned
+	}
+	if room := spare + size.Bytes - size.Loan; room < bytes {
+		return nil, fmt.Errorf("it needs %s of VRAM, and %s can be spared", units.Memory(bytes), units.Memory(room))
+	}
+	var lent int64
+	if bytes > spare {
+		before, after, _, err := w.resize(size.Bytes - (bytes - spare))
+		if err != nil {
+			return nil, err
+		}
+		lent = before - after
+		w.log.Info(fmt.Sprintf("the vision tower has borrowed %s from the expert cache", units.Memory(lent)))
+	}
+	// Growth that was put off would take the same room, and the driver's figures need time to settle.
+	w.wanted.Set = w.wanted.Set && w.wanted.Value < size.Bytes-lent
+	w.looked = time.Now()
+	w.lending = true
+	return func() {
+		w.lending = false
+		// Beside a shortage, the usual rules decide.
+		if free, size := w.measure(); lent > 0 && !w.wanted.Set && (w.blind || !w.sizing.short(free-lent)) {
+			w.wanted = contract.Some(size.Bytes + lent)
+		}
+	}, nil
 }

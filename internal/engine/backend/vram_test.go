@@ -30,7 +30,7 @@ const fullCache, cardLoan, cardBank = 8 * gib, 2 * gib, 256 * mib
 func newCard() *card {
 	c := &card{cache: fullCache}
 	c.watch = &vramWatch{
-		cache: c, margin: mostMargin, log: slog.New(slog.NewTextHandler(&c.log, nil)),
+		cache: c, reserve: mostMargin, log: slog.New(slog.NewTextHandler(&c.log, nil)),
 		resized: func(vulkan.CacheSize) { c.changes++ },
 		headroom: func() (int64, bool) {
 			if c.linux {
@@ -176,5 +176,34 @@ func TestADriverWithoutABudgetIsNotWatched(t *testing.T) {
 	b := &Backend{vram: c.watch}
 	if err := b.Tend(true); err != nil || c.watch.makeRoom(mib) || c.changes > 0 || b.NextTend() < time.Hour {
 		t.Errorf("%d changes, and the next look is in %v: %v", c.changes, b.NextTend(), err)
+	}
+}
+
+func TestATowerBorrowsWhatIsNotFreeAndRepaysIt(t *testing.T) {
+	for _, known := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCard()
+			c.watch.unplanned = c.free() - mostMargin
+			c.watch.headroom = func() (int64, bool) { return c.free(), known }
+			if _, err := c.watch.lend(7 * gib); err == nil || c.changes > 0 {
+				t.Errorf("a tower that would take the loan left %d MiB: %v", c.cache/mib, err)
+			}
+			for _, tower := range []struct{ bytes, lent int64 }{{300 * mib, 0}, {gib, 3 * cardBank}} {
+				repay, err := c.watch.lend(tower.bytes)
+				if err != nil {
+					t.Fatal(err)
+				}
+				c.game = tower.bytes
+				if known {
+					c.idle(t, time.Minute)
+				}
+				during := c.cache
+				c.game = 0
+				repay()
+				if err := c.watch.tend(true); err != nil || during != fullCache-tower.lent || c.cache != fullCache {
+					t.Errorf("%+v left %d MiB, and then %d: %v", tower, during/mib, c.cache/mib, err)
+				}
+			}
+		})
 	}
 }

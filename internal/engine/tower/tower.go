@@ -80,7 +80,9 @@ func (t *Tower) TokenSide() int { return t.patchSide * t.mergeSide }
 
 func (t *Tower) tokenPatches() int { return t.mergeSide * t.mergeSide }
 func (t *Tower) patchNumbers() int { return channels * t.patchSide * t.patchSide }
-func (t *Tower) headWidth() int    { return t.hidden / t.heads }
+
+// HeadWidth is the size of an attention head.
+func (t *Tower) HeadWidth() int { return t.hidden / t.heads }
 
 // StoredBytes is the total that Encoder.Load reports.
 func (t *Tower) StoredBytes() int64 {

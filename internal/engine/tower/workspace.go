@@ -27,8 +27,8 @@ func (t *Tower) layOut(tokens int) (w workspace) {
 	}
 	patches := tokens * t.tokenPatches()
 	w.residual = grid(patches, t.hidden)
-	w.turns = grid(patches, t.headWidth())
-	w.cache = device.PatchCache{Patches: patches, Heads: t.heads, Width: t.headWidth()}
+	w.turns = grid(patches, t.HeadWidth())
+	w.cache = device.PatchCache{Patches: patches, Heads: t.heads, Width: t.HeadWidth()}
 	w.cache.Offset = take(w.cache.Numbers())
 
 	// The merger's rows are tokens, and have the room of as many patches as they are made of.

@@ -12,8 +12,10 @@ import (
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/vulkan/vk"
 	"strata/internal/engine/model"
+	"strata/internal/engine/tower"
 	"strata/internal/files/gguf"
 	"strata/internal/files/quant"
+	"strata/internal/files/storage"
 	"strata/internal/hub"
 	"strata/internal/tools/synthetic"
 )
@@ -98,6 +100,42 @@ func (c dryCase) pipelines(t *testing.T, seen map[matrixKind]bool) map[variant]v
 	return d.pipelines
 }
 
+// towerPipelines encodes a picture of the usual size with the released shapes, in each type of file, beside a model of
+// floats and a quantised one.
+func towerPipelines(t *testing.T) map[variant]vk.Pipeline {
+	t.Helper()
+	const across, down = 32, 33 // which leaves slices of a few rows too
+	fsys, path := must(synthetic.NewTower(1)).Mount(storage.FS{})
+	description := must(tower.Open(fsys, path, 2560))
+	defer description.Close()
+	pixels := make([]byte, 3*across*down*description.TokenSide()*description.TokenSide())
+	d := openForTower(t, false)
+	for _, d.rounds = range []bool{false, true} {
+		for _, kind := range []quant.Type{quant.BF16, quant.F16, quant.Q8_0} {
+			encoder := must(description.NewEncoder(retyped{d, kind}, across*down))
+			must(0, encoder.Load(t.Context(), func(int64) {}))
+			must(encoder.Encode(t.Context(), pixels, across, down))
+			encoder.Close()
+		}
+	}
+	return d.pipelines
+}
+
+// retyped reads a tower's BF16 matrices as another type that is no larger, where their rows are whole blocks of it.
+type retyped struct {
+	*Device
+	kind quant.Type
+}
+
+func (r retyped) NewTower(weights []*device.Weight, workspace int) (device.Tower, error) {
+	for _, w := range weights {
+		if w.Form == device.Matrix && w.Type != quant.F32 && w.Cols%r.kind.BlockValues() == 0 {
+			w.Type = r.kind
+		}
+	}
+	return r.Device.NewTower(weights, workspace)
+}
+
 // The driver must be one of Mesa's, whose statistics this knows. .ci/checks.d/gpu-compilers.sh runs it for each card.
 func TestEveryPipelineCompilesWithoutSpills(t *testing.T) {
 	card := os.Getenv("STRATA_TEST_CARD")
@@ -111,6 +149,7 @@ func TestEveryPipelineCompilesWithoutSpills(t *testing.T) {
 	for _, c := range dryCases() {
 		t.Run(c.release, func(t *testing.T) { maps.Copy(pipelines, c.pipelines(t, seen)) })
 	}
+	t.Run("tower", func(t *testing.T) { maps.Copy(pipelines, towerPipelines(t)) })
 
 	spilling, mostRegisters, hungriest := 0, int64(0), ""
 	shaders := map[string]bool{}

@@ -52,8 +52,8 @@ func largestOf(t quant.Type, stored []byte) float32 {
 }
 
 // markHalves notes the weights that float16 can hold, given the largest magnitude of each.
-func (d *Device) markHalves(largest []float32) {
-	for i, w := range d.weights {
+func (p *placement) markHalves(largest []float32) {
+	for i, w := range p.weights {
 		for n := range w.strips {
 			w.strips[n].halves = leastLargest <= largest[i] && largest[i] <= largestHalf
 		}

@@ -47,6 +47,8 @@ type Device struct {
 	// in order.
 	backwards bool
 
+	// rounds is set if the model has quantised matrices, and so may be multiplied in float16: see roundsActivations.
+	rounds    bool
 	weights   []weight
 	codebooks map[quant.Type]uint64
 	// work has the stack of buffers. The other two last for a pass: inputs has copies of what the host put in exchange.

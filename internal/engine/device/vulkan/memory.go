@@ -71,6 +71,15 @@ func (d *Device) free(b *vk.Buffer) {
 	delete(d.buffers, b)
 }
 
+// freeAll frees the buffers that some regions lie in.
+func (d *Device) freeAll(regions []region) {
+	for _, r := range regions {
+		if _, live := d.buffers[r.buffer]; live {
+			d.free(r.buffer)
+		}
+	}
+}
+
 // stack hands out memory from a list of blocks. The same requests from the same top get the same addresses, which lets
 // a step reuse the last one's recordings.
 type stack struct {
@@ -129,6 +138,7 @@ func (d *Device) place(sizes []int64) (regions []region, err error) {
 		}
 		rest, err := d.allocate(total, vram)
 		if err != nil {
+			d.freeAll(regions)
 			return nil, err
 		}
 		for _, size := range sizes[:n] {

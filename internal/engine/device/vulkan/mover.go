@@ -1,6 +1,8 @@
 package vulkan
 
 import (
+	"slices"
+
 	"strata/internal/engine/device"
 	"strata/internal/engine/device/cpu/expertcache"
 	"strata/internal/engine/device/cpu/kernel"
@@ -74,14 +76,42 @@ func (d *Device) newMover() (*mover, error) {
 	}
 	m := &mover{counts: &d.counts, queue: queue}
 	for i := range m.chunks {
-		if m.chunks[i].room, err = d.allocate(stagingChunkBytes, ram); err != nil {
-			return nil, err
+		if m.chunks[i].room, err = d.allocate(stagingChunkBytes, ram); err == nil {
+			m.chunks[i].commands, err = queue.NewCommands()
 		}
-		if m.chunks[i].commands, err = queue.NewCommands(); err != nil {
+		if err != nil {
+			d.closeMover(m)
 			return nil, err
 		}
 	}
 	return m, nil
+}
+
+// closeMover frees an idle mover.
+func (d *Device) closeMover(m *mover) {
+	for _, c := range m.chunks {
+		d.freeAll([]region{c.room})
+	}
+	d.queues = slices.DeleteFunc(d.queues, func(q *vk.Queue) bool { return q == m.queue })
+	m.queue.Close()
+}
+
+// transfer moves a region's bytes once all that has been listed is done, in pieces whose first is their offset.
+func (d *Device) transfer(r region, way direction, each func(p *piece)) error {
+	if err := d.settle(); err != nil {
+		return err
+	}
+	var pieces []piece
+	for at := 0; at < int(r.size); at += pieceBytes {
+		pieces = append(pieces, piece{region: r.slice(at, min(pieceBytes, int(r.size)-at)), first: at})
+	}
+	d.fail(d.front.move(pieces, way, d.queue.Last(), func(pieces []piece) error {
+		for i := range pieces {
+			each(&pieces[i])
+		}
+		return nil
+	}))
+	return d.err
 }
 
 // move copies the pieces once after is done, and waits for them. It gives host some at a time: to fill before their

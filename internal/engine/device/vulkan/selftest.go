@@ -27,7 +27,38 @@ type phase struct {
 // first check that is wrong. It calls passed, if not nil, after each check.
 func SelfTest(ctx context.Context, gpu GPU, passed func(name string)) error {
 	phases := []phase{{devicetest.New(quant.Types()), false}, {devicetest.New(usualTypes), true}}
-	return runPhases(ctx, gpu, phases, nil, passed)
+	if err := runPhases(ctx, gpu, phases, nil, passed); err != nil {
+		return err
+	}
+	for _, rounds := range []bool{false, true} {
+		if err := checkTower(ctx, gpu, rounds, nil); err != nil {
+			return err
+		}
+	}
+	if passed != nil {
+		passed("tower")
+	}
+	return nil
+}
+
+// CheckTower checks the kernels that a vision tower would use on this device. It does so on a device of its own, which
+// a failure leaves this one clear of. The short self-test leaves them out, so that they cost nothing until a picture
+// comes.
+func (d *Device) CheckTower(ctx context.Context) error {
+	return checkTower(ctx, d.card, d.rounds, d.config.Compute)
+}
+
+func checkTower(ctx context.Context, gpu GPU, rounds bool, wait *progress.Wait) error {
+	d, err := Open(gpu, Config{Compute: wait, GiveUp: impatient(ctx, gpu.Kind)})
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	d.rounds = rounds
+	if err := d.loadCodebooks(); err != nil {
+		return err
+	}
+	return devicetest.CheckTower(ctx, d)
 }
 
 // shortTest checks every operation, and the given types, the way that a large model runs. A software device gets only
@@ -75,7 +106,6 @@ func (p phase) run(ctx context.Context, gpu GPU, wait *progress.Wait, passed fun
 		config.Slots = slices.Repeat([]int{2}, len(p.suite.Mixtures))
 		config.StreamRows = 10
 		config.KVResident = 1
-		config.Mirror = 1 << 20
 		config.Mirror = 1 << 20 // which holds some checks' pages, and not others'
 		suffix = " (partly in RAM)"
 	}

@@ -128,33 +128,15 @@ func (m *memory) replaced() {
 	m.blockKeys = nil
 }
 
-// transfer moves some of the memory's bytes, in pieces whose first counts from offset.
-func (m *memory) transfer(offset, bytes int, way direction, each func(p *piece)) error {
-	if err := m.device.settle(); err != nil {
-		return err
-	}
-	var pieces []piece
-	for at := 0; at < bytes; at += pieceBytes {
-		pieces = append(pieces, piece{region: m.slice(offset+at, min(pieceBytes, bytes-at)), first: at})
-	}
-	m.device.fail(m.device.front.move(pieces, way, m.device.queue.Last(), func(pieces []piece) error {
-		for i := range pieces {
-			each(&pieces[i])
-		}
-		return nil
-	}))
-	return m.device.err
-}
-
 func (m *memory) Save(dst []byte) error { return m.SaveAt(dst, 0) }
 
 func (m *memory) SaveAt(dst []byte, offset int) error {
-	return m.transfer(offset, len(dst), download, func(p *piece) { copy(dst[p.first:], p.bytes) })
+	return m.device.transfer(m.slice(offset, len(dst)), download, func(p *piece) { copy(dst[p.first:], p.bytes) })
 }
 
 func (m *memory) Restore(src []byte) error {
 	m.replaced()
-	return m.transfer(0, len(src), upload, func(p *piece) { copy(p.bytes, src[p.first:]) })
+	return m.device.transfer(m.slice(0, len(src)), upload, func(p *piece) { copy(p.bytes, src[p.first:]) })
 }
 
 func (m *memory) Free() {

@@ -99,9 +99,7 @@ func (d *Device) allocateLoan() (err error) {
 // freeLoan takes a loan that nobody has borrowed, and that has no experts in it.
 func (d *Device) freeLoan() {
 	s := &d.experts.stream
-	for _, part := range s.loan {
-		d.free(part.buffer)
-	}
+	d.freeAll(s.loan)
 	s.loan = nil
 	s.workspace = stack{}
 	s.mirror = region{}

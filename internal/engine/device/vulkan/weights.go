@@ -45,8 +45,9 @@ func (d *Device) RAMBytes(inventory *device.Inventory) int64 {
 
 // Load implements device.Device. It takes all the VRAM that it needs before it reads anything.
 func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []byte, loaded func(bytes int64)) error {
-	d.weights = make([]weight, len(inventory.Weights))
-	pieces, err := d.placeDense(inventory)
+	dense, err := d.placeDense(inventory.Weights)
+	d.weights = dense.weights
+	d.rounds = roundsActivations(inventory)
 	var inRAM []expertcache.Contents
 	if err == nil {
 		inRAM, err = d.placeExperts(inventory)
@@ -64,13 +65,7 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 		err = d.loadCodebooks()
 	}
 	if err == nil {
-		largest := make([]float32, len(d.weights))
-		err = d.front.move(pieces, upload, vk.Point{}, func(pieces []piece) error {
-			return readDense(ctx, pieces, largest, loaded)
-		})
-		if roundsActivations(inventory) {
-			d.markHalves(largest)
-		}
+		err = dense.load(ctx, d.front, d.rounds, loaded)
 	}
 	if err == nil && d.config.CPU != nil {
 		err = d.loadHost(ctx, inventory, ram, inRAM, loaded)
@@ -85,11 +80,18 @@ func (d *Device) Load(ctx context.Context, inventory *device.Inventory, ram []by
 	return explain(err)
 }
 
-func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err error) {
+// placement is the VRAM for all of some weights but the experts, and the pieces that fill it.
+type placement struct {
+	weights []weight
+	regions []region
+	pieces  []piece
+}
+
+// placeDense takes weights that are each at their own Index.
+func (d *Device) placeDense(weights []*device.Weight) (placed placement, err error) {
 	var sizes []int64
-	dense := slices.DeleteFunc(slices.Clone(inventory.Weights), func(w *device.Weight) bool {
-		return w.Role == device.Expert
-	})
+	placed.weights = make([]weight, len(weights))
+	dense := slices.DeleteFunc(slices.Clone(weights), func(w *device.Weight) bool { return w.Role == device.Expert })
 	for _, w := range dense {
 		step, rowBytes := w.Rows, 4*w.Cols
 		if w.Form == device.Matrix {
@@ -98,28 +100,40 @@ func (d *Device) placeDense(inventory *device.Inventory) (pieces []piece, err er
 		}
 		for first := 0; first < w.Rows; first += step {
 			s := strip{first: first, rows: min(step, w.Rows-first), kind: w.Type}
-			d.weights[w.Index].strips = append(d.weights[w.Index].strips, s)
+			placed.weights[w.Index].strips = append(placed.weights[w.Index].strips, s)
 			sizes = append(sizes, int64(s.rows)*int64(rowBytes))
 		}
 	}
-	regions, err := d.place(sizes)
-	if err != nil {
-		return nil, err
+	if placed.regions, err = d.place(sizes); err != nil {
+		return placed, err
 	}
+	regions := placed.regions
 	for _, w := range dense {
-		for i := range d.weights[w.Index].strips {
-			s, p := &d.weights[w.Index].strips[i], piece{region: regions[0], weight: w}
+		for i := range placed.weights[w.Index].strips {
+			s, p := &placed.weights[w.Index].strips[i], piece{region: regions[0], weight: w}
 			s.address = p.address()
 			p.first = s.first
 			regions = regions[1:]
 			if w.Form == device.Matrix {
-				pieces = appendRows(pieces, p, s.rows)
+				placed.pieces = appendRows(placed.pieces, p, s.rows)
 			} else {
-				pieces = append(pieces, p)
+				placed.pieces = append(placed.pieces, p)
 			}
 		}
 	}
-	return pieces, nil
+	return placed, nil
+}
+
+// load reads the weights and sends them. With halves, it marks those that may be multiplied as float16.
+func (p *placement) load(ctx context.Context, m *mover, halves bool, loaded func(bytes int64)) error {
+	largest := make([]float32, len(p.weights))
+	err := m.move(p.pieces, upload, vk.Point{}, func(pieces []piece) error {
+		return readDense(ctx, pieces, largest, loaded)
+	})
+	if halves {
+		p.markHalves(largest)
+	}
+	return err
 }
 
 // readDense fills the pieces at once, so that a drive has several reads in flight. It keeps the largest magnitude so

@@ -2,6 +2,7 @@ package vk
 
 import (
 	"math"
+	"slices"
 	"time"
 	"unsafe"
 )
@@ -70,6 +71,7 @@ func (d *Device) NewQueue(transfers bool) (*Queue, error) {
 
 // Close frees an idle queue and its command buffers.
 func (q *Queue) Close() {
+	q.device.queues = slices.DeleteFunc(q.device.queues, func(other *Queue) bool { return other == q })
 	q.device.destroy("vkDestroySemaphore", q.timeline)
 	q.device.destroy("vkDestroyCommandPool", q.pool)
 }
