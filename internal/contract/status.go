@@ -76,7 +76,7 @@ type PlanItem struct {
 
 // TowerStats is the vision tower at one moment.
 type TowerStats struct {
-	// VRAM and RAM are what the plan lends it while it is Loaded.
+	// VRAM and RAM are what it has while it is Loaded: as planned, and then as at its latest load.
 	VRAM, RAM int64
 	Loaded    bool
 	// Unusable is set if the engine runs without the tower that was found for the model.

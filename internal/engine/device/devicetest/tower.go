@@ -30,11 +30,12 @@ type towerCheck struct {
 }
 
 // CheckTower checks each of a vision tower's operations, with the widths of the released towers among others. Each line
-// of the error begins with the name of a check that failed.
-func CheckTower(ctx context.Context, d device.Vision) error {
+// of the error begins with the name of a check that failed. With inHalves, products with F16 and BF16 weights may round
+// their inputs to float16, as matrix units do.
+func CheckTower(ctx context.Context, d device.Vision, inHalves bool) error {
 	s := &towerSuite{Suite: Suite{rng: rand.New(rand.NewPCG(5, 6))}}
 	s.addLayerNorms()
-	s.addLinears()
+	s.addLinears(inHalves)
 	s.addRotations()
 	s.addPatchAttention()
 	tower, err := d.NewTower(s.Weights, towerWorkspace)
@@ -143,7 +144,7 @@ func layerNorm(x []float32, op *device.LayerNorm) (out []float32) {
 	return out
 }
 
-func (s *towerSuite) addLinears() {
+func (s *towerSuite) addLinears(inHalves bool) {
 	for _, c := range []struct {
 		kind               quant.Type
 		rows, cols, tokens int
@@ -161,7 +162,11 @@ func (s *towerSuite) addLinears() {
 	} {
 		op := &device.Linear{Weight: s.matrix(c.kind, c.rows, c.cols), Bias: s.vector(c.rows), Activation: c.activation}
 		name := fmt.Sprintf("linear/%v %d×%d", c.kind, c.rows, c.cols)
-		s.check(name, toleranceOf(c.kind), func(t *towerTrial) (device.Grid, []float32) {
+		tolerance := toleranceOf(c.kind)
+		if inHalves && (c.kind == quant.F16 || c.kind == quant.BF16) {
+			tolerance = halves
+		}
+		s.check(name, tolerance, func(t *towerTrial) (device.Grid, []float32) {
 			x := t.floats(c.tokens * c.cols)
 			want := linear(x, op)
 			if !c.adds {

@@ -13,7 +13,7 @@ import (
 func TestTheCPUsTowerPassesWithAllKernels(t *testing.T) {
 	for _, variant := range kernel.Variants() {
 		d := cpu.New(variant, 2, nil)
-		if err := CheckTower(t.Context(), d); err != nil {
+		if err := CheckTower(t.Context(), d, false); err != nil {
 			t.Errorf("%v: %v", variant, err)
 		}
 		d.Close()
@@ -47,7 +47,7 @@ func (c careless) Attend(dst, queries device.Grid, cache device.PatchCache) {
 func TestAFaultyTowerFailsJustWhereItIsWrong(t *testing.T) {
 	d := cpu.New(kernel.Variants()[0], 1, nil)
 	defer d.Close()
-	err := CheckTower(t.Context(), careless{Vision: d})
+	err := CheckTower(t.Context(), careless{Vision: d}, false)
 	if err == nil {
 		t.Fatal("it passed")
 	}

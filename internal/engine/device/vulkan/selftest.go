@@ -58,7 +58,7 @@ func checkTower(ctx context.Context, gpu GPU, rounds bool, wait *progress.Wait) 
 	if err := d.loadCodebooks(); err != nil {
 		return err
 	}
-	return devicetest.CheckTower(ctx, d)
+	return devicetest.CheckTower(ctx, d, rounds && d.limits.matrix.M > 0)
 }
 
 // shortTest checks every operation, and the given types, the way that a large model runs. A software device gets only

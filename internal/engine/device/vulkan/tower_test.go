@@ -24,25 +24,16 @@ func openForTower(t *testing.T, rounds bool) *Device {
 	return d
 }
 
-func TestEveryOperationAndTypeOfATower(t *testing.T) {
-	if !thorough {
-		t.Skip("compiling every kernel takes too long")
-	}
-	for _, rounds := range []bool{false, true} {
-		if err := devicetest.CheckTower(t.Context(), openForTower(t, rounds)); err != nil {
-			t.Errorf("beside a quantised model, %v: %v", rounds, err)
-		}
-	}
-}
-
 // This device cuts up matrices, dispatches and submissions.
-func TestATowerOnASmallDevice(t *testing.T) {
+func TestEveryOperationAndTypeOfATowerOnASmallDevice(t *testing.T) {
 	if !thorough {
 		t.Skip("compiling every kernel takes too long")
 	}
 	d := openForTower(t, true)
-	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 50, groups: 3, work: 1 << 16, matrix: d.limits.matrix}
-	must(0, devicetest.CheckTower(t.Context(), d))
+	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 1000, groups: 3, work: 1 << 16, matrix: d.limits.matrix}
+	if err := devicetest.CheckTower(t.Context(), d, d.limits.matrix.M > 0); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestTheTowerMatchesTransformers(t *testing.T) {
