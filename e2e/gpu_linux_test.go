@@ -108,7 +108,10 @@ type gpuFigures struct {
 	}
 	Speculation struct{ Drafted int }
 	Tokens      struct{ Cached int }
-	Plan        []struct {
+	Pictures    struct {
+		TowerVRAM int64 `json:"tower_vram_bytes"`
+	}
+	Plan []struct {
 		Name string
 		VRAM int64 `json:"vram_bytes"`
 		RAM  int64 `json:"ram_bytes"`

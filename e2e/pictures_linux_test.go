@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,27 +47,32 @@ func (s *server) picturesEncoded(t *testing.T) int {
 	return decode[struct{ Pictures struct{ Encoded int } }](t, body).Pictures.Encoded
 }
 
+// check compares a server's answer with the reference.
+func (c pictureCase) check(t *testing.T, s *server, name string) {
+	t.Helper()
+	got := must(s.client.Chat.Completions.New(t.Context(), openai.ChatCompletionNewParams{}, c.options()...))
+	choice := got.Choices[0]
+	ids := decode[[]int64](t, []byte(choice.JSON.ExtraFields["token_ids"].Raw()))
+	if !slices.Equal(ids, c.Greedy) || got.Usage.PromptTokens != int64(len(c.Tokens)) {
+		t.Fatalf("%s: got %v after %d tokens, want %v after %d",
+			name, ids, got.Usage.PromptTokens, c.Greedy, len(c.Tokens))
+	}
+	top := make([][]float64, len(ids))
+	for step, token := range choice.Logprobs.Content {
+		for _, other := range token.TopLogprobs {
+			top[step] = append(top[step], other.Logprob)
+		}
+	}
+	c.checkTop(t, top)
+}
+
 func TestPicturesMatchTheReference(t *testing.T) {
 	cases := pictureCases(t)
 	for _, flags := range [][]string{nil, {"--prefill", "7", "--spec", "1", "--image-max-tokens", "24"}} {
 		s := serve(t, append([]string{"--model", fixture, "--mmproj", tinyTower}, flags...)...)
 		// The first two have the same tokens, so the second must not resume from the first.
 		for _, name := range []string{"one_image", "other_image", "two_images", "long"} {
-			c := cases[name]
-			got := must(s.client.Chat.Completions.New(t.Context(), openai.ChatCompletionNewParams{}, c.options()...))
-			choice := got.Choices[0]
-			ids := decode[[]int64](t, []byte(choice.JSON.ExtraFields["token_ids"].Raw()))
-			if !slices.Equal(ids, c.Greedy) || got.Usage.PromptTokens != int64(len(c.Tokens)) {
-				t.Fatalf("%s %v: got %v after %d tokens, want %v after %d",
-					name, flags, ids, got.Usage.PromptTokens, c.Greedy, len(c.Tokens))
-			}
-			top := make([][]float64, len(ids))
-			for step, token := range choice.Logprobs.Content {
-				for _, other := range token.TopLogprobs {
-					top[step] = append(top[step], other.Logprob)
-				}
-			}
-			c.checkTop(t, top)
+			cases[name].check(t, s, fmt.Sprint(name, flags))
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -73,4 +74,43 @@ func TestTheExpertCacheGivesWayToOtherProgramsAndComesBack(t *testing.T) {
 	s.check(expected(t).Cases["short"], func() { g.leave(100 << 20) }) // while it answers
 	waitFor("shrunk again", 0)
 	s.wantDevice("vulkan", 0)
+}
+
+func TestTheTowerBorrowsFromTheExpertCache(t *testing.T) {
+	const reserve = 700 << 20
+	g, cases := newGPURig(t), pictureCases(t)
+	s := g.serve("--device", "vulkan", "--mmproj", tinyTower, "--image-max-tokens", "24")
+	s.check(expected(t).Cases["short"], nil)
+	before := s.figures()
+	g.leave(reserve + before.Pictures.TowerVRAM - before.expertsInVRAM()/4)
+	for _, name := range []string{"one_image", "other_image", "two_images"} {
+		cases[name].check(t, s.server, name)
+	}
+	s.wantLog("the vision tower has borrowed")
+	after := s.wantDevice("vulkan", 0)
+	if after.Pictures.TowerVRAM == 0 || after.expertsInVRAM() > before.expertsInVRAM()*3/4 {
+		t.Errorf("from %+v to %+v", before, after)
+	}
+}
+
+func TestTheTowerGivesWayToTheCPU(t *testing.T) {
+	for want, prepare := range map[string]func(*gpuRig){
+		"of VRAM, and 0 B can be spared":  func(g *gpuRig) { g.leave(500 << 20) },
+		"the GPU failed the self-test of": func(g *gpuRig) { g.inject("later") },
+	} {
+		t.Run(want, func(t *testing.T) {
+			g := newGPURig(t)
+			if strings.Contains(want, "self-test") {
+				g.inject("discrete") // since a software driver is trusted
+			}
+			s := g.serve("--device", "vulkan", "--mmproj", tinyTower, "--expert-cache", "0")
+			prepare(g)
+			pictureCases(t)["one_image"].check(t, s.server, "one_image")
+			s.wantLog("the vision tower runs on the CPU")
+			s.wantLog(want)
+			if f := s.wantDevice("vulkan", 0); f.Pictures.TowerVRAM > 0 {
+				t.Errorf("%+v", f)
+			}
+		})
+	}
 }

@@ -3,6 +3,7 @@
 //   discrete    every device claims to be a discrete card
 //   miscompute  dispatches do nothing
 //   matrices    they do nothing on a device with cooperative matrices
+//   later       they do nothing for as long as a device lasts that was made meanwhile
 //   crash       the first dispatch on such a device ends the process
 //   hang        waits return, but no work is ever reported as finished
 //   refuse      the next allocation fails, and the file is removed
@@ -46,10 +47,11 @@ static struct allocation {
 } allocations[4096];
 static int64_t usage;
 
-static int has_matrices; // of the latest device
+static int has_matrices, is_later; // of the latest device
 
 static lookup real_device_lookup;
 static int (*real_create)(void *, struct device_info *, void *, void *);
+static void (*real_destroy)(void *, void *);
 static int (*real_counter)(void *, void *, uint64_t *);
 static void (*real_properties)(void *, uint32_t *);
 static void (*real_dispatch)(void *, uint32_t, uint32_t, uint32_t);
@@ -68,6 +70,7 @@ static void properties(void *device, uint32_t *fields) {
 }
 
 static int create(void *physical, struct device_info *info, void *allocator, void *device) {
+	is_later = present(FAULTS "/later");
 	has_matrices = 0;
 	for (uint32_t i = 0; i < info->extension_count; i++) {
 		has_matrices |= !strcmp(info->extensions[i], "VK_KHR_cooperative_matrix");
@@ -75,10 +78,15 @@ static int create(void *physical, struct device_info *info, void *allocator, voi
 	return real_create(physical, info, allocator, device);
 }
 
+static void destroy(void *device, void *allocator) {
+	is_later = 0;
+	real_destroy(device, allocator);
+}
+
 static void dispatch(void *commands, uint32_t x, uint32_t y, uint32_t z) {
 	if (has_matrices && present(FAULTS "/crash")) _exit(139);
 	if (has_matrices && present(FAULTS "/matrices")) return;
-	if (!present(FAULTS "/miscompute")) real_dispatch(commands, x, y, z);
+	if (!present(FAULTS "/miscompute") && !is_later) real_dispatch(commands, x, y, z);
 }
 
 static int counter(void *device, void *semaphore, uint64_t *value) {
@@ -151,6 +159,7 @@ static void *intercept(const char *name, void *real) {
 	if (!strcmp(name, "vkGetDeviceProcAddr")) return real_device_lookup = real, device_lookup;
 	if (!strcmp(name, "vkGetPhysicalDeviceProperties")) return real_properties = real, properties;
 	if (!strcmp(name, "vkCreateDevice")) return real_create = real, create;
+	if (!strcmp(name, "vkDestroyDevice")) return real_destroy = real, destroy;
 	if (!strcmp(name, "vkGetSemaphoreCounterValue")) return real_counter = real, counter;
 	if (!strcmp(name, "vkCmdDispatch")) return real_dispatch = real, dispatch;
 	if (!strcmp(name, "vkAllocateMemory")) return real_allocate = real, allocate;
