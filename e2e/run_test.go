@@ -3,16 +3,15 @@
 package e2e
 
 import (
-	"io"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
-
-	"github.com/creack/pty"
 )
 
-var greedy = []string{"run", fixture, "--temperature", "0", "--presence-penalty", "0"}
+var greedy = []string{"run", "--local", fixture, "--temperature", "0", "--presence-penalty", "0"}
 
 func TestRunAnswersOnce(t *testing.T) {
 	r := expected(t).Chat
@@ -41,39 +40,123 @@ func TestRunKeepsReasoningOffStandardOutput(t *testing.T) {
 
 func TestRunInATerminal(t *testing.T) {
 	r := expected(t).Chat
-	user, terminal, err := pty.Open()
-	if err != nil {
-		unavailable(t, "no terminal: %v", err)
-	}
-	defer user.Close()
-	cmd := strata(t, slices.Concat(greedy, []string{"--no-think", "--max-context", "131072"})...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	p := launch(t, cmd)
-	terminal.Close()
-	go io.Copy(&p.stdout, user) //nolint:errcheck // it ends with the program
-
-	const prompt = "\x1b[?2004h> " // bracketed paste goes on, then the prompt
+	user := inTerminal(t, strata(t, slices.Concat(greedy, []string{"--no-think", "--max-context", "131072"})...))
 	answer, _, _ := strings.Cut(strings.TrimSpace(r.GreedyText), "\n")
-	seen := 0
-	for _, step := range []struct{ keys, want string }{
-		{"", prompt},
-		{"a mistake\x03" + r.Messages[0].Content + "\r", answer},
-		{"\x03", prompt},
-		{"/clear\r", prompt},
-		{"\x1b[A\x1b[A\r", answer}, // the same question again, from the editor's history
-		{"\x03", prompt},
-	} {
-		must(user.WriteString(step.keys))
-		if !p.reaches(func() bool { return strings.Contains(p.stdout.String()[seen:], step.want) }) {
-			t.Fatalf("no %q after the keys %q", step.want, step.keys)
-		}
-		seen += strings.Index(p.stdout.String()[seen:], step.want) + len(step.want)
-	}
-	must(user.WriteString("\x04"))
-	if code := p.wait(); code != 0 {
+	user.press("", editing)
+	user.press("a mistake\x03"+r.Messages[0].Content+"\r", answer)
+	user.press("\x03", editing)
+	user.press("/clear\r", editing)
+	user.press("\x1b[A\x1b[A\r", answer) // the same question again, from the editor's history
+	user.press("\x03", editing)
+	user.press("\x04", "")
+	if code := user.wait(); code != 0 {
 		t.Errorf("exit status %d after Ctrl-D", code)
 	}
+}
+
+// editing turns bracketed paste on, which the editor does when it begins to read.
+const editing = "\x1b[?2004h"
+
+func TestRunEditsMessages(t *testing.T) {
+	steps := []struct{ keys, message string }{
+		{"one\x1b\rtwo\r", "one\ntwo"},
+		{"middle\x1b[Hhome \x1b[F end\r", "home middle end"},
+		{"你好吗👩\u200d💻\x7f\x7f!\r", "你好!"},
+		{"\x1b[200~pasted\r\tlines\x1b[201~\r", "pasted\n\tlines"},
+		{"\"\"\"\rin\rfences\"\"\"\r", "in\nfences"},
+		{"/etc/hosts is what?\r", "/etc/hosts is what?"},
+	}
+	var rules []rule
+	for i, step := range slices.Backward(steps) {
+		rules = append(rules, rule{When: "user\n" + step.message + "<|im_end|>", Text: fmt.Sprint("Got ", i, "\x1b[2J")})
+	}
+	s := serveScripted(t, rules...)
+	user := inTerminal(t, s.command(t, "run", "--api-key", apiKey))
+	for i, step := range steps {
+		user.press("", editing)
+		user.press(step.keys, fmt.Sprint("Got ", i, `\u001b[2J`))
+	}
+	user.press("", editing)
+	user.press("/hlep\r/help\r", "/hlep is not a command")
+	user.press("", "Alt-Enter")
+	user.press("/exit\r", "")
+	if code := user.wait(); code != 0 || len(s.served(t)) != len(steps) {
+		t.Errorf("exit status %d, after %+v", code, s.served(t))
+	}
+}
+
+func TestRunUsesAServerThatHasTheModel(t *testing.T) {
+	r := expected(t).Chat
+	s := serve(t, "--model", fixture)
+	flags := []string{"run", "--temperature", "0", "--presence-penalty", "0", "--no-think", "--max-tokens", "24"}
+	for _, c := range []struct {
+		args   []string
+		served bool
+		note   string
+	}{
+		{nil, true, "cut off after 24 tokens"},
+		{[]string{"qwen4exp-tiny"}, true, ""},
+		{[]string{fixtureDir + tableShard, "--threads", "1"}, true, "ignoring --threads"},
+		{[]string{"-m", fixtureDir}, true, ""},
+		{[]string{"--max-context", "512"}, false, "--max-context cannot apply"},
+		{[]string{renamedFixture(t)}, false, "another model"},
+	} {
+		before := s.status(t).Tokens.Generated
+		p := finishes(t, s.command(t, slices.Concat(flags, c.args, []string{r.Messages[0].Content})...), 0, c.note)
+		served := s.status(t).Tokens.Generated > before
+		if served != c.served || strings.TrimLeft(p.stdout.String(), " ") != strings.TrimSpace(r.GreedyText)+"\n" {
+			t.Errorf("%q: got %q; the server answered: %v", c.args, &p.stdout, served)
+		}
+	}
+	wantFailure(t, "no server answers", "run", "--url", "127.0.0.1:"+unusedPort(t), "Hello")
+}
+
+func TestRunTakesTheLastModelAndLeavesItSo(t *testing.T) {
+	state := t.TempDir()
+	s := serve(t, "--state-dir", state, "--model", fixture)
+	finishes(t, s.command(t, "stop"), 0, "")
+	finishes(t, s.command(t, "run", "--state-dir", state, "--max-tokens", "1", renamedFixture(t), "Hello"), 0, "")
+	user := inTerminal(t, s.command(t, "run", "--state-dir", state))
+	user.press("", "Chatting with qwen4exp-tiny")
+}
+
+func TestRunShowsPictures(t *testing.T) {
+	const visionDir = "../testdata/qwen4exp-vision/"
+	const tower = visionDir + "mmproj-qwen4exp-tiny-BF16.gguf"
+	path := writeFile(t, filepath.Join(t.TempDir(), "my shot.png"), must(os.ReadFile(visionDir+"exact.png")))
+	s := serve(t, "--model", fixture, "--mmproj", tower)
+	flags := []string{"run", "--temperature", "0", "--no-think", "--max-tokens", "12"}
+	ask := func(args ...string) string {
+		cmd := s.command(t, slices.Concat(flags, args, []string{"What is this?"})...)
+		return finishes(t, cmd, 0, "").stdout.String()
+	}
+	served := ask("--image", path)
+	withPicture := s.served(t)[0].Prompt
+	local := ask("--local", "--mmproj", tower, "--image", path, fixture)
+	if other := ask("--image", visionDir+"other.png"); local != served || other == served {
+		t.Errorf("the server answered %q and run itself %q, and to another picture %q", served, local, other)
+	}
+
+	user := inTerminal(t, s.command(t, flags...))
+	for _, keys := range []string{
+		"'" + path + "' What is this?\r",
+		"What is this? " + strings.ReplaceAll(path, " ", `\ `) + "\r",
+		"/image " + path + "\rWhat is this?\r",
+	} {
+		user.press("", editing)
+		user.press("/clear\r"+keys, "(attached my shot.png)")
+		user.press("", "cut off")
+	}
+	user.press("/exit\r", "")
+	user.wait()
+	for _, request := range s.served(t)[2:] {
+		if request.Prompt != withPicture {
+			t.Errorf("a prompt of the chat has %d tokens, want %d", request.Prompt, withPicture)
+		}
+	}
+
+	cut := writeFile(t, filepath.Join(t.TempDir(), "cut.png"), must(os.ReadFile(path))[:99])
+	wantFailure(t, "cut.png: it", "run", "--port", s.port(), "--image", cut, "What is this?")
 }
 
 func TestVersion(t *testing.T) {

@@ -204,7 +204,7 @@ func TestBadModels(t *testing.T) {
 			writeFile(t, filepath.Join(dir, tableShard), table)
 			path := writeFile(t, filepath.Join(dir, firstShard), c.content)
 			wantFailure(t, firstShard, "serve", "--port", "0", "--model", path)
-			wantFailure(t, c.cause, "run", path, "Hello")
+			wantFailure(t, c.cause, "run", "--local", path, "Hello")
 		})
 	}
 	wantFailure(t, "absent.gguf", "serve", "--port", "0", "--model", "absent.gguf")
@@ -215,7 +215,7 @@ func TestBadCommandLines(t *testing.T) {
 	wantFailure(t, "--frobnicate", "serve", "--frobnicate")
 	wantFailure(t, "--device must be", "serve", "--device", "cuda")
 	wantFailure(t, "is for `strata serve` to run", "engine")
-	wantFailure(t, "nothing to answer", "run", fixture)
+	wantFailure(t, "nothing to answer", "run", "--local", fixture)
 }
 
 func listen(t *testing.T) (l net.Listener, port string) {

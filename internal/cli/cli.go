@@ -25,6 +25,11 @@ const (
 	exitInterrupted = 130
 )
 
+// exitError ends the program with a status, when there is nothing more to say.
+type exitError int
+
+func (e exitError) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
 type commands struct {
 	Serve serveCommand `cmd:"" help:"Serve a model over HTTP, to coding agents and other clients."`
 	Run   runCommand   `cmd:"" help:"Chat with a model in the terminal, or get one answer."`
@@ -86,6 +91,9 @@ func execute(args []string, starting func(*commands)) int {
 	if err == nil {
 		starting(c)
 		err = command.Run(&c.Configuration)
+	}
+	if status, ok := errors.AsType[exitError](err); ok {
+		return int(status)
 	}
 	switch {
 	case err == nil:

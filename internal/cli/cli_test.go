@@ -1,17 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"io"
 	"reflect"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
-
-	"golang.org/x/term"
 
 	"strata/internal/contract"
 	"strata/internal/front/api/apitest"
@@ -74,7 +69,6 @@ func TestBadFlags(t *testing.T) {
 		"serve --port 65536":                 "--port must be at most 65535",
 		"serve --api-key":                    "--api-key",
 		"serve --api-key --device=cpu":       "--api-key",
-		"run":                                "<model>",
 		"run m --top-p 2":                    "--top-p must be from 0 to 1, not 2",
 		"run m --temperature NaN":            "--temperature must be 0 or more",
 		"run m --max-tokens 0":               "--max-tokens must be at least 1",
@@ -102,7 +96,7 @@ func TestDialogue(t *testing.T) {
 		t.Fatal(err)
 	}
 	var out, screen strings.Builder
-	d := c.Run.newDialogue(model)
+	d := c.Run.newDialogue(loadedModel(model))
 	d.out = &out
 	d.reasoning = dimmed{&screen}
 	d.notes = &screen
@@ -124,20 +118,5 @@ func TestDialogue(t *testing.T) {
 	prompt := model.Text.Tokenizer.Decode(request.Prompt)
 	if !strings.HasSuffix(prompt, want) || request.Sampling.PresencePenalty != -0.5 {
 		t.Errorf("got %+v and the prompt %q", request.Sampling, prompt)
-	}
-}
-
-func TestKeys(t *testing.T) {
-	const typed = "mistake\x1b[D\x03see \x1b[200~a\r\n\tb\rc\x1b[201~!\r" + "\x1b[A\x7f?\r" + "\x04"
-	for _, in := range []io.Reader{strings.NewReader(typed), iotest.OneByteReader(strings.NewReader(typed))} {
-		editor := term.NewTerminal(struct {
-			io.Reader
-			io.Writer
-		}{&keys{in: bufio.NewReader(in)}, io.Discard}, "")
-		for _, want := range []string{"see a␤\tb␤c!", "see a␤\tb␤c?"} {
-			if got, err := editor.ReadLine(); got != want || err != nil {
-				t.Errorf("got %q, %v; want %q", got, err, want)
-			}
-		}
 	}
 }

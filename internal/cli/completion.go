@@ -59,8 +59,12 @@ func completions(root *kong.Node, line string) []string {
 	var pending *kong.Flag // whose value comes next
 	for _, word := range words[min(1, len(words)):] {
 		flag := slices.IndexFunc(flags, func(f *kong.Flag) bool { return word == "--"+f.Name && !f.IsBool() })
-		child := slices.IndexFunc(node.Children, func(n *kong.Node) bool { return n.Name == word })
+		child := slices.IndexFunc(node.Children, func(n *kong.Node) bool {
+			return n.Name == word || slices.Contains(n.Aliases, word)
+		})
 		switch {
+		case word == "--": // the rest is a prompt, or another program's
+			return nil
 		case pending != nil:
 			pending = nil
 		case flag >= 0:

@@ -30,6 +30,20 @@ func TestAServersTextCannotDriveTheTerminal(t *testing.T) {
 	}
 }
 
+func TestAServersStatusCannotDriveTheTerminal(t *testing.T) {
+	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, strings.ReplaceAll(`{"status":"@","version":"@","device":"@","model":{"name":"@"},
+			"requests":{"active":[{"stage":"@"}],"recent":[{"error":"@"}]}}`, "@", "a\\u001b[2J\u009b2Jb"))
+	}))
+	defer mock.Close()
+	for _, asJSON := range []bool{false, true} {
+		c := statusCommand{JSON: asJSON, serverFlags: serverFlags{URL: mock.URL}}
+		if got := printedBy(t, c.Run); strings.ContainsAny(got, "\x1b\u009b") || strings.Count(got, `\u009b2Jb`) != 6 {
+			t.Errorf("%+v printed %q", c, got)
+		}
+	}
+}
+
 // printedBy returns what a command writes to the terminal, with its error.
 func printedBy(t *testing.T, run func() error) string {
 	t.Helper()

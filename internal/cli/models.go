@@ -74,7 +74,7 @@ func describeHolding(h hub.Holding) string {
 }
 
 // chooseFirstModel asks someone who has never served a model, and is at a terminal, which one to take.
-func (c *serveCommand) chooseFirstModel() (err error) {
+func (c *serveFlags) chooseFirstModel() (err error) {
 	o := hub.Options{StateDir: c.stateDir()}
 	atTerminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))
 	if c.Model != "" || hub.Last(o.StateDir) != "" || !atTerminal {

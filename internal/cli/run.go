@@ -8,21 +8,29 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/term"
 
 	"strata/internal/front/chat"
 	"strata/internal/front/generate"
 	"strata/internal/front/models"
+	"strata/internal/hub"
 )
 
 // maxInputBytes is many times what a full context of text takes.
 const maxInputBytes = 32 << 20
 
 type runCommand struct {
-	Model  string   `arg:"" help:"${model}"`
+	First  string   `arg:"" optional:"" name:"model" help:"${model} By default the running server's, or the last one served."`
 	Prompt []string `arg:"" optional:"" help:"Answer this and leave. Piped input is added after it."`
+
+	Model string   `short:"m" placeholder:"MODEL" help:"Another way to name the model. The arguments are then all prompt."`
+	Image []string `aliases:"picture" sep:"none" placeholder:"FILE" help:"Show the model this picture. May be repeated."`
+	Local bool     `help:"Load the model in this process, even if a server has it."`
+	serverFlags
 
 	System    string        `placeholder:"TEXT" help:"The system message."`
 	Think     *bool         `negatable:"" help:"Reason before answering. By default, as the model prefers."`
@@ -56,8 +64,25 @@ func (c *runCommand) Validate() error {
 	return cmp.Or(c.Sampling.check(), err, checkGiven("--max-tokens", c.MaxTokens, 1, math.MaxInt))
 }
 
-func (c *runCommand) Run() error {
-	prompt := strings.Join(c.Prompt, " ")
+// arguments tells the model, if one is named, from the prompt.
+func (c *runCommand) arguments(modelFlag bool) (named, prompt string) {
+	words := c.Prompt
+	switch {
+	case modelFlag && c.First == "":
+		named = c.Model
+	case modelFlag:
+		named = c.Model
+		words = slices.Concat([]string{c.First}, words)
+	case c.First == "" || hub.MayBeModel(c.First) || len(words) > 0 && !strings.ContainsFunc(c.First, unicode.IsSpace):
+		named = c.First
+	default:
+		words = slices.Concat([]string{c.First}, words)
+	}
+	return named, strings.Join(words, " ")
+}
+
+func (c *runCommand) Run(from *configuration) error {
+	named, prompt := c.arguments(from.isGiven("model"))
 	piped := !term.IsTerminal(int(os.Stdin.Fd()))
 	if piped {
 		var err error
@@ -69,24 +94,45 @@ func (c *runCommand) Run() error {
 
 	ctx, interrupts := watchInterrupts()
 	defer interrupts.close()
+	pictures, err := readPictures(ctx, c.Image) // before a model is loaded in vain
+	if err != nil {
+		return err
+	}
+	err = c.withModel(ctx, named, from, func(ctx context.Context, m *answerer) error {
+		d := c.newDialogue(m)
+		d.add(pictures)
+		if prompt == "" {
+			return chatInTerminal(ctx, d, interrupts)
+		}
+		return d.ask(ctx, prompt)
+	})
+	if err != nil && ctx.Err() != nil {
+		return context.Canceled
+	}
+	return err
+}
+
+// withModel calls use with the running server's model if that will do, and otherwise loads one.
+func (c *runCommand) withModel(
+	ctx context.Context, named string, from *configuration, use func(context.Context, *answerer) error,
+) error {
+	served, err := c.findServer(ctx, named, from)
+	if err != nil {
+		return err
+	}
+	if served != nil {
+		return use(ctx, served)
+	}
 	settings, err := c.settings()
 	if err != nil {
 		return err
 	}
 	settings.Parallel = 1
 	c.warnOfLowered()
-	answer := func(ctx context.Context, m *generate.Model) error {
-		d := c.newDialogue(m)
-		if prompt == "" {
-			return chatInTerminal(ctx, d, interrupts)
-		}
-		return d.ask(ctx, prompt)
-	}
-	err = models.NewManager(settings, models.InProcess(openEngine)).Run(ctx, c.Model, answer)
-	if err != nil && ctx.Err() != nil {
-		return context.Canceled
-	}
-	return err
+	manager := models.NewManager(settings, models.InProcess(openEngine))
+	return manager.Run(ctx, cmp.Or(named, c.Model), func(ctx context.Context, m *generate.Model) error {
+		return use(ctx, loadedModel(m))
+	})
 }
 
 // withInput appends piped input to the prompt.
@@ -101,14 +147,14 @@ func withInput(prompt string, in io.Reader) (string, error) {
 	text := strings.TrimRight(strings.ToValidUTF8(string(input), "\uFFFD"), "\r\n")
 	switch {
 	case prompt == "" && text == "":
-		return "", errors.New("there is nothing to answer: give a prompt after the model, or on standard input")
+		return "", errors.New("there is nothing to answer: give a prompt as an argument, or on standard input")
 	case prompt == "" || text == "":
 		return prompt + text, nil
 	}
 	return prompt + "\n\n" + text, nil
 }
 
-func (c *runCommand) newDialogue(m *generate.Model) *dialogue {
+func (c *runCommand) newDialogue(m *answerer) *dialogue {
 	d := &dialogue{
 		model:    m,
 		settings: generate.Options{Sampling: generate.Sampling(c.Sampling), MaxTokens: c.MaxTokens},
@@ -116,11 +162,15 @@ func (c *runCommand) newDialogue(m *generate.Model) *dialogue {
 		system:   c.System,
 		out:      os.Stdout,
 		notes:    os.Stderr,
+		progress: newProgressLine(os.Stderr),
+	}
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		d.out = printable{os.Stdout}
 	}
 	if enableEscapes(os.Stderr) {
-		d.reasoning = os.Stderr
+		d.reasoning = printable{os.Stderr}
 		if os.Getenv("NO_COLOR") == "" {
-			d.reasoning = dimmed{os.Stderr}
+			d.reasoning = printable{dimmed{os.Stderr}}
 		}
 	}
 	return d

@@ -33,6 +33,10 @@ const (
 
 type serveCommand struct {
 	Named string `arg:"" optional:"" name:"model" help:"The same as --model."`
+	serveFlags
+}
+
+type serveFlags struct {
 	Model string `short:"m" placeholder:"MODEL" help:"${model} ${default_model}"`
 	httpFlags
 	Parallel  *int    `placeholder:"N" help:"Sequences computed at once; further requests wait their turn."`
@@ -53,7 +57,7 @@ type defaultFlags struct {
 }
 
 // Validate is called by the parser.
-func (c *serveCommand) Validate() error {
+func (c *serveFlags) Validate() error {
 	_, err := c.settings()
 	return cmp.Or(
 		err,
@@ -75,7 +79,7 @@ func (c *serveCommand) AfterApply(ctx *kong.Context) error {
 	return nil
 }
 
-func (c *serveCommand) settings() (contract.Settings, error) {
+func (c *serveFlags) settings() (contract.Settings, error) {
 	s, err := c.options.settings()
 	s.Parallel = orZero(c.Parallel)
 	s.Queue = orZero(c.MaxQueue)

@@ -46,7 +46,7 @@ func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 
 func TestOtherCommandsShareTheSettings(t *testing.T) {
 	c, err := withConfig(t, `{"port": 1, "model": "org/repo", "kv": "int8"}`, "", "run other")
-	if err != nil || c.Run.KV != "int8" || c.Run.Model != "other" {
+	if err != nil || c.Run.KV != "int8" || c.Run.First != "other" {
 		t.Errorf("got %+v, %v", c.Run, err)
 	}
 	if _, err := withConfig(t, "damaged", "", "version"); err != nil {
@@ -103,6 +103,11 @@ func TestCompletions(t *testing.T) {
 		"strata serve --mtp ":                  nil,
 		"strata pull a qwen3.8-flash-next:iq3": {"qwen3.8-flash-next:iq3_xxs", "qwen3.8-flash-next:iq3_s"},
 		"strata run --kv int8 m smol":          nil,
+		"strata unl":                           {"unload"},
+		"strata ps --w":                        {"--watch"},
+		"strata launch c":                      {"claude", "codex"},
+		"strata launch codex -- --":            nil,
+		"strata load smol":                     {"smollm2-135m"},
 		"strata completion p":                  {"powershell"},
 	} {
 		if got := completions(root, line); !slices.Equal(got, want) {

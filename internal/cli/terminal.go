@@ -1,121 +1,120 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/term"
+
+	"strata/internal/cli/editor"
+	"strata/internal/text/shell"
 )
 
+const chatHelp = `/help        Show this
+/image FILE  Add a picture to the next message. Dragging its file in does so too
+/clear       Forget the conversation
+/exit        Leave, as Ctrl-D does
+
+Enter sends a message. For several lines, use Alt-Enter, or end a line with \, or put """ before and after them.
+The arrow keys, Home and End move about, and Up recalls earlier messages.
+Ctrl-C stops an answer, or clears the message.
+`
+
+// chatCommand does not match a message that begins with a path.
+var chatCommand = regexp.MustCompile(`^(/[a-z?]+)(?:[ \t]+(.*))?$`)
+
 func chatInTerminal(ctx context.Context, d *dialogue, interrupts *interrupts) error {
-	fmt.Fprintf(os.Stderr, "Chatting with %s.\nCtrl-C stops an answer, /clear starts afresh, Ctrl-D leaves.\n",
-		d.model.Name)
-	editor := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{&keys{in: bufio.NewReader(os.Stdin)}, os.Stderr}, "> ")
+	fmt.Fprintf(os.Stderr, "Chatting with %s.\n/help lists the commands, Ctrl-C stops an answer, /exit leaves.\n",
+		shell.Name(d.model.name))
+	messages := editor.New(os.Stdin, os.Stderr, terminalSize)
 	for {
 		fmt.Fprintln(os.Stderr)
-		line, err := readLine(ctx, editor)
+		message, err := readMessage(ctx, messages)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
 		if err != nil {
-			fmt.Fprintln(os.Stderr)
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
 			return err
 		}
-		switch strings.TrimSpace(line) {
-		case "":
-		case "/clear":
-			d.history = nil
-		default:
-			err := interrupts.during(ctx, func(ctx context.Context) error { return d.ask(ctx, line) })
-			if err != nil && !errors.Is(err, context.Canceled) {
-				report(err)
-			}
+		err = interrupts.during(ctx, func(ctx context.Context) error { return d.take(ctx, message) })
+		if errors.Is(err, errLeave) {
+			return nil
+		}
+		if err != nil && !errors.Is(err, context.Canceled) {
+			report(err)
 		}
 	}
 }
 
-// readLine puts the terminal in raw mode only while a line is edited, so that during an answer Ctrl-C is a signal.
-func readLine(ctx context.Context, editor *term.Terminal) (string, error) {
+var errLeave = errors.New("the user leaves")
+
+// take carries out a command, or has a message answered.
+func (d *dialogue) take(ctx context.Context, message string) error {
+	var command, argument string
+	if match := chatCommand.FindStringSubmatch(strings.TrimSpace(message)); match != nil {
+		command = match[1]
+		argument = match[2]
+	}
+	switch {
+	case command == "/image" && argument == "":
+		return errors.New("/image needs a picture's file, as in /image screenshot.png")
+	case command == "/image":
+		return d.attach(ctx, unquotePath(argument))
+	case command == "" || argument != "":
+		return d.send(ctx, message)
+	case command == "/help" || command == "/?":
+		fmt.Fprint(d.notes, chatHelp)
+	case command == "/clear":
+		d.history = nil
+		d.pictures = nil
+	case command == "/exit" || command == "/quit" || command == "/bye":
+		return errLeave
+	default:
+		return fmt.Errorf("%s is not a command; /help lists them", command)
+	}
+	return nil
+}
+
+// send attaches the pictures that a message names. If nothing else is in it, they wait for the next message.
+func (d *dialogue) send(ctx context.Context, message string) error {
+	text, paths := cutPictures(message)
+	if len(paths) > 0 && !d.model.pictures {
+		fmt.Fprintln(d.notes, "(the model gets only the file's name: "+noPictures+")")
+		return d.ask(ctx, message)
+	}
+	waiting := d.pictures
+	if err := d.attach(ctx, paths...); err != nil {
+		return err
+	}
+	if strings.TrimSpace(text) == "" && (len(paths) > 0 || len(d.pictures) == 0) {
+		return nil
+	}
+	err := d.ask(ctx, text)
+	if d.pictures != nil { // it was not answered, and would name its own pictures again if it were recalled
+		d.pictures = waiting
+	}
+	return err
+}
+
+// readMessage puts the terminal in raw mode only meanwhile, so that during an answer Ctrl-C is a signal.
+func readMessage(ctx context.Context, messages *editor.Editor) (string, error) {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
 		return "", fmt.Errorf("reading from the terminal: %w", err)
 	}
 	defer term.Restore(int(os.Stdin.Fd()), before) //nolint:errcheck // nothing more could be done
-	if width, height, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 0 {
-		_ = editor.SetSize(width, height)
-	}
-	if enableEscapes(os.Stderr) {
-		editor.SetBracketedPasteMode(true)
-		defer editor.SetBracketedPasteMode(false)
-	}
-
-	type result struct {
-		line string
-		err  error
-	}
-	read := make(chan result, 1)
-	go func() {
-		line, err := editor.ReadLine()
-		if errors.Is(err, term.ErrPasteIndicator) {
-			err = nil
-		}
-		read <- result{strings.ReplaceAll(line, pastedNewline, "\n"), err}
-	}()
-	select {
-	case r := <-read:
-		return r.line, r.err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	return messages.Read(ctx)
 }
 
-const (
-	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
-	// pastedNewline stands for a line break in the editor, which has only one line.
-	pastedNewline = "␤"
-	// eraseLine is Ctrl-E, then Ctrl-U.
-	eraseLine = "\x05\x15"
-	ctrlC     = 3
-)
-
-// keys adapts input for the editor, which would otherwise exit on Ctrl-C and send each line of a paste by itself.
-type keys struct {
-	in      *bufio.Reader
-	pending bytes.Buffer
-	recent  string // the last few bytes of input
-	pasting bool
-}
-
-func (k *keys) Read(p []byte) (int, error) {
-	for k.pending.Len() == 0 || k.in.Buffered() > 0 {
-		c, err := k.in.ReadByte()
-		if err != nil {
-			return 0, err
-		}
-		k.translate(c)
+func terminalSize() (columns, rows int) {
+	columns, rows, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil || columns == 0 || rows == 0 {
+		return 80, 24
 	}
-	return k.pending.Read(p)
-}
-
-func (k *keys) translate(c byte) {
-	k.recent = k.recent[max(0, len(k.recent)+1-len(pasteStart)):] + string([]byte{c})
-	k.pasting = k.recent == pasteStart || k.pasting && k.recent != pasteEnd
-	switch {
-	case k.pasting && strings.HasSuffix(k.recent, "\r\n"):
-	case k.pasting && (c == '\r' || c == '\n'):
-		k.pending.WriteString(pastedNewline)
-	case c == ctrlC:
-		k.pending.WriteString(eraseLine)
-	default:
-		k.pending.WriteByte(c)
-	}
+	return columns, rows
 }

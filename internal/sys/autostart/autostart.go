@@ -27,7 +27,7 @@ type Registration struct {
 // detach starts the entry with no terminal, to outlive this process.
 func detach(e Entry) error {
 	cmd := exec.CommandContext(context.Background(), e.Program, e.Run...)
-	cmd.SysProcAttr = detached()
+	cmd.SysProcAttr = Detached()
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -136,7 +136,8 @@ func Start(ctx context.Context, e Entry) error {
 	return systemctl(ctx, "start", unit)
 }
 
-func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+// Detached gives the process a session of its own, and so no terminal.
+func Detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
 
 // commandLine goes through the shell if the program's path has a character that systemd or a desktop accepts only in an
 // argument.

@@ -22,4 +22,5 @@ func Registered(context.Context) Registration { return Registration{} }
 // Start starts the entry now, in the background.
 func Start(_ context.Context, e Entry) error { return detach(e) }
 
-func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+// Detached gives the process a session of its own, and so no terminal.
+func Detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

@@ -83,7 +83,7 @@ func Registered(context.Context) Registration {
 // Start starts the entry now, in the background.
 func Start(_ context.Context, e Entry) error { return detach(e) }
 
-// detached gives the process no console, and so no window.
-func detached() *syscall.SysProcAttr {
+// Detached gives the process no console, and so no window.
+func Detached() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS | windows.CREATE_NEW_PROCESS_GROUP}
 }

@@ -49,6 +49,8 @@ type Model struct {
 type Progress struct {
 	Stage                   string
 	Done, Tokens, Generated int
+	Picture, Pictures       int
+	PictureDone             float64 `json:"picture_done"`
 	LeftS                   float64 `json:"left_s"`
 	WeightBytes             int64   `json:"weight_bytes"`
 	LoadedBytes             int64   `json:"loaded_bytes"`

@@ -1,5 +1,5 @@
 // Package connect sets up coding agents to use a server: it knows each one's settings, and merges them into the file
-// that the user already has.
+// that the user already has, takes them out again, or hands them to one run of the agent.
 package connect
 
 import (
@@ -42,39 +42,65 @@ func set(value any, path ...string) setting { return setting{path: path, value: 
 // Client is a coding agent.
 type Client struct {
 	Name string
+	// Package is its name in npm.
+	Package string
 
 	folderVar string   // the environment variable that names the folder of its settings
 	folder    string   // the default for that folder, within the home folder
 	files     []string // it reads the first of these that exists; the last is the one to create
-	merge     func(text []byte, s setting) ([]byte, error)
+	format
 	settings  func(Server) []setting
+	recognise func(document) []Server
+	launch    func(s Server, scratch string) (Launch, error)
+
+	// promptTokens is the size of its first request, at about four bytes a token. With less than leastContext, that
+	// and an answer leave no room to read a file before it compacts.
+	promptTokens, leastContext int
 }
 
 // Clients has the agents by the names of their commands.
 var Clients = map[string]Client{
 	"opencode": {
 		Name:      "OpenCode",
+		Package:   "opencode-ai",
 		folderVar: "XDG_CONFIG_HOME",
 		folder:    ".config",
 		files:     []string{"opencode/opencode.jsonc", "opencode/opencode.json"},
-		merge:     setJSON,
+		format:    jsonFormat,
 		settings:  openCode,
+		recognise: recogniseOpenCode,
+		launch:    launchOpenCode,
+
+		promptTokens: 8000,
+		leastContext: 16000,
 	},
 	"claude": {
 		Name:      "Claude Code",
+		Package:   "@anthropic-ai/claude-code",
 		folderVar: "CLAUDE_CONFIG_DIR",
 		folder:    ".claude",
 		files:     []string{"settings.json"},
-		merge:     setJSON,
+		format:    jsonFormat,
 		settings:  claudeCode,
+		recognise: recogniseClaudeCode,
+		launch:    launchClaudeCode,
+
+		promptTokens: 14000,
+		leastContext: 32000,
 	},
 	"codex": {
 		Name:      "Codex",
+		Package:   "@openai/codex",
 		folderVar: "CODEX_HOME",
 		folder:    ".codex",
 		files:     []string{"config.toml"},
-		merge:     setTOML,
+		format:    tomlFormat,
 		settings:  codex,
+		recognise: recogniseCodex,
+		launch:    launchCodex,
+
+		promptTokens: 12000,
+		leastContext: 24000,
 	},
 }
 
@@ -97,10 +123,15 @@ func openCode(s Server) []setting {
 	return settings
 }
 
+var claudeModelVariables = []string{
+	"ANTHROPIC_MODEL",
+	"ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_DEFAULT_SONNET_MODEL", "ANTHROPIC_DEFAULT_OPUS_MODEL",
+}
+
 func claudeCode(s Server) []setting {
 	settings := []setting{set(s.URL, "env", "ANTHROPIC_BASE_URL"), set(s.key(), "env", "ANTHROPIC_AUTH_TOKEN")}
-	for _, role := range []string{"", "DEFAULT_HAIKU_", "DEFAULT_SONNET_", "DEFAULT_OPUS_"} {
-		settings = append(settings, set(s.Model, "env", "ANTHROPIC_"+role+"MODEL"))
+	for _, name := range claudeModelVariables {
+		settings = append(settings, set(s.Model, "env", name))
 	}
 	return append(settings,
 		set(strconv.Itoa(s.Context), "env", "CLAUDE_CODE_MAX_CONTEXT_TOKENS"),

@@ -36,28 +36,30 @@ func lookUp(t *testing.T, client string, text []byte, path ...string) any {
 	return value
 }
 
+// In usersFiles, each file's own setting is keep = 1, and each of its comments says "note".
+var usersFiles = map[string][]string{
+	"opencode": {
+		"", "// note", `{"keep":1}`, `{"keep":1,"provider":null,"model":"a","model":"b"}`,
+		"// note\n{\n\t\"keep\": 1, // note\n\t/* note */ \"model\": \"x\" // note\n}\n",
+		byteOrderMark + "{\r\n  \"provider\": {\"strata\": {\"options\": {\"apiKey\": \"old\", /* note */},},}," +
+			"\r\n  \"keep\": 1,\r\n}\r\n",
+	},
+	"claude": {"", "{\n    \"env\": {\"A\": \"b\"},\n    \"keep\": 1\n}"},
+	"codex": {
+		"", "# note", "keep = 1", "#:schema note\n[other]\nmodel = 'x'\n",
+		"keep = 1 # note\n\"model\"='''\na''' # note\n\n# note\n[model_providers.strata] # note\n" +
+			"base_url = \"old\"\n[model_providers.strata.http_headers]\na = 'b'\n[[list]]\nmodel = 1",
+		"keep = 1\r\nmodel_providers.other.name = 'a' # note\r\n",
+		"keep = 1\nmodel_providers.strata.name = 'a' # note\n[tui]\n",
+		"keep = 1\nmodel_providers.strata = { name = 'a', retries = 2 } # note\n",
+		"keep = 1\nmodel_providers = { other = { name = 'a' } }\n",
+		"keep = 1\n[model_providers]\nstrata = {}\n",
+		"keep = 1\n[model_providers.strata.http_headers]\na = 'b'\n",
+	},
+}
+
 func TestMergeKeepsTheRest(t *testing.T) {
-	// Each file's own setting is keep = 1, and each of its comments says "note".
-	for client, files := range map[string][]string{
-		"opencode": {
-			"", "// note", `{"keep":1}`, `{"keep":1,"provider":null,"model":"a","model":"b"}`,
-			"// note\n{\n\t\"keep\": 1, // note\n\t/* note */ \"model\": \"x\" // note\n}\n",
-			byteOrderMark + "{\r\n  \"provider\": {\"strata\": {\"options\": {\"apiKey\": \"old\", /* note */},},}," +
-				"\r\n  \"keep\": 1,\r\n}\r\n",
-		},
-		"claude": {"", "{\n    \"env\": {\"A\": \"b\"},\n    \"keep\": 1\n}"},
-		"codex": {
-			"", "# note", "keep = 1", "#:schema note\n[other]\nmodel = 'x'\n",
-			"keep = 1 # note\n\"model\"='''\na''' # note\n\n# note\n[model_providers.strata] # note\n" +
-				"base_url = \"old\"\n[model_providers.strata.http_headers]\na = 'b'\n[[list]]\nmodel = 1",
-			"keep = 1\r\nmodel_providers.other.name = 'a' # note\r\n",
-			"keep = 1\nmodel_providers.strata.name = 'a' # note\n[tui]\n",
-			"keep = 1\nmodel_providers.strata = { name = 'a', retries = 2 } # note\n",
-			"keep = 1\nmodel_providers = { other = { name = 'a' } }\n",
-			"keep = 1\n[model_providers]\nstrata = {}\n",
-			"keep = 1\n[model_providers.strata.http_headers]\na = 'b'\n",
-		},
-	} {
+	for client, files := range usersFiles {
 		c := Clients[client]
 		for _, file := range files {
 			merged, err := c.Merge([]byte(file), server)
@@ -103,15 +105,15 @@ func TestOpenCodeSettings(t *testing.T) {
 
 func TestWrite(t *testing.T) {
 	c, path := Clients["claude"], filepath.Join(t.TempDir(), "new", "settings.json")
-	if changed, backup, err := c.Write(path, server); !changed || backup != "" || err != nil {
+	if changed, backup, err := c.Write(path, server, ""); !changed || backup != "" || err != nil {
 		t.Fatalf("a new file: %v %q %v", changed, backup, err)
 	}
-	if changed, _, err := c.Write(path, server); changed || err != nil {
+	if changed, _, err := c.Write(path, server, ""); changed || err != nil {
 		t.Errorf("the same again: %v %v", changed, err)
 	}
 	for i, suffix := range []string{".bak", ".bak2"} {
 		old, _ := os.ReadFile(path)
-		_, backup, err := c.Write(path, Server{Context: i + 1})
+		_, backup, err := c.Write(path, Server{Context: i + 1}, "")
 		kept, _ := os.ReadFile(backup)
 		if err != nil || !strings.HasSuffix(backup, suffix) || string(kept) != string(old) {
 			t.Errorf("the backup %q holds %s: %v", backup, kept, err)
@@ -132,7 +134,7 @@ func TestBadFilesAreLeftAlone(t *testing.T) {
 		if err := os.WriteFile(path, []byte(c.text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, _, err := Clients[c.client].Write(path, server)
+		_, _, err := Clients[c.client].Write(path, server, "")
 		after, _ := os.ReadFile(path)
 		if err == nil || !strings.Contains(err.Error(), c.want) || string(after) != c.text {
 			t.Errorf("%q became %q, with the error %v", c.text, after, err)

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/tailscale/hujson"
 )
+
+var jsonFormat = format{decode: decodeJSON, set: setJSON, unset: unsetJSON}
 
 // setJSON changes one setting in JSON that may have comments and trailing commas.
 func setJSON(text []byte, s setting) ([]byte, error) {
@@ -40,7 +43,7 @@ func setJSON(text []byte, s setting) ([]byte, error) {
 			at = addMember(object, key, strings.Repeat(step, depth), step)
 		}
 	}
-	value, err := json.Marshal(s.value)
+	value, err := spell(s.value)
 	isValue := func(v hujson.Value) bool { return spells(v, s.value) }
 	if !s.listed {
 		at.Value = hujson.Literal(value)
@@ -91,4 +94,77 @@ func addMember(object *hujson.Object, key, indent, step string) *hujson.Value {
 	})
 	object.AfterExtra = hujson.Extra("\n" + indent)
 	return &object.Members[len(object.Members)-1].Value
+}
+
+// unsetJSON keeps the comments around what it removes.
+func unsetJSON(text []byte, s setting) ([]byte, error) {
+	root, err := parseJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	at := &root
+	var object *hujson.Object
+	for _, key := range s.path {
+		object = at.Value.(*hujson.Object)
+		at = member(object, key)
+	}
+	var items []item
+	if list, ok := at.Value.(*hujson.Array); ok && s.listed {
+		for i := range list.Elements {
+			items = append(items, item{&list.Elements[i], &list.Elements[i]})
+		}
+		i := slices.IndexFunc(list.Elements, func(v hujson.Value) bool { return spells(v, s.value) })
+		closeGap(items, i, &list.AfterExtra)
+		list.Elements = slices.Delete(list.Elements, i, i+1)
+		return root.Pack(), nil
+	}
+	for i := range object.Members {
+		items = append(items, item{&object.Members[i].Name, &object.Members[i].Value})
+	}
+	i := slices.IndexFunc(items, func(it item) bool { return it.last == at })
+	closeGap(items, i, &object.AfterExtra)
+	object.Members = slices.Delete(object.Members, i, i+1)
+	return root.Pack(), nil
+}
+
+// item is the beginning and the end of an object's member, or of a list's element.
+type item struct{ first, last *hujson.Value }
+
+// closeGap prepares for the removal of items[i]. Its comments go to the next item, or to the end of the container.
+func closeGap(items []item, i int, end *hujson.Extra) {
+	gone := items[i]
+	comments := slices.Concat(gone.first.BeforeExtra, gone.last.AfterExtra)
+	next := end
+	if i+1 < len(items) {
+		next = &items[i+1].first.BeforeExtra
+	} else if i > 0 && gone.last.AfterExtra == nil { // to hujson, anything after the last value means a trailing comma
+		comments = slices.Concat(items[i-1].last.AfterExtra, comments)
+		items[i-1].last.AfterExtra = nil
+	}
+	comments = bytes.TrimRight(comments, " \t\r\n")
+	if len(comments) > 0 && !bytes.HasPrefix(*next, []byte("\n")) {
+		comments = append(comments, '\n')
+	}
+	*next = append(comments, *next...)
+}
+
+func decodeJSON(text []byte) (d document, err error) {
+	root, err := parseJSON(bytes.Clone(text))
+	if err != nil {
+		return nil, err
+	}
+	root.Standardize()
+	if json.Unmarshal(root.Pack(), &d) != nil {
+		return nil, errors.New("its content is not a JSON object")
+	}
+	return d, nil
+}
+
+// spell writes a value as JSON, which for our settings is TOML too.
+func spell(value any) (string, error) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return strings.TrimSpace(text.String()), err
 }

@@ -2,7 +2,6 @@ package connect
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,17 +11,28 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// setTOML changes one setting by editing the text in place. Its keys are bare, and its value is spelled as in JSON.
-func setTOML(text []byte, s setting) ([]byte, error) {
-	if fault, ok := errors.AsType[*toml.DecodeError](toml.Unmarshal(text, new(map[string]any))); ok {
+var tomlFormat = format{decode: decodeTOML, set: setTOML, unset: unsetTOML}
+
+func decodeTOML(text []byte) (document, error) {
+	settings := map[string]any{}
+	err := toml.Unmarshal(text, &settings)
+	if fault, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := fault.Position()
 		return nil, fmt.Errorf("it is not TOML: line %d: %s", line, strings.TrimPrefix(fault.Error(), "toml: "))
 	}
-	value, err := json.Marshal(s.value)
+	return settings, err
+}
+
+// setTOML changes one setting by editing the text in place. Its keys are bare.
+func setTOML(text []byte, s setting) ([]byte, error) {
+	if _, err := decodeTOML(text); err != nil {
+		return nil, err
+	}
+	value, err := spell(s.value)
 	if err != nil {
 		return nil, err
 	}
-	e := tomlEdit{text: text, path: s.path, value: string(value)}
+	e := tomlEdit{text: text, path: s.path, value: value}
 	edited := e.apply()
 	if err := toml.Unmarshal(edited, new(map[string]any)); err != nil {
 		return nil, fmt.Errorf("it has no place for %s: %s",
@@ -93,6 +103,84 @@ func (e *tomlEdit) within(pair *unstable.Node, depth int) []byte {
 		separator = ","
 	}
 	return e.splice(start+1, start+1, " "+e.entry(depth)+separator)
+}
+
+// unsetTOML removes a pair, or the header of an empty table.
+func unsetTOML(text []byte, s setting) ([]byte, error) {
+	e := tomlEdit{text: text, path: s.path}
+	edited := e.remove()
+	settings, err := decodeTOML(edited)
+	if err != nil {
+		return nil, err
+	}
+	// A header with nothing left under it is not needed if a subtable implies it.
+	parent := tomlEdit{text: edited, path: s.path[:len(s.path)-1]}
+	shorter := parent.remove()
+	if after, err := decodeTOML(shorter); err == nil && same(after, settings) {
+		return shorter, nil
+	}
+	return edited, nil
+}
+
+func (e *tomlEdit) remove() []byte {
+	var table []string
+	var parser unstable.Parser
+	parser.Reset(e.text)
+	for parser.NextExpression() {
+		node := parser.Expression()
+		path, end := keyOf(node)
+		if node.Kind != unstable.KeyValue {
+			table = path
+			if slices.Equal(path, e.path) {
+				start := bytes.LastIndexByte(e.text[:end], '[')
+				return e.cutLine(start, end+bytes.IndexByte(e.text[end:], ']')+1)
+			}
+			continue
+		}
+		path = slices.Concat(table, path)
+		if slices.Equal(path, e.path) {
+			return e.cutLine(int(node.Raw.Offset), endOf(node))
+		}
+		if hasPrefix(e.path, path) {
+			return e.removeWithin(node, len(path))
+		}
+	}
+	return e.text
+}
+
+// removeWithin removes a pair, and the comma after it, from an inline table whose key spells the path up to depth.
+func (e *tomlEdit) removeWithin(pair *unstable.Node, depth int) []byte {
+	for children := pair.Value().Children(); children.Next(); {
+		child := children.Node()
+		key, _ := keyOf(child)
+		if !hasPrefix(e.path[depth:], key) {
+			continue
+		}
+		if depth+len(key) < len(e.path) {
+			return e.removeWithin(child, depth+len(key))
+		}
+		before := bytes.TrimRight(e.text[:child.Raw.Offset], " \t")
+		after, comma := bytes.CutPrefix(bytes.TrimLeft(e.text[endOf(child):], " \t"), []byte(","))
+		if !comma {
+			return slices.Concat(bytes.TrimSuffix(before, []byte(",")), e.text[endOf(child):])
+		}
+		return slices.Concat(before, after)
+	}
+	return e.text
+}
+
+// cutLine removes a stretch of text, and its line too unless a comment is left on it.
+func (e *tomlEdit) cutLine(from, to int) []byte {
+	rest, after, _ := bytes.Cut(e.text[to:], []byte("\n"))
+	if len(bytes.TrimSpace(rest)) > 0 {
+		return slices.Concat(e.text[:from], bytes.TrimLeft(e.text[to:], " \t"))
+	}
+	before := bytes.TrimRight(e.text[:from], " \t")
+	blankAfter := len(after) == 0 || after[0] == '\n'
+	if blankAfter && bytes.HasSuffix(before, []byte("\n\n")) {
+		before = before[:len(before)-1]
+	}
+	return slices.Concat(before, after)
 }
 
 func (e *tomlEdit) entry(depth int) string {
