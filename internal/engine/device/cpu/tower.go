@@ -13,8 +13,10 @@ import (
 const (
 	// A thread does so many multiply-adds in about a tenth of a second.
 	simdStepWork, plainStepWork = 1 << 32, 1 << 27
-	// attendRows share each block of keys and values while it is in the second-level cache.
-	attendRows = 64
+	// A piece of attention has as many queries as stay in the second-level cache, which then share the reading of each
+	// block of keys and values. It has fewer if the threads would otherwise lack the pieces to finish together.
+	maxAttendRows, minAttendRows = 256, 32
+	attendPiecesPerThread        = 8
 )
 
 // tower implements device.Tower.
@@ -164,11 +166,13 @@ func (t *tower) Remember(cache device.PatchCache, first int, keys, values device
 }
 
 func (t *tower) Attend(dst, queries device.Grid, cache device.PatchCache) {
-	out, q, tiles := t.grid(dst), t.grid(queries), ceilDiv(queries.Rows, attendRows)
+	wantedTiles := max(ceilDiv(queries.Rows, maxAttendRows), ceilDiv(attendPiecesPerThread*t.own.threads, cache.Heads))
+	tileRows := roundUp(ceilDiv(queries.Rows, wantedTiles), minAttendRows)
+	out, q, tiles := t.grid(dst), t.grid(queries), ceilDiv(queries.Rows, tileRows)
 	// The threads take the same head at about the same time, and so share its keys and values in the last-level cache.
 	t.each(cache.Heads*tiles, func(w *worker, piece int) {
-		h, first := piece/tiles, piece%tiles*attendRows
+		h, first := piece/tiles, piece%tiles*tileRows
 		at := first*q.cols + h*cache.Width
-		w.AttendAll(out.values[at:], q.values[at:], q.cols, min(attendRows, queries.Rows-first), t.head(cache, h))
+		w.AttendAll(out.values[at:], q.values[at:], q.cols, min(tileRows, queries.Rows-first), t.head(cache, h))
 	})
 }
