@@ -35,7 +35,9 @@ func (f *syntheticFlags) syntheticTower() (*synthetic.Tower, error) {
 }
 
 // openTower finds or makes the vision tower, and notes which in o.
-func (c *benchCommand) openTower(ctx context.Context, s contract.Settings, o *bench.PictureOptions) (*tower.Tower, error) {
+func (c *benchCommand) openTower(
+	ctx context.Context, s contract.Settings, o *bench.PictureOptions,
+) (*tower.Tower, error) {
 	if c.Synthetic != nil {
 		t, err := c.syntheticTower()
 		if err != nil {

@@ -66,8 +66,8 @@ func build(files *gguf.Files) (*Tower, error) {
 		b.tokenPatches()*b.hidden, b.Width, device.GELUErf)
 	for _, t := range files.Tensors {
 		isTowers := strings.HasPrefix(t.Name, "v.") || strings.HasPrefix(t.Name, "mm.")
-		b.check(b.used[t] || !isTowers, "the tensor %.100q would change the vision tower's result, and is not supported",
-			t.Name)
+		b.check(b.used[t] || !isTowers,
+			"the tensor %.100q would change the vision tower's result, and is not supported", t.Name)
 	}
 	return b.Tower, b.err
 }

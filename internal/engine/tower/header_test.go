@@ -45,6 +45,7 @@ func TestF16AndF32FilesMatchTransformers(t *testing.T) {
 // asOllamaStoresIt follows ollama's convert/convert_qwen3next.go: the checkpoint's names, attention's three products
 // apart, and the convolution whole. The published files have none of the optional keys.
 func asOllamaStoresIt(t *testing.T, m *gguftest.Model) *gguftest.Model {
+	t.Helper()
 	out := gguftest.New(t, gguf.Metadata{
 		"general.architecture":                   "qwen35",
 		"qwen35.vision.deepstack_visual_indexes": []int32{},

@@ -195,6 +195,7 @@ type shape struct {
 
 // random stores a matrix as F16 if its rows are not whole blocks, as llama.cpp's converter does.
 func (s shape) random(t *testing.T) *gguftest.Model {
+	t.Helper()
 	rng := rand.New(rand.NewPCG(1, 2))
 	m := gguftest.New(t, gguf.Metadata{
 		"general.architecture": "clip", "clip.projector_type": "qwen3vl_merger",

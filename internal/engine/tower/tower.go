@@ -62,8 +62,8 @@ func Open(fsys storage.FS, path string, textWidth int) (*Tower, error) {
 	}
 	t, err := build(files)
 	if err == nil && t.Width != textWidth {
-		err = fmt.Errorf("this vision tower is another model's: its embeddings have %d numbers, and the model's have %d",
-			t.Width, textWidth)
+		err = fmt.Errorf("this vision tower is another model's: "+
+			"its embeddings have %d numbers, and the model's have %d", t.Width, textWidth)
 	}
 	if err != nil {
 		_ = files.Close() // it was only read

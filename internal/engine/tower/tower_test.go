@@ -27,7 +27,10 @@ func newDevice(t *testing.T, variant kernel.Variant, threads int) *cpu.Device {
 	return d
 }
 
-func fastDevice(t *testing.T) *cpu.Device { return newDevice(t, kernel.Variants()[0], 1) }
+func fastDevice(t *testing.T) *cpu.Device {
+	t.Helper()
+	return newDevice(t, kernel.Variants()[0], 1)
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -52,7 +52,11 @@ func NewTower(layers int) (*Tower, error) {
 	b.linear("mm.2", 1, joined, flashNextShape.width)
 
 	f, err := newFile(fmt.Sprintf("mmproj-synthetic-%d-layers.gguf", layers), b.meta, b.tensors)
-	return &Tower{Model{Release: family + "'s vision tower", Layers: layers, shards: []*file{f}}, flashNextShape.width}, err
+	if err != nil {
+		return nil, err
+	}
+	m := Model{Release: family + "'s vision tower", Layers: layers, shards: []*file{f}}
+	return &Tower{m, flashNextShape.width}, nil
 }
 
 func towerKeys(layers int) *builder {

@@ -15,7 +15,9 @@ import (
 func twoPanels() *floatTiling {
 	wide, one := &floatTiling{rows: zmmTiling.rows}, avx2Tiling.kernels[quant.F32][0]
 	for i := range zmmTiling.kernels[quant.F32] {
-		kernel := func(weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool) {
+		kernel := func(
+			weights *byte, columns int, input *float32, inputStride int, out *float32, stride int, resume bool,
+		) {
 			for token := range i + 1 {
 				for row := 0; row < wide.rows; row += floatPanelRows {
 					one(after(weights, 4*row*inputStride), columns, after(input, token*inputStride), inputStride,
@@ -46,7 +48,8 @@ func TestAttentionOverPatchesMatchesPlainAtEitherWidth(t *testing.T) {
 		}
 		queries := quanttest.Floats(rng, c.rows*stride)
 		Plain.New().Scale(queries, queries, c.size)
-		want, narrow, wide := make([]float32, len(queries)), make([]float32, len(queries)), make([]float32, len(queries))
+		want := make([]float32, len(queries))
+		narrow, wide := slices.Clone(want), slices.Clone(want)
 		Plain.New().AttendAll(want, queries, stride, c.rows, head)
 		new(attentionRoom).attend(&avx2Tiling, narrow, queries, stride, c.rows, head)
 		for i := range want {
