@@ -61,6 +61,10 @@ func TestBehindHAProxy(t *testing.T) {
 		}
 	}
 
+	viaProxy := &server{url: "http://127.0.0.1:" + port}
+	viaProxy.wantReply(t, "POST /stop", "", http.StatusForbidden, "own PC")
+	viaProxy.wantReply(t, "POST /load", `{"model": "/a.gguf"}`, http.StatusForbidden, "own PC")
+
 	// A stream that is under way outlives SIGTERM, while its conversation moves to the other server.
 	home := reached("session-id", "long")
 	leaving := servers[home]

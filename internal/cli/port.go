@@ -61,7 +61,7 @@ func askWhoServes(ctx context.Context, page, key string) (model string, isStrata
 	}
 	defer response.Body.Close()
 	var o occupant
-	_ = json.NewDecoder(io.LimitReader(response.Body, maxStatusBytes)).Decode(&o) // another program's reply says nothing
+	_ = json.NewDecoder(io.LimitReader(response.Body, maxStatusBytes)).Decode(&o) // any other reply says nothing
 	// The first release sends no Server header, and is known by its fields.
 	return o.Model.Name, response.Header.Get("Server") == api.Name || o.Version != "" && o.Engine.Restarts != nil
 }

@@ -27,7 +27,7 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-// closingTime is for storing saved prefixes at shutdown.
+// closingTime is how long the storing of saved prefixes at shutdown may make no progress.
 const closingTime = 5 * time.Second
 
 // Engine serves one model.

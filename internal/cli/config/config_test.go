@@ -147,7 +147,8 @@ func TestUpstreamsFile(t *testing.T) {
 	}
 	wantNotes(t, notes, `ignoring --pack, --resident-experts, "exe", "STRATA_PAR_COUNTERS": not needed`,
 		"int8 in place of q4_0", `"gpu": Vulkan may number`,
-		`"parallle": strata has no such setting; did you mean parallel?`, `"sampling.typical_p": the answers may differ`)
+		`"parallle": strata has no such setting; did you mean parallel?`,
+		`"sampling.typical_p": the answers may differ`)
 }
 
 func TestWhatChangesTheAnswersIsAWarningOfItsOwn(t *testing.T) {

@@ -67,4 +67,6 @@ func (t *stallTimer) reset() {
 	t.timer.Reset(stallLimit + time.Millisecond)
 }
 
-func (t *stallTimer) expired() bool { return time.Since(*t.lastProgress.Load()) > stallLimit }
+func (t *stallTimer) silence() time.Duration { return time.Since(*t.lastProgress.Load()) }
+
+func (t *stallTimer) expired() bool { return t.silence() > stallLimit }

@@ -188,8 +188,8 @@ func (c *Cache) Shed(spared Match) bool {
 	return s != nil
 }
 
-// Close stores what is worth having after a restart, for at most the given time. It frees all memory, except what a
-// read or a write that has not ended by then still uses.
+// Close stores what is worth having after a restart, until no file has been written for the given time. It frees all
+// memory, except what a read or a write that has not ended by then still uses.
 func (c *Cache) Close(limit time.Duration) {
 	c.flush(limit)
 	for c.Shed(Match{}) {

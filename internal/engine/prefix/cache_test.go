@@ -202,6 +202,24 @@ func TestASaveWhoseReadFailsOrHangsIsComputedOnce(t *testing.T) {
 	}
 }
 
+func TestCloseWaitsForASlowDriveThatGoesOn(t *testing.T) {
+	onBothDevices(t, roomy, func(h *harness) {
+		const limit = 5 * time.Second
+		prompt := text(1, 2000)
+		h.drive.set(fault{}, fault{delay: time.Second})
+		h.ask(prompt, End)
+		began := time.Now()
+		h.Close(limit)
+		if took := time.Since(began); took <= limit {
+			h.t.Errorf("Close took only %v", took)
+		}
+		h.drive.set(fault{}, fault{})
+		h.open()
+		h.idle(time.Second)
+		h.expectCached("after the restart", prompt, 2000)
+	})
+}
+
 func TestASlowReadIsWaitedFor(t *testing.T) {
 	onBothDevices(t, roomy, func(h *harness) {
 		prompt := text(1, 2000)

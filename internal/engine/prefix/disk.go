@@ -264,7 +264,10 @@ func (c *Cache) flush(limit time.Duration) {
 		case task := <-d.tasks:
 			task()
 		case <-deadline:
-			return
+			if !d.writing || d.writeTimer.silence() >= limit {
+				return
+			}
+			deadline = time.After(limit - d.writeTimer.silence())
 		}
 	}
 }

@@ -29,6 +29,7 @@ const (
 func (s *Service) enter(p Phase) { s.locked(func() { s.phase = p }) }
 
 func (s *Service) loadFirst(ctx context.Context, name string) error {
+	s.unnamed = name == ""
 	source, err := hub.Resolve(ctx, name, hubOptions(s.options.Settings))
 	if err != nil {
 		return err
@@ -92,10 +93,16 @@ func (s *Service) noteLoaded(m *servedModel) {
 	m.hasLoaded = true
 	s.noteKnown(m.file)
 	settings := s.options.Settings
-	if settings.StateDir == "" {
+	switch {
+	case settings.StateDir == "":
 		s.log.Warn("there is no state folder, so this model will not be the default next time; --state-dir names one")
-	} else if err := hub.Remember(settings.StateDir, m.source); err != nil {
-		statedir.Open(settings.FS(), settings.StateDir, s.log).ReportUnwritable(err)
+	case s.unnamed && s.settingsFor(m.file) != settings:
+		// The same command would apply the first model's files to this one.
+		slog.Info(m.source.Name + " will not be the default next time, since the settings name another model's files")
+	default:
+		if err := hub.Remember(settings.StateDir, m.source); err != nil {
+			statedir.Open(settings.FS(), settings.StateDir, s.log).ReportUnwritable(err)
+		}
 	}
 }
 

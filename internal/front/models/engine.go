@@ -38,7 +38,7 @@ type runningEngine struct {
 	contract.Engine
 	// ctx ends when the engine has failed, or has been told to stop.
 	ctx    context.Context
-	cancel context.CancelFunc
+	cancel context.CancelCauseFunc
 	// ended is closed when Run has returned the failure.
 	ended   chan struct{}
 	failure error
@@ -50,11 +50,11 @@ func startEngine(ctx context.Context, start Starter, h *header, log *slog.Logger
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	e := &runningEngine{Engine: engine, ctx: ctx, cancel: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(e.ended)
-		defer cancel()
+		defer cancel(nil)
 		e.failure = inFile(h.source.Path, engine.Run(ctx))
 	}()
 	select {
@@ -74,7 +74,7 @@ func startEngine(ctx context.Context, start Starter, h *header, log *slog.Logger
 // stopAfter stops the engine and waits until it has given back its memory. It returns the engine's own failure if there
 // is one, since err then only follows from that.
 func (e *runningEngine) stopAfter(err error) error {
-	e.cancel()
+	e.cancel(supervisor.ErrUnloading)
 	<-e.ended
 	return cmp.Or(e.failure, err)
 }

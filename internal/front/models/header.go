@@ -24,14 +24,15 @@ type header struct {
 	textFault error
 }
 
-// readHeader reads a model's header. If that is the same as an earlier one, which may be nil, they share their model.
+// readHeader reads a model's header. If that and the tower are as in an earlier one, which may be nil, the two share
+// their model.
 func readHeader(ctx context.Context, source hub.Resolved, s contract.Settings, earlier *header) (*header, error) {
 	s, meta, err := source.Apply(ctx, s, hubOptions(s))
 	if err != nil {
 		return nil, err
 	}
-	h := &header{source: source, settings: s, digest: sha256.Sum256(fmt.Append(nil, meta, s.Tower))}
-	if earlier != nil && earlier.digest == h.digest {
+	h := &header{source: source, settings: s, digest: sha256.Sum256(fmt.Append(nil, meta))}
+	if earlier != nil && earlier.digest == h.digest && earlier.settings.Tower == s.Tower {
 		h.model = earlier.model
 		return h, nil
 	}

@@ -96,7 +96,7 @@ func (s *Service) endWaits(loadErr error) {
 
 // run lets a lease use the engine, unless there is an error or the engine has another model.
 func (l *Lease) run(err error) error {
-	if err == nil && l.model != l.service.current {
+	if err == nil && !l.model.isCurrent() {
 		err = errReplaced
 	}
 	l.state = running
@@ -119,7 +119,7 @@ func (l *Lease) await(ctx context.Context) error {
 // engine's queue.
 func (l *Lease) HasWaited() bool { return l.waited }
 
-// Model waits for any switch to end, and returns the model that will answer the request. After an error it may be
+// Model waits for any switch to end, and returns the model that will answer the request. If ctx ends first, it may be
 // called again.
 func (l *Lease) Model(ctx context.Context) (*generate.Model, error) {
 	if err := l.await(ctx); err != nil {

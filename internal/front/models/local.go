@@ -72,14 +72,7 @@ type Choice struct {
 func (s *Service) listed(ctx context.Context) (choices []Choice) {
 	o := hubOptions(s.options.Settings)
 	o.Progress = nil
-	var held []hub.Holding
-	for _, release := range hub.Catalogue() {
-		held = append(held, hub.Held(release, o))
-	}
-	for _, h := range append(held, hub.Others(o)...) {
-		if !h.Complete {
-			continue
-		}
+	for _, h := range hub.Usable(o) {
 		if source, err := hub.Local(ctx, h.Name, o); err == nil {
 			choices = append(choices, Choice{Name: h.Name, Bytes: h.Bytes, source: source})
 		}

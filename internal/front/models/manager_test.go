@@ -24,6 +24,7 @@ type scripted struct {
 	contract.Engine
 	events         chan error // nil ends the load, and an error ends the engine
 	ready, stopped atomic.Bool
+	lostContext    int // to a lack of memory
 }
 
 func newScripted(events ...error) *scripted {
@@ -38,7 +39,7 @@ func (e *scripted) Status() contract.Status { return contract.Status{Ready: e.re
 
 const scriptedContext = 100
 
-func (e *scripted) Context() int { return scriptedContext }
+func (e *scripted) Context() int { return scriptedContext - e.lostContext }
 func (e *scripted) Vocab() int   { return 1000 }
 
 func (e *scripted) Run(ctx context.Context) error {

@@ -30,7 +30,7 @@ func (s *Service) prepare(ctx context.Context, file modelFile) (*servedModel, er
 	return s.serve(h, file), nil
 }
 
-// refresh reads a model's header again. The result is another model if the file now has another header.
+// refresh reads a model's header again. The result is another model if the header or the tower has changed.
 func (s *Service) refresh(ctx context.Context, m *servedModel) (*servedModel, error) {
 	h, err := readHeader(ctx, m.source, s.settingsFor(m.file), m.header)
 	switch {
@@ -64,9 +64,12 @@ func (s *Service) settingsFor(file modelFile) contract.Settings {
 	return settings
 }
 
+// isCurrent reports whether the model's tokens mean the same to the current one. The caller holds the mutex.
+func (m *servedModel) isCurrent() bool { return m.digest == m.service.current.digest }
+
 // engine returns the model's engine, or nil. The caller holds the mutex.
 func (m *servedModel) engine() *runningEngine {
-	if m.service.current != m {
+	if !m.isCurrent() {
 		return nil
 	}
 	return m.service.engine

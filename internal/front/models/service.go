@@ -58,6 +58,7 @@ type Service struct {
 	log      *slog.Logger
 	commands chan func(context.Context)
 	changed  mailbox.Signal // a lease has begun to wait, or has ended
+	unnamed  bool           // the first model was the default one
 
 	// Only Run's goroutine writes current, engine, phase and switching, so it reads them without the mutex.
 	mutex     sync.Mutex

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 const (
 	// closingLimit is how long an engine gets to store its caches and exit.
 	closingLimit = 15 * time.Second
+	// unloadingLimit takes its place if the server goes on. It lets a hard disk store a few full contexts.
+	unloadingLimit = 2 * time.Minute
 	// exitLimit is how long a killed engine gets to give back its VRAM and files.
 	// One that waits for a hung drive never does.
 	exitLimit = 3 * time.Second
@@ -42,6 +45,8 @@ type instance struct {
 	placedAt     time.Duration // when it had decided what to keep in RAM
 	closingAt    time.Duration // when it began to shut down, or 0
 	loadLoggedAt time.Duration
+
+	closingLimit time.Duration
 }
 
 // runInstance runs one engine to its end.
@@ -52,6 +57,7 @@ func (s *Supervisor) runInstance(ctx context.Context, number int) ending {
 	}
 	inst := &instance{
 		process: p, number: number, incoming: make(chan *event, 64), watchdog: newWatchdog(s.options.Watchdog),
+		closingLimit: closingLimit,
 	}
 	settings := s.options.Settings
 	if s.policy.forceCPU {
@@ -119,6 +125,9 @@ func (s *Supervisor) watch(ctx context.Context, inst *instance) error {
 			if !inst.opened {
 				return nil
 			}
+			if errors.Is(context.Cause(ctx), ErrUnloading) {
+				inst.closingLimit = unloadingLimit
+			}
 			inst.noteClosing()
 		case <-ticks.C:
 			if err := inst.watchdog.advance(); err != nil {
@@ -150,7 +159,7 @@ func (inst *instance) noteClosing() { inst.closingAt = cmp.Or(inst.closingAt, in
 // isOver reports whether to stop waiting for an engine that has not closed its pipe.
 func (inst *instance) isOver() bool {
 	closing := inst.closingAt > 0
-	if closing && inst.watchdog.now-inst.closingAt > closingLimit {
+	if closing && inst.watchdog.now-inst.closingAt > inst.closingLimit {
 		return true
 	}
 	return inst.watchdog.silence() > suspiciousSilence && (closing || inst.dying())

@@ -19,6 +19,9 @@ import (
 	"strata/internal/text/units"
 )
 
+// ErrUnloading is a cause for ending Run's context. The engine then has longer to store its caches than at a shutdown.
+var ErrUnloading = errors.New("the model is being unloaded")
+
 // Options configure a Supervisor.
 type Options struct {
 	// Args make this program call Host, which hands the Settings on.
@@ -137,7 +140,8 @@ func (s *Supervisor) refuse(reason error) {
 	}
 }
 
-var errOtherModel = errors.New("its files have changed and may hold another model; `strata unload` or a restart of the server takes them up")
+var errOtherModel = errors.New("its files have changed and may hold another model; " +
+	"to use them, run `strata unload` or restart the server")
 
 // open notes that an engine has read the model's header. The front keeps its tokenizer and its answers across
 // restarts, so the model must stay the same.
