@@ -39,12 +39,18 @@ func plainRows(decoded image.Image) rowReader {
 			c := m.NRGBA64At(x, y)
 			return color.NRGBA{uint8(c.R >> 8), uint8(c.G >> 8), uint8(c.B >> 8), uint8(c.A >> 8)}
 		})
+	case *image.Gray:
+		return func(rgb []byte, x, y int) {
+			for i, grey := range m.Pix[m.PixOffset(x, y):][:len(rgb)/channels] {
+				*(*[channels]byte)(rgb[i*channels:]) = [channels]byte{grey, grey, grey}
+			}
+		}
 	case *image.Paletted:
 		return paletteRows(m)
 	case *image.YCbCr:
 		return chromaRows(m, color.YCbCrToRGB)
 	}
-	opaque := decoded.(image.RGBA64Image) // grey, CMYK and 16-bit RGB
+	opaque := decoded.(image.RGBA64Image) // CMYK, or 16 bits with no alpha
 	return eachPixel(func(x, y int) color.NRGBA {
 		c := opaque.RGBA64At(x, y)
 		return color.NRGBA{uint8(c.R >> 8), uint8(c.G >> 8), uint8(c.B >> 8), 255}
