@@ -92,8 +92,9 @@ func TestAPictureIsPaidForOnce(t *testing.T) {
 		}
 	}](t, must(json.Marshal(c.Request))).Messages[0].Content
 	_, data, _ := strings.Cut(parts[0].Image.URL, ",")
+	picture := anthropic.NewImageBlockBase64("image/png", data)
 	messages := []anthropic.MessageParam{
-		anthropic.NewUserMessage(anthropic.NewImageBlockBase64("image/png", data), anthropic.NewTextBlock(parts[1].Text)),
+		anthropic.NewUserMessage(picture, anthropic.NewTextBlock(parts[1].Text)),
 		anthropic.NewAssistantMessage(anthropic.NewTextBlock(first.Choices[0].Message.Content)),
 		anthropic.NewUserMessage(anthropic.NewTextBlock("and then")),
 	}
@@ -103,7 +104,7 @@ func TestAPictureIsPaidForOnce(t *testing.T) {
 
 	encoded := s.picturesEncoded(t)
 	if used.CacheReadInputTokens < int64(len(c.Tokens))-1 || encoded != 1 {
-		t.Errorf("the second turn resumed after %d tokens, and %d pictures were encoded", used.CacheReadInputTokens, encoded)
+		t.Errorf("the second turn had %d cached tokens, with %d pictures encoded", used.CacheReadInputTokens, encoded)
 	}
 	if total := used.InputTokens + used.CacheReadInputTokens; counted.InputTokens != total {
 		t.Errorf("%d tokens were counted, and %d used", counted.InputTokens, total)

@@ -47,7 +47,7 @@ var helpTexts = kong.Vars{
 		"By default, strata in the user's cache folder.",
 	"watchdog_io_s": "Seconds that one read of a model file may take; 0 waits for ever.",
 
-	"mmproj":         "The vision tower, which reads pictures, or none. By default, the model's own or the one beside it.",
+	"mmproj":         "The vision tower, which reads pictures, or none. By default, the one that came with the model.",
 	"picture_tokens": "Most tokens that one picture becomes; larger ones are shrunk. By default, 1024.",
 
 	"log_file": "Keep the log in this file too. At 4 MiB its lines move to FILE.1, in the place of older ones.",

@@ -23,7 +23,9 @@ ORIENTATION = 0x0112
 def drawing() -> Image.Image:
     """Return gradients with hard edges, black and white on them, and no symmetry."""
     picture = Image.new("RGB", (WIDTH, HEIGHT))
-    picture.putdata([(6 * x, 7 * y, 255 - 3 * (x + y)) for y in range(HEIGHT) for x in range(WIDTH)])
+    picture.putdata(
+        [(6 * x, 7 * y, 255 - 3 * (x + y)) for y in range(HEIGHT) for x in range(WIDTH)]
+    )
     pen = ImageDraw.Draw(picture)
     pen.rectangle((2, 3, 12, 9), "white")
     pen.rectangle((25, 20, 38, 26), "black")
@@ -42,7 +44,11 @@ def files() -> dict[str, bytes]:
     """Return each file by its name."""
     rgb = drawing()
     rgba = rgb.copy()
-    rgba.putalpha(Image.linear_gradient("L").resize(rgb.size).point(lambda v: min(max(2 * v - 128, 0), 255)))
+    rgba.putalpha(
+        Image.linear_gradient("L")
+        .resize(rgb.size)
+        .point(lambda v: min(max(2 * v - 128, 0), 255))
+    )
     palette = rgb.quantize(60)
     later = {"save_all": True, "append_images": [ImageOps.invert(rgb)]}
     made = {
@@ -50,7 +56,10 @@ def files() -> dict[str, bytes]:
         "rgba.png": encode(rgba, "PNG"),
         "grey.png": encode(rgb.convert("L"), "PNG"),
         "grey-alpha.png": encode(rgba.convert("LA"), "PNG"),
-        "grey-16.png": encode(rgb.convert("L").convert("I").point(lambda v: v * 257).convert("I;16"), "PNG"),
+        "grey-16.png": encode(
+            rgb.convert("L").convert("I").point(lambda v: v * 257).convert("I;16"),
+            "PNG",
+        ),
         "bilevel.png": encode(rgb.convert("1"), "PNG"),
         "palette-alpha.png": encode(rgba.quantize(60), "PNG"),
         "clear-colour.png": encode(rgb, "PNG", transparency=(0, 0, 0)),
@@ -102,20 +111,32 @@ def main(folder: Path) -> None:
         (folder / name).write_bytes(file)
         pixels = seen(file)
         sheet.paste(pixels, (0, i * side))
-        lossy = name.endswith(".jpg") or name in ("lossy.webp", "lossy-alpha.webp", "animated.webp")
-        pictures.append({"name": name, "top": i * side, "size": pixels.size, "lossy": lossy})
+        lossy = name.endswith(".jpg") or name in (
+            "lossy.webp",
+            "lossy-alpha.webp",
+            "animated.webp",
+        )
+        pictures.append(
+            {"name": name, "top": i * side, "size": pixels.size, "lossy": lossy}
+        )
     sheet.save(folder / "expected.png", optimize=True)
 
     chance = random.Random(1)
-    sizes = [(1, 1), (HEIGHT, 96), (96, WIDTH)] + [(chance.randint(2, 130), chance.randint(2, 130)) for _ in range(20)]
+    sizes = [(1, 1), (HEIGHT, 96), (96, WIDTH)] + [
+        (chance.randint(2, 130), chance.randint(2, 130)) for _ in range(20)
+    ]
     upright = seen(made["turned.png"])
     resized = []
     for size in sizes:
         # Across and then down, which is what one call does before Pillow 13.
         narrowed = upright.resize((size[0], upright.height), Image.Resampling.BICUBIC)
         pixels = narrowed.resize(size, Image.Resampling.BICUBIC)
-        resized.append({"size": size, "sha256": hashlib.sha256(pixels.tobytes()).hexdigest()})
-    (folder / "expected.json").write_text(json.dumps({"pictures": pictures, "resized": resized}) + "\n")
+        resized.append(
+            {"size": size, "sha256": hashlib.sha256(pixels.tobytes()).hexdigest()}
+        )
+    (folder / "expected.json").write_text(
+        json.dumps({"pictures": pictures, "resized": resized}) + "\n"
+    )
 
 
 if __name__ == "__main__":

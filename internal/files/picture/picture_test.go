@@ -170,7 +170,7 @@ func TestFormsThatPillowDoesNotWrite(t *testing.T) {
 	for at, value := range map[int]byte{10: 14 + v5Header, 14: v5Header, 18: 2, 22: 1, 26: 1, 28: 32} {
 		padded[at] = value
 	}
-	padded = append(padded, 3, 2, 1, 0, 6, 5, 4, 0)
+	padded = slices.Concat(padded, []byte{3, 2, 1, 0, 6, 5, 4, 0})
 
 	for name, c := range map[string]struct{ file, want []byte }{
 		"16 bits with alpha":     {encode(png.Encode, deep), []byte{0x12, 0x56, 0x9a, 204, 255, 204}},

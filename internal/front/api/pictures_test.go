@@ -24,7 +24,6 @@ import (
 	"strata/internal/contract"
 	"strata/internal/front/api/apitest"
 	"strata/internal/front/chat"
-	"strata/internal/front/generate"
 )
 
 const (
@@ -78,12 +77,14 @@ func (c sighted) content(parts ...any) []any {
 	for i, part := range parts {
 		switch part := part.(type) {
 		case string:
-			parts[i] = object{"type": cmp.Or(map[string]string{"responses": "input_text"}[c.name], "text"), "text": part}
+			kind := cmp.Or(map[string]string{"responses": "input_text"}[c.name], "text")
+			parts[i] = object{"type": kind, "text": part}
 		case []byte:
+			source := object{"type": "base64", "media_type": "image/png", "data": part}
 			parts[i] = map[string]object{
 				"chat":      {"type": "image_url", "image_url": object{"url": dataURL(part), "detail": "auto"}},
 				"responses": {"type": "input_image", "image_url": dataURL(part), "detail": "high"},
-				"messages":  {"type": "image", "source": object{"type": "base64", "media_type": "image/png", "data": part}},
+				"messages":  {"type": "image", "source": source},
 			}[c.name]
 		}
 	}
@@ -149,7 +150,8 @@ func TestTheFixturesPromptsInEveryAPI(t *testing.T) {
 			q := c.question(c.turn("user", parts...))
 			used := c.whole(q).Prompt
 			got := c.lastRequest()
-			if !slices.Equal(got.Prompt, want.Tokens) || !reflect.DeepEqual(got.Pictures, pictures) || used != len(got.Prompt) {
+			same := slices.Equal(got.Prompt, want.Tokens) && reflect.DeepEqual(got.Pictures, pictures)
+			if !same || used != len(got.Prompt) {
 				t.Errorf("%s %s: usage has %d tokens, and the engine got %v", w.name, name, used, got.Prompt)
 			}
 			if route := counters[w.name]; route != "" {
@@ -169,7 +171,7 @@ func TestPicturesInEveryRole(t *testing.T) {
 			c.turn("system", "S", small), c.turn("user", spelled(1), exact, large), c.turn("assistant", small),
 			c.result("T", large), c.turn("user", "U"),
 		))
-		c.wantInPrompt("system\nS" + spelled(8) + "<|im_end|>\n<|im_start|>user\n" + spelled(1) + spelled(12) + spelled(18))
+		c.wantInPrompt("system\nS"+spelled(8)+"<|im_end|>", "user\n"+spelled(1)+spelled(12)+spelled(18))
 		c.wantInPrompt("<tool_response>\nT" + spelled(18) + "\n</tool_response>")
 
 		r := c.lastRequest()
@@ -265,7 +267,7 @@ func TestLimitsOnPictures(t *testing.T) {
 		// None of these files decodes. If that were tried, each would become a note.
 		for want, parts := range map[string][]any{
 			"picture 2 of the request is too large: it has 20000 x 20000": {claiming(9, 9), claiming(20_000, 20_000)},
-			"prompt is too long: 4097 pictures > 4096":                    repeated(claiming(9, 9)[:33], generate.MaxPictures+1),
+			"prompt is too long: 4097 pictures > 4096":                    repeated(claiming(9, 9)[:33], 4097),
 			"prompt is too long: 8100 megapixels > 8000":                  repeated(claiming(10_000, 10_000), 81),
 			"tokens > 4096 maximum":                                       repeated(claiming(192, 128), 170),
 		} {

@@ -120,7 +120,7 @@ func (m *Processor) placePictures(tokens []int32, numbers []int, pictures []*Pic
 		}
 	}
 	if len(placed) != len(numbers) || slices.Max(numbers) >= len(pictures) {
-		return nil, requestErrorf("the model's chat template makes %d places for %d pictures", len(placed), len(numbers))
+		return nil, requestErrorf("the chat template makes %d places for %d pictures", len(placed), len(numbers))
 	}
 	for i, number := range numbers {
 		placed[i].Picture = pictures[number]

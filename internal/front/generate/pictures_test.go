@@ -58,7 +58,8 @@ func TestPicturesInOtherTemplates(t *testing.T) {
 	} {
 		m := withTower(t, c.template)
 		messages := []chat.Message{showing(t, chat.RoleUser, "exact"), showing(t, chat.RoleAssistant, "small")}
-		job, err := m.Chat(chat.Conversation{Messages: messages, Options: c.options}, generate.ToolUse{}, generate.Options{})
+		conversation := chat.Conversation{Messages: messages, Options: c.options}
+		job, err := m.Chat(conversation, generate.ToolUse{}, generate.Options{})
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
