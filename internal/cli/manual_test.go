@@ -21,6 +21,9 @@ func TestTheManualListsEveryFlagAndNoOther(t *testing.T) {
 	for _, command := range append(app.Leaves(true), app.Node) {
 		for _, flag := range command.Flags {
 			exists[flag.Name] = true
+			for _, alias := range flag.Aliases {
+				exists[alias] = true
+			}
 			if !flag.Hidden && !listed[flag.Name] {
 				t.Errorf("docs/configuration.md lacks --%s, of %s", flag.Name, command.Name)
 			}

@@ -38,7 +38,7 @@ type entry struct {
 	fault  error
 }
 
-// openAlbum reads the pictures' headers, and checks the limits. Without a tower the album is empty.
+// openAlbum reads the pictures' headers, and checks the limits. Without a tower the album is nil.
 func (m *Model) openAlbum(messages []chat.Message) (album, error) {
 	if !m.ReadsPictures() {
 		return nil, nil
@@ -76,7 +76,7 @@ func (m *Model) openAlbum(messages []chat.Message) (album, error) {
 }
 
 // withNotes returns the messages with a note in place of each picture that the model won't see.
-func (m *Model) withNotes(messages []chat.Message, a album) []chat.Message {
+func (a album) withNotes(messages []chat.Message) []chat.Message {
 	messages = slices.Clone(messages)
 	for i := range messages {
 		parts := slices.Clone(messages[i].Parts)
@@ -163,7 +163,7 @@ func (m *Model) renderWithPictures(c chat.Conversation, o Options, limit int) (p
 	}
 	p := prompt{album: a}
 	for damaged := true; damaged; { // a second round has notes for the damaged ones, and finds no more
-		c.Messages = m.withNotes(c.Messages, a)
+		c.Messages = a.withNotes(c.Messages)
 		p.Prompt, err = m.Text.Prompt(c)
 		if err != nil {
 			return p, err
