@@ -38,6 +38,7 @@ type catalogueHub struct {
 	sent  atomic.Int64
 
 	mu      sync.Mutex
+	files   map[string][]byte
 	commits map[string]bool
 }
 
@@ -50,13 +51,15 @@ func newCatalogueHub(t *testing.T) *catalogueHub {
 		name := fmt.Sprintf("IQ2_XS/Qwen3.8-Flash-Next-GSQ-RCO-IQ2_XS-0000%d-of-00002.gguf", i+1)
 		files[name] = must(os.ReadFile(fixtureDir + shard))
 	}
-	h := &catalogueHub{t: t, home: filepath.Join(t.TempDir(), "张 三"), commits: map[string]bool{}}
+	h := &catalogueHub{t: t, home: filepath.Join(t.TempDir(), "张 三"), files: files, commits: map[string]bool{}}
 	var requests atomic.Int64
 	contents := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the token went to another host")
 		}
+		h.mu.Lock()
 		data := files[r.URL.Path[1:]]
+		h.mu.Unlock()
 		if fault := h.fault.Load(); fault == nil || !(*fault)(w, r, data, requests.Add(1)) {
 			http.ServeContent(&meteredWriter{w, &h.sent, len(data)}, r, "", time.Time{}, bytes.NewReader(data))
 		}
@@ -125,7 +128,7 @@ func finishes(t *testing.T, cmd *exec.Cmd, status int, pattern string) *process 
 
 func TestPullListServeAndRemove(t *testing.T) {
 	h := newCatalogueHub(t)
-	finishes(t, h.command("models"), 0, `(?s)`+catalogued+` +71.7 GB +- +(fits|slow|too large).*smollm2-135m`)
+	finishes(t, h.command("models"), 0, `(?s)`+catalogued+` +71.7 GB +- +[\d.]+ GiB .*smollm2-135m`)
 	h.misbehave(func(w http.ResponseWriter, r *http.Request, data []byte, n int64) bool {
 		switch n {
 		case 2:
@@ -218,7 +221,7 @@ func TestFirstServeInATerminalOffersAModel(t *testing.T) {
 	go io.Copy(&p.stdout, user) //nolint:errcheck // it ends with the program
 	// What is recommended depends on this machine, so the answer is the one model that the hub has.
 	for _, step := range []struct{ pattern, keys string }{
-		{`(?s)The best model that fits is \S+: fits.*Download [\d.]+ [MG]B to`, catalogued + "\r"},
+		{`(?s)The best model for it is \S+ \(.*Estimated speed: about .*Download [\d.]+ [MG]B to`, catalogued + "\r"},
 		{"serving " + catalogued, "\x03"},
 	} {
 		if !p.reaches(func() bool { return regexp.MustCompile(step.pattern).MatchString(p.stdout.String()) }) {

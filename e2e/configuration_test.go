@@ -167,6 +167,6 @@ func TestDoctorsReportHasNoSecrets(t *testing.T) {
 		m.Architecture != "qwen4exp" || len(m.Plan) == 0 || m.Drive["random_reads_per_s"] == nil {
 		t.Errorf("got %+v", report)
 	}
-	absent := strata(t, "doctor", "--model", catalogued)
+	absent := strata(t, "doctor", "--model", "org/repo")
 	finishes(t, absent, 1, "fault: the model can't be used: .*has not been downloaded")
 }

@@ -24,13 +24,13 @@ var helpTexts = kong.Vars{
 	"kv_resident":    "Positions whose keys and values stay in VRAM, with the rest in RAM. 0 keeps all in VRAM.",
 	"ram_mib":        "RAM to plan for. By default, what is free.",
 
-	"doctor_model": "The model to examine, which must be on this PC. By default, the last one used.",
+	"doctor_model": "The model to examine, which need not be downloaded yet. By default, the last one used.",
 
 	"allow_no_key": "Listen beyond this machine without --api-key, so that anyone who can reach it may use it.",
 	"cors_origin": "Let pages from this site, such as https://app.example, use the server. " +
 		"With --api-key, * stands for all.",
 
-	"models": "List the models: their sizes, which fit this PC, and which are on it.",
+	"models": "List the models: their sizes, their estimated speed on this PC, and which are on it.",
 
 	"threads":     "Compute threads in all. By default, one for each physical core.",
 	"max_context": "Tokens in a sequence, prompt and answer together. By default, what the model was trained for.",

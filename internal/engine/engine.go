@@ -50,6 +50,7 @@ type Engine struct {
 	queue   []*job
 	running []*job // in order of admission; only the loop changes it, so the loop may read it freely
 	table   *ple.Table
+	plan    *plan.Plan
 	ended   error // why no more requests are taken
 }
 
@@ -104,6 +105,7 @@ func (e *Engine) planned(device string, p *plan.Plan, bytes int64) {
 	e.loading.Begin(bytes)
 	e.update(func(s *contract.Status) {
 		s.Device = device
+		e.plan = p
 		s.Plan = p.Items
 		s.Tower.VRAM, s.Tower.RAM = p.Tower.VRAM, p.Tower.RAM
 		s.Context = p.Context
@@ -133,6 +135,12 @@ func (e *Engine) closeFiles() {
 func (e *Engine) Context() (tokens int) {
 	e.update(func(s *contract.Status) { tokens = s.Context })
 	return tokens
+}
+
+// Plan is the memory plan that was loaded, or nil before that.
+func (e *Engine) Plan() (p *plan.Plan) {
+	e.update(func(*contract.Status) { p = e.plan })
+	return p
 }
 
 // Threads is the number of compute threads.

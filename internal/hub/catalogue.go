@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"strata/internal/files/gguf"
-	"strata/internal/plan"
 )
 
 // Release is a model of the catalogue. Its name keeps its meaning for ever.
@@ -17,8 +16,6 @@ type Release struct {
 	Bytes int64
 	// TowerBytes is the part of that which is a separate vision tower.
 	TowerBytes int64
-	// Sizes is an estimate to make a memory plan from.
-	Sizes plan.Model
 
 	// weights are GGUF files or, if no file is named, a checkpoint to import.
 	weights pinned
@@ -49,10 +46,8 @@ const (
 	qwen36Repo   = "unsloth/Qwen3.6-35B-A3B-MTP-GGUF"
 	qwen36Commit = "5bc3e238d916f48a861bac2f8a1990a0e9b7e98d"
 
-	// The bytes of the n-gram table, as IQ4_NL and as Q8_0.
-	table4, table8 = 28.8e9, 54.4e9
-	draftBytes     = 2.79e9
-	towerBytes     = 0.9e9
+	draftBytes = 2.79e9
+	towerBytes = 0.9e9
 )
 
 var (
@@ -67,20 +62,20 @@ var catalogue = []Release{
 	ista("IQ2_XS", 68.0e9),
 	ista("IQ3_XXS", 75.8e9),
 	ista("IQ3_S", 83.6e9),
-	withDraft(flashNext+"-coder", pinned{coderRepo, coderCommit, istaFile("IQ1_M")}, 58.4e9, table4, 256),
-	unsloth("UD-IQ1_M", "", unslothV31Commit, 3, 68.0e9, table4),
-	unsloth("UD-Q2_0", "", unslothV31Commit, 3, 70.5e9, table4),
-	unsloth("UD-IQ2_XS", "", unslothV31Commit, 3, 75.8e9, table4),
-	unsloth("UD-Q2_K_XL", "", unslothV31Commit, 4, 79.6e9, table4),
-	unsloth("UD-IQ3_XXS", "", unslothV31Commit, 4, 83.6e9, table4),
-	unsloth("UD-Q3_K_XL", "", unslothV31Commit, 4, 89.5e9, table4),
-	unsloth("UD-IQ4_XS", "", unslothCommit, 3, 93.7e9, table4),
-	unsloth("UD-IQ4_XS", "-v3.1", unslothV31Commit, 4, 93.7e9, table4),
-	unsloth("UD-Q4_K_XL", "", unslothCommit, 4, 111.3e9, table4),
-	unsloth("UD-Q4_K_XL", "-v3.1", unslothV31Commit, 4, 111.3e9, table4),
-	unsloth("UD-Q5_K_XL", "", unslothCommit, 6, 158.3e9, table8),
-	unsloth("UD-Q6_K_XL", "", unslothCommit, 6, 169.2e9, table8),
-	unsloth("Q8_0", "", unslothCommit, 6, 188.2e9, table8),
+	withDraft(flashNext+"-coder", pinned{coderRepo, coderCommit, istaFile("IQ1_M")}, 58.4e9),
+	unsloth("UD-IQ1_M", "", unslothV31Commit, 3, 68.0e9),
+	unsloth("UD-Q2_0", "", unslothV31Commit, 3, 70.5e9),
+	unsloth("UD-IQ2_XS", "", unslothV31Commit, 3, 75.8e9),
+	unsloth("UD-Q2_K_XL", "", unslothV31Commit, 4, 79.6e9),
+	unsloth("UD-IQ3_XXS", "", unslothV31Commit, 4, 83.6e9),
+	unsloth("UD-Q3_K_XL", "", unslothV31Commit, 4, 89.5e9),
+	unsloth("UD-IQ4_XS", "", unslothCommit, 3, 93.7e9),
+	unsloth("UD-IQ4_XS", "-v3.1", unslothV31Commit, 4, 93.7e9),
+	unsloth("UD-Q4_K_XL", "", unslothCommit, 4, 111.3e9),
+	unsloth("UD-Q4_K_XL", "-v3.1", unslothV31Commit, 4, 111.3e9),
+	unsloth("UD-Q5_K_XL", "", unslothCommit, 6, 158.3e9),
+	unsloth("UD-Q6_K_XL", "", unslothCommit, 6, 169.2e9),
+	unsloth("Q8_0", "", unslothCommit, 6, 188.2e9),
 	qwen36("UD-Q4_K_XL", 22.9e9),
 	qwen36("UD-Q6_K_XL", 32.6e9),
 	qwen36("Q8_0", 37.8e9),
@@ -92,18 +87,9 @@ var catalogue = []Release{
 // shortNames stand for a family's usual release.
 var shortNames = map[string]string{flashNext: flashNext + ":iq2_xs", "qwen3.6-35b-a3b": "qwen3.6-35b-a3b:ud-q4_k_xl"}
 
-// bestFirst are the releases worth recommending. Above four bits a model gets much slower and little better.
-var bestFirst = []string{
-	flashNext + ":ud-q4_k_xl-v3.1", flashNext + ":iq3_s", flashNext + ":iq3_xxs", flashNext + ":iq2_xs",
-	flashNext + ":q2_0", flashNext + "-coder", "qwen3.6-35b-a3b:ud-q4_k_xl", "qwen3.5-0.8b", "qwen3-0.6b",
-	"smollm2-135m",
-}
-
-func withDraft(name string, weights pinned, bytes, table int64, experts int) Release {
-	bytes += draftBytes
+func withDraft(name string, weights pinned, bytes int64) Release {
 	return Release{
-		Name: strings.ToLower(name), Bytes: bytes + towerBytes, TowerBytes: towerBytes,
-		Sizes:   plan.FlashNext(bytes, table, experts),
+		Name: strings.ToLower(name), Bytes: bytes + draftBytes + towerBytes, TowerBytes: towerBytes,
 		weights: weights, draft: &flashNextDraft, tower: &flashNextTower,
 	}
 }
@@ -113,32 +99,24 @@ func istaFile(quant string) string {
 }
 
 func ista(quant string, bytes int64) Release {
-	return withDraft(withQuant(flashNext, quant), pinned{istaRepo, istaCommit, istaFile(quant)}, bytes, table4, 512)
+	return withDraft(withQuant(flashNext, quant), pinned{istaRepo, istaCommit, istaFile(quant)}, bytes)
 }
 
-func unsloth(quant, edition, commit string, shards int, bytes, table int64) Release {
+func unsloth(quant, edition, commit string, shards int, bytes int64) Release {
 	first := fmt.Sprintf("Qwen3.8-Flash-Next-%s-00001-of-%05d.gguf", quant, shards)
-	return withDraft(withQuant(flashNext, quant+edition), pinned{unslothRepo, commit, first}, bytes, table, 512)
+	return withDraft(withQuant(flashNext, quant+edition), pinned{unslothRepo, commit, first}, bytes)
 }
 
 // qwen36 has its draft layer inside.
 func qwen36(quant string, bytes int64) Release {
-	const dense, layers, experts = 2.9e9, 40, 256
-	expertBytes := (bytes - dense) / layers / experts
-	sizes := plan.Model{
-		Dense:       dense,
-		Experts:     slices.Repeat([]int{experts}, layers),
-		ExpertBytes: slices.Repeat([]int64{expertBytes}, layers),
-	}
 	return Release{
-		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes + towerBytes, TowerBytes: towerBytes, Sizes: sizes,
+		Name: strings.ToLower("qwen3.6-35b-a3b:" + quant), Bytes: bytes + towerBytes, TowerBytes: towerBytes,
 		weights: pinned{qwen36Repo, qwen36Commit, "Qwen3.6-35B-A3B-" + quant + ".gguf"}, tower: &qwen36Tower,
 	}
 }
 
 func checkpoint(name string, source repoName, bytes int64) Release {
-	// Q8_0 takes 17 bits for every 32 of BF16.
-	return Release{Name: name, Bytes: bytes, Sizes: plan.Estimate(bytes * 17 / 32), weights: pinned{repo: source.repo}}
+	return Release{Name: name, Bytes: bytes, weights: pinned{repo: source.repo}}
 }
 
 // Catalogue lists the models that have a name of their own.
@@ -149,16 +127,6 @@ func Find(name string) (Release, bool) {
 	name = strings.ToLower(name)
 	for _, r := range catalogue {
 		if r.Name == name || r.Name == shortNames[name] || strings.Replace(r.Name, ":", "-", 1) == name {
-			return r, true
-		}
-	}
-	return Release{}, false
-}
-
-// Recommend returns the best release that suits.
-func Recommend(suits func(Release) bool) (Release, bool) {
-	for _, name := range bestFirst {
-		if r, _ := Find(name); suits(r) {
 			return r, true
 		}
 	}

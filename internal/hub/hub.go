@@ -82,7 +82,7 @@ func Pull(ctx context.Context, name string, o Options) (Resolved, error) {
 func Local(ctx context.Context, name string, o Options) (Resolved, error) {
 	r := newResolver(o, os.Getenv)
 	r.env.offline = true
-	r.client.unavailable = errors.New("it has not been downloaded")
+	r.client.unavailable = ErrNotHere
 	return r.named(ctx, name)
 }
 

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -64,7 +65,8 @@ func TestCatalogueNames(t *testing.T) {
 			t.Errorf("%s finds %+v", release.Name, found.weights)
 		}
 	}
-	for _, name := range append([]string{flashNext, "qwen3.6-35b-a3b", "qwen3.8-flash-next-iq3_s"}, bestFirst...) {
+	others := []string{flashNext, "qwen3.6-35b-a3b", "qwen3.8-flash-next-iq3_s"}
+	for _, name := range slices.AppendSeq(slices.AppendSeq(others, maps.Keys(worth)), maps.Keys(published)) {
 		if _, ok := Find(name); !ok {
 			t.Errorf("%s is not in the catalogue", name)
 		}
@@ -157,8 +159,8 @@ func TestEditionsOfAReleaseAreKeptApart(t *testing.T) {
 	h.wantFreed(older, 4*len("old1"))
 	h.wantHeld(newer, len("new1")+5+len(draftContents), false)
 	h.wantModel(newer, "new1")
-	if best, _ := Recommend(func(Release) bool { return true }); best.Name != newer {
-		t.Errorf("%s is recommended", best.Name)
+	if worth[newer] <= worth[older] {
+		t.Errorf("%s is recommended", older)
 	}
 }
 

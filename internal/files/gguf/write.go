@@ -56,6 +56,17 @@ func Write(w io.Writer, meta Metadata, tensors []Source) error {
 	return buffered.Flush()
 }
 
+// Header returns what Write puts before the first tensor. It calls no tensor's Write.
+func Header(meta Metadata, tensors []Source) ([]byte, error) {
+	align, err := alignment(meta)
+	if err != nil {
+		return nil, err
+	}
+	header, _, err := encodeHeader(meta, tensors, align)
+	padding := alignUp(int64(len(header)), align) - int64(len(header))
+	return append(header, make([]byte, padding)...), err
+}
+
 // encodeHeader returns the header and the size of each tensor.
 func encodeHeader(meta Metadata, tensors []Source, align int64) (b []byte, sizes []int64, err error) {
 	b = le.AppendUint32([]byte(magic), 3)

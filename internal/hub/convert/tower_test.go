@@ -3,6 +3,7 @@ package convert
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -40,6 +41,21 @@ func TestATowerMatchesLlamaCpp(t *testing.T) {
 		checkTensors(t, got, want)
 		checkKeys(t, got.Meta, want.Meta)
 		checkKeys(t, want.Meta, got.Meta)
+	}
+}
+
+// These have other dimensions, and were saved by transformers itself.
+func TestTransformersTowersAreImported(t *testing.T) {
+	for arch, modelType := range map[string]string{"qwen35": "qwen3_5", "qwen35moe": "qwen3_5_moe"} {
+		c, source := &checkpoint{t: t, dir: t.TempDir()}, "../../../testdata/"+arch+"-vision/"
+		c.write("model.safetensors", must(os.ReadFile(source+"tower.safetensors")))
+		c.write("preprocessor_config.json", must(os.ReadFile(source+"preprocessor_config.json")))
+		c.write("config.json", fmt.Appendf(nil, `{"model_type": %q, "vision_config": %s}`,
+			modelType, must(os.ReadFile(source+"vision_config.json"))))
+		got, want := c.importedTower(), gguftest.Load(t, source+"mmproj.gguf")
+		checkTensors(t, got, want)
+		delete(want.Meta, "general.name")
+		checkKeys(t, got.Meta, want.Meta)
 	}
 }
 

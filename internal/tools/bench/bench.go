@@ -91,7 +91,14 @@ func Run(ctx context.Context, s contract.Settings, o Options) (*Report, error) {
 	if err == nil && r.gpu.gpu != nil {
 		err = measureGPU(ctx, r.gpu.gpu.GPU(), report)
 	}
-	return report, err
+	if err != nil {
+		return report, err
+	}
+	s.Window = 1
+	if err := addEstimates(ctx, report, o.Engine.FS, s, r.engine.Plan()); err != nil {
+		r.log.Warn(fmt.Sprintf("the speeds can't be estimated: %v", err))
+	}
+	return report, nil
 }
 
 // open makes an engine that suits the tests, with the meters in place.

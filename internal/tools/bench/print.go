@@ -46,6 +46,9 @@ func printSpeed(out io.Writer, result *Result) {
 	if result.Text != nil && result.Drafted > 0 && result.Accepted != nil {
 		fmt.Fprintf(out, ", %d of %d guesses right", *result.Accepted, result.Drafted)
 	}
+	if result.Estimate > 0 {
+		fmt.Fprintf(out, "; estimated %.1f (%+.0f%%)", result.Estimate, 100*(result.Estimate/result.Speed-1))
+	}
 	fmt.Fprintln(out)
 }
 

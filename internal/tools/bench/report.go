@@ -51,6 +51,8 @@ type Result struct {
 	// Speed is the median of Samples, in tokens a second.
 	Speed   float64   `json:"tokens_per_s"`
 	Samples []float64 `json:"samples"`
+	// Estimate is what the cost model of `strata models` gives for Speed. It has none for drafts or several sequences.
+	Estimate float64 `json:"estimated_tokens_per_s,omitempty"`
 	// Seconds, Work and Reads are totals over the samples.
 	Seconds float64 `json:"seconds"`
 	Work    []Work  `json:"operations"`

@@ -1,57 +1,17 @@
 package doctor
 
 import (
-	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"strata/internal/contract"
 	"strata/internal/engine/device/vulkan"
-	"strata/internal/files/storage/storagetest"
-	"strata/internal/hub"
 	"strata/internal/plan"
 	"strata/internal/text/shell"
+	"strata/internal/tools/estimate"
 )
-
-func onDrive(t *testing.T, faults storagetest.Faults) (d Drive, err error) {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "model.gguf")
-	if err := os.WriteFile(path, make([]byte, 8*streamBytes), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	synctest.Test(t, func(t *testing.T) {
-		drive := storagetest.Mount(t, path, 1)
-		file, openErr := drive.FS.Open(path)
-		if openErr != nil {
-			t.Fatal(openErr)
-		}
-		defer file.Close()
-		drive.Set(faults)
-		d, err = measureDrive(t.Context(), file, 0, file.Size())
-	})
-	return d, err
-}
-
-func TestDriveIsMeasured(t *testing.T) {
-	near := func(got, want float64) bool { return math.Abs(got/want-1) < 0.05 }
-	d, err := onDrive(t, storagetest.Faults{ReadsPerSecond: 430, Depth: 1})
-	if err != nil || !near(d.ReadsPerSecond, 430) {
-		t.Errorf("a drive of 430 reads a second gave %+v, %v", d, err)
-	}
-	d, err = onDrive(t, storagetest.Faults{BytesPerSecond: 20e6, Depth: 1})
-	if err != nil || !near(d.BytesPerSecond, 20e6) {
-		t.Errorf("a drive of 20 MB/s gave %+v, %v", d, err)
-	}
-	_, err = onDrive(t, storagetest.Hung)
-	if err == nil || !strings.Contains(err.Error(), "model.gguf: the drive gave no answer") {
-		t.Errorf("a hung drive gave %v", err)
-	}
-}
 
 func wantFinding(t *testing.T, r *Report, want string) {
 	t.Helper()
@@ -109,34 +69,6 @@ func TestSlowGPUIsExplained(t *testing.T) {
 	}
 }
 
-func TestRecommendationSuitsThePC(t *testing.T) {
-	for _, c := range []struct {
-		ram, vram int64 // GiB
-		plain     bool
-		want      string
-	}{
-		{128, 24, false, "qwen3.8-flash-next:ud-q4_k_xl-v3.1"},
-		{64, 12, false, "qwen3.8-flash-next:iq3_"},
-		{32, 12, false, "qwen3.8-flash-next-coder"},
-		{32, 0, false, "qwen3.6-35b-a3b"},
-		{8, 0, false, "qwen3.5-0.8b"},
-		{128, 0, true, "qwen3.5-0.8b"},
-		{128, 12, true, "qwen3.5-0.8b"},
-		{128, 32, true, "qwen3.6-35b-a3b"},
-	} {
-		machine := plan.Machine{TotalRAM: c.ram << 30, RAM: 1 << 30} // for now, other programs have the rest
-		if c.vram > 0 {
-			machine.GPU = &plan.GPU{VRAM: c.vram<<30 - 500<<20}
-		}
-		pc := idle(machine)
-		pc.plainKernels = c.plain
-		got, _ := hub.Recommend(func(r hub.Release) bool { return pc.Fit(r.Sizes).Usable })
-		if !strings.HasPrefix(got.Name, c.want) {
-			t.Errorf("%v: got %q, want %s", pc, got.Name, c.want)
-		}
-	}
-}
-
 func TestTheTuningIsShownWithItsTrials(t *testing.T) {
 	verdict := &vulkan.Verdict{Tuning: vulkan.Tuning{SubgroupSize: 16}, Trials: []vulkan.Trial{
 		{Change: "subgroups of 8", Time: 0.5, Error: "norm/21: row 0 is wrong"},
@@ -159,19 +91,16 @@ func TestALargePCStandsInForASmallOne(t *testing.T) {
 	large := plan.Machine{TotalRAM: 128 << 30, RAM: 120 << 30, GPU: &plan.GPU{VRAM: 24 << 30}}
 	small := plan.Machine{TotalRAM: 32 << 30, RAM: ram, GPU: &plan.GPU{VRAM: 12 << 30}}
 	flags := contract.Settings{VRAMReserve: contract.Some[int64](12988 << 20), RAM: ram}
-	for _, release := range hub.Catalogue() {
-		if !strings.HasSuffix(release.Name, ":iq2_xs") {
-			continue
-		}
-		got, gotErr := plan.Make(release.Sizes, large, flags)
-		want, err := plan.Make(release.Sizes, small, contract.Settings{})
-		if gotErr != nil || err != nil {
-			t.Fatal(gotErr, err)
-		}
-		if !slices.Equal(got.Slots, want.Slots) || !slices.Equal(got.Held, want.Held) || got.Chunk != want.Chunk {
-			t.Errorf("got %q, want %q", got.Lines(), want.Lines())
-		}
-		return
+	m, err := estimate.OfRelease("qwen3.8-flash-next:iq2_xs", contract.Settings{})
+	if err != nil {
+		t.Fatal(err)
 	}
-	t.Error("the catalogue has no such release")
+	got, gotErr := plan.Make(m.Sizes, large, flags)
+	want, err := plan.Make(m.Sizes, small, contract.Settings{})
+	if gotErr != nil || err != nil {
+		t.Fatal(gotErr, err)
+	}
+	if !slices.Equal(got.Slots, want.Slots) || !slices.Equal(got.Held, want.Held) || got.Chunk != want.Chunk {
+		t.Errorf("got %q, want %q", got.Lines(), want.Lines())
+	}
 }

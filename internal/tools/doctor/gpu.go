@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"strata/internal/contract"
@@ -13,6 +12,7 @@ import (
 	"strata/internal/files/statedir"
 	"strata/internal/plan"
 	"strata/internal/text/units"
+	"strata/internal/tools/estimate"
 )
 
 const (
@@ -113,7 +113,7 @@ func (r *Report) examineDriver(ctx context.Context, entry *GPU, g vulkan.GPU, o 
 	}
 	if err == nil && o.SelfTest {
 		entry.SelfTest = new(SelfTest)
-		err = r.selfTest(ctx, entry.SelfTest, g, o.Log)
+		err = r.selfTest(ctx, entry.SelfTest, g, o)
 	}
 	if err == nil {
 		return
@@ -132,7 +132,8 @@ func (r *Report) judgeVerdict(g vulkan.GPU, v *vulkan.Verdict) {
 	}
 }
 
-func (r *Report) selfTest(ctx context.Context, result *SelfTest, g vulkan.GPU, log *slog.Logger) error {
+func (r *Report) selfTest(ctx context.Context, result *SelfTest, g vulkan.GPU, o Options) error {
+	log := o.Log
 	log.Info("checking every kernel on " + g.Name + "; this may take some minutes")
 	lastLine := time.Now()
 	err := vulkan.SelfTest(ctx, g, func(name string) {
@@ -157,6 +158,7 @@ func (r *Report) selfTest(ctx context.Context, result *SelfTest, g vulkan.GPU, l
 	result.FloatMadds = speeds.Madds[vulkan.FloatUnit]
 	result.MatrixMadds = speeds.Madds[vulkan.MatrixUnit]
 	r.judgeSpeeds(g, speeds)
+	o.store(true).KeepGPU(g.Identity, estimate.MeasuredGPU(speeds))
 	return nil
 }
 

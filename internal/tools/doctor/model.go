@@ -3,30 +3,44 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"strata/internal/contract"
 	"strata/internal/engine/backend"
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
+	"strata/internal/engine/tower"
 	"strata/internal/files/gguf"
 	"strata/internal/hub"
 	"strata/internal/plan"
 	"strata/internal/sys/hardware"
 	"strata/internal/text/units"
+	"strata/internal/tools/estimate"
 )
 
 // slowLoad is the time to load the weights that is worth a finding.
 const slowLoad = 2 * time.Minute
 
+// Drive is the measured speed of one.
+type Drive = estimate.Drive
+
+// probeTime is how long each of a drive's two speeds is measured for.
+const probeTime = time.Second
+
 // Model is the model that was examined.
 type Model struct {
-	Name         string `json:"name"`
-	Path         string `json:"path"`
-	Architecture string `json:"architecture"`
-	WeightBytes  int64  `json:"weight_bytes"`
-	TableBytes   int64  `json:"table_bytes"`
-	DraftLayer   bool   `json:"draft_layer"`
+	Name string `json:"name"`
+	// Path is empty for a model that is not on this PC. DownloadBytes is then what it takes to get.
+	DownloadBytes int64  `json:"download_bytes"`
+	Path          string `json:"path"`
+	Architecture  string `json:"architecture"`
+	WeightBytes   int64  `json:"weight_bytes"`
+	TableBytes    int64  `json:"table_bytes"`
+	DraftLayer    bool   `json:"draft_layer"`
+	// Tower is the file with its vision tower, or is empty.
+	Tower string `json:"vision_tower"`
 	// Drive holds the n-gram table if there is one, and otherwise the weights.
 	Drive *Drive `json:"drive"`
 	// LoadS is the time to read the weights. FirstPromptS is the most that 8,000 new tokens wait for the table.
@@ -35,7 +49,13 @@ type Model struct {
 	// Plan is empty if the model does not fit.
 	Plan []PlanItem `json:"plan"`
 
+	// Estimate is nil if the model's drive could not be measured. Quality is empty if none is published.
+	Estimate *Outlook    `json:"estimate"`
+	Quality  hub.Quality `json:"published_quality"`
+
 	planLines []string
+	// basis says what the estimate rests on.
+	basis []string
 	// argument is how the user named the model.
 	argument string
 }
@@ -50,6 +70,9 @@ type PlanItem struct {
 
 func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machine) error {
 	source, err := hub.Local(ctx, o.Model, o.Hub)
+	if errors.Is(err, hub.ErrNotHere) {
+		return r.previewModel(ctx, o)
+	}
 	if err != nil {
 		return err
 	}
@@ -62,24 +85,59 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 		return err
 	}
 	defer m.Close()
-	files := m.Files()
-
-	r.Model = &Model{
-		Name: source.Name, Path: files.Path, DraftLayer: m.CanDraft(), Plan: []PlanItem{}, argument: o.Model,
+	costs, err := estimate.Open(settings.FS(), settings)
+	if err != nil {
+		return err
 	}
-	r.Model.Architecture, _ = files.Meta.String("general.architecture")
-	r.Model.WeightBytes = m.StoredBytes()
+	r.describeModel(source.Name, m, o)
+	r.Model.Path = m.Files().Path
+	if m.NGrams != nil && !m.CanDraft() && o.Engine.Window != 1 {
+		r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp",
+			"there is no draft layer, so answers are slower than they could be")
+	}
+	if release, ok := hub.Find(o.Model); ok && o.Engine.Tower == "" && hub.LacksTower(release, o.Hub) {
+		r.find(Note, "`strata pull "+release.Name+"` fetches it", "the model reads no pictures without its vision tower")
+	}
+	if settings.Tower != "" {
+		costs.Sizes.Tower = r.examineTower(settings.WithDefaults(), m.Width)
+	}
+	tableRAM := r.examinePlan(costs.Sizes, machine, o)
+	use := tableUse{ram: tableRAM, mode: o.Engine.TableMode, copyDir: o.Engine.TableCopyDir}
+	r.examineDrives(ctx, m.Files(), m.NGrams, use)
+	if r.Model.Drive == nil {
+		return nil
+	}
+	pc, err := measurePC(machine, o, o.store(true))
+	if err != nil {
+		r.find(Note, "", "the speed can't be estimated: %v", err)
+		return nil
+	}
+	pc.limits.Drive = *r.Model.Drive
+	r.judgeSpeed(pc, costs)
+	return nil
+}
+
+func (r *Report) examineTower(s contract.Settings, width int) plan.Tower {
+	t, err := tower.Open(s.FS(), s.Tower, width)
+	if err != nil {
+		r.find(Note, "name another with --mmproj", "the vision tower can't be used: %v", err)
+		return plan.Tower{}
+	}
+	defer t.Close()
+	r.Model.Tower = s.Tower
+	return backend.TowerSizes(t, s.PictureTokens, width)
+}
+
+func (r *Report) describeModel(name string, m *model.Model, o Options) {
+	release, _ := hub.Find(name)
+	r.Model = &Model{
+		Name: name, WeightBytes: m.StoredBytes(), DraftLayer: m.CanDraft(), Plan: []PlanItem{},
+		Quality: release.Quality(), argument: o.Model,
+	}
+	r.Model.Architecture, _ = m.Files().Meta.String("general.architecture")
 	if m.NGrams != nil {
 		r.Model.TableBytes = m.NGrams.Table.Size()
-		if !m.CanDraft() && o.Engine.Window != 1 {
-			r.find(Slow, "a model from `strata models` comes with one; otherwise name it with --mtp",
-				"there is no draft layer, so answers are slower than they could be")
-		}
 	}
-	tableRAM := r.examinePlan(backend.Sizes(m), machine, o)
-	use := tableUse{ram: tableRAM, mode: o.Engine.TableMode, copyDir: o.Engine.TableCopyDir}
-	r.examineDrives(ctx, files, m.NGrams, use)
-	return nil
 }
 
 // examinePlan returns the RAM that is left for the n-gram table.
@@ -108,11 +166,12 @@ func (r *Report) examineDrives(ctx context.Context, files *gguf.Files, ngrams *m
 		return ngrams != nil && t.Name == ngrams.Table.Name
 	})
 	largest := slices.MaxFunc(weights, func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) })
-	drive, err := measureDrive(ctx, largest.File, 0, largest.File.Size())
+	drive, err := estimate.MeasureDrive(ctx, largest.File, 0, largest.File.Size(), probeTime)
 	if err == nil {
 		r.judgeLoad(drive)
 		if ngrams != nil {
-			drive, err = measureDrive(ctx, ngrams.Table.File, ngrams.Table.Offset, ngrams.Table.Size())
+			table := ngrams.Table
+			drive, err = estimate.MeasureDrive(ctx, table.File, table.Offset, table.Size(), probeTime)
 		}
 	}
 	if err != nil {

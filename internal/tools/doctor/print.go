@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"strata/internal/hub"
 	"strata/internal/text/units"
 )
 
@@ -100,8 +101,32 @@ func (g *GPU) printTuning(line func(label, format string, args ...any)) {
 	}
 }
 
+func (m *Model) printEstimate(line func(label, format string, args ...any)) {
+	if e := m.Estimate; e != nil {
+		line("memory", "%s of RAM and VRAM together hold all of its weights; here: %s", units.Memory(e.MemoryBytes), e.Text)
+	}
+	if e := m.Estimate; e != nil && e.Decode > 0 {
+		line("speed", "%s", e.Speeds())
+		line("", "These are estimates, without drafts. %s", strings.Join(m.basis, " "))
+	}
+	line("quality", "%v", m.Quality)
+	for _, text := range hub.QualityLegend {
+		if word, _, _ := strings.Cut(text, ":"); strings.Contains(m.Quality.String(), word) {
+			line("", "%s", text)
+		}
+	}
+}
+
 func (m *Model) print(line func(label, format string, args ...any)) {
-	line("model", "%s (%s, %s of weights) in %s", m.Name, m.Architecture, units.File(m.WeightBytes), m.Path)
+	where := " in " + m.Path
+	if m.Path == "" {
+		where = ", a download of " + units.File(m.DownloadBytes)
+	}
+	line("model", "%s (%s, %s of weights)%s", m.Name, m.Architecture, units.File(m.WeightBytes), where)
+	if m.Tower != "" {
+		line("pictures", "with the vision tower in %s", m.Tower)
+	}
+	m.printEstimate(line)
 	if d := m.Drive; d != nil {
 		line("drive", "%.0f random reads a second, %s/s in sequence; loading takes about %v",
 			d.ReadsPerSecond, units.File(int64(d.BytesPerSecond)), span(m.LoadS))

@@ -19,7 +19,7 @@ const reportFormat = 1
 // Options say what to examine.
 type Options struct {
 	Version string
-	// Model is a name that hub.Local takes, or empty for none.
+	// Model is a name that hub.Resolve takes, or empty for none. It need not be on this PC.
 	Model string
 	// Engine has no Model yet, and its Draft is as the user gave it.
 	Engine contract.Settings
@@ -87,7 +87,7 @@ func (r *Report) Faults() (n int) {
 	return n
 }
 
-// Examine takes a few seconds, without the self-test. It downloads nothing. What goes wrong becomes a finding.
+// Examine takes a few seconds, without the self-test. It downloads no model. What goes wrong becomes a finding.
 func Examine(ctx context.Context, o Options) *Report {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	r := &Report{
@@ -105,9 +105,8 @@ func Examine(ctx context.Context, o Options) *Report {
 			r.find(Fault, "`strata models` lists what is on this PC, and `strata pull` fetches the rest",
 				"the model can't be used: %v", err)
 		}
-	} else if best, ok := idle(machine).Recommend(o.Hub); ok {
-		advice := "the best that fits is " + best.Name + "; `strata doctor --model NAME` examines one that is here"
-		r.find(Note, advice, "no model has been served yet, so no drive was measured")
+	} else {
+		r.recommendModel(ctx, o)
 	}
 	return r
 }

@@ -31,7 +31,7 @@ type builder struct {
 // newBuilder begins with the keys that every hybrid mixture of experts has.
 func newBuilder(architecture string, r recipe, s shape) *builder {
 	r.experts = cmp.Or(s.fewerExperts, r.experts)
-	b := &builder{recipe: r, shape: s, architecture: architecture, meta: vocabulary(s.vocab)}
+	b := &builder{recipe: r, shape: s, architecture: architecture, meta: vocabulary(cmp.Or(s.listedTokens, s.vocab))}
 	b.meta["general.architecture"] = architecture
 	b.set("attention.layer_norm_rms_epsilon", float32(1e-6))
 	b.set("rope.freq_base", float32(1e7))

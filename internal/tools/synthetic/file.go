@@ -1,8 +1,6 @@
 package synthetic
 
 import (
-	"bytes"
-	"errors"
 	"io"
 	"io/fs"
 	"slices"
@@ -23,7 +21,11 @@ type file struct {
 }
 
 func newFile(name string, meta gguf.Metadata, tensors []tensor) (*file, error) {
-	header, err := encodeHeader(meta, tensors)
+	var sources []gguf.Source
+	for _, t := range tensors {
+		sources = append(sources, gguf.Source{Name: t.name, Type: t.typ, Shape: t.dims})
+	}
+	header, err := gguf.Header(meta, sources)
 	if err != nil {
 		return nil, err
 	}
@@ -32,25 +34,6 @@ func newFile(name string, meta gguf.Metadata, tensors []tensor) (*file, error) {
 		offsets = append(offsets, roundUp(offsets[i]+t.size(), alignment))
 	}
 	return &file{name, header, tensors, offsets}, nil
-}
-
-// encodeHeader returns what gguf.Write puts before the first tensor.
-func encodeHeader(meta gguf.Metadata, tensors []tensor) ([]byte, error) {
-	// The first tensor stops the writing, after enough filler to push the header through the writer's buffer.
-	filler, stopped := make([]byte, 4<<20), errors.New("stopped after the header")
-	stop := func(w io.Writer) error {
-		_, err := w.Write(filler)
-		return errors.Join(err, stopped)
-	}
-	var sources []gguf.Source
-	for _, t := range tensors {
-		sources = append(sources, gguf.Source{Name: t.name, Type: t.typ, Shape: t.dims, Write: stop})
-	}
-	var out bytes.Buffer
-	if err := gguf.Write(&out, meta, sources); !errors.Is(err, stopped) {
-		return nil, err
-	}
-	return bytes.Clone(out.Bytes()[:out.Len()-len(filler)]), nil
 }
 
 func (f *file) Size() int64 { return f.offsets[len(f.tensors)] }

@@ -9,7 +9,7 @@ import (
 
 // A trained router has favourites, and what an expert cache gains depends on them. Upstream Strata reports that the
 // hottest eighth of the experts gets 41% of the picks, the hottest 17% about 55 to 64%, and the hottest 71% over 98%.
-// Those are from different runs. The curve in popularity passes near them all, at 43%, 54% and 98%.
+// Those are from different runs. The curve in Popularity passes near them all, at 43%, 54% and 98%.
 const (
 	// steepness is how fast popularity falls with rank.
 	steepness = 4.4
@@ -17,8 +17,8 @@ const (
 	evenShare = 0.04
 )
 
-// popularity is how often an expert is picked, relative to the average. The rank is from 0 for the hottest to 1.
-func popularity(rank float64) float64 {
+// Popularity is how often an expert is picked, relative to the average. The rank is from 0 for the hottest to 1.
+func Popularity(rank float64) float64 {
 	return evenShare + (1-evenShare)*steepness*math.Pow(1-rank, steepness-1)
 }
 
@@ -34,7 +34,7 @@ func routerTensor(name string, t quant.Type, width, experts, used int) tensor {
 	threshold := upperQuantile(averageChance)
 	return tensor{name, t, []int{width, experts}, t.RowBytes(width), func(expert int64) []byte {
 		rank := (float64(ranks[expert]) + 0.5) / float64(experts)
-		length := threshold / upperQuantile(averageChance*popularity(rank))
+		length := threshold / upperQuantile(averageChance*Popularity(rank))
 		rng := rand.New(rand.NewPCG(seed, scramble(uint64(expert))))
 		return randomWeights(rng, t, width, length/math.Sqrt(float64(width)))
 	}}

@@ -15,7 +15,6 @@ import (
 	"strata/internal/engine/backend"
 	"strata/internal/engine/device"
 	"strata/internal/engine/draft"
-	"strata/internal/files/quant"
 	"strata/internal/hub"
 )
 
@@ -41,56 +40,29 @@ func scaledDown(t *testing.T, release string, s shape) *Model {
 	return m
 }
 
-// qwen36Recipes are for the catalogue's other mixture of experts, whose draft layer is in its one file.
-var qwen36Recipes = map[string]recipe{
-	"qwen3.6-35b-a3b:ud-q4_k_xl": {256, mix{quant.Q4_K: 1}, mix{quant.Q5_K: 1}, 0, unslothQ8},
-	"qwen3.6-35b-a3b:ud-q6_k_xl": {256, mix{quant.Q6_K: 1}, mix{quant.Q8_0: 1}, 0, unslothQ8},
-	"qwen3.6-35b-a3b:q8_0":       {256, mix{quant.Q8_0: 1}, mix{quant.Q8_0: 1}, 0, unslothQ8},
-}
-
-func scaledDownQwen36(t *testing.T, r recipe) *Model {
+func scaledDownQwen36(t *testing.T, o other) *Model {
 	t.Helper()
-	s := narrow
-	s.layers = MinLayers
-	s.expertsUsed = 8
-	s.expertWidth = 256 // its down matrices may have blocks of 256
-	b := newBuilder("qwen35moe", r, s)
-	b.setCounts(map[string]int{"block_count": s.layers + 1, "nextn_predict_layers": 1})
-	b.embeddingAndHead()
-	b.norm("output_norm", s.width)
-	for layer := range s.layers + 1 {
-		prefix := layerPrefix(layer)
-		b.norm(prefix+"attn_norm", s.width)
-		if isAttention(layer) || layer == s.layers {
-			b.attention(prefix, layer)
-		} else {
-			b.deltaNet(prefix, layer)
-		}
-		b.norm(prefix+"post_attention_norm", s.width)
-		b.mixture(prefix, layer)
-	}
-	prefix := layerPrefix(s.layers) + "nextn."
-	for _, name := range []string{"enorm", "hnorm", "shared_head_norm"} {
-		b.norm(prefix+name, s.width)
-	}
-	b.matrix(prefix+"eh_proj", quant.Q8_0, 1, 2*s.width, s.width)
-	f, err := newFile("qwen36.gguf", b.meta, b.tensors)
+	o.shape = narrow
+	o.shape.layers = MinLayers
+	o.shape.expertsUsed = 8
+	o.shape.expertWidth = 256 // its down matrices may have blocks of 256
+	m, err := newOther("qwen36", o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Model{shards: []*file{f}}
+	return m
 }
 
 // eachRelease leaves out the three small checkpoints, whose architectures have fixtures with reference outputs.
 func eachRelease(t *testing.T, test func(t *testing.T, m *Model)) {
 	t.Helper()
 	for _, release := range hub.Catalogue() {
-		if len(release.Sizes.Experts) == 0 || testing.Short() && !strings.HasSuffix(release.Name, "coder") {
+		if others[release.Name].feedWidth > 0 || testing.Short() && !strings.HasSuffix(release.Name, "coder") {
 			continue
 		}
 		t.Run(release.Name, func(t *testing.T) {
-			if r, ok := qwen36Recipes[release.Name]; ok {
-				test(t, scaledDownQwen36(t, r))
+			if o, ok := others[release.Name]; ok {
+				test(t, scaledDownQwen36(t, o))
 			} else {
 				test(t, scaledDown(t, release.Name, narrow))
 			}

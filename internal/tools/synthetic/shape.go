@@ -22,6 +22,8 @@ const (
 // shape is a model's dimensions.
 type shape struct {
 	layers, width, vocab int
+	// listedTokens overrules vocab for the tokenizer alone, unless it is 0.
+	listedTokens int
 	// rank is the inner width of a gated residual.
 	rank int
 

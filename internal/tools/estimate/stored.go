@@ -1,0 +1,83 @@
+package estimate
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"strata/internal/engine/device/cpu/kernel"
+	"strata/internal/files/quant"
+	"strata/internal/files/statedir"
+)
+
+// A stored measurement is a record as JSON.
+var speedKind = statedir.Kind{Name: "measured speed", Version: 1}
+
+// believedFor is how long a measurement of the CPU or a drive stands. Other programs may have been running at the time.
+const believedFor = 7 * 24 * time.Hour
+
+type record[T any] struct {
+	Time   time.Time `json:"time"`
+	Speeds T         `json:"speeds"`
+}
+
+// Store keeps measurements in the state folder. If that is nil or can't be written, they are made each time.
+type Store struct {
+	State *statedir.Dir
+	// Afresh passes over what is stored of the CPU and the drive.
+	Afresh bool
+}
+
+// CPU returns the timings of every type. The description must change with the processor and the program.
+func (s Store) CPU(description string, threads int) (CPU, error) {
+	subject := fmt.Sprint("cpu ", description, kernel.Variants()[0].Name, threads)
+	return recent(s, subject, func() (CPU, error) { return MeasureCPU(threads, quant.Types()) })
+}
+
+// Drive returns the speed of the drive that holds a folder.
+func (s Store) Drive(ctx context.Context, dir string) (Drive, error) {
+	return recent(s, "drive "+dir, func() (Drive, error) { return measureFolder(ctx, dir) })
+}
+
+// GPU returns the rates that KeepGPU stored for a card and its driver, or else a typical card's.
+func (s Store) GPU(identity string, integrated bool) GPU {
+	if r, ok := load[GPU](s, "gpu "+identity); ok {
+		return r.Speeds
+	}
+	return TypicalGPU(integrated)
+}
+
+// KeepGPU stores a card's rates, which take too long to measure for each estimate.
+func (s Store) KeepGPU(identity string, g GPU) { keep(s, "gpu "+identity, g) }
+
+func recent[T any](s Store, subject string, measure func() (T, error)) (T, error) {
+	if r, ok := load[T](s, subject); ok && !s.Afresh && time.Since(r.Time).Abs() < believedFor {
+		return r.Speeds, nil
+	}
+	speeds, err := measure()
+	if err == nil {
+		keep(s, subject, speeds)
+	}
+	return speeds, err
+}
+
+func fileOf(subject string) (name string, identity [32]byte) {
+	identity = sha256.Sum256([]byte(subject))
+	return fmt.Sprintf("speeds/%x", identity[:8]), identity
+}
+
+func load[T any](s Store, subject string) (r record[T], ok bool) {
+	name, identity := fileOf(subject)
+	text, err := s.State.Read(name, speedKind, identity)
+	ok = err == nil && json.Unmarshal(text, &r) == nil
+	return r, ok
+}
+
+func keep[T any](s Store, subject string, speeds T) {
+	name, identity := fileOf(subject)
+	if text, err := json.Marshal(record[T]{time.Now(), speeds}); err == nil {
+		_ = s.State.Write(name, speedKind, identity, text) // it logs its own failure
+	}
+}
