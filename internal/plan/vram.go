@@ -191,7 +191,10 @@ func (p *planner) chooseStreamedChunk(pool, ring int64) bool {
 		{longChunk, shortChunk, 8}, {longChunk / 2, shortChunk, 8}, {longChunk / 8, shortChunk, 8},
 	} {
 		chunk := cmp.Or(p.options.Chunk, c.chunk)
-		if chunk >= shortChunk && p.prefillBytes(chunk, c.slice)+ring <= pool/8*c.eighths {
+		bytes := p.prefillBytes(chunk, c.slice)
+		// A chunk that takes the whole pool leaves no expert in place, and the ring is then at its largest.
+		fits := bytes+ring <= pool/8*c.eighths && bytes+p.ring(p.model.everyLayer(0)) <= pool
+		if chunk >= shortChunk && fits {
 			p.setChunk(chunk, c.slice)
 			// A step of all answers' windows, with a short prompt among them, must not borrow.
 			p.StreamRows = min(max(leastStreamed, p.options.Parallel*contract.MaxWindow+leastChunk+1), shortChunk)
