@@ -66,7 +66,7 @@ func TestSwitchChoosesAmongWhatIsHere(t *testing.T) {
 		cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=1")
 		return mustServe(t, cmd)
 	}
-	finishes(t, h.command("run", otherFixture, "Hello", "--max-tokens", "1"), 0, "")
+	finishes(t, h.command("run", "--local", otherFixture, "Hello", "--max-tokens", "1"), 0, "")
 	offline("serve").wantState(t, "ok", catalogued)
 }
 
