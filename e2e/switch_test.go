@@ -148,8 +148,8 @@ func TestRequestsDuringASwitchGoToTheModelThatComesOfIt(t *testing.T) {
 			}))
 		}
 		s.reaches(func() bool { return s.life(t).Requests.Queued == len(asks) || t.Failed() })
-		good := s.openStream(t, "POST /v1/completions", shortStream)
-		bad := s.openStream(t, "POST /v1/completions", `{"prompt": [999999], "stream": true}`)
+		good := s.openStream(t, shortStream)
+		bad := s.openStream(t, `{"prompt": [999999], "stream": true}`)
 		if line := good.until(t, `"stage":"queued"`); !strings.HasPrefix(line, ": ") {
 			t.Errorf("the keep-alive is %q", line)
 		}

@@ -59,7 +59,7 @@ func TestAReloadFromASlowDriveShowsItsProgress(t *testing.T) {
 	s.unload(t)
 	drive.send("hang")
 	defer drive.send("resume")
-	stream := s.openStream(t, "POST /v1/completions", shortStream)
+	stream := s.openStream(t, shortStream)
 	if line := stream.until(t, `"stage":"loading"`); !strings.Contains(line, `"weight_bytes":`) {
 		t.Errorf("the keep-alive is %s", line)
 	}

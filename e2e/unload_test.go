@@ -116,8 +116,9 @@ func inBackground(t *testing.T, work func()) (wait func()) {
 // eventLines reads a streamed response.
 type eventLines struct{ *bufio.Scanner }
 
-func (s *server) openStream(t *testing.T, route, body string) eventLines {
+func (s *server) openStream(t *testing.T, body string) eventLines {
 	t.Helper()
+	const route = "POST /v1/completions"
 	response := must(s.send(t.Context(), route, body)) //nolint:bodyclose // when the test ends
 	t.Cleanup(func() { response.Body.Close() })
 	if response.StatusCode != http.StatusOK || response.Header.Get("Content-Type") != "text/event-stream" {
@@ -198,7 +199,7 @@ func TestUnloadWaitsForAnswersAndRequestsWaitForIt(t *testing.T) {
 	s.said(t, "finishing the requests in flight first", 1)
 
 	late := []eventLines{
-		s.openStream(t, "POST /v1/completions", shortStream), s.openStream(t, "POST /v1/completions", shortStream),
+		s.openStream(t, shortStream), s.openStream(t, shortStream),
 	}
 	for _, stream := range late {
 		stream.until(t, `"stage":"queued"`)
@@ -265,7 +266,7 @@ func TestAFailedReloadFailsItsRequestsOnly(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.wantReply(t, "POST /v1/completions", shortCompletion, http.StatusServiceUnavailable, firstShard)
-	s.openStream(t, "POST /v1/completions", shortStream).until(t, "the model could not be loaded")
+	s.openStream(t, shortStream).until(t, "the model could not be loaded")
 	writeFile(t, path, withUnknownArchitecture(good))
 	s.wantReply(t, "POST /load", "", http.StatusServiceUnavailable, "mamba9xl")
 	if got := s.wantState(t, "unloaded", "qwen4exp-tiny"); got.Model.Context != 777 {

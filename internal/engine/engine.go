@@ -27,8 +27,11 @@ import (
 	"strata/internal/text/tokenizer"
 )
 
-// closingTime is how long the storing of saved prefixes at shutdown may make no progress.
-const closingTime = 5 * time.Second
+// Storing the saved prefixes at the end may take closingTime, unless the drive makes no progress for closingPatience.
+const (
+	closingTime     = 2 * time.Minute
+	closingPatience = 5 * time.Second
+)
 
 // Engine serves one model.
 type Engine struct {
@@ -190,7 +193,7 @@ func (e *Engine) serve(ctx context.Context) error {
 		RAM: l.budget, Disk: e.settings.CacheDisk.Value, Dir: e.state, Wake: e.awake.Notify,
 		Identity: sha256.Sum256(fmt.Append(nil, e.model.Identity, b.Layout)),
 	})
-	defer l.cache.Close(closingTime)
+	defer l.cache.Close(closingTime, closingPatience)
 	e.update(func(s *contract.Status) { s.Ready = true })
 	return l.run(ctx)
 }

@@ -188,10 +188,10 @@ func (c *Cache) Shed(spared Match) bool {
 	return s != nil
 }
 
-// Close stores what is worth having after a restart, until no file has been written for the given time. It frees all
-// memory, except what a read or a write that has not ended by then still uses.
-func (c *Cache) Close(limit time.Duration) {
-	c.flush(limit)
+// Close stores what is worth having after a restart. It takes no longer than limit, and gives up once no file has been
+// written for the time of its patience. It frees all memory, except what an unfinished read or write still uses.
+func (c *Cache) Close(limit, patience time.Duration) {
+	c.flush(limit, patience)
 	for c.Shed(Match{}) {
 		continue
 	}

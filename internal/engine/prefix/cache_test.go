@@ -202,21 +202,32 @@ func TestASaveWhoseReadFailsOrHangsIsComputedOnce(t *testing.T) {
 	}
 }
 
-func TestCloseWaitsForASlowDriveThatGoesOn(t *testing.T) {
+func TestCloseWaitsForASlowDriveButNotAHungOne(t *testing.T) {
 	onBothDevices(t, roomy, func(h *harness) {
-		const limit = 5 * time.Second
+		const patience = 5 * time.Second
 		prompt := text(1, 2000)
 		h.drive.set(fault{}, fault{delay: time.Second})
 		h.ask(prompt, End)
 		began := time.Now()
-		h.Close(limit)
-		if took := time.Since(began); took <= limit {
+		h.Close(time.Hour, patience)
+		if took := time.Since(began); took <= patience {
 			h.t.Errorf("Close took only %v", took)
 		}
 		h.drive.set(fault{}, fault{})
 		h.open()
 		h.idle(time.Second)
 		h.expectCached("after the restart", prompt, 2000)
+
+		h.drive.set(fault{}, fault{after: 2, hangs: true})
+		h.ask(text(2, 2000), End)
+		began = time.Now()
+		h.Close(time.Hour, patience)
+		if took := time.Since(began); took != patience {
+			h.t.Errorf("on a hung drive, Close took %v", took)
+		}
+		h.drive.set(fault{err: errInjected}, fault{err: errInjected})
+		time.Sleep(time.Hour)
+		h.Cache = nil
 	})
 }
 

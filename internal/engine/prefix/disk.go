@@ -250,10 +250,10 @@ func (c *Cache) startWrite(write func() error, done func(error)) {
 }
 
 // flush writes the saves that a restarted server would resume from, and ends the cache's I/O.
-func (c *Cache) flush(limit time.Duration) {
+func (c *Cache) flush(limit, patience time.Duration) {
 	d := &c.disk
 	defer close(d.closed)
-	deadline := time.After(limit)
+	deadline, quiet := time.After(limit), time.After(patience)
 	d.rescan = true
 	for {
 		c.writeNext(c.worthWritingAtClose)
@@ -264,10 +264,12 @@ func (c *Cache) flush(limit time.Duration) {
 		case task := <-d.tasks:
 			task()
 		case <-deadline:
-			if !d.writing || d.writeTimer.silence() >= limit {
+			return
+		case <-quiet:
+			if !d.writing || d.writeTimer.silence() >= patience {
 				return
 			}
-			deadline = time.After(limit - d.writeTimer.silence())
+			quiet = time.After(patience - d.writeTimer.silence())
 		}
 	}
 }

@@ -224,7 +224,7 @@ func (h *harness) stop() {
 		return
 	}
 	h.drive.set(fault{}, fault{})
-	h.Close(time.Hour)
+	h.Close(time.Hour, time.Hour)
 	if used := h.runner.Used(); used != 0 || h.memory.used != 0 {
 		h.t.Errorf("%d bytes are left after Close, %d of them on the device", used, h.memory.used)
 	}
@@ -234,7 +234,7 @@ func (h *harness) stop() {
 // abandon closes the cache with the drive as it is, and then fails whatever I/O is left, as a process's end would.
 func (h *harness) abandon(limit time.Duration) {
 	began := time.Now()
-	h.Close(limit)
+	h.Close(limit, time.Hour)
 	if took := time.Since(began); took > limit {
 		h.t.Errorf("Close took %v of %v", took, limit)
 	}
