@@ -64,6 +64,8 @@ type Backend struct {
 	// host is the CPU, also beside a GPU.
 	host       *cpu.Device
 	towerSizes plan.Tower
+	// ramGiven is set if --ram-mib overrules what the system says is free.
+	ramGiven   bool
 	checkTower func(ctx context.Context) error // nil on the CPU
 }
 
@@ -165,6 +167,7 @@ func (o *Loader) openCPU(ctx context.Context) (*Backend, error) {
 func (o *Loader) load(ctx context.Context, b *Backend, p *plan.Plan) error {
 	b.Plan = p
 	b.towerSizes = o.towerSizes()
+	b.ramGiven = o.Settings.RAM > 0
 	o.Planned(b.Name(), p, o.bytesToLoad(p))
 	o.report(b.Name(), p)
 	layout := sha256.Sum256(fmt.Append(nil, o.Model.Identity, b.Layout, o.variant.Name, p.Held, p.Lendable))

@@ -3,8 +3,8 @@ package backend
 import "time"
 
 const (
-	// A program that is taking VRAM will take more, and on Linux the budget doesn't show how much it was refused. So the
-	// cache gives up one part in cushionShare of its full size beyond what is lacking.
+	// A program that is taking VRAM will take more, and on Linux the budget doesn't show how much it was refused. So
+	// the cache gives up one part in cushionShare of its full size beyond what is lacking.
 	cushionShare = 8
 	// Less than one part in growthShare is not worth growing by, unless it is all that is missing.
 	growthShare = 16

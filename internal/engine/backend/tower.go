@@ -52,7 +52,7 @@ func (o *Loader) towerSizes() plan.Tower {
 // otherwise on the CPU. It may replace the Plan.
 func (b *Backend) NewEncoder(ctx context.Context, t *tower.Tower, tokens int) (*Encoder, error) {
 	sizes := b.towerSizes
-	if err := checkRAM(sizes.Host); err != nil {
+	if err := b.checkRAM(sizes.Host); err != nil {
 		return nil, err
 	}
 	var notOnGPU error
@@ -63,7 +63,7 @@ func (b *Backend) NewEncoder(ctx context.Context, t *tower.Tower, tokens int) (*
 		}
 		notOnGPU = err
 	}
-	if err := checkRAM(sizes.Device + sizes.Host); err != nil {
+	if err := b.checkRAM(sizes.Device + sizes.Host); err != nil {
 		return nil, err
 	}
 	encoder, err := t.NewEncoder(b.host, tokens)
@@ -77,8 +77,8 @@ func (b *Backend) NewEncoder(ctx context.Context, t *tower.Tower, tokens int) (*
 }
 
 // checkRAM asks first, since the system would grant more than it has, and later kill the process.
-func checkRAM(need int64) error {
-	if total, available := hardware.Memory(); total > 0 && available < need {
+func (b *Backend) checkRAM(need int64) error {
+	if total, available := hardware.Memory(); !b.ramGiven && total > 0 && available < need {
 		return fmt.Errorf("%w: it needs %s, and %s is free; close other programs",
 			ErrNoRoom, units.Memory(need), units.Memory(available))
 	}

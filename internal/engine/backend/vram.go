@@ -157,8 +157,8 @@ func (w *vramWatch) resize(bytes int64) (before, after int64, done bool, err err
 	return before, size.Bytes, done, err
 }
 
-// makeRoom shrinks the cache at once if so many more bytes would leave VRAM short, and reports whether it has. It spares
-// the loan, which the pass that is being prepared may count on.
+// makeRoom shrinks the cache at once if so many more bytes would leave VRAM short, and reports whether it has. It
+// spares the loan, which the pass that is being prepared may count on.
 func (w *vramWatch) makeRoom(bytes int64) bool {
 	free, size := w.measure()
 	if w.blind || !w.sizing.short(free-bytes) || size.Bytes == size.Loan {

@@ -11,7 +11,7 @@ import (
 // The expert cache can give its VRAM back to the driver, and take it again, between any two steps. Banks go first. The
 // loan goes last, since without it a long pass has no workspace and is sent no experts.
 //
-// Whichever slots are freed, it is each layer's coldest experts that leave: the others move to the slots that those had.
+// Whichever slots are freed, each layer's coldest experts leave, and the others move to the slots that those had.
 
 // CacheSize describes the expert cache. Its bytes count the whole loan.
 type CacheSize struct {
@@ -167,8 +167,8 @@ func (d *Device) vacate(l *expertLayer, doomed func(slot region) bool) {
 	}
 }
 
-// readBack gives RAM copies of those of some experts that only VRAM has. One that is worth no place there is left to the
-// file.
+// readBack gives RAM copies of those of some experts that only VRAM has. One that is worth no place there is left to
+// the file.
 func (d *Device) readBack(l *expertLayer, experts []int) {
 	c := &d.experts
 	var pieces []piece

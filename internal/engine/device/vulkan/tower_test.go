@@ -30,8 +30,9 @@ func TestEveryOperationAndTypeOfATowerOnASmallDevice(t *testing.T) {
 		t.Skip("compiling every kernel takes too long")
 	}
 	d := openForTower(t, true)
-	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 1000, groups: 3, work: 1 << 16, matrix: d.limits.matrix}
-	if err := devicetest.CheckTower(t.Context(), d, d.limits.matrix.M > 0); err != nil {
+	shape := d.limits.matrix
+	d.limits = limits{bufferBytes: stagingChunkBytes, stripRows: 1000, groups: 3, work: 1 << 16, matrix: shape}
+	if err := devicetest.CheckTower(t.Context(), d, shape.M > 0); err != nil {
 		t.Error(err)
 	}
 }
