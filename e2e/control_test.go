@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -132,6 +133,15 @@ func TestStatusWatches(t *testing.T) {
 	if code := watch.wait(); code != 0 {
 		t.Errorf("exit status %d", code)
 	}
+}
+
+func TestAModelWithoutToolsIsWarnedOf(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, filepath.Join(dir, tableShard), must(os.ReadFile(fixtureDir+tableShard)))
+	// Its template then looks for a variable that is never set.
+	toolless := bytes.ReplaceAll(must(os.ReadFile(fixture)), []byte("if tools and"), []byte("if tulls and"))
+	s := serve(t, "--model", writeFile(t, filepath.Join(dir, firstShard), toolless))
+	finishes(t, s.command(t, "connect", "codex"), 0, "warning: this model cannot call tools")
 }
 
 func TestConnectWarnsAndUndoes(t *testing.T) {

@@ -36,6 +36,7 @@ func TestLaunchRunsTheRealAgents(t *testing.T) {
 			cmd := strata(t, append(args, "Say something.")...)
 			cmd.Dir = folder
 			cmd.Env = append(cleanEnv(t, home, folder), a.env...)
+			cmd.Env = append(cmd.Env, "HTTP_PROXY=http://127.0.0.1:9")
 			finishes(t, cmd, 0, "It is launched.")
 
 			// The agents add lines of their own to these files.

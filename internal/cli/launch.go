@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -83,7 +86,7 @@ func (c *launchCommand) Run(line *kong.Context, from *configuration) error {
 	if err != nil {
 		return err
 	}
-	cmd.Env = append(os.Environ(), launch.Env...)
+	cmd.Env = slices.Concat(cmd.Environ(), launch.Env, bypassProxy(server.URL))
 	notef("Starting %s with %s.", agent.Name, shell.Name(model.Name))
 	return runInForeground(cmd)
 }
@@ -134,6 +137,20 @@ func (c *launchCommand) useServer(
 		return status, err
 	}
 	return server.Status(ctx)
+}
+
+// bypassProxy keeps an agent from asking the user's proxy for a server on this machine, which the proxy cannot reach.
+func bypassProxy(address string) (variables []string) {
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+		return nil
+	}
+	hosts := cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy"))
+	if hosts == "*" {
+		return nil
+	}
+	hosts = strings.TrimPrefix(hosts+","+u.Hostname(), ",")
+	return []string{"NO_PROXY=" + hosts, "no_proxy=" + hosts}
 }
 
 // runInForeground gives a program the terminal, and returns its exit status as an error.

@@ -29,6 +29,8 @@ var (
 	ErrKey       = errors.New("wants its key; give it with --api-key")
 )
 
+var errBroken = errors.New("broke")
+
 // Client is a server's address and key.
 type Client struct {
 	URL string // without /v1
@@ -97,7 +99,11 @@ func (c Client) call(ctx context.Context, method, route string, request, reply a
 func (c Client) get(ctx context.Context, route string, reply any) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	return c.call(ctx, http.MethodGet, route, nil, reply)
+	text, err := c.call(ctx, http.MethodGet, route, nil, reply)
+	if errors.Is(err, errBroken) { // as when the program does not speak HTTP
+		err = fmt.Errorf("%w; %w", err, ErrNotStrata)
+	}
+	return text, err
 }
 
 // failure is an error in OpenAI's form.
@@ -126,5 +132,5 @@ func (c Client) explain(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return c.foreign("does not answer")
 	}
-	return fmt.Errorf("the connection to %s broke: %.200s", c.URL, err.Error())
+	return fmt.Errorf("the connection to %s %w: %.200s", c.URL, errBroken, err.Error())
 }
