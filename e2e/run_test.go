@@ -108,6 +108,7 @@ func TestRunUsesAServerThatHasTheModel(t *testing.T) {
 			t.Errorf("%q: got %q; the server answered: %v", c.args, &p.stdout, served)
 		}
 	}
+	finishes(t, s.command(t, append(flags, "gemma")...), 0, `no model is called "gemma"`)
 	wantFailure(t, "no server answers", "run", "--url", "127.0.0.1:"+unusedPort(t), "Hello")
 }
 

@@ -15,7 +15,7 @@ import (
 	"strata/internal/tools/client"
 )
 
-// lookTimeout bounds the look for a server, which a run that needs none must sit through if a silent program has the port.
+// lookTimeout is how long a silent program on the port can hold up a run that needs no server.
 const lookTimeout = 5 * time.Second
 
 // answerFlags are the flags of the engine that change its answers, and not only its speed or its use of memory.
@@ -50,7 +50,7 @@ func (c *runCommand) findServer(ctx context.Context, named string, from *configu
 	case errors.Is(err, client.ErrKey):
 		reason = err
 	case err != nil:
-		return nil, nil //nolint:nilerr // no server of ours is there
+		return nil, nil // no server of ours is there
 	case status.State == client.Draining:
 		reason = fmt.Errorf("the server at %s is stopping", server.URL)
 	case named != "" && !isServed(ctx, named, status.Model, c.stateDir()):

@@ -12,7 +12,7 @@ import (
 )
 
 type clientCommands struct {
-	Launch  launchCommand  `cmd:"" help:"Run OpenCode, Claude Code or Codex with the server, and start that if need be."`
+	Launch  launchCommand  `cmd:"" help:"Run OpenCode, Claude Code or Codex on the server, starting that if need be."`
 	Connect connectCommand `cmd:"" help:"Set up OpenCode, Claude Code or Codex to use the running server."`
 	controlCommands
 }

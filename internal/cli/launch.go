@@ -57,8 +57,8 @@ func (c *launchCommand) Run(line *kong.Context, from *configuration) error {
 		return err
 	}
 	if started {
-		defer notef("The server goes on running, at %s. `strata unload%s` frees its memory, and `strata stop%[2]s` ends it.",
-			server.URL, c.portHint(from))
+		defer notef("The server goes on running, at %s. "+
+			"`strata unload%s` frees its memory, and `strata stop%[2]s` ends it.", server.URL, c.portHint(from))
 	}
 	target := agentServer(server, model)
 	warnings := agent.Warnings(target, model.Tools)

@@ -48,7 +48,8 @@ func (c *launchCommand) startServer(
 			<-exited
 			return status, ctx.Err()
 		case <-exited:
-			return status, fmt.Errorf("the server ended before it was ready (%v); its log is %s", cmd.ProcessState, log.path)
+			return status, fmt.Errorf("the server ended before it was ready (%v); its log is %s",
+				cmd.ProcessState, log.path)
 		case <-time.After(startPoll):
 		}
 		log.show()

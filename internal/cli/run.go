@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,11 +25,11 @@ import (
 const maxInputBytes = 32 << 20
 
 type runCommand struct {
-	First  string   `arg:"" optional:"" name:"model" help:"${model} By default the running server's, or the last one served."`
+	First  string   `arg:"" optional:"" name:"model" help:"${model} By default the server's, or the last served."`
 	Prompt []string `arg:"" optional:"" help:"Answer this and leave. Piped input is added after it."`
 
-	Model string   `short:"m" placeholder:"MODEL" help:"Another way to name the model. The arguments are then all prompt."`
-	Image []string `aliases:"picture" sep:"none" placeholder:"FILE" help:"Show the model this picture. May be repeated."`
+	Model string   `short:"m" placeholder:"MODEL" help:"Name the model, so that the arguments are all prompt."`
+	Image []string `aliases:"picture" sep:"none" placeholder:"FILE" help:"A picture for the model. May be repeated."`
 	Local bool     `help:"Load the model in this process, even if a server has it."`
 	serverFlags
 
@@ -64,6 +65,9 @@ func (c *runCommand) Validate() error {
 	return cmp.Or(c.Sampling.check(), err, checkGiven("--max-tokens", c.MaxTokens, 1, math.MaxInt))
 }
 
+// plainWord is a prompt that may have been meant as a model's name.
+var plainWord = regexp.MustCompile(`^[a-z.-]+$`)
+
 // arguments tells the model, if one is named, from the prompt.
 func (c *runCommand) arguments(modelFlag bool) (named, prompt string) {
 	words := c.Prompt
@@ -83,6 +87,9 @@ func (c *runCommand) arguments(modelFlag bool) (named, prompt string) {
 
 func (c *runCommand) Run(from *configuration) error {
 	named, prompt := c.arguments(from.isGiven("model"))
+	if named == "" && !from.isGiven("model") && plainWord.MatchString(prompt) {
+		notef("(no model is called %q, so that is the prompt)", prompt)
+	}
 	piped := !term.IsTerminal(int(os.Stdin.Fd()))
 	if piped {
 		var err error

@@ -80,7 +80,8 @@ func (c Client) Warnings(s Server, tools *bool) (warnings []string) {
 	}
 	if tools != nil && !*tools {
 		warnings = append(warnings, fmt.Sprintf(
-			"this model cannot call tools, so %s can neither read nor change files. `strata models` lists others", c.Name))
+			"this model cannot call tools, so %s can neither read nor change files. `strata models` lists others",
+			c.Name))
 	}
 	return warnings
 }
