@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,8 +13,10 @@ import (
 
 // otherServers are users' settings that lead elsewhere: to a closed port, in a test that has no network.
 var otherServers = map[string]map[string]string{
-	"opencode": {".config/opencode/opencode.json": `{"$schema": "https://opencode.ai/config.json", "model": "other/m"}`},
-	"claude":   {".claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9", "ANTHROPIC_API_KEY": "x"}}`},
+	"opencode": {".config/opencode/opencode.json": `{"model": "other/m"}`},
+	"claude": {
+		".claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9", "ANTHROPIC_API_KEY": "x"}}`,
+	},
 }
 
 func TestLaunchRunsTheRealAgents(t *testing.T) {
@@ -70,7 +73,8 @@ func withFakeAgent(t *testing.T, script string, args ...string) *exec.Cmd {
 func TestLaunchStartsAServerThatOutlivesTheAgent(t *testing.T) {
 	port, state := unusedPort(t), t.TempDir()
 	find := []string{"--port", port, "--api-key", apiKey}
-	stop := exec.Command(filepath.Join(workDir, "strata"), append([]string{"stop"}, find...)...) //nolint:noctx // for clean-up
+	pastTheTest := context.WithoutCancel(t.Context())
+	stop := exec.CommandContext(pastTheTest, filepath.Join(workDir, "strata"), append([]string{"stop"}, find...)...)
 	stop.Env = []string{"HOME=" + t.TempDir()}
 	t.Cleanup(func() { _ = stop.Run() })
 

@@ -68,7 +68,8 @@ func TestRunEditsMessages(t *testing.T) {
 	}
 	var rules []rule
 	for i, step := range slices.Backward(steps) {
-		rules = append(rules, rule{When: "user\n" + step.message + "<|im_end|>", Text: fmt.Sprint("Got ", i, "\x1b[2J")})
+		answer := fmt.Sprint("Got ", i, "\x1b[2J")
+		rules = append(rules, rule{When: "user\n" + step.message + "<|im_end|>", Text: answer})
 	}
 	s := serveScripted(t, rules...)
 	user := inTerminal(t, s.command(t, "run", "--api-key", apiKey))
@@ -96,6 +97,7 @@ func TestRunUsesAServerThatHasTheModel(t *testing.T) {
 	}{
 		{nil, true, "cut off after 24 tokens"},
 		{[]string{"qwen4exp-tiny"}, true, ""},
+		{[]string{"--model", ""}, true, ""},
 		{[]string{fixtureDir + tableShard, "--threads", "1"}, true, "ignoring --threads"},
 		{[]string{"-m", fixtureDir}, true, ""},
 		{[]string{"--max-context", "512"}, false, "--max-context cannot apply"},

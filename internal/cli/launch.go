@@ -127,7 +127,7 @@ func (c *launchCommand) useServer(
 	case err != nil:
 	case status.State == client.Draining:
 		err = fmt.Errorf("the server at %s is stopping; try again when it has gone", server.URL)
-	case from.isGiven("model") && !isServed(ctx, c.Model, status.Model, c.stateDir()):
+	case from.isGiven("model") && c.Model != "" && !isServed(ctx, c.Model, status.Model, c.stateDir()):
 		notef("Switching the server from %s to %s.", shell.Name(status.Model.Name), c.Model)
 		_, err = load(ctx, server, c.Model)
 	case status.State == client.Unloaded:
