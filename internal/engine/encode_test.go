@@ -130,6 +130,9 @@ func TestADamagedTowerIsNamed(t *testing.T) {
 // The picture is enlarged so that it takes several steps. Its client hangs up once an answer has gone on
 // between them.
 func TestAnAnswerGoesOnBetweenAPicturesStepsAndARetryGoesOnWithThePicture(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the picture is large")
+	}
 	v := newSeeing(t)
 	large := v.Pictures["exact"]
 	large.Across, large.Down = 28, 28

@@ -55,7 +55,11 @@ func checkPictureCases(t *testing.T, architectures []string, all ...Settings) {
 }
 
 func TestPicturesMatchTransformers(t *testing.T) {
-	checkPictureCases(t, modeltest.SeeingArchitectures,
+	architectures := modeltest.SeeingArchitectures
+	if testing.Short() {
+		architectures = []string{"qwen35moe"}
+	}
+	checkPictureCases(t, architectures,
 		Settings{Window: 1}, Settings{Chunk: 7, Threads: 2}, Settings{Chunk: 37}, Settings{Chunk: 5, Window: 1})
 }
 
