@@ -48,6 +48,9 @@ func checkPictureCases(t *testing.T, architectures []string, all ...Settings) {
 				if got.Drafted > 0 != (s.Window != 1) || !strings.HasPrefix(got.Device, string(e.settings.Device)) {
 					t.Errorf("with %+v, %d tokens were drafted on %s", s, got.Drafted, got.Device)
 				}
+				if got.Tower.VRAM > 0 != (s.Device == contract.DeviceVulkan) {
+					t.Errorf("on %s, the tower has %+v", got.Device, got.Tower)
+				}
 				_ = e.stop()
 			}
 		})
