@@ -31,7 +31,7 @@ func TestModelsAndDoctorEstimateBeforeTheDownload(t *testing.T) {
 	const speeds = `[\d.]+ / [\d.]+ +[\d.]+`
 	first := finishes(t, h.command("models", "--ram-mib", "60000"), 0,
 		`(?s):iq3_s +87.3 GB +- +56.\d GiB +`+speeds+` +top 87.7%, tasks 93.3 .*ud-iq1_m [^\n]*none published.*`+
-			`estimates in tokens a second.*58.6 GiB of free RAM and a drive of.*upstream Strata.*To start: strata serve`)
+			`estimates in tokens a second.*58.6 GiB of free RAM and a drive of.*upstream Strata.*To start: `)
 	if again := finishes(t, h.command("models", "--ram-mib", "60000"), 0, ""); table(again) != table(first) {
 		t.Errorf("the measurements were not kept:\n%s\n%s", table(first), table(again))
 	}
@@ -76,6 +76,8 @@ func TestDoctorReadsOnlyTheHeadersOfARepositorysModel(t *testing.T) {
 	for _, command := range [][]string{{"pull"}, {"doctor", "--model"}} {
 		finishes(t, h.command(append(command, name+":Q4_K_M")...), 1, `no quantisation Q4_K_M, only IQ2_XS \(`)
 	}
+	finishes(t, h.command("pull", name), 0, "ready")
+	finishes(t, h.command("models"), 0, `org/repo:IQ2_XS +- +yes, [\d.]+ MB +[\d.]+ MiB +\d+ / \d+ +\d+ .*fits`)
 }
 
 func TestAWrongQuantisationListsTheRightOnes(t *testing.T) {
@@ -140,8 +142,9 @@ func TestATowerIsFoundBesideTheModelAndInACheckpoint(t *testing.T) {
 	checkpoint := t.TempDir()
 	const source = "../testdata/qwen35moe-vision/"
 	writeFile(t, filepath.Join(checkpoint, "model.safetensors"), must(os.ReadFile(source+"tower.safetensors")))
+	vision := string(must(os.ReadFile(source + "vision_config.json")))
 	writeFile(t, filepath.Join(checkpoint, "config.json"),
-		[]byte(`{"model_type": "qwen3_5_moe", "vision_config": `+string(must(os.ReadFile(source+"vision_config.json")))+`}`))
+		[]byte(`{"model_type": "qwen3_5_moe", "vision_config": `+vision+`}`))
 
 	for _, args := range [][]string{
 		{"--model", dir},
@@ -154,6 +157,7 @@ func TestATowerIsFoundBesideTheModelAndInACheckpoint(t *testing.T) {
 
 func TestBenchPrintsTheEstimateBesideItsMeasurement(t *testing.T) {
 	args := []string{"bench", fixture, "--device", "cpu", "--prompt", "20", "--decode", "8", "--samples", "1"}
-	finishes(t, strata(t, args...), 0, `(?s)prompt 20: [^\n]*; estimated [\d.]+ \([-+]\d+%\).*decode 8: [^\n]*; estimated`)
+	finishes(t, strata(t, args...), 0,
+		`(?s)prompt 20: [^\n]*; estimated [\d.]+ \([-+]\d+%\).*decode 8: [^\n]*; estimated`)
 	finishes(t, strata(t, append(args, "--json")...), 0, `"estimated_tokens_per_s":\d`)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -64,7 +65,7 @@ func (c *modelsCommand) Run() error {
 		return err
 	}
 	best, found := doctor.Recommend(choices)
-	if err := printModels(os.Stdout, choices, best.Name, o); err != nil {
+	if err := printModels(os.Stdout, slices.Concat(choices, pc.Others(ctx, o)), best.Name, o); err != nil {
 		return err
 	}
 	fmt.Printf("\n%s\nThis PC has %s.\n", strings.Join(legend(pc), "\n"), pc)
@@ -90,7 +91,13 @@ func printModels(out io.Writer, choices []doctor.Choice, recommended string, o h
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tDOWNLOAD\tON DISK\tMEMORY\tPROMPT\tANSWER\tQUALITY\tON THIS PC")
 	for _, c := range choices {
-		prompt, answer := "-", "-"
+		download, memory, prompt, answer := "-", "-", "-", "-"
+		if c.Bytes > 0 {
+			download = units.File(c.Bytes)
+		}
+		if c.MemoryBytes > 0 {
+			memory = units.Memory(c.MemoryBytes)
+		}
 		if c.Decode > 0 {
 			prompt = doctor.Rough(c.ShortPrompt) + " / " + doctor.Rough(c.LongPrompt)
 			answer = doctor.Rough(c.Decode)
@@ -98,11 +105,8 @@ func printModels(out io.Writer, choices []doctor.Choice, recommended string, o h
 		if c.Name == recommended {
 			c.Text += " (recommended)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%v\t%s\n", c.Name, units.File(c.Bytes), describeHolding(c.Held, o),
-			units.Memory(c.MemoryBytes), prompt, answer, c.Quality(), c.Text)
-	}
-	for _, other := range hub.Others(o) {
-		fmt.Fprintf(table, "%s\t-\t%s\t-\t-\t-\t-\t-\n", other.Name, describeHolding(other, o))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%v\t%s\n",
+			c.Name, download, describeHolding(c.Held, o), memory, prompt, answer, c.Quality(), c.Text)
 	}
 	return table.Flush()
 }

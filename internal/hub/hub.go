@@ -169,7 +169,7 @@ func (r *resolver) named(ctx context.Context, name string) (Resolved, error) {
 	return Resolved{}, fmt.Errorf("%s: %w", name, storage.Cause(err))
 }
 
-// wrongQuantisation lists the right ones, if name is that of a model of the catalogue with a quantisation that it lacks.
+// wrongQuantisation lists the right ones, if name gives a model of the catalogue a quantisation that it lacks.
 func wrongQuantisation(name string) error {
 	model, want, ok := strings.Cut(strings.ToLower(name), ":")
 	if _, listed := Find(model); !ok || !listed {

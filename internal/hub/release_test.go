@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"strata/internal/files/gguf"
 )
 
 const (
@@ -137,6 +139,33 @@ func TestUnfinishedDownloadsAreListedAndRemoved(t *testing.T) {
 	h.wantHeld(small, 5+len(draftContents), false)
 	h.wantFreed(small, 5)
 	h.wantHeld(larger, len("larger"+tableContents+draftContents), true)
+}
+
+func TestARepositorysUnfinishedDownloadIsListed(t *testing.T) {
+	h := newMockHub(t)
+	h.publish(testRepo, map[string]string{"m-Q4_0-00001-of-00002.gguf": "one", "m-Q4_0-00002-of-00002.gguf": weights})
+	h.interceptDownloads(send(200, "one"), sendPart(0, 5, nil), send(403, ""))
+	h.wantError(testRepo, "403")
+	got := h.resolver().others()
+	if len(got) != 1 || got[0].Name != "org/repo:Q4_0" || got[0].Complete || len(h.resolver().usable()) > 0 {
+		t.Fatalf("got %v", got)
+	}
+	h.wantFreed(got[0].Name, len("one")+5)
+}
+
+func TestAPeekReadsEachRangeOnce(t *testing.T) {
+	h, model := newMockHub(t), modelFile(t)
+	h.publish(testRepo, map[string]string{"m-Q4_0.gguf": model})
+	m, err := h.resolver().peek(t.Context(), testRepo)
+	must(t, err)
+	for range 2 {
+		files, err := gguf.Open(m.FS, m.Path)
+		must(t, err)
+		must(t, files.CheckIsModel())
+		must(t, files.Close())
+	}
+	h.wantDownloads(fmt.Sprintf("m-Q4_0.gguf bytes=0-%d", len(model)-1))
+	wantFiles(t, h.env["HF_HOME"], 0)
 }
 
 // Unsloth replaced these files, under the same names.

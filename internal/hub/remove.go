@@ -122,7 +122,8 @@ func (d *removal) towers(cache repoCache) {
 		return
 	}
 	for _, commit := range cache.commits(mainBranch) {
-		d.unlink(cache, commit, slices.DeleteFunc(cache.files(commit), func(f file) bool { return !isTowerName(f.path) }))
+		towers := slices.DeleteFunc(cache.files(commit), func(f file) bool { return !isTowerName(f.path) })
+		d.unlink(cache, commit, towers)
 	}
 	d.discard(cache, cache.unfinished(func(f file) bool { return isTowerName(f.path) }))
 }

@@ -14,7 +14,7 @@ import (
 	"strata/internal/files/storage"
 )
 
-// NoTower, in place of a vision tower's file, asks for none.
+// NoTower stands in place of a vision tower's file, and asks for none.
 const NoTower = "none"
 
 // towerKind is the one projector type that the engine runs.
@@ -89,7 +89,7 @@ func (r *resolver) towerInFolder(ctx context.Context, dir string, model *gguf.Fi
 	files, _ := listFolder(dir, 0)
 	source, ok := findCheckpoint(files)
 	if !ok {
-		return "", cmp.Or(refusal, fmt.Errorf("%s: holds neither an mmproj GGUF file nor a safetensors checkpoint", dir))
+		return "", cmp.Or(refusal, fmt.Errorf("%s: holds neither an mmproj file nor a safetensors checkpoint", dir))
 	}
 	imports, err := r.imports("tower--"+digest(abs), "")
 	if err != nil {
@@ -136,8 +136,8 @@ func checkTower(tower, model *gguf.Files) error {
 	case slices.Contains(deepstack, true):
 		return errors.New("it has deepstack layers, as Qwen3-VL's towers do, which are not supported")
 	case towerWidth != width:
-		return fmt.Errorf("this is another model's vision tower: it gives %d numbers a token, and the model's width is %d",
-			towerWidth, width)
+		return fmt.Errorf("this is another model's vision tower: "+
+			"it gives %d numbers a token, and the model's width is %d", towerWidth, width)
 	}
 	return nil
 }

@@ -70,8 +70,8 @@ func (r *resolver) towerBeside(model *gguf.Files) string {
 			return tower.path
 		}
 	}
-	r.report.note("not using the vision tower %s, since nothing shows that it is this model's; if it is, add --mmproj %s",
-		filepath.Base(found[0].path), shell.Quote(found[0].path))
+	r.report.note("not using the vision tower %s, since nothing shows that it is this model's; "+
+		"if it is, add --mmproj %s", filepath.Base(found[0].path), shell.Quote(found[0].path))
 	return ""
 }
 
@@ -170,14 +170,15 @@ func namesOf(path string, meta gguf.Metadata) (names []string) {
 
 var (
 	notAlphanumeric = regexp.MustCompile(`[^\pL\pN]+`)
-	// emptyWords say nothing of which model a file is. Converters name a model after its folder, whatever that is called.
+	// emptyWords say nothing of which model a file is. Converters name a model after its folder.
 	emptyWords = []string{"mmproj", "model", "gguf", "ggml", "hf", "vision", "projector", "tower", "merged"}
 )
 
 // plainName reduces a name to its letters and digits, without the quantisation and the empty words.
 func plainName(name string) string {
 	words := notAlphanumeric.Split(strings.ToLower(quantPattern.ReplaceAllString(name, " ")), -1)
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return slices.Contains(emptyWords, word) }), "")
+	isEmpty := func(word string) bool { return slices.Contains(emptyWords, word) }
+	return strings.Join(slices.DeleteFunc(words, isEmpty), "")
 }
 
 // likeness scores the best pair of names that are equal, or of which one holds the other, as a fine-tune's holds its

@@ -111,7 +111,7 @@ func TestANamedTowerIsChecked(t *testing.T) {
 		"wide/p.gguf": towerFile(t, "", gguf.Metadata{"clip.vision.projection_dim": uint32(96)}), "empty/text": "",
 	})
 	for named, want := range map[string]string{
-		"far/p.gguf": "p.gguf <nil>", "far": "p.gguf <nil>", "wide/p.gguf": "gives 96 numbers", "wide": "gives 96 numbers",
+		"far/p.gguf": "p.gguf <nil>", "far": "p.gguf <nil>", "wide/p.gguf": "gives 96", "wide": "gives 96",
 		"m.gguf": "a model, not a vision tower", "gone": "no such file", "empty": "holds neither",
 	} {
 		path, err := h.towerOf(filepath.Join(dir, "m.gguf"), filepath.Join(dir, named))

@@ -34,7 +34,8 @@ func Estimate(files int64) Model {
 func TestAChunkThatIsChosenForSendingExpertsHasRoomToSendThem(t *testing.T) {
 	for vram := int64(7 * gib); vram < 13*gib; vram += 8 << 20 {
 		machine := Machine{TotalRAM: 128 * gib, RAM: 100 * gib, GPU: &GPU{VRAM: vram}}
-		if p, err := Make(released(), machine, contract.Settings{}); err == nil && p.Chunk > shortChunk && p.StreamRows == 0 {
+		p, err := Make(released(), machine, contract.Settings{})
+		if err == nil && p.Chunk > shortChunk && p.StreamRows == 0 {
 			t.Fatalf("with %d bytes of VRAM: %q", vram, p.Lines())
 		}
 	}

@@ -58,6 +58,7 @@ func measureDrive(ctx context.Context, fsys storage.FS, s contract.Settings) (es
 	weights := slices.DeleteFunc(slices.Clone(m.Files().Tensors), func(t *gguf.Tensor) bool {
 		return m.NGrams != nil && t.Name == m.NGrams.Table.Name
 	})
-	file := slices.MaxFunc(weights, func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) }).File
+	byFileSize := func(a, b *gguf.Tensor) int { return cmp.Compare(a.File.Size(), b.File.Size()) }
+	file := slices.MaxFunc(weights, byFileSize).File
 	return estimate.MeasureDrive(ctx, file, 0, file.Size(), estimate.BriefProbe)
 }

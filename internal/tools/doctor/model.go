@@ -96,7 +96,8 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 			"there is no draft layer, so answers are slower than they could be")
 	}
 	if release, ok := hub.Find(o.Model); ok && o.Engine.Tower == "" && hub.LacksTower(release, o.Hub) {
-		r.find(Note, "`strata pull "+release.Name+"` fetches it", "the model reads no pictures without its vision tower")
+		r.find(Note, "`strata pull "+release.Name+"` fetches it",
+			"the model reads no pictures without its vision tower")
 	}
 	if settings.Tower != "" {
 		costs.Sizes.Tower = r.examineTower(settings.WithDefaults(), m.Width)

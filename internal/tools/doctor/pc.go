@@ -129,8 +129,8 @@ func (pc PC) Basis() (lines []string) {
 	case pc.limits.GPU.Measured:
 		lines = append(lines, "The GPU's part has never been checked on a real card.")
 	default:
-		lines = append(lines, "The GPU's part is for a typical card until `strata doctor --self-test` measures this one, "+
-			"and has never been checked on a real card.")
+		lines = append(lines, "The GPU's part is for a typical card until `strata doctor --self-test` "+
+			"measures this one, and has never been checked on a real card.")
 	}
 	return lines
 }

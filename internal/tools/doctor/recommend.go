@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"context"
 	"runtime"
 	"slices"
 
@@ -62,6 +63,32 @@ func (pc PC) Survey(o hub.Options) (choices []Choice, err error) {
 		choices = append(choices, Choice{release, pc.Judge(models[i]), held, noRoom})
 	}
 	return choices, nil
+}
+
+// Others judges the downloaded models that are not in the catalogue. Of their Release they have only a name.
+func (pc PC) Others(ctx context.Context, o hub.Options) (choices []Choice) {
+	for _, held := range hub.Others(o) {
+		c := Choice{Release: hub.Release{Name: held.Name}, Held: held}
+		if held.Complete {
+			c.Outlook = pc.judgeDownloaded(ctx, held.Name, o)
+		}
+		choices = append(choices, c)
+	}
+	return choices
+}
+
+func (pc PC) judgeDownloaded(ctx context.Context, name string, o hub.Options) Outlook {
+	source, err := hub.Local(ctx, name, o)
+	if err != nil {
+		return Outlook{}
+	}
+	s := pc.settings
+	s.Model = source.Path
+	m, err := estimate.Open(o.FS, s)
+	if err != nil {
+		return Outlook{Text: "can't be run; `strata doctor --model NAME` says why"}
+	}
+	return pc.Judge(m)
 }
 
 func (c Choice) merit() float64 {

@@ -22,7 +22,7 @@ import (
 // only some samples, and the result is close to that of an idle PC.
 const (
 	samples, rounds = 5, 2
-	// Arithmetic is judged by the fastest sample. Reading is not, since in that one the other threads may have been idle.
+	// Arithmetic is judged by the fastest sample. Reading is not: the other threads may have been idle during that.
 	fastest, median = 0, samples / 2
 	// A sample has so many rows of weights: for one token, few, many, and packing.
 	oneRows, fewRows, manyRows, packRows = 2048, 512, 256, 128
