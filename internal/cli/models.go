@@ -121,6 +121,7 @@ func legend(pc doctor.PC) []string {
 	for _, line := range pc.Basis() {
 		lines = append(lines, indent+line)
 	}
+	lines = append(lines, indent+"The timings are kept for a week. If this PC was busy, `strata doctor` repeats them.")
 	lines = append(lines, "QUALITY  "+strings.Join(hub.QualityLegend, "\n"+indent))
 	return append(lines, "")
 }

@@ -114,6 +114,8 @@ func (r *Report) examineModel(ctx context.Context, o Options, machine plan.Machi
 		return nil
 	}
 	pc.limits.Drive = *r.Model.Drive
+	downloads, _, _ := hub.Room()
+	o.store(true).ForgetDrive(downloads)
 	r.judgeSpeed(pc, costs)
 	return nil
 }

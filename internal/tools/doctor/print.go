@@ -103,8 +103,8 @@ func (g *GPU) printTuning(line func(label, format string, args ...any)) {
 
 func (m *Model) printEstimate(line func(label, format string, args ...any)) {
 	if e := m.Estimate; e != nil {
-		line("memory", "%s of RAM and VRAM together hold all of its weights; here: %s",
-			units.Memory(e.MemoryBytes), e.Text)
+		line("memory", "%s of RAM and VRAM together hold all of its weights", units.Memory(e.MemoryBytes))
+		line("here", "%s", e.Text)
 	}
 	if e := m.Estimate; e != nil && e.Decode > 0 {
 		line("speed", "%s", e.Speeds())

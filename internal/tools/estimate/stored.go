@@ -41,6 +41,12 @@ func (s Store) Drive(ctx context.Context, dir string) (Drive, error) {
 	return recent(s, "drive "+dir, func() (Drive, error) { return measureFolder(ctx, dir) })
 }
 
+// ForgetDrive has the next call of Drive measure afresh.
+func (s Store) ForgetDrive(dir string) {
+	name, _ := fileOf("drive " + dir)
+	s.State.Remove(name)
+}
+
 // GPU returns the rates that KeepGPU stored for a card and its driver, or else a typical card's.
 func (s Store) GPU(identity string, integrated bool) GPU {
 	if r, ok := load[GPU](s, "gpu "+identity); ok {
