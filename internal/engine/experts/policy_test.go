@@ -60,7 +60,7 @@ func TestTheTracesAreLikeTheReportedOnes(t *testing.T) {
 	}
 }
 
-// With -v this prints the table in docs/memory.md. The policy was tuned on other seeds.
+// With -v this prints the table in docs/memory-internals.md. The policy was tuned on other seeds.
 func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
 	for _, h := range []struct {
 		name string

@@ -157,7 +157,7 @@ func TestTheWorkspaceEstimateCoversAPrompt(t *testing.T) {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// The model is the file in STRATA_TEST_MODEL. With -v this gives the counts in docs/gpu.md.
+// The model is the file in STRATA_TEST_MODEL. With -v this gives the counts in docs/gpu-internals.md.
 func TestAnyModelAgreesWithTheCPU(t *testing.T) {
 	path := os.Getenv("STRATA_TEST_MODEL")
 	if path == "" {
