@@ -123,7 +123,7 @@ func (b tab) backup() string {
 		Behavior: "allow", DownloadPath: dir, BrowserContextID: chromedp.FromContext(b.ctx).BrowserContextID,
 	}
 	must(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, params))
-	b.press("Download")
+	b.do(chromedp.Click(`//button[starts-with(normalize-space(), "Download")]`))
 	for ; b.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		if data, _ := os.ReadFile(filepath.Join(dir, "strata-chats.json")); len(data) > 0 {
 			return string(data)

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"sync/atomic"
 )
 
@@ -21,7 +22,7 @@ type stagedServer struct {
 	status   atomic.Pointer[func() string]
 	down     atomic.Bool   // chat requests are cut before any answer
 	requests chan []byte   // the bodies of chat requests
-	events   chan string   // the data of the answer's events; "" cuts the stream
+	events   chan string   // the data of the answer's events, or ": comment"; "" cuts the stream
 	hangUps  chan struct{} // one for each answer that the page gave up
 }
 
@@ -68,7 +69,10 @@ func (s *stagedServer) stream(w http.ResponseWriter, r *http.Request) {
 			if data == "" {
 				return
 			}
-			fmt.Fprintf(w, "data: %s\n\n", data)
+			if !strings.HasPrefix(data, ": ") {
+				data = "data: " + data
+			}
+			fmt.Fprintf(w, "%s\n\n", data)
 		}
 	}
 }

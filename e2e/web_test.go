@@ -49,6 +49,15 @@ func TestPage(t *testing.T) {
 		"LeavesAConnectionForTheStatus":   pageLeavesAConnectionForTheStatus,
 		"StopsOnEscapeFromAnywhere":       pageStopsOnEscapeFromAnywhere,
 		"ChecksNumbersAtTheirField":       pageChecksNumbersAtTheirField,
+		"UnloadsAndSwitches":              pageUnloadsAndSwitches,
+		"ShowsALoadsProgress":             pageShowsALoadsProgress,
+		"TakesPicturesThreeWays":          pageTakesPicturesThreeWays,
+		"KeepsPictures":                   pageKeepsPictures,
+		"TurnsAwayOtherFiles":             pageTurnsAwayOtherFiles,
+		"ShrinksALargePicture":            pageShrinksALargePicture,
+		"KeepsPicturesThatStorageRefuses": pageKeepsPicturesThatStorageRefuses,
+		"ShowsAPictureToTheModel":         pageShowsAPictureToTheModel,
+		"MovesOnFromTooManyPictures":      pageMovesOnFromTooManyPictures,
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newTab(browser, t)

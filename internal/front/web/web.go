@@ -19,8 +19,9 @@ var dist embed.FS
 
 // policy lets the page run its own script and talk to its own server, and nothing else. It is the second line
 // of defence behind the sanitiser: markup that slipped through could neither run nor fetch anything.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+// Only the page's own script can make a blob, which is how it shows the user's pictures.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'; trusted-types dompurify"
 
 // contentTypes are not left to package mime.

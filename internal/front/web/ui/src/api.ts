@@ -38,7 +38,7 @@ export class Refusal extends Error {
 }
 
 /** Sends a GET, or a POST if there is a body, and throws unless it succeeds. */
-export async function request(path: string, signal: AbortSignal, body?: object): Promise<Response> {
+export async function request(path: string, signal: AbortSignal | null, body?: object): Promise<Response> {
 	const headers = new Headers({ "Content-Type": "application/json" });
 	// A header is bytes, and the server compares them with its key's UTF-8.
 	const key = String.fromCharCode(...new TextEncoder().encode(apiKey.value));

@@ -3,10 +3,10 @@ import { X } from "lucide";
 import type { ComponentChildren, TargetedEvent, TargetedMouseEvent } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { apiKey } from "./api";
+import { backUp } from "./backup";
 import { count } from "./format";
 import { configure, mostTokens, settings } from "./settings";
 import { poll, signIn, status } from "./status";
-import { backUp } from "./store";
 import { IconButton } from "./widgets";
 
 type Props = { title: string; kind: string; closed: () => void; children: ComponentChildren };

@@ -19,6 +19,13 @@ export function bytes(n: number): string {
 	return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+/** As downloads are counted, and as `strata models` shows them. */
+export function fileSize(n: number): string {
+	const power = Math.min(Math.floor(Math.log10(Math.max(n, 1)) / 3), 4);
+	const scaled = n / 1000 ** power;
+	return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : 1)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
 export function duration(seconds: number): string {
 	const s = Math.round(seconds);
 	if (s < 60) return `${s} s`;

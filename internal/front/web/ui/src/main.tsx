@@ -1,5 +1,5 @@
 import { signal } from "@preact/signals";
-import { Menu, Settings2 } from "lucide";
+import { ChevronDown, Menu, Settings2 } from "lucide";
 import { render } from "preact";
 import { announcement } from "./chat/answer";
 import { Chat } from "./chat/chat";
@@ -7,14 +7,16 @@ import { DeletedNotice } from "./chat/deleted";
 import { ChatList } from "./chat/list";
 import { Dialog, KeyForm, SettingsDialog } from "./dialogs";
 import { sentence } from "./format";
+import { LoadButton, ModelsDialog } from "./model/controls";
 import { Monitor } from "./monitor/monitor";
 import { Notices } from "./notices";
+import { EnlargedPicture } from "./pictures/gallery";
 import { ignoreDoubleClicks } from "./pointer";
 import { chatID, chatLink, monitorLink, onMonitor } from "./route";
 import { keepPolling, phase, status } from "./status";
-import { IconButton } from "./widgets";
+import { Icon, IconButton } from "./widgets";
 
-const dialog = signal<"chats" | "settings" | undefined>(undefined);
+const dialog = signal<"chats" | "models" | "settings" | undefined>(undefined);
 const closeDialog = (): void => {
 	dialog.value = undefined;
 };
@@ -36,8 +38,18 @@ function Bar() {
 				</a>
 			</nav>
 			<p class="server">
-				<span class="model">{status.value?.model.name}</span>
-				<span class={`badge ${phase.value}`}>{sentence(phase.value)}</span>
+				<button
+					type="button"
+					class="quiet"
+					title="Models"
+					aria-haspopup="dialog"
+					onClick={() => (dialog.value = "models")}
+				>
+					<span class="model">{status.value?.model.name}</span>
+					<span class={`badge ${phase.value}`}>{sentence(phase.value)}</span>
+					<Icon of={ChevronDown} />
+				</button>
+				{status.value && <LoadButton />}
 			</p>
 			<IconButton icon={Settings2} label="Settings" onClick={() => (dialog.value = "settings")} />
 		</header>
@@ -54,7 +66,7 @@ function App() {
 		<div class="app">
 			<Bar />
 			<main>
-				<Notices />
+				<Notices server={dialog.value !== "models"} />
 				{dialog.value !== "chats" && <DeletedNotice />}
 				<View />
 				<p class="unseen" role="status">
@@ -62,6 +74,8 @@ function App() {
 				</p>
 			</main>
 			<ChatList chosen={closeDialog} />
+			<EnlargedPicture />
+			{dialog.value === "models" && <ModelsDialog closed={closeDialog} />}
 			{dialog.value === "settings" && <SettingsDialog closed={closeDialog} />}
 			{dialog.value === "chats" && (
 				<Dialog title="Chats" kind="drawer" closed={closeDialog}>

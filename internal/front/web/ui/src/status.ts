@@ -17,7 +17,14 @@ const Status = v.object({
 	version: text,
 	uptime_s: number,
 	device: text,
-	model: group({ name: text, context: number, weight_bytes: number, loaded_bytes: number }),
+	model: group({
+		name: text,
+		path: text,
+		context: number,
+		pictures: v.nullish(v.boolean(), false),
+		weight_bytes: number,
+		loaded_bytes: number,
+	}),
 	engine: group({ restarts: number }),
 	requests: group({
 		running: number,
@@ -31,6 +38,9 @@ const Status = v.object({
 			rows_done: number,
 			rows: number,
 			left_s: number,
+			picture: number,
+			pictures: number,
+			picture_done: number,
 		}),
 		recent: list({
 			api: text,
@@ -58,13 +68,22 @@ export type Status = v.InferOutput<typeof Status>;
 export type Active = Status["requests"]["active"][number];
 
 /** The stages of an active request. */
-export const stage = { loading: "loading", queued: "queued", reading: "reading the prompt", answering: "answering" };
+export const stage = {
+	loading: "loading",
+	queued: "queued",
+	picture: "reading a picture",
+	reading: "reading the prompt",
+	answering: "answering",
+};
 
 /** The outcome of a poll, and the key that it was made with. */
 export type Poll = { key: string; status?: Status; refusal?: Refusal };
 
 export const poll = signal<Poll | undefined>(undefined);
 export const status = computed(() => poll.value?.status);
+
+/** The engine's restarts when the model was last at rest. A load that adds none to them is no restart. */
+let settledRestarts = 0;
 
 export const phase = computed(() => {
 	if (!poll.value) return "connecting";
@@ -73,8 +92,9 @@ export const phase = computed(() => {
 	if (refusal?.status === 403) return "refused";
 	if (!status) return "offline";
 	if (status.status === "ok") return "ready";
+	if (status.status === "unloaded") return "unloaded";
 	if (status.status === "draining") return "stopping";
-	return status.engine.restarts > 0 ? "restarting" : "loading";
+	return status.engine.restarts > settledRestarts ? "restarting" : "loading";
 });
 
 async function ask(): Promise<Poll> {
@@ -89,6 +109,19 @@ async function ask(): Promise<Poll> {
 
 let wake = (): void => {};
 
+let polls = 0;
+let newestShown = 0;
+
+/** Shows the server's state as it is now. An answer that a later one has overtaken is dropped. */
+export async function pollNow(): Promise<void> {
+	const number = ++polls;
+	const outcome = await ask();
+	if (number < newestShown) return;
+	newestShown = number;
+	if (outcome.status && outcome.status.status !== "loading") settledRestarts = outcome.status.engine.restarts;
+	poll.value = outcome;
+}
+
 /** Polls at once, with a new key. */
 export function signIn(key: string, remember: boolean): void {
 	setKey(key, remember);
@@ -98,8 +131,8 @@ export function signIn(key: string, remember: boolean): void {
 /** Polls for as long as the page is open, but not with a refused key: each refusal is a line in the server's log. */
 export async function keepPolling(): Promise<never> {
 	for (;;) {
-		poll.value = await ask();
-		if (poll.value.key !== apiKey.value) continue;
+		await pollNow();
+		if (poll.value?.key !== apiKey.value) continue;
 		await new Promise<void>((resolve) => {
 			wake = resolve;
 			if (phase.value !== "locked") setTimeout(resolve, pollMs);

@@ -91,21 +91,20 @@ export function follow(kind: string, changed: (id: string) => void): void {
 	});
 }
 
-/** Downloads every record, the unreadable ones as the text that they are. */
-export function backUp(): void {
-	const stored = (name: string): string => storage()?.getItem(prefix + name) ?? "null";
+const stored = (name: string): string => storage()?.getItem(prefix + name) ?? "null";
+
+/** The text of every record, be it unsaved or unreadable. */
+export const texts = (): string[] => [...unsaved.peek().values(), ...names().map(stored)];
+
+/** Every record, for a backup. The unreadable ones are the text that they are. */
+export function everything(): object {
 	const readable = names().filter((name) => !unreadable.value.has(name));
-	const texts = [...readable.map((name) => [name, stored(name)] as const), ...unsaved.value];
-	const backup = {
+	const all = [...readable.map((name) => [name, stored(name)] as const), ...unsaved.value];
+	return {
 		version,
-		records: Object.fromEntries(texts.map(([name, text]) => [name, parse(text)])),
+		records: Object.fromEntries(all.map(([name, text]) => [name, parse(text)])),
 		unreadable: Object.fromEntries([...unreadable.value].map((name) => [name, stored(name)])),
 	};
-	const link = document.createElement("a");
-	link.href = URL.createObjectURL(new Blob([JSON.stringify(backup, null, 1)], { type: "application/json" }));
-	link.download = "strata-chats.json";
-	link.click();
-	setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 function parse(text: string): unknown {

@@ -86,6 +86,10 @@ export function RequestProgress({ request: r }: { request: Active }) {
 	if (r.stage === stage.answering) return <Progress label={`${label}: ${tokenCount(r.generated)}`} />;
 	if (r.stage === stage.loading) return <Progress label="Waiting for the model to load" />;
 	if (r.stage === stage.queued) return <Progress label="Waiting in the queue" />;
+	if (r.stage === stage.picture) {
+		if (r.pictures > 1) label = `Reading picture ${r.picture} of ${r.pictures}`;
+		return <Progress label={label} done={r.picture_done} total={1} />;
+	}
 	label += `: ${count(r.done)} of ${count(r.tokens)} tokens`;
 	if (r.left_s > 0) label += `, about ${duration(Math.max(r.left_s, 1))} left`;
 	return (

@@ -2,10 +2,11 @@
 import { signal } from "@preact/signals";
 import { Refusal } from "../api";
 import { describe, sentence } from "../format";
+import { retain } from "../pictures/files";
 import { type Settings, settings } from "../settings";
 import { stage } from "../status";
-import { type Chunk, complete, sendable } from "./completion";
-import { chats, hasText, type Message, save, show } from "./history";
+import { type Chunk, complete, sendable, tooManyPictures } from "./completion";
+import { chats, hasText, type Message, picturesOf, save, show } from "./history";
 import { awaitConnection, running, type Wait } from "./runs";
 
 /** Drawing for every token would take cores from the engine. */
@@ -50,9 +51,12 @@ class Reply {
 	}
 }
 
+/** A picture takes up to 1,024 tokens by default, as so many characters do. */
+const pictureLength = 4096;
+
 /** Names the longest part of a prompt. The server says only that the whole is too long. */
 function longestPart(messages: Message[], { system }: Settings): Message["overflow"] {
-	const lengths = sendable(messages).map((m) => m.content.length);
+	const lengths = sendable(messages).map((m) => m.content.length + picturesOf([m]).length * pictureLength);
 	const question = lengths.pop() ?? 0;
 	const earlier = lengths.reduce((a, b) => a + b, 0);
 	if (system.length > Math.max(question, earlier)) return "system";
@@ -61,6 +65,8 @@ function longestPart(messages: Message[], { system }: Settings): Message["overfl
 
 function failure(error: unknown, messages: Message[], chosen: Settings): Partial<Message> {
 	if (!(error instanceof Refusal)) return { end: "failed", error: error instanceof TypeError ? lost : describe(error) };
+	if (error.code === tooManyPictures)
+		return { end: "failed", error: error.message, overflow: "pictures", omitted: true };
 	const tooLong = error.code === "context_length_exceeded" || error.status === 413;
 	return {
 		end: "failed",
@@ -112,6 +118,7 @@ export async function answer(id: string, messages: Message[], old?: Message): Pr
 	};
 
 	put(save);
+	void retain(picturesOf(messages));
 	running.value = new Map(running.value).set(id, { started: updated, wait: reply.wait, stop, save: keep });
 	announcement.value = "Waiting for the answer";
 	const timers = [setInterval(draw, drawMs), setInterval(keep, saveMs)];

@@ -4,8 +4,8 @@ import { chatID, chatLink, go } from "../route";
 import { status } from "../status";
 import { answer } from "./answer";
 import { Composer } from "./composer";
-import { draft, prependDraft, setDraft } from "./drafts";
-import { chats, erase, hasText, type Message, newID, save } from "./history";
+import { clearDraft, prependDraft, type Unsent, unsent } from "./drafts";
+import { chats, erase, hasText, type Message, newID, picturesOf, save } from "./history";
 import { elsewhere, running, stop } from "./runs";
 import { type Actions, Answer, Question } from "./turn";
 
@@ -31,15 +31,15 @@ function actions(id: string, messages: Message[], last: Message): Actions {
 	const asked = messages.slice(0, -1);
 	// Text is put in its new place before it leaves the old one.
 	const takeBack = (box: string): void => {
-		prependDraft(box, asked.at(-1)?.content ?? "");
+		prependDraft(box, asked.at(-1) ?? { content: "" });
 		// What the model has written stays to be read.
 		const rest = hasText(last) ? [...asked, { ...last, omitted: true }] : asked.slice(0, -1);
 		if (rest.length > 0) save(id, { updated: Date.now(), messages: rest });
 		else erase(id);
 	};
 	const startAfresh = (): void => {
-		prependDraft("", draft(id));
-		setDraft(id, "");
+		prependDraft("", unsent(id));
+		clearDraft(id);
 		if (!last.content) takeBack("");
 		go(chatLink(""));
 	};
@@ -74,10 +74,10 @@ export function Chat() {
 		if (v) following.current = v.scrollHeight - v.scrollTop - v.clientHeight < nearEnd;
 	};
 
-	const send = (content: string): void => {
+	const send = (question: Unsent): void => {
 		const target = id || newID();
 		following.current = true;
-		void answer(target, [...messages, { role: "user", content }]);
+		void answer(target, [...messages, { role: "user", ...question }]);
 		go(chatLink(target));
 	};
 
@@ -94,7 +94,12 @@ export function Chat() {
 					);
 				})}
 			</div>
-			<Composer id={id} send={send} stop={live ? () => stop(id) : undefined} />
+			<Composer
+				id={id}
+				hasPictures={picturesOf(messages).length > 0}
+				send={send}
+				stop={live ? () => stop(id) : undefined}
+			/>
 		</div>
 	);
 }

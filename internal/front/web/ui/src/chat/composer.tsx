@@ -1,17 +1,45 @@
-import { ArrowUp, Square } from "lucide";
+import { useSignal } from "@preact/signals";
+import { ArrowUp, Square, X } from "lucide";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
+import { attached, blindModel, preparing, refusals, setAttached } from "../pictures/attachments";
+import type { Picture } from "../pictures/files";
+import { Gallery } from "../pictures/gallery";
+import { AttachButton, dragging } from "../pictures/input";
 import { touch } from "../pointer";
-import { Icon } from "../widgets";
-import { draft, setDraft } from "./drafts";
+import { Icon, IconButton } from "../widgets";
+import { clearDraft, draft, setDraft, type Unsent, unsent } from "./drafts";
 
 /** An input method uses both Enter and Escape. Safari reports its last key by the code alone. */
 const composing = (event: KeyboardEvent): boolean => event.isComposing || event.keyCode === 229;
 
-type Props = { id: string; send: (text: string) => void; stop?: () => void };
+/** What the user must know about the pictures in the box, or in the chat. */
+function PictureNotes({ hasPictures }: { hasPictures: boolean }) {
+	const blind = hasPictures && blindModel();
+	return (
+		<>
+			{refusals.value.length > 0 && (
+				<div class="refusals">
+					<p class="failure" role="alert">
+						{refusals.value.join("\n")}
+					</p>
+					<IconButton icon={X} label="Dismiss" onClick={() => (refusals.value = [])} />
+				</div>
+			)}
+			{blind && <p class="note">{blind} takes no pictures. It is told only that there were some.</p>}
+			{preparing.value > 0 && <p class="note busy">Reading the file…</p>}
+		</>
+	);
+}
 
-export function Composer({ id, send, stop }: Props) {
+type Props = { id: string; hasPictures: boolean; send: (question: Unsent) => void; stop?: () => void };
+
+export function Composer({ id, hasPictures, send, stop }: Props) {
 	const input = useRef<HTMLTextAreaElement>(null);
 	const text = draft(id);
+	const pictures = attached(id);
+	const empty = !text.trim() && pictures.length === 0;
+	/** Enter has been pressed, and the message waits for the files that are being read. */
+	const held = useSignal(false);
 	// On a touch screen, focus brings up a keyboard over half the page.
 	const focus = (): void => {
 		if (!touch.matches) input.current?.focus();
@@ -32,11 +60,33 @@ export function Composer({ id, send, stop }: Props) {
 		input.current.style.height = `${input.current.scrollHeight}px`;
 	}, [text]);
 
+	useLayoutEffect(() => {
+		held.value = false;
+		refusals.value = [];
+	}, [id]);
+
+	const sendNow = (): void => {
+		if (stop || empty) return;
+		send(unsent(id));
+		clearDraft(id);
+		refusals.value = [];
+	};
+	useLayoutEffect(() => {
+		if (!held.value || preparing.value > 0) return;
+		held.value = false;
+		if (refusals.value.length === 0) sendNow();
+	}, [preparing.value]);
 	const submit = (event: Event): void => {
 		event.preventDefault();
-		if (stop || !text.trim()) return;
-		send(text);
-		setDraft(id, "");
+		if (preparing.value > 0) held.value = !stop;
+		else sendNow();
+	};
+	const remove = (picture: Picture): void => {
+		setAttached(
+			id,
+			pictures.filter((other) => other !== picture),
+		);
+		focus();
 	};
 	const halt = (): void => {
 		stop?.();
@@ -47,12 +97,15 @@ export function Composer({ id, send, stop }: Props) {
 		if (event.key === "Enter" && !event.shiftKey && !touch.matches && !composing(event)) submit(event);
 	};
 	return (
-		<form class="composer" onSubmit={submit}>
+		<form class={dragging.value ? "composer dragging" : "composer"} onSubmit={submit}>
+			<Gallery pictures={pictures} remove={remove} />
+			<PictureNotes hasPictures={hasPictures || pictures.length > 0} />
+			<AttachButton id={id} attaching={focus} />
 			<textarea
 				ref={input}
 				rows={1}
 				aria-label="Message"
-				placeholder="Ask anything"
+				placeholder={dragging.value ? "Drop pictures here" : "Ask anything"}
 				value={text}
 				onInput={(event) => setDraft(id, event.currentTarget.value)}
 				onKeyDown={press}
@@ -62,7 +115,7 @@ export function Composer({ id, send, stop }: Props) {
 					<Icon of={Square} />
 				</button>
 			) : (
-				<button key="send" type="submit" class="primary" aria-label="Send" title="Send (Enter)" disabled={!text.trim()}>
+				<button key="send" type="submit" class="primary" aria-label="Send" title="Send (Enter)" disabled={empty}>
 					<Icon of={ArrowUp} />
 				</button>
 			)}

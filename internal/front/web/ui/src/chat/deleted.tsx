@@ -1,21 +1,23 @@
 // Deleting chats, which can be undone until the page is closed.
 import { signal } from "@preact/signals";
+import { release, retain } from "../pictures/files";
 import { Notice } from "../widgets";
-import { draft, prependDraft, setDraft } from "./drafts";
-import { type Chat, chats, erase, save, title } from "./history";
+import { clearDraft, prependDraft, type Unsent, unsent } from "./drafts";
+import { type Chat, chats, erase, picturesOf, save, title } from "./history";
 import { running } from "./runs";
 
 /** The latest is first. */
-const deleted = signal<{ id: string; chat: Chat; unsent: string }[]>([]);
+const deleted = signal<{ id: string; chat: Chat; unsent: Unsent }[]>([]);
 
 export function deleteChat(id: string): void {
 	// Another tab's answer stops when it finds the chat gone. Told to, it would store the chat again.
 	running.value.get(id)?.stop();
 	const chat = chats.value.get(id);
 	if (!chat) return;
-	deleted.value = [{ id, chat, unsent: draft(id) }, ...deleted.value];
+	deleted.value = [{ id, chat, unsent: unsent(id) }, ...deleted.value];
 	erase(id);
-	setDraft(id, "");
+	clearDraft(id);
+	void release(picturesOf(chat.messages));
 }
 
 export function DeletedNotice() {
@@ -24,6 +26,7 @@ export function DeletedNotice() {
 	const undo = (): void => {
 		// Another tab may have stored it again since.
 		if (!chats.value.has(latest.id)) save(latest.id, latest.chat);
+		void retain(picturesOf(latest.chat.messages));
 		prependDraft(latest.id, latest.unsent);
 		deleted.value = rest;
 	};

@@ -1,12 +1,15 @@
 // Chats, one record each, so that two tabs or one damaged record cannot cost the rest.
 import { signal } from "@preact/signals";
 import * as v from "valibot";
+import { Picture } from "../pictures/files";
 import * as store from "../store";
 
 const text = { content: v.string(), reasoning: v.optional(v.string()) };
 const Message = v.object({
 	role: v.picklist(["user", "assistant"]),
 	...text,
+	/** A question's, which the model gets before its text. */
+	pictures: v.optional(v.array(Picture)),
 	/** An answer without one is under way, or was when its page crashed. */
 	end: v.optional(v.picklist(["done", "length", "stopped", "failed"])),
 	error: v.optional(v.string()),
@@ -14,8 +17,8 @@ const Message = v.object({
 	tokensPerSecond: v.optional(v.number()),
 	/** It stopped because its page was closed or reloaded. */
 	pageClosed: v.optional(v.boolean()),
-	/** The context ran out, and this took the most of it. */
-	overflow: v.optional(v.picklist(["question", "chat", "system"])),
+	/** The context ran out, and this took the most of it. Or the pictures were more than a request holds. */
+	overflow: v.optional(v.picklist(["question", "chat", "system", "pictures"])),
 	/** Its question was refused or taken back. */
 	omitted: v.optional(v.boolean()),
 	/** The answers that retries have replaced, oldest first. */
@@ -35,7 +38,11 @@ export const chats = signal<ReadonlyMap<string, Chat>>(new Map());
 export const newID = (): string =>
 	Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join("");
 
-export const title = (chat: Chat): string => chat.messages[0]?.content.trim().slice(0, 80) || "Untitled";
+export function title({ messages: [first] }: Chat): string {
+	return (first?.content.trim() || first?.pictures?.[0]?.name || "Untitled").slice(0, 80);
+}
+
+export const picturesOf = (messages: Message[]): Picture[] => messages.flatMap((m) => m.pictures ?? []);
 
 export const hasText = (message: Message): boolean => !!(message.content || message.reasoning);
 

@@ -39,17 +39,41 @@ export function stop(id: string): void {
 	if (elsewhere.value.has(id)) post({ kind: "stop", id });
 }
 
-/** Waits until an answer may have a connection, or is over. Going by age, tabs agree on the order. */
-export async function awaitConnection(id: string): Promise<void> {
+const allStarts = (): number[] => [
+	...elsewhere.value.values(),
+	...Array.from(running.value.values(), (run) => run.started),
+];
+
+async function until(condition: () => boolean): Promise<void> {
 	let dispose = (): void => {};
 	await new Promise<void>((resolve) => {
 		dispose = effect(() => {
-			const started = running.value.get(id)?.started ?? 0;
-			const all = [...elsewhere.value.values(), ...Array.from(running.value.values(), (run) => run.started)];
-			if (all.filter((other) => other < started).length < mostAtOnce) resolve();
+			if (condition()) resolve();
 		});
 	});
 	dispose();
+}
+
+/** Connections that this tab's other long requests hold. */
+const borrowed = signal(0);
+
+/** Waits until an answer may have a connection, or is over. Going by age, tabs agree on the order. */
+export const awaitConnection = (id: string): Promise<void> =>
+	until(() => {
+		const started = running.value.get(id)?.started ?? 0;
+		return allStarts().filter((other) => other < started).length + borrowed.value < mostAtOnce;
+	});
+
+/** Makes a long request in an answer's place, once those that are under way leave one. */
+export async function borrowConnection(use: () => Promise<unknown>): Promise<void> {
+	const asked = Date.now();
+	borrowed.value++;
+	try {
+		await until(() => allStarts().filter((started) => started < asked).length < mostAtOnce);
+		await use();
+	} finally {
+		borrowed.value--;
+	}
 }
 
 channel.onmessage = ({ data: note }: MessageEvent<Note>): void => {

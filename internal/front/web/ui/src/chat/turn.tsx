@@ -3,6 +3,7 @@ import { ChevronRight, Pencil, RefreshCw } from "lucide";
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
 import { rate, sentence, tokenCount } from "../format";
+import { Gallery } from "../pictures/gallery";
 import { CopyButton, Icon, IconButton, RequestProgress } from "../widgets";
 import { isOmitted, type Message } from "./history";
 import { Markdown } from "./markdown";
@@ -14,6 +15,7 @@ const claimMs = 2000;
 export function Question({ message }: { message: Message }) {
 	return (
 		<article class="question plain" aria-label="You">
+			<Gallery pictures={message.pictures ?? []} />
 			{message.content}
 		</article>
 	);
@@ -72,6 +74,7 @@ const advice = {
 	question: "This message is too long for what is left of the model's context. Edit it, or send a shorter one.",
 	system: "The system message leaves too little of the model's context. Shorten it in Settings, then retry.",
 	chat: "This chat is full: it leaves too little of the model's context. Go on in a new chat.",
+	pictures: "This chat has no room for more pictures. Go on in a new chat.",
 };
 
 /** Only the last answer of a chat has these. */
@@ -88,7 +91,7 @@ function Ending({ message, actions }: { message: Message; actions?: Actions }) {
 			{cause && actions && (
 				<p class="advice">
 					{advice[cause]}
-					{cause === "chat" && (
+					{(cause === "chat" || cause === "pictures") && (
 						<button type="button" onClick={actions.startAfresh}>
 							{isOmitted(message) ? "Ask in a new chat" : "Start a new chat"}
 						</button>
