@@ -98,7 +98,8 @@ func newAccount(t *testing.T, folder string, hasSystemd bool) account {
 	}
 	systemctl := writeFile(t, filepath.Join(home, "bin/systemctl"), []byte("#!/bin/sh\n"+script))
 	if os.Chmod(systemctl, 0o700) != nil || os.CopyFS(filepath.Join(home, "models"), os.DirFS(fixtureDir)) != nil ||
-		os.Mkdir(filepath.Dir(a.program), 0o700) != nil || os.Symlink(filepath.Join(workDir, "strata"), a.program) != nil {
+		os.Mkdir(filepath.Dir(a.program), 0o700) != nil ||
+		os.Symlink(filepath.Join(workDir, "strata"), a.program) != nil {
 		t.Fatal("the account can't be set up")
 	}
 	return a
@@ -136,7 +137,7 @@ func awaitExit(t *testing.T, p *os.Process) {
 	}
 }
 
-// wantServer checks the server that has started in the background, and stops it as `strata stop` does.
+// wantServer checks the server that has started in the background, and stops it.
 func (a account) wantServer() {
 	t := a.t
 	t.Helper()
@@ -147,7 +148,8 @@ func (a account) wantServer() {
 	if err := s.client.Get(t.Context(), "../status", nil, &got); err != nil {
 		t.Fatal(err)
 	}
-	parent := regexp.MustCompile(`PPid:\s+(\d+)`).FindStringSubmatch(fileText(fmt.Sprintf("/proc/%d/status", got.Engine.PID)))
+	engine := fileText(fmt.Sprintf("/proc/%d/status", got.Engine.PID))
+	parent := regexp.MustCompile(`PPid:\s+(\d+)`).FindStringSubmatch(engine)
 	front := must(os.FindProcess(must(strconv.Atoi(parent[1]))))
 	defer front.Kill() //nolint:errcheck // unless it has ended
 	if line := fileText("/proc/" + parent[1] + "/cmdline"); strings.Contains(line, apiKey) {
@@ -157,9 +159,7 @@ func (a account) wantServer() {
 	if code, _ := s.get(t, "/v1/models"); code != http.StatusUnauthorized {
 		t.Errorf("a request without the key got %d", code)
 	}
-	if err := s.client.Post(t.Context(), "../stop", nil, nil); err != nil {
-		t.Fatal(err)
-	}
+	finishes(t, a.command(a.program, "stop", "--url", url, "--api-key", apiKey), 0, "")
 	awaitExit(t, front)
 	if err := os.Remove(log); err != nil {
 		t.Fatal(err)
@@ -168,7 +168,8 @@ func (a account) wantServer() {
 
 func (a account) wantOff(entry string) {
 	a.t.Helper()
-	finishes(a.t, a.autostart("status"), 0, `(?s)^strata starts at login.*--api-key \(hidden\).*STRATA_MAX_CONTEXT`)
+	finishes(a.t, a.autostart("status"), 0,
+		`(?s)^strata starts at login.*--api-key \(hidden\).*STRATA_MAX_CONTEXT.*stop --port 0`)
 	record := filepath.Join(a.home, ".config/strata/autostart.json")
 	if mode := must(os.Stat(record)).Mode(); mode != 0o600 || strings.Contains(fileText(entry), apiKey) {
 		a.t.Errorf("others can read the key: the record has mode %v", mode)
@@ -219,7 +220,7 @@ func TestAutostartThroughSystemd(t *testing.T) {
 		}
 		finishes(t, a.autostart("start"), 0, "starting in the background")
 		a.wantOff(unit)
-		for _, call := range []string{"enable " + unit, "start strata-autostart.service", "disable strata-autostart.service"} {
+		for _, call := range []string{"enable " + unit, "start " + filepath.Base(unit), "disable " + filepath.Base(unit)} {
 			if !strings.Contains(fileText(filepath.Join(a.home, "calls")), "--user "+call+"\n") {
 				t.Errorf("systemctl was not told to %s", call)
 			}

@@ -11,6 +11,7 @@ import (
 	"image"
 	"image/jpeg"
 	"image/png"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -71,7 +72,8 @@ func (b tab) pasteFromClipboard(path string, texts map[string]string) {
 // showsPictures waits for exactly n pictures to have been drawn.
 func (b tab) showsPictures(selector string, n int) {
 	b.t.Helper()
-	b.until(`(all => all.length === %s && all.every(i => i.naturalWidth))([...document.querySelectorAll(%s)])`, n, selector)
+	b.until(`(all => all.length === %s && all.every(i => i.naturalWidth))([...document.querySelectorAll(%s)])`,
+		n, selector)
 }
 
 const pictureStore = `(await new Promise(opened => indexedDB.open("strata").onsuccess = e => opened(e.target.result)))
@@ -119,7 +121,8 @@ func fromDataURL(url string) *bytes.Reader {
 
 func pageTakesPicturesThreeWays(b tab, s *stagedServer) {
 	s.takePictures(b)
-	misnamed := writeFile(b.t, filepath.Join(b.t.TempDir(), "<i>photo.png"), must(os.ReadFile(formatsDir+"turned-6.jpg")))
+	photo := must(os.ReadFile(formatsDir + "turned-6.jpg"))
+	misnamed := writeFile(b.t, filepath.Join(b.t.TempDir(), "<i>photo.png"), photo)
 	b.attach(onePicture, formatsDir+"rgba.png", misnamed, formatsDir+"rgb.bmp")
 	b.showsPictures(inTheBox, 4)
 	b.press("Remove “rgba.png”")
@@ -211,6 +214,17 @@ func pageKeepsPictures(b tab, s *stagedServer) {
 		b.t.Errorf("the backup has %d pictures", len(pictures))
 	}
 
+	// Of the pictures that are over a day old, only those that no record names go.
+	for _, id := range append(slices.Collect(maps.Keys(pictures)), "orphan") {
+		b.eval(`(store => store.get(%s).onsuccess = ({target: {result}}) => store.put({
+			version: 1, type: "image/png", data: new ArrayBuffer(), ...result, added: 1,
+		}, %[1]s))(`+pictureStore+`)`, id)
+	}
+	b.storesPictures(3)
+	b.do(chromedp.Reload())
+	b.storesPictures(2)
+	b.showsPictures(inTheChat, 2)
+
 	b.eval(pictureStore + `.clear()`)
 	b.storesPictures(0)
 	b.do(chromedp.Reload())
@@ -230,7 +244,8 @@ func pageTurnsAwayOtherFiles(b tab, s *stagedServer) {
 	var paths []string
 	for name, data := range map[string][]byte{
 		"notes.png": []byte("BMW notes, and no picture"), "empty.jpg": nil, "cut.png": good[:len(good)/2],
-		"vast.png": vast, "heavy.png": good, "drawing.svg": []byte(`<svg xmlns="http://www.w3.org/2000/svg" width="9"/>`),
+		"vast.png": vast, "heavy.png": good,
+		"drawing.svg": []byte(`<svg xmlns="http://www.w3.org/2000/svg" width="9"/>`),
 	} {
 		paths = append(paths, writeFile(b.t, filepath.Join(dir, name), data))
 	}
@@ -240,7 +255,8 @@ func pageTurnsAwayOtherFiles(b tab, s *stagedServer) {
 	b.paste(box, "My text")
 	b.drop(append(paths, dir, onePicture)...)
 	b.sees(".composer [role=alert]", "“notes.png” is not a picture", "“empty.jpg” is not a picture",
-		"“drawing.svg” is not a picture", "“cut.png” is damaged", "“vast.png” is too large: 20,000 × 10,000 pixels",
+		"“drawing.svg” is not a picture", "“cut.png” is damaged",
+		"“vast.png” is too large: 20,000 × 10,000 pixels",
 		"“heavy.png” is too large: 65.0 MiB, and the limit is 64.0 MiB", "may be a folder")
 	b.showsPictures(inTheBox, 1)
 	b.holds("My text")
@@ -289,7 +305,8 @@ func pageShrinksALargePicture(b tab, s *stagedServer) {
 func pageKeepsPicturesThatStorageRefuses(b tab, s *stagedServer) {
 	s.takePictures(b)
 	quota := func(size *float64) {
-		devTools(b, storage.OverrideQuotaForOrigin, storage.OverrideQuotaForOriginParams{Origin: s.url, QuotaSize: size})
+		devTools(b, storage.OverrideQuotaForOrigin,
+			storage.OverrideQuotaForOriginParams{Origin: s.url, QuotaSize: size})
 	}
 	quota(new(100_000.0))
 	b.do(chromedp.Reload())
@@ -333,7 +350,8 @@ func pageMovesOnFromTooManyPictures(b tab, s *stagedServer) {
 
 // The page's answer must be the one that the reference's own request gets.
 func pageShowsAPictureToTheModel(b tab, _ *stagedServer) {
-	s := serve(b.t, "--model", fixture, "--mmproj", visionDir+"mmproj-qwen4exp-tiny-BF16.gguf", "--presence-penalty", "0")
+	const tower = visionDir + "mmproj-qwen4exp-tiny-BF16.gguf"
+	s := serve(b.t, "--model", fixture, "--mmproj", tower, "--presence-penalty", "0")
 	cases := decode[struct {
 		Cases map[string]struct{ Request map[string]any }
 	}](b.t, must(os.ReadFile(visionDir+"expected.json"))).Cases
@@ -355,7 +373,8 @@ func pageShowsAPictureToTheModel(b tab, _ *stagedServer) {
 		b.attach(visionDir + file)
 		b.say("like they the 16")
 		b.sees(".answer", "10 tokens")
-		b.until(`JSON.parse(localStorage["strata.chat." + location.hash.slice(6)]).data.messages[1].content === %s`, want)
+		b.until(`JSON.parse(localStorage["strata.chat." + location.hash.slice(6)]).data.messages[1].content === %s`,
+			want)
 	}
 	if len(answers) != 2 {
 		b.t.Error("both pictures have the same answer")

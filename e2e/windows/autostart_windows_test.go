@@ -1,7 +1,6 @@
 package windows
 
 import (
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -71,7 +70,8 @@ func TestAutostartServesWithNoConsoleAndABoundedLog(t *testing.T) {
 	check(login.Run())
 	var ready []string
 	eventually(t, "the ready line", func() bool {
-		ready = regexp.MustCompile(`at (http://127\.0\.0\.1:(\d+))/v1`).FindStringSubmatch(string(must(os.ReadFile(log))))
+		text := string(must(os.ReadFile(log)))
+		ready = regexp.MustCompile(`at (http://127\.0\.0\.1:(\d+))/v1`).FindStringSubmatch(text)
 		return ready != nil
 	})
 	pid, _ := (&server{&process{t: t}, ready[1]}).engineStatus()
@@ -88,7 +88,7 @@ func TestAutostartServesWithNoConsoleAndABoundedLog(t *testing.T) {
 	if hasConsole(t, must(windows.GetProcessId(front))) {
 		t.Error("the server has a console")
 	}
-	s.call(http.MethodPost, "/stop", struct{}{}, new(any))
+	strata("", "stop", "--port", ready[2])
 	if status := exitStatus(t, front); status != 0 {
 		t.Errorf("exit status %#x", status)
 	}
@@ -102,8 +102,8 @@ const attachFlag = "-attach"
 
 // attach exits with status 0 if the process of this id has a console. It is run in a process that has none.
 func attach(pid string) {
-	attached, _, _ := windows.NewLazySystemDLL("kernel32.dll").NewProc("AttachConsole").Call(uintptr(must(strconv.Atoi(pid))))
-	if attached == 0 {
+	attachConsole := windows.NewLazySystemDLL("kernel32.dll").NewProc("AttachConsole")
+	if attached, _, _ := attachConsole.Call(uintptr(must(strconv.Atoi(pid)))); attached == 0 {
 		os.Exit(1)
 	}
 	os.Exit(0)

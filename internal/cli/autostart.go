@@ -173,7 +173,7 @@ func usualLoginRecord() (record loginRecord, path string, err error) {
 	}
 	if _, err := os.Stat(record.Program); err != nil {
 		return record, path, fmt.Errorf("%s, which is to start at login, can't: %w; set it up again with: %s",
-			record.Program, storage.Cause(err), record.commandLine("strata autostart on"))
+			record.Program, storage.Cause(err), withFlags("strata autostart on", record.Flags))
 	}
 	return record, path, nil
 }
@@ -212,10 +212,10 @@ func (r loginRecord) entry(path string) autostart.Entry {
 	}
 }
 
-// commandLine is a command with the recorded flags, but not the API key.
-func (r loginRecord) commandLine(command string) string {
+// withFlags writes out a command with recorded flags, but not the API key.
+func withFlags(command string, flags []string) string {
 	words := []string{command}
-	for _, flag := range r.Flags {
+	for _, flag := range flags {
 		name, value, hasValue := strings.Cut(flag, "=")
 		switch {
 		case name == "--api-key":
@@ -233,10 +233,14 @@ func (r loginRecord) commandLine(command string) string {
 
 func (r loginRecord) print(where string) {
 	row := func(label, text string) { fmt.Printf("  %-10s %s\n", label, shell.Printable(text)) }
-	row("command", r.commandLine(shell.Quote(r.Program)+" serve"))
+	row("command", withFlags(shell.Quote(r.Program)+" serve", r.Flags))
 	if len(r.Variables) > 0 {
 		row("variables", strings.Join(slices.Sorted(maps.Keys(r.Variables)), ", "))
 	}
 	row("log", r.Log)
 	row("entry", where)
+	row("to stop", withFlags("strata stop", slices.DeleteFunc(slices.Clone(r.Flags), func(flag string) bool {
+		name, _, _ := strings.Cut(flag, "=")
+		return !slices.Contains([]string{"--host", "--port", "--api-key", "--config"}, name)
+	})))
 }
