@@ -220,7 +220,8 @@ func TestAutostartThroughSystemd(t *testing.T) {
 		}
 		finishes(t, a.autostart("start"), 0, "starting in the background")
 		a.wantOff(unit)
-		for _, call := range []string{"enable " + unit, "start " + filepath.Base(unit), "disable " + filepath.Base(unit)} {
+		name := filepath.Base(unit)
+		for _, call := range []string{"enable " + unit, "start " + name, "disable " + name} {
 			if !strings.Contains(fileText(filepath.Join(a.home, "calls")), "--user "+call+"\n") {
 				t.Errorf("systemctl was not told to %s", call)
 			}
