@@ -20,9 +20,11 @@ const (
 	mixerShare = 0.5
 	// A state's number is in two products and one update.
 	stateMadds = 3
-	// unhidden is how much of the shorter of reading and computing the longer does not hide. Reads wait for the
-	// routing and for free buffers, and take processor time.
-	unhidden = 0.5
+	// sustained is the share of the timings' speed that a whole pass keeps, since they drop their slow samples.
+	sustained = 0.87
+	// These are how much of the shorter of reading and computing the longer does not hide. Reads wait for free buffers
+	// and take processor time. A decode step's also wait for the routing, so only its experts are computed beside them.
+	promptUnhidden, decodeUnhidden = 0.5, 0.9
 )
 
 // These are guesses, from docs/gpu-internals.md. No card has been measured.
@@ -50,16 +52,19 @@ func (r Run) Prompt(tokens, depth int) float64 {
 		computing += c.computing
 		reading += c.reading
 	}
-	return float64(tokens) / r.together(computing, reading+r.tableSeconds(tokens))
+	return float64(tokens) / r.together(computing, reading+r.tableSeconds(tokens), promptUnhidden)
 }
 
 // Decode is the tokens a second of one answer after depth tokens, without drafts.
 func (r Run) Decode(depth int) float64 {
 	c := r.pass(1, depth)
-	return 1 / r.together(c.computing, c.reading+r.tableSeconds(1))
+	return 1 / r.together(c.computing, c.reading+r.tableSeconds(1), decodeUnhidden)
 }
 
-func (r Run) together(computing, reading float64) float64 {
+func (r Run) together(computing, reading, unhidden float64) float64 {
+	if !r.onGPU() {
+		computing /= sustained
+	}
 	if r.Limits.Drive.Computed {
 		return computing + reading
 	}

@@ -11,7 +11,7 @@ const (
 	// A layer's experts are counted in bands of popularity, from the hottest to the coldest.
 	bands = 16
 	// A cache that learns which experts are hot hits as often as one of this share of its size that knew.
-	learned = 0.8
+	learned = 0.75
 	// With streamedChoices for each expert, a prompt reads all absent ones, chosen or not.
 	streamedChoices = 4
 )
