@@ -139,6 +139,8 @@ type planner struct {
 	options contract.Settings
 	// wantedContext comes before experts that could stay in the file.
 	wantedContext int
+	// cacheLimit is the largest cache whose indexers' keys a GPU has room for.
+	cacheLimit int64
 
 	dense, experts, workspace, sequences, table Item
 }
@@ -160,6 +162,7 @@ func Make(m Model, machine Machine, o contract.Settings) (*Plan, error) {
 
 func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) {
 	p := planner{model: m, machine: machine, wantedContext: cmp.Or(o.MaxContext, min(m.Context, agentContext))}
+	p.cacheLimit = unlimited
 	p.options = o.WithDefaults()
 	p.options.MaxContext = cmp.Or(o.MaxContext, m.Context)
 	if machine.TotalRAM == 0 && machine.RAM == 0 {
@@ -190,7 +193,8 @@ func attempt(m *Model, machine Machine, o contract.Settings) (*Plan, *Shortage) 
 // mostCache is as much as sequences and saved prefixes could use well.
 func (p *planner) mostCache() int64 {
 	m, o := p.model, &p.options
-	return cmp.Or(o.CacheRAM, min(int64(o.Parallel)*m.sequence(o.MaxContext)+usualSaves*m.State, p.RAM/4))
+	wanted := int64(o.Parallel)*m.sequence(o.MaxContext) + usualSaves*m.State
+	return cmp.Or(o.CacheRAM, min(wanted, p.RAM/4, p.cacheLimit))
 }
 
 // rowsBytes is the workspace for so many rows of a sublayer.

@@ -337,3 +337,17 @@ func countExperts(t rapid.TB, m *Model, machine Machine, p *Plan) (inVRAM, inRAM
 	}
 	return inVRAM, inRAM, ring, lent
 }
+
+// The saved prefixes in RAM have keys in VRAM, which must not crowd a small card.
+func TestMoreRAMCostsASmallCardLittle(t *testing.T) {
+	for _, vram := range []int64{5500 << 20, 7500 << 20, 11500 << 20} {
+		with := func(ram int64) *Plan {
+			return mustMake(t, released(), Machine{RAM: ram, TotalRAM: ram, GPU: &GPU{VRAM: vram}}, contract.Settings{})
+		}
+		usual, large := with(48*gib), with(256*gib)
+		if sum(large.Slots) < sum(usual.Slots)*8/10 || large.StreamRows != usual.StreamRows {
+			t.Errorf("with %d MiB of VRAM, more RAM turns %d slots into %d, and streaming from %d rows into %d",
+				vram>>20, sum(usual.Slots), sum(large.Slots), usual.StreamRows, large.StreamRows)
+		}
+	}
+}

@@ -12,6 +12,8 @@ const (
 	usualResident = 32 << 10
 	// When pages are in RAM, their indexers' keys stay in VRAM: at most one part in keysShare.
 	keysShare = 16
+	// Beyond those of one full sequence, the keys take one part in cacheShare of the VRAM that is left.
+	cacheShare = 8
 	// The draft layer runs several times a step, so its experts come first, up to one part in draftShare of the cache.
 	draftShare = 8
 	// The mirror takes at most one part in mirrorShare of what the dense weights and the KV cache leave.
@@ -35,10 +37,12 @@ func (p *planner) placeOnGPU() *Shortage {
 	p.dense.VRAM = m.Dense
 	p.workspace.RAM = m.Staging
 	p.setChunk(cmp.Or(o.Chunk, leastChunk), shortChunk)
+	p.cacheLimit = m.pages(o.MaxContext)
 	p.setLeastKV()
 	if lack := -p.vramLeft(); lack > 0 {
 		return &Shortage{Tier: "VRAM", Need: gpu.VRAM + lack, Free: gpu.VRAM}
 	}
+	p.raiseCacheLimit()
 	if gpu.Integrated {
 		spare := p.ramLeft() - p.spareExperts() - p.usefulCache()
 		p.VRAM -= max(p.vramLeft()-max(spare, 0), 0)
@@ -102,6 +106,15 @@ func (p *planner) setLeastKV() {
 	default:
 		p.setResident(pagePositions)
 	}
+}
+
+// raiseCacheLimit lets the cache in RAM grow as far as VRAM can spare room for its keys. Without a limit, a PC with
+// much RAM would fill a small card with them. A few saves come first, since without those each turn is read again.
+func (p *planner) raiseCacheLimit() {
+	left := p.vramLeft()
+	forSaves := min(left, (1+usefulSaves)*p.model.State/keysShare)
+	p.cacheLimit += max(left/cacheShare, forSaves) * keysShare
+	p.setLeastKV()
 }
 
 // residentWithin is the positions, up to most, that more bytes would make resident.
