@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"strata/internal/files/statedir"
+	"strata/internal/files/storage"
 	"strata/internal/files/storage/storagetest"
 )
 
@@ -53,4 +55,24 @@ func TestAFolderIsMeasuredAndLeftAsItWas(t *testing.T) {
 	if left, _ := os.ReadDir(dir); err != nil || !(d.BytesPerSecond > 0) || !(d.ReadsPerSecond > 0) || len(left) > 0 {
 		t.Errorf("got %+v, %v, and left %v", d, err, left)
 	}
+}
+
+func TestABusyMomentDoesNotSpoilADrivesSpeed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := Store{State: statedir.Open(storage.FS{}, t.TempDir(), nil)}
+		const day = 24 * time.Hour
+		for i, c := range []struct {
+			after     time.Duration
+			now, want float64
+		}{
+			{0, 100, 100}, {time.Minute, 900, 100}, {time.Hour, 900, 900},
+			{4 * day, 200, 900}, {time.Minute, 950, 900}, {4 * day, 300, 300},
+		} {
+			time.Sleep(c.after)
+			d, err := store.fastestDrive("drive", func() (Drive, error) { return Drive{BytesPerSecond: c.now}, nil })
+			if err != nil || d.BytesPerSecond != c.want {
+				t.Errorf("step %d: got %v, %v; want %v", i, d.BytesPerSecond, err, c.want)
+			}
+		}
+	})
 }

@@ -15,12 +15,23 @@ import (
 // A stored measurement is a record as JSON.
 var speedKind = statedir.Kind{Name: "measured speed", Version: 1}
 
-// believedFor is how long a measurement of the CPU or a drive stands. Other programs may have been running at the time.
-const believedFor = 7 * 24 * time.Hour
+const (
+	// believedFor is how long a measurement of the CPU or a drive stands.
+	believedFor = 7 * 24 * time.Hour
+	// A drive gets another try after retryPeriod, since another program may have been using it.
+	retryPeriod = 10 * time.Minute
+)
 
 type record[T any] struct {
 	Time   time.Time `json:"time"`
 	Speeds T         `json:"speeds"`
+	// Tried is when they were last measured, whether or not that gave better ones.
+	Tried time.Time `json:"tried"`
+}
+
+func newRecord[T any](speeds T) record[T] {
+	now := time.Now()
+	return record[T]{Time: now, Speeds: speeds, Tried: now}
 }
 
 // Store keeps measurements in the state folder. If that is nil or can't be written, they are made each time.
@@ -33,12 +44,37 @@ type Store struct {
 // CPU returns the timings of every type. The description must change with the processor and the program.
 func (s Store) CPU(description string, threads int) (CPU, error) {
 	subject := fmt.Sprint("cpu ", description, kernel.Variants()[0].Name, threads)
-	return recent(s, subject, func() (CPU, error) { return MeasureCPU(threads, quant.Types()) })
+	if r, ok := recent[CPU](s, subject); ok {
+		return r.Speeds, nil
+	}
+	speeds, err := MeasureCPU(threads, quant.Types())
+	if err == nil {
+		keep(s, subject, newRecord(speeds))
+	}
+	return speeds, err
 }
 
 // Drive returns the speed of the drive that holds a folder.
 func (s Store) Drive(ctx context.Context, dir string) (Drive, error) {
-	return recent(s, "drive "+dir, func() (Drive, error) { return measureFolder(ctx, dir) })
+	return s.fastestDrive("drive "+dir, func() (Drive, error) { return measureFolder(ctx, dir) })
+}
+
+// fastestDrive returns the best of the recent measurements: other programs can only make one too slow.
+func (s Store) fastestDrive(subject string, measure func() (Drive, error)) (Drive, error) {
+	best, ok := recent[Drive](s, subject)
+	if ok && time.Since(best.Tried).Abs() < retryPeriod {
+		return best.Speeds, nil
+	}
+	d, err := measure()
+	switch {
+	case err != nil && !ok:
+		return d, err
+	case err == nil && (!ok || d.BytesPerSecond > best.Speeds.BytesPerSecond):
+		best = newRecord(d)
+	}
+	best.Tried = time.Now()
+	keep(s, subject, best)
+	return best.Speeds, nil
 }
 
 // ForgetDrive has the next call of Drive measure afresh.
@@ -56,17 +92,11 @@ func (s Store) GPU(identity string, integrated bool) GPU {
 }
 
 // KeepGPU stores a card's rates, which take too long to measure for each estimate.
-func (s Store) KeepGPU(identity string, g GPU) { keep(s, "gpu "+identity, g) }
+func (s Store) KeepGPU(identity string, g GPU) { keep(s, "gpu "+identity, newRecord(g)) }
 
-func recent[T any](s Store, subject string, measure func() (T, error)) (T, error) {
-	if r, ok := load[T](s, subject); ok && !s.Afresh && time.Since(r.Time).Abs() < believedFor {
-		return r.Speeds, nil
-	}
-	speeds, err := measure()
-	if err == nil {
-		keep(s, subject, speeds)
-	}
-	return speeds, err
+func recent[T any](s Store, subject string) (r record[T], ok bool) {
+	r, ok = load[T](s, subject)
+	return r, ok && !s.Afresh && time.Since(r.Time).Abs() < believedFor
 }
 
 func fileOf(subject string) (name string, identity [32]byte) {
@@ -81,9 +111,9 @@ func load[T any](s Store, subject string) (r record[T], ok bool) {
 	return r, ok
 }
 
-func keep[T any](s Store, subject string, speeds T) {
+func keep[T any](s Store, subject string, r record[T]) {
 	name, identity := fileOf(subject)
-	if text, err := json.Marshal(record[T]{time.Now(), speeds}); err == nil {
+	if text, err := json.Marshal(r); err == nil {
 		_ = s.State.Write(name, speedKind, identity, text) // it logs its own failure
 	}
 }
