@@ -17,16 +17,44 @@ type Composer interface {
 	Whole() any
 }
 
+// EarlyComposer is a Composer whose stream can begin before there is a job.
+type EarlyComposer interface {
+	Composer
+	// Assign comes before Begin. With a nil job, the model is only the likely one, and a second call follows.
+	Assign(*generate.Model, *generate.Job)
+}
+
 // Answer runs a job and sends its answer.
 func (x *Exchange) Answer(job *generate.Job, streamed bool, c Composer) error {
-	l := composing{composer: c, send: discard, finish: discard}
 	if streamed {
-		stream := x.Stream(c)
-		l.send = stream.Make
-		l.finish = stream.Finish
+		if err := x.Stream(c).Make(c.Begin); err != nil {
+			return err
+		}
 	}
-	if err := l.send(c.Begin); err != nil {
-		return err
+	return x.compose(job, c)
+}
+
+// AnswerWith is Answer for a request that got its model from ModelFor.
+func (x *Exchange) AnswerWith(m *generate.Model, job *generate.Job, streamed bool, c EarlyComposer) error {
+	if x.stream == nil {
+		c.Assign(m, job)
+		return x.Answer(job, streamed, c)
+	}
+	x.claim.leaveLane()
+	_ = x.stream.Make(func() []Event { // it sends nothing, and only keeps a keep-alive from running meanwhile
+		c.Assign(m, job)
+		return nil
+	})
+	return x.compose(job, c)
+}
+
+// compose sends the rest of the stream, if one has begun, and otherwise the whole response.
+func (x *Exchange) compose(job *generate.Job, c Composer) error {
+	l := composing{composer: c, send: discard, finish: discard}
+	streamed := x.stream != nil
+	if streamed {
+		l.send = x.stream.Make
+		l.finish = x.stream.Finish
 	}
 	if _, err := x.Run([]*generate.Job{job}, func(int) Listener { return l }); err != nil || streamed {
 		return err

@@ -51,6 +51,7 @@ type Exchange struct {
 	promptBytes int // the part of the body that becomes tokens
 
 	lease       *models.Lease // nil unless it has a service's model
+	early       EarlyComposer // nil unless its stream may begin during a switch
 	onlyCounts  bool
 	wantsStream bool
 }

@@ -16,6 +16,10 @@ import (
 // That covers a local file, so a client started with the server is not turned away. A download takes longer.
 const openWait = 3 * time.Second
 
+// commentPatience is how long a stream gets only comments during a switch. Codex gives up on them after five minutes,
+// and Claude Code after ten.
+const commentPatience = 2 * time.Minute
+
 // OnlyCounts says that the request runs no job, so that it need not wait for a switch of models.
 func (x *Exchange) OnlyCounts() { x.onlyCounts = true }
 
@@ -34,6 +38,14 @@ func (x *Exchange) Model() (*generate.Model, error) {
 		return x.lease.Model(x.Request.Context())
 	}
 	return x.outsideLane(x.awaitSwitch)
+}
+
+// ModelFor is Model for a protocol whose clients need real events. A long switch begins the stream.
+func (x *Exchange) ModelFor(c EarlyComposer, streamed bool) (*generate.Model, error) {
+	if streamed {
+		x.early = c
+	}
+	return x.Model()
 }
 
 // currentModel returns the model that is being served now. A switch may replace it at any time.
@@ -60,9 +72,10 @@ func (x *Exchange) outsideLane(wait func() (*generate.Model, error)) (*generate.
 }
 
 // awaitSwitch keeps a stream alive until it is known which model answers. A protocol's opening event names the model
-// and counts the prompt's tokens, so until then there are only comments.
+// and counts the prompt's tokens, so until then there are only comments, for as long as clients put up with those.
 func (x *Exchange) awaitSwitch() (*generate.Model, error) {
 	stillWaiting := errors.New("the switch goes on")
+	began := time.Now()
 	for silence := refusalWait; ; silence = keepAlivePeriod {
 		ctx, cancel := context.WithTimeoutCause(x.Request.Context(), silence, stillWaiting)
 		m, err := x.lease.Model(ctx)
@@ -73,8 +86,15 @@ func (x *Exchange) awaitSwitch() (*generate.Model, error) {
 		if !x.wantsStream {
 			continue
 		}
-		_, status := x.server.snapshot()
-		if err := x.comment(newProgress(contract.Progress{Stage: contract.Queued}, &status)); err != nil {
+		likely := x.server.options.Models.Current() // nil once the server is stopping
+		if x.early != nil && likely != nil && time.Since(began) >= commentPatience {
+			x.early.Assign(likely, nil)
+			if err := x.Stream(x.early).Make(x.early.Begin); err != nil {
+				return nil, err
+			}
+			return x.lease.Model(x.Request.Context())
+		}
+		if err := x.comment(x.progress()); err != nil {
 			return nil, err
 		}
 	}

@@ -50,13 +50,13 @@ func newProgress(p contract.Progress, s *contract.Status) Progress {
 	return out
 }
 
-// progress describes the first of the request's jobs that the engine has. It is nil if there are no jobs yet.
+// progress describes the first of the request's jobs that the engine has. Until it has one, the request is queued.
 func (x *Exchange) progress() *Progress {
+	_, status := x.server.snapshot()
 	jobs := x.jobs.Load()
 	if jobs == nil {
-		return nil
+		return new(newProgress(contract.Progress{Stage: contract.Queued}, &status))
 	}
-	_, status := x.server.snapshot()
 	first := (*jobs)[0]
 	found := contract.Progress{ID: first.ID(), Stage: contract.Queued, Tokens: len(first.Prompt())}
 	for _, p := range status.Requests {

@@ -14,7 +14,12 @@ func Register(s *api.Server) {
 }
 
 func messages(x *api.Exchange) error {
-	q, m, err := read(x)
+	q, err := read(x)
+	if err != nil {
+		return err
+	}
+	reply := newReply(q)
+	m, err := x.ModelFor(reply, q.streamed)
 	if err != nil {
 		return err
 	}
@@ -22,12 +27,16 @@ func messages(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	return x.Answer(job, q.streamed, newReply(m, job))
+	return x.AnswerWith(m, job, q.streamed, reply)
 }
 
 func countTokens(x *api.Exchange) error {
 	x.OnlyCounts()
-	q, m, err := read(x)
+	q, err := read(x)
+	if err != nil {
+		return err
+	}
+	m, err := x.Model()
 	if err != nil {
 		return err
 	}

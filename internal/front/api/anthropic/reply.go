@@ -31,10 +31,10 @@ var stopReasons = map[generate.Ending]string{
 	generate.EndLength:     "max_tokens",
 }
 
-// reply is an api.Composer. A block stays open until the next begins, so that there is always one to keep alive.
+// reply is an api.EarlyComposer. A block stays open until the next begins, so that there is always one to keep alive.
 type reply struct {
 	id, model string
-	job       *generate.Job
+	thinks    bool
 	outcome   generate.Outcome
 
 	content []api.Object // the blocks that have ended
@@ -43,10 +43,16 @@ type reply struct {
 	text    strings.Builder
 }
 
-func newReply(m *generate.Model, job *generate.Job) *reply {
-	r := &reply{id: "msg_" + rand.Text(), model: m.Name, job: job, content: []api.Object{}}
-	r.outcome.PromptTokens = len(job.Prompt())
-	return r
+func newReply(q *query) *reply {
+	return &reply{id: "msg_" + rand.Text(), thinks: q.Thinking == nil || *q.Thinking, content: []api.Object{}}
+}
+
+func (r *reply) Assign(m *generate.Model, job *generate.Job) {
+	r.model = m.Name
+	if job != nil {
+		r.thinks = job.Thinking
+		r.outcome.PromptTokens = len(job.Prompt())
+	}
 }
 
 func event(kind string, fields api.Object) api.Event {
@@ -80,7 +86,7 @@ func (r *reply) KeepAlive(p *api.Progress) []api.Event {
 	kind := r.open
 	switch {
 	case kind != nil:
-	case r.job.Thinking:
+	case r.thinks:
 		kind = thinkingBlock
 	default:
 		kind = textBlock

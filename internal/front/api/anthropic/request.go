@@ -45,19 +45,18 @@ var choices = map[string]grammar.Choice{
 	"none": grammar.ChoiceNone,
 }
 
-func read(x *api.Exchange) (*query, *generate.Model, error) {
+func read(x *api.Exchange) (*query, error) {
 	var r request
 	if err := x.Decode(&r); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	q := &query{streamed: r.Stream}
 	err := cmp.Or(q.readToolChoice(r.ToolChoice), q.readOptions(&r, x.Fields), q.readTools(r.Tools), q.readHistory(&r))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	q.settings.Aside = x.Aside
-	m, err := x.Model()
-	return q, m, err
+	return q, nil
 }
 
 func (q *query) readToolChoice(raw json.RawMessage) error {

@@ -159,6 +159,17 @@ func (r *Response) Next() (Event, bool) {
 	}
 }
 
+// SkipComments returns when a stream's first event comes.
+func (r *Response) SkipComments() {
+	for {
+		next, err := r.text.Peek(1)
+		if err != nil || next[0] != ':' && next[0] != '\n' {
+			return
+		}
+		_, _ = r.text.ReadString('\n') // Peek meets the error again
+	}
+}
+
 // Events returns the rest of a stream.
 func (r *Response) Events() (events []Event) {
 	r.tb.Helper()

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"strata/internal/front/api"
-	"strata/internal/front/generate"
 	"strata/internal/text/grammar"
+	"strata/internal/text/sample"
 )
 
 // efforts are the levels that a response may name.
@@ -15,8 +15,7 @@ var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max
 
 // echo returns the fields of a response that say how it was made. The Open Responses schema requires them all. Where we
 // ignore what the request asks for, they say what was done instead.
-func (q *query) echo(job *generate.Job) api.Object {
-	sampling := job.Sampling()
+func (q *query) echo(sampling sample.Params) api.Object {
 	if q.settings.TopP == nil && sampling.TopP == 0 { // the sampler's way to say that there is no limit
 		sampling.TopP = 1
 	}

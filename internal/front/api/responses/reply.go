@@ -11,6 +11,7 @@ import (
 	"strata/internal/front/api"
 	"strata/internal/front/chat"
 	"strata/internal/front/generate"
+	"strata/internal/text/sample"
 )
 
 // itemKind is how a kind of output item and its events are spelled.
@@ -36,9 +37,10 @@ const (
 	failed     = "failed"
 )
 
-// reply is an api.Composer. An item stays open until the next begins or the answer ends, since only then is it known
-// whether it was cut off.
+// reply is an api.EarlyComposer. An item stays open until the next begins or the answer ends, since only then is it
+// known whether it was cut off.
 type reply struct {
+	query    *query
 	tools    map[string]tool
 	seals    bool // the client asked for encrypted_content
 	response api.Object
@@ -51,18 +53,26 @@ type reply struct {
 	text   strings.Builder
 }
 
-func newReply(m *generate.Model, q *query, job *generate.Job) *reply {
-	response := q.echo(job)
-	maps.Copy(response, api.Object{
-		"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(), "model": m.Name,
-		"status": inProgress, "completed_at": nil, "error": nil, "incomplete_details": nil, "usage": nil,
-	})
+func newReply(q *query) *reply {
 	return &reply{
-		tools:    q.toolbox.byName,
-		seals:    slices.Contains(q.Include, "reasoning.encrypted_content"),
-		output:   []api.Object{},
-		response: response,
+		query:  q,
+		tools:  q.toolbox.byName,
+		seals:  slices.Contains(q.Include, "reasoning.encrypted_content"),
+		output: []api.Object{},
+		response: api.Object{
+			"id": "resp_" + rand.Text(), "object": "response", "created_at": time.Now().Unix(),
+			"status": inProgress, "completed_at": nil, "error": nil, "incomplete_details": nil, "usage": nil,
+		},
 	}
+}
+
+func (r *reply) Assign(m *generate.Model, job *generate.Job) {
+	sampling := sample.Params{Temperature: 1} // the schema wants numbers even before they are known
+	if job != nil {
+		sampling = job.Sampling()
+	}
+	maps.Copy(r.response, r.query.echo(sampling))
+	r.response["model"] = m.Name
 }
 
 func (r *reply) event(kind string, fields api.Object) api.Event {

@@ -56,23 +56,22 @@ type query struct {
 	format       json.RawMessage // text.format
 }
 
-func read(x *api.Exchange) (*query, *generate.Model, error) {
+func read(x *api.Exchange) (*query, error) {
 	q := &query{toolbox: toolbox{byName: map[string]tool{}}}
 	if err := x.Decode(&q.request); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	var historyErr, useErr error
 	q.conversation.Messages, historyErr = readHistory(&q.request)
 	q.use, useErr = openai.ReadToolUse(q.ToolChoice, q.ParallelToolCalls)
 	toolsErr := q.toolbox.read("tools", q.Tools, nil)
 	if err := cmp.Or(q.check(), historyErr, toolsErr, useErr, q.readOptions(x.Fields)); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	q.conversation.Tools = q.toolbox.list
 	q.use.Name = q.toolbox.chosen(q.use.Name, q.ToolChoice)
 	q.settings.Aside = x.Aside
-	m, err := x.Model()
-	return q, m, err
+	return q, nil
 }
 
 func (q *query) readOptions(f *api.Fields) (err error) {

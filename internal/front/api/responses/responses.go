@@ -31,7 +31,12 @@ type service struct {
 }
 
 func (s *service) respond(x *api.Exchange) error {
-	q, m, err := read(x)
+	q, err := read(x)
+	if err != nil {
+		return err
+	}
+	reply := newReply(q)
+	m, err := x.ModelFor(reply, q.Stream)
 	if err != nil {
 		return err
 	}
@@ -42,12 +47,16 @@ func (s *service) respond(x *api.Exchange) error {
 	// These may hold pictures, and the answer may be long in coming.
 	q.Input = nil
 	q.conversation.Messages = nil
-	return x.Answer(job, q.Stream, newReply(m, q, job))
+	return x.AnswerWith(m, job, q.Stream, reply)
 }
 
 func countTokens(x *api.Exchange) error {
 	x.OnlyCounts()
-	q, m, err := read(x)
+	q, err := read(x)
+	if err != nil {
+		return err
+	}
+	m, err := x.Model()
 	if err != nil {
 		return err
 	}
