@@ -88,6 +88,10 @@ func TestADefaultEffortNeverContradictsARequest(t *testing.T) {
 		if want := plain.steadyReply(t, "POST /v1/messages", greeting); got != want {
 			t.Errorf("%s by default, in Messages:\ngot  %s\nwant %s", effort, got, want)
 		}
+		got = s.steadyReply(t, "POST /v1/messages", greeting+`, "chat_template_kwargs": {"enable_thinking": true}`)
+		if want := s.steadyReply(t, "POST /v1/messages", greeting+`, "thinking": true`); got != want {
+			t.Errorf("%s by default, in Messages with enable_thinking:\ngot  %s\nwant %s", effort, got, want)
+		}
 	}
 }
 

@@ -27,10 +27,10 @@ func (d Defaults) fill(s Sampling) Sampling {
 	}
 }
 
-// effort returns how long to think. A request that turns thinking off, or gives it a budget, is not contradicted.
+// effort returns how long to think. A request that gives thinking a budget is not contradicted. Nor is one that turns
+// it on or off, since that outranks any effort.
 func (d Defaults) effort(c chat.Options, o Options) string {
-	off := c.Thinking != nil && !*c.Thinking
-	if c.Effort != "" || off || d.Effort == "none" && o.ThinkingBudget > 0 {
+	if c.Effort != "" || d.Effort == "none" && o.ThinkingBudget > 0 {
 		return c.Effort
 	}
 	return d.Effort
