@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"os"
@@ -87,6 +88,19 @@ func TestAModelKeepsItsOwnFiles(t *testing.T) {
 			t.Errorf("%s came back with %d bytes of weights, not %d", name, got, withDraft)
 		}
 		s.load(t, "model")
+	}
+}
+
+func TestARemovedModelIsNoLongerOffered(t *testing.T) {
+	removed := copyFixture(t)
+	s := serve(t, removed)
+	s.load(t, otherFixture)
+	s.wantReply(t, "GET /models/local", "", http.StatusOK, "qwen4exp-tiny")
+	if err := os.Remove(removed); err != nil {
+		t.Fatal(err)
+	}
+	if list := s.wantReply(t, "GET /models/local", "", http.StatusOK, "model"); bytes.Contains(list, []byte("tiny")) {
+		t.Errorf("got %s", list)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,8 +81,8 @@ func (s *Service) listed(ctx context.Context) (choices []Choice) {
 	return choices
 }
 
-// Choices returns the models that `strata models` shows to be here, and those that the service has served. It sends no
-// request.
+// Choices returns the models that `strata models` shows to be here, and those that the service has served and that are
+// still there. It sends no request.
 func (s *Service) Choices(ctx context.Context) []Choice {
 	var current modelFile
 	s.locked(func() {
@@ -98,6 +99,9 @@ func (s *Service) Choices(ctx context.Context) []Choice {
 			continue
 		}
 		c := Choice{Name: file.source.Name, Bytes: file.bytes, Current: file.is(current), source: file.source}
+		if _, err := os.Stat(file.path); errors.Is(err, fs.ErrNotExist) && !c.Current {
+			continue
+		}
 		// Files in two folders may have one name.
 		for n := 2; slices.ContainsFunc(choices, func(other Choice) bool { return other.Name == c.Name }); n++ {
 			c.Name = fmt.Sprintf("%s (%d)", file.source.Name, n)
