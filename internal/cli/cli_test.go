@@ -79,6 +79,18 @@ func TestBadFlags(t *testing.T) {
 	}
 }
 
+func TestLaunchSaysWhereAnAgentsFlagsGo(t *testing.T) {
+	for line, want := range map[string]bool{
+		"launch claude --resume": true, "launch claude -p hello": true, "launch claude -c": true,
+		"launch codex -c a=b": true, "launch codex --threads 0": false, "serve --resume": false,
+	} {
+		_, err := new(commands).parse(strings.Fields(line))
+		if err == nil || strings.Contains(err.Error(), "go after --") != want {
+			t.Errorf("%s: got %v", line, err)
+		}
+	}
+}
+
 func TestPipedInput(t *testing.T) {
 	for _, c := range [][3]string{
 		{"Sum up:", "  a\nb\n", "Sum up:\n\n  a\nb"}, {"", "a\xff\r\n", "a\uFFFD"}, {"Hi", "", "Hi"}, {"", "\n", ""},

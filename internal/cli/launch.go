@@ -40,6 +40,16 @@ func (c *launchCommand) Validate() error {
 	return c.serveFlags.Validate()
 }
 
+// meantForAgent reports whether the parser has refused a flag of launch that is probably the agent's. All three agents
+// have a -c of their own.
+func meantForAgent(err error) bool {
+	fault, ok := errors.AsType[*kong.ParseError](err)
+	if !ok || fault.Context == nil || fault.Context.Selected() == nil || fault.Context.Selected().Name != "launch" {
+		return false
+	}
+	return strings.HasPrefix(err.Error(), "unknown flag") || strings.HasPrefix(err.Error(), "--ctx-size: expected")
+}
+
 func (c *launchCommand) Run(line *kong.Context, from *configuration) error {
 	agent := connect.Clients[c.Agent]
 	program, err := exec.LookPath(c.Agent)

@@ -146,6 +146,9 @@ func (c *configuration) explain(err error) error {
 	case c.taken[match[1]].Source != "":
 		return fmt.Errorf("%w (set by %s)", err, c.taken[match[1]].Source)
 	}
+	if meantForAgent(err) {
+		return fmt.Errorf("%w; an agent's own flags go after --, as in: strata launch claude -- --continue", err)
+	}
 	return fmt.Errorf("%w (see --help)", err)
 }
 
