@@ -36,6 +36,8 @@ type traits struct {
 	still []byte
 	// copies is the decoder's working memory, in multiples of its result.
 	copies int
+	// hazard is the cause to give if decoding fails, for a kind of file that the decoder takes for a damaged one.
+	hazard error
 }
 
 var formats = []*format{
@@ -122,7 +124,7 @@ func inspectPNG(data []byte) (t traits, _ error) {
 		case name == "IHDR" && size == 13:
 			width, height := binary.BigEndian.Uint32(body), binary.BigEndian.Uint32(body[4:])
 			if max(width, height) > MaxSide { // the decoder would take the largest sizes for damage
-				return t, &TooLargeError{int(width), int(height)}
+				return t, &TooLargeError{int(width), int(height), MaxPixels}
 			}
 			if interlaced := body[12] != 0; interlaced {
 				t.copies = 1
@@ -137,7 +139,8 @@ func inspectPNG(data []byte) (t traits, _ error) {
 const maxScans = 1000
 
 func inspectJPEG(data []byte) (t traits, _ error) {
-	const progressive, startOfScan, app1, fill = 0xc2, 0xda, 0xe1, 0xff
+	const progressive, startOfScan, restartInterval, app1, fill = 0xc2, 0xda, 0xdd, 0xe1, 0xff
+	var restarts, subsampled bool
 	for data = data[2:]; len(data) >= 4 && data[1] != startOfScan; {
 		if data[0] != fill || data[1] == fill || data[1] == 0 {
 			data = data[1:]
@@ -147,10 +150,17 @@ func inspectJPEG(data []byte) (t traits, _ error) {
 		switch body := data[4:end]; {
 		case data[1] == app1 && t.exif == nil && bytes.HasPrefix(body, []byte(exifPrefix)):
 			t.exif = body
-		case data[1] == progressive:
-			t.copies = 4 // every coefficient is kept, in 32 bits
+		case data[1] == progressive && len(body) > 7:
+			components, firstSampling := int(body[5]), body[7]
+			t.copies = components // every coefficient is kept, in 32 bits
+			subsampled = components > 1 && firstSampling != 0x11
+		case data[1] == restartInterval:
+			restarts = !bytes.Equal(body, []byte{0, 0})
 		}
 		data = data[end:]
+	}
+	if restarts && subsampled { // Go's decoder miscounts the blocks between the markers
+		t.hazard = errors.New("unsupported: progressive, with subsampled colour and restart markers")
 	}
 	byChance := len(data) >> 15 // phones append a video
 	if bytes.Count(data, []byte{fill, startOfScan}) > maxScans+byChance {

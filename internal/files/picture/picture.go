@@ -4,12 +4,14 @@ package picture
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"image"
 	"image/color"
 	"io"
+	"runtime/debug"
 )
 
 const (
@@ -17,16 +19,20 @@ const (
 	MaxPixels = 128_000_000
 	// MaxSide is the longest side that a JPEG or a GIF can have.
 	MaxSide = 65_535
+	// maxMemory is what decoding may hold. It lowers MaxPixels for the few kinds of file that take over 8 bytes each.
+	maxMemory = 1 << 30
+	// largeMemory is given back at once after decoding. The collector would leave it for minutes, and add as much again.
+	largeMemory = 64 << 20
 	// readBytes of a file reach a decoder at a time. They expand to a few megabytes at most, so decoding stops soon.
 	readBytes = 1024
 )
 
-// TooLargeError is a picture whose header passes MaxPixels or MaxSide.
-type TooLargeError struct{ Width, Height int }
+// TooLargeError is a picture whose header passes MaxSide, or the most Pixels that its kind of file may have.
+type TooLargeError struct{ Width, Height, Pixels int }
 
 func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("it has %d x %d pixels; the limits are %d megapixels, and %d pixels a side",
-		e.Width, e.Height, MaxPixels/1_000_000, MaxSide)
+	return fmt.Sprintf("it has %d x %d pixels; the limits for such a file are %d megapixels, and %d pixels a side",
+		e.Width, e.Height, e.Pixels/1_000_000, MaxSide)
 }
 
 // File is a picture whose header has been read, and is within the limits.
@@ -39,6 +45,7 @@ type File struct {
 	format *format
 	data   []byte
 	turn   orientation
+	hazard error
 }
 
 // Open reads a file's header. The format is known from the content. An error is a clause that begins with "it".
@@ -56,23 +63,27 @@ func Open(data []byte) (*File, error) {
 	}
 	config, err := guarded(format.config, bytes.NewReader(data))
 	width, height := config.Width, config.Height
+	bytesEach := pixelBytes(config.ColorModel) * (1 + traits.copies)
+	most := min(MaxPixels, maxMemory/bytesEach)
 	switch {
 	case err != nil:
 		return nil, format.fault(err)
-	case width > MaxSide || height > MaxSide || int64(width)*int64(height) > MaxPixels:
-		return nil, &TooLargeError{width, height}
+	case width > MaxSide || height > MaxSide || int64(width)*int64(height) > int64(most):
+		return nil, &TooLargeError{width, height, most}
 	case width <= 0 || height <= 0:
 		return nil, format.fault(errors.New("no pixels"))
 	}
-	f := &File{Width: width, Height: height, format: format, data: data, turn: readOrientation(traits.exif)}
+	f := &File{
+		Width: width, Height: height, Memory: int64(width) * int64(height) * int64(bytesEach),
+		format: format, data: data, turn: readOrientation(traits.exif), hazard: traits.hazard,
+	}
 	if f.turn.transposed {
 		f.Width, f.Height = height, width
 	}
-	f.Memory = int64(width) * int64(height) * pixelBytes(config.ColorModel) * int64(1+traits.copies)
 	return f, nil
 }
 
-func pixelBytes(m color.Model) int64 {
+func pixelBytes(m color.Model) int {
 	if m == color.RGBA64Model || m == color.NRGBA64Model || m == color.Gray16Model { // grey may have a clear colour
 		return 8
 	}
@@ -81,8 +92,15 @@ func pixelBytes(m color.Model) int64 {
 
 // Check decodes the picture to see that it is whole. The end of ctx stops that, and its cause is then the error.
 func (f *File) Check(ctx context.Context) error {
+	defer f.giveMemoryBack()
 	_, err := f.decode(ctx)
 	return err
+}
+
+func (f *File) giveMemoryBack() {
+	if f.Memory >= largeMemory {
+		debug.FreeOSMemory()
+	}
 }
 
 func (f *File) decode(ctx context.Context) (image.Image, error) {
@@ -91,7 +109,7 @@ func (f *File) decode(ctx context.Context) (image.Image, error) {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:
-		return nil, f.format.fault(err)
+		return nil, f.format.fault(cmp.Or(f.hazard, err))
 	}
 	return decoded, nil
 }
@@ -111,6 +129,7 @@ func PixelsContext(ctx context.Context, file []byte, width, height int) ([]byte,
 	if err != nil {
 		return nil, err
 	}
+	defer f.giveMemoryBack()
 	decoded, err := f.decode(ctx)
 	if err != nil {
 		return nil, err

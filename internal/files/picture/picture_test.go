@@ -18,6 +18,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -204,6 +205,28 @@ func TestLimitsAreCheckedFromTheHeader(t *testing.T) {
 	}
 }
 
+// A progressive JPEG's decoder holds 12 bytes of coefficients for each pixel, however small the file.
+func TestAFileThatIsCostlyToDecodeMayHaveFewerPixels(t *testing.T) {
+	data := read("testdata/progressive.jpg")
+	size := data[bytes.Index(data, []byte{0xff, 0xc2})+5:]
+	binary.BigEndian.PutUint16(size, 8000)
+	for width, want := range map[uint16]string{8000: "<nil>", 8400: "67 megapixels"} {
+		binary.BigEndian.PutUint16(size[2:], width)
+		if _, err := Open(data); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%d x 8000: got %v, want %s", width, err, want)
+		}
+	}
+}
+
+func TestALargePicturesMemoryIsGivenBack(t *testing.T) {
+	_ = must(Open(claiming(8000, 8000))).Check(t.Context()) // takes 256 MB before it finds the pixels missing
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	if held := stats.HeapSys - stats.HeapReleased; held > 100<<20 {
+		t.Errorf("the heap still holds %d MiB", held>>20)
+	}
+}
+
 func TestErrorsNameTheCause(t *testing.T) {
 	photo := read("testdata/progressive.jpg")
 	compressed := read("testdata/palette.bmp")
@@ -217,6 +240,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"its end is missing": read("testdata/rgb.png")[:20],
 		"damaged JPEG":       photo[:len(photo)/2],
 		"1000 scans":         slices.Concat(photo, bytes.Repeat([]byte{0xff, 0xda}, 1000)),
+		"restart markers":    slices.Concat(photo[:2], []byte{0xff, 0xdd, 0, 4, 0, 1}, photo[2:]),
 		"kind of BMP":        compressed,
 	} {
 		if _, err := Pixels(data, 32, 32); err == nil || !strings.Contains(err.Error(), want) {
