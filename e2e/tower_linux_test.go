@@ -2,11 +2,13 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/base64"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/openai/openai-go/v3"
 )
@@ -50,6 +52,36 @@ func TestTheStatusCountsPicturesAcrossEngines(t *testing.T) {
 	s.showTwoPictures(t)
 	if got := s.towerFigures(t).Pictures; got.Encoded != 4 {
 		t.Errorf("after a restart: %+v", got)
+	}
+}
+
+// The plan has no room for pictures' files, which agents send again with every turn.
+func TestTheEngineHoldsLargeFilesOnceAndGivesTheirMemoryBack(t *testing.T) {
+	const files, fileMiB = 8, 4
+	s := serve(t, "--model", fixture, "--mmproj", tinyTower, "--threads", "1")
+	s.showTwoPictures(t)
+	engine := s.engineAfter(t, 0)
+	mib := func(field string) int { return procNumber(engine, "status", field) >> 10 }
+	peak, resident := mib("VmHWM"), mib("RssAnon")
+
+	var parts []openai.ChatCompletionContentPartUnionParam
+	for i := range files {
+		file := append(must(os.ReadFile(picturesDir+"small.png")), bytes.Repeat([]byte{byte(i)}, fileMiB<<20)...)
+		image := openai.ChatCompletionContentPartImageImageURLParam{URL: base64.StdEncoding.EncodeToString(file)}
+		parts = append(parts, openai.ImageContentPart(image))
+	}
+	must(s.client.Chat.Completions.New(t.Context(), openai.ChatCompletionNewParams{
+		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(parts)},
+		N:        openai.Int(4), MaxTokens: openai.Int(2),
+	}))
+	if grown := mib("VmHWM") - peak; grown > 5*files*fileMiB {
+		t.Errorf("%d MiB of files took %d MiB", files*fileMiB, grown)
+	}
+	givenBack := func() bool { return mib("RssAnon")-resident < files*fileMiB*3/4 }
+	began := time.Now()
+	s.reaches(func() bool { return givenBack() || time.Since(began) > time.Minute }) // Go itself waits two
+	if !givenBack() {
+		t.Errorf("%d MiB were not given back", mib("RssAnon")-resident)
 	}
 }
 

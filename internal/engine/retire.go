@@ -98,6 +98,7 @@ func (l *loop) release(j *job) {
 // retire ends a running job.
 func (l *loop) retire(j *job, err error) {
 	l.release(j)
+	j.Pictures = nil // their files are large, and the loop's scratch space may still point to the job
 	l.update(func(*contract.Status) { l.running = without(l.running, j) })
 	j.tokensOut.Close(err)
 	l.awake.Notify()

@@ -147,6 +147,10 @@ func (inst *instance) submit(c *call) {
 	}
 	request := c.request
 	request.ID = c.serial
+	request.Pictures = nil
+	for _, p := range c.request.Pictures {
+		inst.send(command{Picture: &p})
+	}
 	inst.send(command{Submit: &request})
 	c.submitted = true
 	c.sent = true

@@ -32,6 +32,7 @@ type host struct {
 	engine atomic.Pointer[contract.Engine] // nil until the model is opened
 	nudge  mailbox.Signal                  // asks for a heartbeat ahead of its time
 	log    logBuffer
+	files  pictureFiles
 
 	// If the front is stopped, sending blocks. The engine's loop never sends, so it goes on.
 	sending sync.Mutex
@@ -131,13 +132,17 @@ func (h *host) awaitNudge(limit time.Duration) {
 }
 
 func (h *host) readCommands(commands *gob.Decoder, stop func()) {
+	var pictures []contract.Picture
 	for {
 		var c command
 		if err := commands.Decode(&c); err != nil {
 			return
 		}
 		switch {
+		case c.Picture != nil:
+			pictures = append(pictures, h.files.hold(*c.Picture))
 		case c.Submit != nil:
+			c.Submit.Pictures, pictures = pictures, nil
 			ctx, cancel := context.WithCancel(context.Background())
 			h.cancels.Store(c.Submit.ID, cancel)
 			go h.generate(ctx, *c.Submit)
@@ -165,6 +170,7 @@ func (h *host) cancel(call uint64) {
 
 // generate sends a status with the first token and with the end, so that /status never lags behind a client.
 func (h *host) generate(ctx context.Context, r contract.Request) {
+	defer h.files.release(r.Pictures)
 	defer h.cancel(r.ID)
 	first := true
 	result, err := (*h.engine.Load()).Generate(ctx, r, func(t contract.Token) error {

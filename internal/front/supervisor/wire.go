@@ -23,10 +23,12 @@ type greeting struct {
 // command has one field set.
 type command struct {
 	Submit *contract.Request // its ID is the call's serial number
-	Cancel uint64
-	Arena  *arenaGrant
-	Stacks bool // send the goroutines' stacks
-	Close  bool // store the caches and exit
+	// Picture belongs to the next Submit. Gob takes several times a message's size, so each goes by itself.
+	Picture *contract.Picture
+	Cancel  uint64
+	Arena   *arenaGrant
+	Stacks  bool // send the goroutines' stacks
+	Close   bool // store the caches and exit
 }
 
 // event has any of its fields set. They apply in this order.
