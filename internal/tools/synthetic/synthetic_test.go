@@ -237,6 +237,9 @@ func TestWrittenFilesHaveTheSameBytesAndCanChat(t *testing.T) {
 	if got := text.Tokenizer.Decode(prompt.Tokens); got != want {
 		t.Errorf("got %q", got)
 	}
+	if !text.HasPictureTokens() {
+		t.Error("the model can't be served with a vision tower")
+	}
 
 	prompt, err = text.Prompt(chat.Conversation{
 		Tools: []chat.Tool{{Name: "read", Description: "Reads a file", Parameters: []byte(`{"type":"object"}`)}},

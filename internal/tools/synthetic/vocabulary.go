@@ -12,7 +12,7 @@ const endOfText, endOfTurn = "<|endoftext|>", "<|im_end|>"
 
 // addedTokens end the vocabulary.
 var addedTokens = []string{
-	endOfText, "<|im_start|>", endOfTurn,
+	"<|vision_start|>", "<|vision_end|>", "<|image_pad|>", endOfText, "<|im_start|>", endOfTurn,
 	"<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>",
 }
 
