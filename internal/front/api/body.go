@@ -22,6 +22,8 @@ const (
 	bodyTimeout = 2 * time.Minute
 	// budgetWait is how long a body may wait for memory besides. Agents give up on a silent request after five minutes.
 	budgetWait = 4 * time.Minute
+	// discardTimeout is how long the rest of a refused body may take.
+	discardTimeout = 5 * time.Second
 	// pieceBytes of a body are read at a time.
 	pieceBytes = 64 << 10
 )
@@ -40,10 +42,23 @@ func (x *Exchange) bodyLimit() int64 {
 	return MaxBodyBytes
 }
 
+// tooManyPictures refuses a body past maxBodyWithPictures as a prompt that is too long. Agents then shorten their
+// history, whereas they might send the same again after a 413.
+func (x *Exchange) tooManyPictures() error {
+	if x.Request.Header.Get("Expect") == "" { // many clients read no response until they have sent it all
+		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(discardTimeout))
+		_, _ = io.Copy(io.Discard, x.Request.Body)
+	}
+	return &generate.TooLongError{Size: int(x.Request.ContentLength), Limit: maxBodyWithPictures, Unit: "bytes"}
+}
+
 // readBody returns a JSON object that is within the limits, once it is the request's turn to be worked on.
 func (x *Exchange) readBody() ([]byte, error) {
 	limit := x.bodyLimit()
 	if x.Request.ContentLength > limit {
+		if limit == maxBodyWithPictures {
+			return nil, x.tooManyPictures()
+		}
 		return nil, tooLarge(limit)
 	}
 	if encoding := x.Request.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -309,9 +308,10 @@ func TestClientsLearnWhetherPicturesAreRead(t *testing.T) {
 func TestAModelThatReadsPicturesTakesLargerBodies(t *testing.T) {
 	c := withTower(t, chatWire, contract.Settings{})
 	// Blanks are soon refused, but only once they have all been read.
-	for size, want := range map[int]int{96 * mib: http.StatusBadRequest, 96*mib + 1: http.StatusRequestEntityTooLarge} {
-		if got := c.Upload("/v1/chat/completions", io.LimitReader(blanks{}, int64(size)), size); got != want {
-			t.Errorf("%d bytes got %d, want %d", size, got, want)
+	for size, want := range map[int]string{96 * mib: "a JSON object", 96*mib + 1: "context_length_exceeded"} {
+		response := wantStatus(t, c.Do("POST /v1/chat/completions", strings.Repeat(" ", size)), http.StatusBadRequest)
+		if got := fmt.Sprint(apitest.Decode[any](t, response)); !strings.Contains(got, want) {
+			t.Errorf("%d bytes got %s, want %q", size, got, want)
 		}
 	}
 }

@@ -110,8 +110,8 @@ func (m *Model) logNotes(messages []chat.Message) {
 			continue
 		}
 		m.noTowerWarning.Do(func() {
-			m.log().Warn("a request has a picture, but the model was started with no vision tower, so it is told " +
-				"that the picture was left out; if it has one, `strata pull` fetches that, or --mmproj FILE names it")
+			m.log().Warn("a request has a picture, but the model has no vision tower that it can use, so it is told " +
+				"that the picture was left out; `strata pull MODEL` fetches its tower, or --mmproj FILE names one")
 		})
 	}
 }
