@@ -21,7 +21,7 @@ const (
 	MaxSide = 65_535
 	// maxMemory is what decoding may hold. It lowers MaxPixels for the few kinds of file that take over 8 bytes each.
 	maxMemory = 1 << 30
-	// largeMemory is given back at once after decoding. The collector would leave it for minutes, and add as much again.
+	// largeMemory is given back at once after decoding. The collector would leave it for minutes.
 	largeMemory = 64 << 20
 	// readBytes of a file reach a decoder at a time. They expand to a few megabytes at most, so decoding stops soon.
 	readBytes = 1024
