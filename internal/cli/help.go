@@ -10,7 +10,7 @@ import (
 var helpTexts = kong.Vars{
 	"model": "A GGUF file (any shard), a folder, a name from 'strata models', " +
 		"or a Hugging Face org/repo[:quant].",
-	"default_model": "By default the last one used or, the first time, a small starter.",
+	"default_model": "By default the last one used. The first time, a terminal offers one; a script gets a small one.",
 
 	"write": "Merge the settings into the client's file, and keep a copy of the old one. " +
 		"Otherwise they are only printed.",
