@@ -62,7 +62,9 @@ func (b *block) wideIndices(n int, bytes func(i int) (low, high op)) []indices {
 	return all
 }
 
-func (b *block) entry(index gp) mem { return mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes} }
+func (b *block) entry(index gp) mem {
+	return mem{Base: b.table, Index: index, Scale: 4, Disp: levelBytes}
+}
 
 // entries fetches each row's k-th and next entries. An insertion from memory is one instruction where a broadcast and a
 // blend are two, but it reaches only four lanes.
