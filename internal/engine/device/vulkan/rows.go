@@ -35,7 +35,15 @@ func (d *Device) SetStreams(residual, y device.Buffer) {
 	}
 	list := d.stageNumbers(rows)
 	dst := grid{floats: d.changing(residual).floats, rows: len(rows), cols: y.Cols}
-	d.fill("gather", constants{}.byFours(y.Cols), dst).in(d.grid(y).floats).in(list)
+	if y.Cols%4 == 0 {
+		d.fill("gather", constants{}.byFours(y.Cols), dst).in(d.grid(y).floats).in(list)
+		return
+	}
+	// The shader stores four numbers at once, and rows of this width may not be aligned for that.
+	defer d.unwind(d.work.top)
+	aligned := d.temporary(dst.rows, dst.cols, onlyFloats)
+	d.fill("gather", constants{}, aligned).in(d.grid(y).floats).in(list)
+	d.copy(dst.floats, aligned.floats)
 }
 
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
