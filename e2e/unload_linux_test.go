@@ -116,12 +116,14 @@ var goroutinesMetric = regexp.MustCompile(`(?m)^go_goroutines (\d+)$`)
 func (s *server) footprint(t *testing.T) footprint {
 	t.Helper()
 	http.DefaultClient.CloseIdleConnections()
-	_, metrics := s.get(t, "/metrics")
 	pid := s.cmd.Process.Pid
+	// Memory comes first, since serving the metrics makes garbage.
+	kib := procNumber(pid, "status", "RssAnon") + procNumber(pid, "status", "RssShmem")
+	_, metrics := s.get(t, "/metrics")
 	return footprint{
 		files:      openFiles(pid),
 		goroutines: must(strconv.Atoi(string(goroutinesMetric.FindSubmatch(metrics)[1]))),
-		kib:        procNumber(pid, "status", "RssAnon") + procNumber(pid, "status", "RssShmem"),
+		kib:        kib,
 	}
 }
 
@@ -202,13 +204,13 @@ func TestUnloadAndSwitchSoak(t *testing.T) {
 	early := s.footprint(t)
 	underLoad(changes - warmUp)
 	// One of anything for each change would be far more than this. Closed connections take a moment to go.
-	var late footprint
+	late := s.footprint(t)
 	isSteady := func() bool {
-		late = s.footprint(t)
 		return late.files <= early.files+2 && late.goroutines <= early.goroutines+4 && late.kib <= early.kib+4096
 	}
 	for deadline := time.Now().Add(10 * time.Second); !isSteady() && time.Now().Before(deadline); {
-		time.Sleep(50 * time.Millisecond)
+		underLoad(0) // an unload collects the garbage, and leaves whatever has leaked
+		late = s.footprint(t)
 	}
 	t.Logf("%v, %d answers; after %d changes %+v, after %d %+v", made, asked.Load(), warmUp, early, changes, late)
 	if got := s.life(t); !isSteady() || got.Engine.Restarts != 0 {
