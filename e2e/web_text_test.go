@@ -31,6 +31,7 @@ func pageKeepsAnAnswerThroughRetries(b tab, s *stagedServer) {
 	b.holds("First")
 	b.do(chromedp.Reload())
 	b.click("details:nth-of-type(1) summary")
+	b.sees("details", "Alpha") // its text moves the next one down
 	b.click("details:nth-of-type(2) summary")
 	b.sees("details", "Alpha", "Hm")
 }
