@@ -12,6 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/hub"
 	"strata/internal/text/shell"
 	"strata/internal/tools/client"
@@ -82,7 +83,7 @@ func isServed(ctx context.Context, name string, m client.Model, stateDir string)
 		return false
 	}
 	// Any shard names a model.
-	return sameFile(local.Path, m.Path) || sameFile(firstShard(local.Path), firstShard(m.Path))
+	return storage.SameFile(local.Path, m.Path) || storage.SameFile(firstShard(local.Path), firstShard(m.Path))
 }
 
 func firstShard(path string) string {
@@ -91,12 +92,6 @@ func firstShard(path string) string {
 		return path
 	}
 	return shard.Path(1)
-}
-
-func sameFile(a, b string) bool {
-	x, _ := os.Stat(a)
-	y, _ := os.Stat(b)
-	return os.SameFile(x, y)
 }
 
 // isGiven reports whether a flag is on the command line itself.

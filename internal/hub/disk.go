@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"strata/internal/files/storage"
 	"strata/internal/sys/hardware"
 	"strata/internal/text/units"
 )
@@ -100,11 +101,9 @@ func freeSpace(dir string) (free int64, known bool) {
 
 // explainFullDisk says what to do if err means that the disk is full, and otherwise returns err.
 func explainFullDisk(err error, dir, setting string) error {
-	for _, full := range fullDiskErrors {
-		if errors.Is(err, full) {
-			return fmt.Errorf("the disk that holds %s is full; "+
-				"make room and try again, or choose another drive with %s", dir, setting)
-		}
+	if storage.IsDiskFull(err) {
+		return fmt.Errorf("the disk that holds %s is full; "+
+			"make room and try again, or choose another drive with %s", dir, setting)
 	}
 	return err
 }

@@ -4,8 +4,6 @@ package hub
 
 import "golang.org/x/sys/unix"
 
-var fullDiskErrors = []error{unix.ENOSPC, unix.EDQUOT}
-
 // hardLinks counts a file's names.
 func hardLinks(path string) int {
 	var info unix.Stat_t

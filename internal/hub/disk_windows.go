@@ -6,8 +6,6 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-var fullDiskErrors = []error{windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL}
-
 // hardLinks counts a file's names.
 func hardLinks(path string) int {
 	f, err := os.Open(path)

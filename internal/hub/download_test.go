@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -248,7 +249,11 @@ func TestFullDisk(t *testing.T) {
 	h.wantError(testRepo, "1.00 PB is needed")
 	h.wantDownloads()
 
-	err := explainFullDisk(&os.PathError{Op: "write", Path: "blob", Err: fullDiskErrors[0]}, "cache", "HF_HUB_CACHE")
+	full := syscall.ENOSPC
+	if runtime.GOOS == "windows" {
+		full = 112 // ERROR_DISK_FULL
+	}
+	err := explainFullDisk(&os.PathError{Op: "write", Path: "blob", Err: full}, "cache", "HF_HUB_CACHE")
 	if !strings.Contains(err.Error(), "the disk that holds cache is full") {
 		t.Error(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 )
 
 const (
@@ -91,7 +92,7 @@ func TestReleasesShareTheirTableAndDraft(t *testing.T) {
 	other := h.wantModel(coder, "coder")
 	h.wantDownloads(istaShard("IQ3_S", 1), istaShard("IQ1_M", 1))
 	table := func(m Resolved) string { return strings.Replace(m.Path, "00001-of", "00002-of", 1) }
-	if !sameFile(table(m), table(other)) {
+	if !storage.SameFile(table(m), table(other)) {
 		t.Error("the table is stored twice")
 	}
 	must(t, Remember(h.stateDir, other))

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"strata/internal/files/storage"
 )
 
 // pathNoteSuffix ends the name of a path note, and includes the version of its format.
@@ -52,18 +54,12 @@ func (c repoCache) linkDuplicate(f file) bool {
 	return err == nil && c.hardLink(contents, c.blob(f)) == nil
 }
 
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
-}
-
 // blobOf finds the blob to which a snapshot's file is a link of either kind.
 func (c repoCache) blobOf(path string) (file, bool) {
 	blobs, _ := listFolder(filepath.Join(c.dir, "blobs"), 0)
 	for _, blob := range blobs {
 		blob.id = blob.path
-		if sameFile(c.blob(blob), path) {
+		if storage.SameFile(c.blob(blob), path) {
 			return blob, true
 		}
 	}
@@ -74,7 +70,7 @@ func (c repoCache) blobOf(path string) (file, bool) {
 func (c repoCache) uses(blob file, gone map[string]bool) bool {
 	return slices.ContainsFunc(c.commits(mainBranch), func(commit string) bool {
 		return slices.ContainsFunc(c.files(commit), func(f file) bool {
-			return !gone[c.path(commit, f)] && sameFile(c.path(commit, f), c.blob(blob))
+			return !gone[c.path(commit, f)] && storage.SameFile(c.path(commit, f), c.blob(blob))
 		})
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"strata/internal/files/storage"
 )
 
 // sharedStore is where huggingface_hub keeps contents for all repositories of a cache:
@@ -26,7 +28,7 @@ func (s sharedStore) target(blob string) (contents string, ok bool) {
 		return "", false
 	}
 	contents = filepath.Join(dir, hash[:2], hash)
-	return contents, sameFile(blob, contents)
+	return contents, storage.SameFile(blob, contents)
 }
 
 // mayUse reports whether a blob of any model, data set or space links to contents, or if that can't be ruled out.
@@ -46,7 +48,7 @@ func (s sharedStore) mayUse(contents string, gone map[string]bool) bool {
 		}
 		for _, blob := range blobs {
 			path := filepath.Join(dir, blob.Name())
-			if blob.Type() == fs.ModeSymlink && !gone[path] && sameFile(path, contents) {
+			if blob.Type() == fs.ModeSymlink && !gone[path] && storage.SameFile(path, contents) {
 				return true
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"strata/internal/files/gguf"
+	"strata/internal/files/storage"
 	"strata/internal/hub"
 )
 
@@ -41,14 +42,8 @@ func (s *Service) identify(source hub.Resolved) (modelFile, error) {
 
 func (f modelFile) is(other modelFile) bool { return sameFile(f.firstShard, other.firstShard) }
 
-func sameFile(a, b string) bool {
-	if a == b {
-		return true
-	}
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
+// sameFile also holds for a path whose file has gone.
+func sameFile(a, b string) bool { return a == b || storage.SameFile(a, b) }
 
 func (s *Service) knownFiles() (known []modelFile) {
 	s.locked(func() { known = slices.Clone(s.known) })

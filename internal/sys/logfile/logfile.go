@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+
+	"strata/internal/files/storage"
 )
 
 // File is a log. It is for one goroutine at a time.
@@ -30,7 +32,7 @@ func Open(path string, limit int64) (*File, error) {
 		return nil, errors.New("it holds something other than text, which the log would destroy")
 	}
 	f := &File{path: path, limit: limit}
-	if err := f.open(); err != nil && !isDiskFull(err) {
+	if err := f.open(); err != nil && !storage.IsDiskFull(err) {
 		return nil, err
 	}
 	return f, nil

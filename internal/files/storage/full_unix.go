@@ -1,12 +1,13 @@
 //go:build unix
 
-package logfile
+package storage
 
 import (
 	"errors"
 	"syscall"
 )
 
-func isDiskFull(err error) bool {
+// IsDiskFull reports whether a write failed for lack of room.
+func IsDiskFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
