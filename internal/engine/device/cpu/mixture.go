@@ -118,7 +118,7 @@ func (j *expertJob) group() {
 	for expert, count := range counts {
 		counts[expert] = int32(place)
 		for end := place + int(count); place < end; {
-			tokens := evenTile(end-place, kernel.MaxTokens)
+			tokens := evenTile(end-place, quantisedTokens)
 			j.groups = append(j.groups, expertPiece{
 				expert: expert, place: place, tokens: tokens, last: place+tokens == end,
 			})
@@ -170,16 +170,23 @@ func (j *expertJob) failGroup(group expertPiece, failed []error, err error) {
 // cut divides the groups' products with a matrix into pieces, and returns their number.
 func (j *expertJob) cut(groups []expertPiece, m *device.Weight) int {
 	j.pieces = j.pieces[:0]
-	rowBytes, leftRows := m.Type.RowBytes(m.Cols), len(groups)*m.Rows
+	rowBytes, leftCost := m.Type.RowBytes(m.Cols), 0
+	for _, group := range groups {
+		leftCost += m.Rows * group.rowCost()
+	}
 	for _, piece := range groups {
 		for ; piece.first < m.Rows; piece.first += piece.rows {
-			piece.rows = min(m.Rows-piece.first, j.device.stripRows(leftRows*rowBytes, rowBytes, streamedStripBytes))
+			leftBytes := leftCost / piece.rowCost() * rowBytes
+			piece.rows = min(m.Rows-piece.first, j.device.stripRows(leftBytes, rowBytes, streamedStripBytes))
 			j.pieces = append(j.pieces, piece)
-			leftRows -= piece.rows
+			leftCost -= piece.rows * piece.rowCost()
 		}
 	}
 	return len(j.pieces)
 }
+
+// rowCost is the time for one row of weights, in that for one token. Reading and unpacking them takes as long as four.
+func (p *expertPiece) rowCost() int { return 4 + p.tokens }
 
 func (p *expertPiece) strip(d *Device, m *device.Weight) kernel.Matrix {
 	if p.packed != nil {
@@ -192,7 +199,9 @@ func (j *gateUpJob) Do(w *worker, piece int) {
 	p, op, cols := &j.pieces[piece], &j.op.Experts, j.x.cols
 	needed := formsFor(op.Gate, op.Up)
 	x := w.newTile(needed, p.tokens, cols)
-	x.floats = sized(&w.floats[0], p.tokens*cols)
+	if needed.floats {
+		x.floats = sized(&w.floats[0], p.tokens*cols)
+	}
 	for t, row := range j.rows[p.place:][:p.tokens] {
 		w.round(&x, t, j.x.row(int(row)))
 		if needed.floats {

@@ -12,6 +12,8 @@ import (
 const (
 	// floatTokens at a time are a whole number of the float kernels' groups.
 	floatTokens = 48
+	// quantisedTokens at a time share the unpacking of their weights, which then takes a few percent of the time.
+	quantisedTokens = 5 * kernel.BundleTokens
 	// minStripRows is the fewest that every kernel takes at full speed.
 	minStripRows = 2 * kernel.StripRows
 	// A strip that several tiles of tokens pass over has to stay in the cache. One that is used once has only to keep
@@ -91,7 +93,6 @@ type productJob struct {
 	x, out     grid
 	room       [len(groups)]arena.Scratch[byte]
 	rounded    [len(groups)][]byte
-	tileTokens int
 	pieces     []productPiece
 }
 
@@ -114,7 +115,7 @@ func totalRows(matrices []*device.Weight) (rows int) {
 	return rows
 }
 
-// multiplyAlone is multiply for one worker, within a piece of another job. It takes up to kernel.MaxTokens rows.
+// multiplyAlone is multiply for one worker, within a piece of another job.
 func (d *Device) multiplyAlone(w *worker, out, x grid, matrices ...*device.Weight) {
 	input := w.newTile(formsFor(matrices...), x.rows(), x.cols)
 	input.floats = x.values
@@ -141,9 +142,8 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 	j.x = x
 	j.out = out
 	j.pieces = j.pieces[:0]
-	j.tileTokens = evenTile(rows, kernel.MaxTokens)
 	leftBytes, limitBytes := 0, streamedStripBytes
-	if rows > j.tileTokens {
+	if rows > kernel.BundleTokens {
 		limitBytes = reusedStripBytes
 	}
 	for _, m := range matrices {
@@ -157,11 +157,11 @@ func (d *Device) multiply(out, x grid, matrices ...*device.Weight) {
 		}
 	}
 	if slices.Contains(needed.rounded[:], true) {
-		d.run((*roundJob)(j), ceilDiv(rows, j.tileTokens))
+		d.run((*roundJob)(j), ceilDiv(rows, kernel.BundleTokens))
 	}
 	col := 0
 	for _, m := range matrices {
-		matrix, rowBytes, tokens := d.matrix(m, 0), m.Type.RowBytes(m.Cols), j.tileTokens
+		matrix, rowBytes, tokens := d.matrix(m, 0), m.Type.RowBytes(m.Cols), quantisedTokens
 		if m.Type.IsFloat() {
 			tokens = floatTokens
 		}
@@ -196,8 +196,8 @@ func (j *productJob) Do(w *worker, piece int) {
 type roundJob productJob
 
 func (j *roundJob) Do(w *worker, piece int) {
-	first := piece * j.tileTokens
-	x := (*productJob)(j).tile(first, min(j.tileTokens, j.x.rows()-first))
+	first := piece * kernel.BundleTokens
+	x := (*productJob)(j).tile(first, min(kernel.BundleTokens, j.x.rows()-first))
 	for t := range x.tokens {
 		w.round(&x, t, j.x.row(first+t))
 	}

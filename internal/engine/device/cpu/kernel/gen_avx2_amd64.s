@@ -4,7 +4,7 @@
 
 // func mulQ2_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_0OneAVX2(SB), $4672-72
+TEXT ·mulQ2_0OneAVX2(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
@@ -193,7 +193,7 @@ GLOBL constant1<>(SB), RODATA|NOPTR, $32
 
 // func mulQ2_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_0ManyAVX2(SB), $4672-72
+TEXT ·mulQ2_0ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -377,7 +377,7 @@ label6:
 
 // func mulQ4_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_0OneAVX2(SB), $4672-72
+TEXT ·mulQ4_0OneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
@@ -502,7 +502,7 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
 // func mulQ4_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_0ManyAVX2(SB), $4672-72
+TEXT ·mulQ4_0ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -618,7 +618,7 @@ label5:
 
 // func mulQ4_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_1OneAVX2(SB), $4672-72
+TEXT ·mulQ4_1OneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
@@ -735,7 +735,7 @@ label10:
 
 // func mulQ4_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_1ManyAVX2(SB), $4672-72
+TEXT ·mulQ4_1ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -853,7 +853,7 @@ label5:
 
 // func mulQ5_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_0OneAVX2(SB), $4672-72
+TEXT ·mulQ5_0OneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1010,7 +1010,7 @@ GLOBL constant3<>(SB), RODATA|NOPTR, $32
 
 // func mulQ5_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_0ManyAVX2(SB), $4672-72
+TEXT ·mulQ5_0ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1157,7 +1157,7 @@ label5:
 
 // func mulQ5_1OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_1OneAVX2(SB), $4672-72
+TEXT ·mulQ5_1OneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1307,7 +1307,7 @@ label10:
 
 // func mulQ5_1ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_1ManyAVX2(SB), $4672-72
+TEXT ·mulQ5_1ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1457,7 +1457,7 @@ label5:
 
 // func mulQ8_0OneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ8_0OneAVX2(SB), $4672-72
+TEXT ·mulQ8_0OneAVX2(SB), $4928-72
 	VMOVDQU constant1<>+0(SB), Y0
 	MOVQ    weights+0(FP), AX
 	MOVQ    table+56(FP), CX
@@ -1573,7 +1573,7 @@ label10:
 
 // func mulQ8_0ManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ8_0ManyAVX2(SB), $4672-72
+TEXT ·mulQ8_0ManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1691,7 +1691,7 @@ label5:
 
 // func mulIQ4_NLOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLOneAVX2(SB), $4672-72
+TEXT ·mulIQ4_NLOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
@@ -1835,7 +1835,7 @@ label10:
 
 // func mulIQ4_NLManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLManyAVX2(SB), $4672-72
+TEXT ·mulIQ4_NLManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -1867,46 +1867,46 @@ label3:
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y2
-	VMOVDQU    Y1, 2048(DX)
+	VMOVDQU    Y1, 2304(DX)
 	VMOVDQU    48(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y3
-	VMOVDQU    Y1, 2080(DX)
+	VMOVDQU    Y1, 2336(DX)
 	VMOVDQU    80(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y4
-	VMOVDQU    Y1, 2112(DX)
+	VMOVDQU    Y1, 2368(DX)
 	VMOVDQU    112(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y5
-	VMOVDQU    Y1, 2144(DX)
+	VMOVDQU    Y1, 2400(DX)
 	VMOVDQU    16(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y6
-	VMOVDQU    Y1, 2176(DX)
+	VMOVDQU    Y1, 2432(DX)
 	VMOVDQU    48(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y7
-	VMOVDQU    Y1, 2208(DX)
+	VMOVDQU    Y1, 2464(DX)
 	VMOVDQU    80(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y8
-	VMOVDQU    Y1, 2240(DX)
+	VMOVDQU    Y1, 2496(DX)
 	VMOVDQU    112(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y0
 	VPABSB     Y0, Y1
-	VMOVDQU    Y0, 2272(DX)
+	VMOVDQU    Y0, 2528(DX)
 	VMOVDQU    constant1<>+0(SB), Y0
 	VCVTPH2PS  (AX), Y9
 	MOVQ       R8, R10
@@ -1917,41 +1917,41 @@ label3:
 label4:
 	VBROADCASTSS (R10), Y10
 	VBROADCASTSS (DI), Y11
-	VPSIGNB      2048(DX), Y11, Y11
+	VPSIGNB      2304(DX), Y11, Y11
 	VPMADDUBSW   Y11, Y2, Y11
 	VPMADDWD     Y0, Y11, Y11
 	VBROADCASTSS 4(DI), Y12
-	VPSIGNB      2080(DX), Y12, Y12
+	VPSIGNB      2336(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y3, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 8(DI), Y12
-	VPSIGNB      2112(DX), Y12, Y12
+	VPSIGNB      2368(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y4, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 12(DI), Y12
-	VPSIGNB      2144(DX), Y12, Y12
+	VPSIGNB      2400(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y5, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 16(DI), Y12
-	VPSIGNB      2176(DX), Y12, Y12
+	VPSIGNB      2432(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y6, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 20(DI), Y12
-	VPSIGNB      2208(DX), Y12, Y12
+	VPSIGNB      2464(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y7, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 24(DI), Y12
-	VPSIGNB      2240(DX), Y12, Y12
+	VPSIGNB      2496(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y8, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
 	VBROADCASTSS 28(DI), Y12
-	VPSIGNB      2272(DX), Y12, Y12
+	VPSIGNB      2528(DX), Y12, Y12
 	VPMADDUBSW   Y12, Y1, Y12
 	VPMADDWD     Y0, Y12, Y12
 	VPADDD       Y12, Y11, Y11
@@ -1988,7 +1988,7 @@ label5:
 
 // func mulQ2_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_KOneAVX2(SB), $4672-72
+TEXT ·mulQ2_KOneAVX2(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant2<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -2023,10 +2023,10 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant7<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	PREFETCHT0   1184(AX)
 	VMOVDQU      32(AX), Y5
 	VPSHUFB      constant8<>+0(SB), Y5, Y5
@@ -2037,7 +2037,7 @@ label9:
 	VPSHUFB      constant8<>+0(SB), Y7, Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y1, Y7, Y7
-	VMOVDQU      Y7, 2112(CX)
+	VMOVDQU      Y7, 2368(CX)
 	VMOVDQU      160(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS (SI), Y8
@@ -2089,7 +2089,7 @@ label9:
 	VPSHUFB      constant9<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2144(CX)
+	VMOVDQU      Y8, 2400(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2151,7 +2151,7 @@ label9:
 	VPSHUFB      constant8<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2176(CX)
+	VMOVDQU      Y8, 2432(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2212,7 +2212,7 @@ label9:
 	VPSHUFB      constant9<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2208(CX)
+	VMOVDQU      Y8, 2464(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2273,7 +2273,7 @@ label9:
 	VPSHUFB      constant8<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	VMOVDQU      416(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VBROADCASTSS 128(SI), Y9
@@ -2327,7 +2327,7 @@ label9:
 	VPSHUFB      constant9<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2388,7 +2388,7 @@ label9:
 	VPSHUFB      constant8<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2450,7 +2450,7 @@ label9:
 	VPSHUFB      constant9<>+0(SB), Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2336(CX)
+	VMOVDQU      Y8, 2592(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2502,32 +2502,32 @@ label9:
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2112(CX), Y6, Y6
+	VPMADDWD     2368(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2144(CX), Y7, Y7
+	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2176(CX), Y7, Y7
+	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2208(CX), Y7, Y7
+	VPMADDWD     2464(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -2536,7 +2536,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         672(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -2619,7 +2619,7 @@ GLOBL constant9<>(SB), RODATA|NOPTR, $32
 
 // func mulQ2_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ2_KManyAVX2(SB), $4672-72
+TEXT ·mulQ2_KManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -2645,10 +2645,10 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant7<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	PREFETCHT0 2720(AX)
 	VMOVDQU    160(AX), Y0
 	VPAND      constant0<>+0(SB), Y0, Y0
@@ -2675,7 +2675,7 @@ label3:
 	VPSHUFB    constant8<>+0(SB), Y10, Y10
 	VPSRLD     $0x04, Y10, Y10
 	VPAND      constant2<>+0(SB), Y10, Y10
-	VMOVDQU    Y10, 2112(CX)
+	VMOVDQU    Y10, 2368(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -2704,7 +2704,7 @@ label4:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2743,7 +2743,7 @@ label4:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2144(CX)
+	VMOVDQU      Y10, 2400(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -2772,8 +2772,8 @@ label5:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2813,7 +2813,7 @@ label5:
 	VPSHUFB      constant8<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2176(CX)
+	VMOVDQU      Y10, 2432(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -2842,8 +2842,8 @@ label6:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2882,7 +2882,7 @@ label6:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2208(CX)
+	VMOVDQU      Y10, 2464(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -2911,8 +2911,8 @@ label7:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2943,7 +2943,7 @@ label7:
 	VPSHUFB      constant8<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2240(CX)
+	VMOVDQU      Y10, 2496(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -2972,8 +2972,8 @@ label8:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -3013,7 +3013,7 @@ label8:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2272(CX)
+	VMOVDQU      Y10, 2528(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -3042,8 +3042,8 @@ label9:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -3082,7 +3082,7 @@ label9:
 	VPSHUFB      constant8<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2304(CX)
+	VMOVDQU      Y10, 2560(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -3111,8 +3111,8 @@ label10:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -3152,7 +3152,7 @@ label10:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant2<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2336(CX)
+	VMOVDQU      Y10, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -3181,21 +3181,21 @@ label11:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y8, Y11, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2112(CX), Y0
-	VMOVDQU      2144(CX), Y1
-	VMOVDQU      2176(CX), Y2
-	VMOVDQU      2208(CX), Y3
-	VMOVDQU      2240(CX), Y4
-	VMOVDQU      2272(CX), Y5
-	VMOVDQU      2304(CX), Y6
-	VMOVDQU      2336(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2368(CX), Y0
+	VMOVDQU      2400(CX), Y1
+	VMOVDQU      2432(CX), Y2
+	VMOVDQU      2464(CX), Y3
+	VMOVDQU      2496(CX), Y4
+	VMOVDQU      2528(CX), Y5
+	VMOVDQU      2560(CX), Y6
+	VMOVDQU      2592(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -3222,14 +3222,14 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VCVTDQ2PS    1024(R9), Y10
+	VCVTDQ2PS    1152(R9), Y10
 	VMULPS       Y8, Y10, Y10
 	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  2080(CX), Y9, Y10
+	VFMADD231PS  2336(CX), Y9, Y10
 	VBROADCASTSS (SI), Y9
 	VFMADD213PS  (R9), Y9, Y10
 	VMOVUPS      Y10, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -3256,7 +3256,7 @@ label13:
 
 // func mulQ3_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ3_KOneAVX2(SB), $4672-72
+TEXT ·mulQ3_KOneAVX2(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant10<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -3291,7 +3291,7 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VMOVDQU      784(AX), Y5
 	VPAND        constant2<>+0(SB), Y5, Y5
 	VMOVDQU      848(AX), Y6
@@ -3299,7 +3299,7 @@ label9:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      816(AX), Y5
 	VPAND        constant2<>+0(SB), Y5, Y5
 	VMOVDQU      848(AX), Y6
@@ -3307,7 +3307,7 @@ label9:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      784(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant2<>+0(SB), Y5, Y5
@@ -3315,7 +3315,7 @@ label9:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      816(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant2<>+0(SB), Y5, Y5
@@ -3324,15 +3324,15 @@ label9:
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	PREFETCHT0   1392(AX)
-	VMOVDQU      2080(CX), Y5
+	VMOVDQU      2336(CX), Y5
 	VPSHUFB      constant13<>+0(SB), Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
 	VPSHUFB      Y2, Y5, Y6
 	VPSHUFB      Y3, Y5, Y7
 	VPMULLW      constant14<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	VMOVDQU      272(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      16(AX), Y8
@@ -3408,13 +3408,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1456(AX)
 	PREFETCHT0   1520(AX)
-	VMOVDQU      2080(CX), Y6
+	VMOVDQU      2336(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3499,13 +3499,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1584(AX)
 	PREFETCHT0   1648(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2272(CX)
+	VMOVDQU      Y6, 2528(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3582,13 +3582,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1712(AX)
 	PREFETCHT0   1776(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2304(CX)
+	VMOVDQU      Y6, 2560(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3672,13 +3672,13 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1840(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2336(CX)
+	VMOVDQU      Y6, 2592(CX)
 	VMOVDQU      528(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      16(AX), Y9
@@ -3755,13 +3755,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1904(AX)
 	PREFETCHT0   1968(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2368(CX)
+	VMOVDQU      Y6, 2624(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3846,13 +3846,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2032(AX)
 	PREFETCHT0   2096(AX)
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      constant13<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2400(CX)
+	VMOVDQU      Y6, 2656(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3937,13 +3937,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2160(AX)
 	PREFETCHT0   2224(AX)
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      constant15<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant14<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2432(CX)
+	VMOVDQU      Y6, 2688(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -4027,31 +4027,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2208(CX), Y6, Y6
+	VPMADDWD     2464(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2368(CX), Y7, Y7
+	VPMADDWD     2624(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2400(CX), Y7, Y7
+	VPMADDWD     2656(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2432(CX), Y7, Y7
+	VPMADDWD     2688(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -4060,7 +4060,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         880(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -4143,7 +4143,7 @@ GLOBL constant15<>(SB), RODATA|NOPTR, $32
 
 // func mulQ3_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ3_KManyAVX2(SB), $4672-72
+TEXT ·mulQ3_KManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -4169,7 +4169,7 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VMOVDQU    784(AX), Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
 	VMOVDQU    848(AX), Y1
@@ -4177,7 +4177,7 @@ label3:
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    816(AX), Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
 	VMOVDQU    848(AX), Y1
@@ -4185,7 +4185,7 @@ label3:
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    784(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
@@ -4193,7 +4193,7 @@ label3:
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    816(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
@@ -4202,7 +4202,7 @@ label3:
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	PREFETCHT0 2928(AX)
 	VMOVDQU    272(AX), Y0
 	VPAND      constant0<>+0(SB), Y0, Y0
@@ -4252,13 +4252,13 @@ label3:
 	VPSLLD     $0x02, Y8, Y8
 	VPAND      constant10<>+0(SB), Y8, Y8
 	VPOR       Y8, Y7, Y7
-	VMOVDQU    2080(CX), Y8
+	VMOVDQU    2336(CX), Y8
 	VPSHUFB    constant13<>+0(SB), Y8, Y8
 	VPSRAW     $0x08, Y8, Y8
 	VPSHUFB    constant4<>+0(SB), Y8, Y9
 	VPSHUFB    constant5<>+0(SB), Y8, Y10
 	VPMULLW    constant14<>+0(SB), Y8, Y8
-	VMOVDQU    Y8, 2208(CX)
+	VMOVDQU    Y8, 2464(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -4287,7 +4287,7 @@ label4:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4350,13 +4350,13 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2080(CX), Y8
+	VMOVDQU      2336(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -4385,8 +4385,8 @@ label5:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4441,13 +4441,13 @@ label5:
 	VMOVDQU      240(AX), Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant13<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -4476,8 +4476,8 @@ label6:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4540,13 +4540,13 @@ label6:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -4575,8 +4575,8 @@ label7:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4630,13 +4630,13 @@ label7:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant13<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2336(CX)
+	VMOVDQU      Y8, 2592(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -4665,8 +4665,8 @@ label8:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4729,13 +4729,13 @@ label8:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2368(CX)
+	VMOVDQU      Y8, 2624(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -4764,8 +4764,8 @@ label9:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4828,13 +4828,13 @@ label9:
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2176(CX), Y8
+	VMOVDQU      2432(CX), Y8
 	VPSHUFB      constant13<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2400(CX)
+	VMOVDQU      Y8, 2656(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -4863,8 +4863,8 @@ label10:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4927,13 +4927,13 @@ label10:
 	VPSRLD       $0x05, Y8, Y8
 	VPAND        constant10<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2176(CX), Y8
+	VMOVDQU      2432(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2432(CX)
+	VMOVDQU      Y8, 2688(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -4962,21 +4962,21 @@ label11:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2208(CX), Y0
-	VMOVDQU      2240(CX), Y1
-	VMOVDQU      2272(CX), Y2
-	VMOVDQU      2304(CX), Y3
-	VMOVDQU      2336(CX), Y4
-	VMOVDQU      2368(CX), Y5
-	VMOVDQU      2400(CX), Y6
-	VMOVDQU      2432(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2464(CX), Y0
+	VMOVDQU      2496(CX), Y1
+	VMOVDQU      2528(CX), Y2
+	VMOVDQU      2560(CX), Y3
+	VMOVDQU      2592(CX), Y4
+	VMOVDQU      2624(CX), Y5
+	VMOVDQU      2656(CX), Y6
+	VMOVDQU      2688(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -5003,13 +5003,13 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
+	VPADDD       1152(R9), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD213PS  (R9), Y10, Y9
 	VMOVUPS      Y9, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -5036,7 +5036,7 @@ label13:
 
 // func mulQ4_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_KOneAVX2(SB), $4672-72
+TEXT ·mulQ4_KOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant16<>+0(SB), Y1
 	VMOVDQU constant17<>+0(SB), Y2
@@ -5071,23 +5071,23 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant7<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      32(AX), Y5
 	VPAND        constant19<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      96(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      64(AX), Y5
 	VPAND        constant19<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	VMOVDQU      96(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
@@ -5095,14 +5095,14 @@ label9:
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	PREFETCHT0   1664(AX)
 	PREFETCHT0   1728(AX)
-	VMOVDQU      2112(CX), Y5
+	VMOVDQU      2368(CX), Y5
 	VPSHUFB      Y1, Y5, Y5
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      128(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VBROADCASTSS (SI), Y7
@@ -5145,12 +5145,12 @@ label9:
 	VPMADDWD     Y5, Y6, Y5
 	PREFETCHT0   1792(AX)
 	PREFETCHT0   1856(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VPBLENDW     $0x55, 2240(CX), Y7, Y7
-	VMOVDQU      Y7, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y7, Y7
+	VMOVDQU      Y7, 2496(CX)
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5202,11 +5202,11 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1920(AX)
 	PREFETCHT0   1984(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      384(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 64(SI), Y8
@@ -5251,12 +5251,12 @@ label9:
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant20<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2272(CX), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y7, Y7
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5308,11 +5308,11 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y1, Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 128(SI), Y8
@@ -5356,12 +5356,12 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2368(AX)
 	PREFETCHT0   2432(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VPBLENDW     $0x55, 2304(CX), Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y7, Y7
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5413,11 +5413,11 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2496(AX)
 	PREFETCHT0   2560(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 192(SI), Y8
@@ -5462,12 +5462,12 @@ label9:
 	PREFETCHT0   2624(AX)
 	PREFETCHT0   2688(AX)
 	PREFETCHT0   2752(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant20<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2336(CX), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y7, Y7
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5518,20 +5518,20 @@ label9:
 	VPMADDWD     Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(SI), Y6
-	VPMADDWD     2240(CX), Y6, Y6
+	VPMADDWD     2496(CX), Y6, Y6
 	VBROADCASTSS 276(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -5540,7 +5540,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1152(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -5613,7 +5613,7 @@ GLOBL constant20<>(SB), RODATA|NOPTR, $32
 
 // func mulQ4_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ4_KManyAVX2(SB), $4672-72
+TEXT ·mulQ4_KManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -5639,23 +5639,23 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant7<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    32(AX), Y0
 	VPAND      constant19<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    96(AX), Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
 	VMOVDQU    32(AX), Y1
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    64(AX), Y0
 	VPAND      constant19<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	VMOVDQU    96(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
@@ -5663,7 +5663,7 @@ label3:
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2208(CX)
+	VMOVDQU    Y0, 2464(CX)
 	PREFETCHT0 3200(AX)
 	PREFETCHT0 3264(AX)
 	VMOVDQU    128(AX), Y0
@@ -5682,11 +5682,11 @@ label3:
 	VPAND      constant2<>+0(SB), Y6, Y6
 	VMOVDQU    352(AX), Y7
 	VPAND      constant2<>+0(SB), Y7, Y7
-	VMOVDQU    2112(CX), Y8
+	VMOVDQU    2368(CX), Y8
 	VPSHUFB    constant16<>+0(SB), Y8, Y8
-	VMOVDQU    2176(CX), Y9
+	VMOVDQU    2432(CX), Y9
 	VPSHUFB    constant16<>+0(SB), Y9, Y9
-	VMOVDQU    Y9, 2240(CX)
+	VMOVDQU    Y9, 2496(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -5714,7 +5714,7 @@ label4:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5745,12 +5745,12 @@ label4:
 	VMOVDQU      352(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant17<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant17<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2240(CX), Y9, Y9
-	VMOVDQU      Y9, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y9, Y9
+	VMOVDQU      Y9, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -5778,8 +5778,8 @@ label5:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5802,11 +5802,11 @@ label5:
 	VPAND        constant2<>+0(SB), Y6, Y6
 	VMOVDQU      608(AX), Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant18<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -5834,8 +5834,8 @@ label6:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5867,12 +5867,12 @@ label6:
 	VMOVDQU      608(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2272(CX), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y9, Y9
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -5900,8 +5900,8 @@ label7:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5924,11 +5924,11 @@ label7:
 	VPAND        constant2<>+0(SB), Y6, Y6
 	VMOVDQU      864(AX), Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant16<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant16<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -5956,8 +5956,8 @@ label8:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5988,12 +5988,12 @@ label8:
 	VMOVDQU      864(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant17<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant17<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2304(CX), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y9, Y9
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -6021,8 +6021,8 @@ label9:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -6045,11 +6045,11 @@ label9:
 	VPAND        constant2<>+0(SB), Y6, Y6
 	VMOVDQU      1120(AX), Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant18<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -6077,8 +6077,8 @@ label10:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -6110,12 +6110,12 @@ label10:
 	VMOVDQU      1120(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant2<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2336(CX), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y9, Y9
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -6143,17 +6143,17 @@ label11:
 	VPMADDUBSW   Y10, Y7, Y10
 	VPADDW       Y10, Y9, Y9
 	VPMADDWD     Y8, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2240(CX), Y0
-	VMOVDQU      2272(CX), Y1
-	VMOVDQU      2304(CX), Y2
-	VMOVDQU      2336(CX), Y3
-	VMOVDQU      2048(CX), Y4
+	VMOVDQU      2496(CX), Y0
+	VMOVDQU      2528(CX), Y1
+	VMOVDQU      2560(CX), Y2
+	VMOVDQU      2592(CX), Y3
+	VMOVDQU      2304(CX), Y4
 	MOVQ         CX, R9
 
 label12:
@@ -6168,14 +6168,14 @@ label12:
 	VBROADCASTSS 28(SI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VCVTDQ2PS    1024(R9), Y6
+	VCVTDQ2PS    1152(R9), Y6
 	VMULPS       Y4, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  2080(CX), Y5, Y6
+	VFMADD231PS  2336(CX), Y5, Y6
 	VBROADCASTSS (SI), Y5
 	VFMADD213PS  (R9), Y5, Y6
 	VMOVUPS      Y6, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -6202,7 +6202,7 @@ label13:
 
 // func mulQ5_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_KOneAVX2(SB), $4672-72
+TEXT ·mulQ5_KOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant16<>+0(SB), Y2
@@ -6237,23 +6237,23 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant7<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      32(AX), Y5
 	VPAND        constant19<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      96(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      64(AX), Y5
 	VPAND        constant19<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	VMOVDQU      96(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
@@ -6261,14 +6261,14 @@ label9:
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant11<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	PREFETCHT0   1920(AX)
 	PREFETCHT0   1984(AX)
-	VMOVDQU      2112(CX), Y5
+	VMOVDQU      2368(CX), Y5
 	VPSHUFB      Y2, Y5, Y5
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      384(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      128(AX), Y7
@@ -6345,12 +6345,12 @@ label9:
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VPBLENDW     $0x55, 2240(CX), Y7, Y7
-	VMOVDQU      Y7, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y7, Y7
+	VMOVDQU      Y7, 2496(CX)
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6436,11 +6436,11 @@ label9:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	PREFETCHT0   2368(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant18<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6518,12 +6518,12 @@ label9:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	PREFETCHT0   2560(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant20<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2272(CX), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y7, Y7
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6608,11 +6608,11 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2624(AX)
 	PREFETCHT0   2688(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6682,12 +6682,12 @@ label9:
 	PREFETCHT0   2752(AX)
 	PREFETCHT0   2816(AX)
 	PREFETCHT0   2880(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VPBLENDW     $0x55, 2304(CX), Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y7, Y7
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6773,11 +6773,11 @@ label9:
 	PREFETCHT0   2944(AX)
 	PREFETCHT0   3008(AX)
 	PREFETCHT0   3072(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant18<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      1152(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6855,12 +6855,12 @@ label9:
 	PREFETCHT0   3136(AX)
 	PREFETCHT0   3200(AX)
 	PREFETCHT0   3264(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant20<>+0(SB), Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant20<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2336(CX), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y7, Y7
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      1152(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6944,20 +6944,20 @@ label9:
 	VPADDD       Y6, Y7, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(SI), Y6
-	VPMADDWD     2240(CX), Y6, Y6
+	VPMADDWD     2496(CX), Y6, Y6
 	VBROADCASTSS 276(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -6966,7 +6966,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1408(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -6989,7 +6989,7 @@ label10:
 
 // func mulQ5_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ5_KManyAVX2(SB), $4672-72
+TEXT ·mulQ5_KManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -7015,23 +7015,23 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant7<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    32(AX), Y0
 	VPAND      constant19<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    96(AX), Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
 	VMOVDQU    32(AX), Y1
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    64(AX), Y0
 	VPAND      constant19<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	VMOVDQU    96(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant2<>+0(SB), Y0, Y0
@@ -7039,7 +7039,7 @@ label3:
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant11<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2208(CX)
+	VMOVDQU    Y0, 2464(CX)
 	PREFETCHT0 3456(AX)
 	PREFETCHT0 3520(AX)
 	VMOVDQU    384(AX), Y0
@@ -7090,11 +7090,11 @@ label3:
 	VPSLLD     $0x04, Y8, Y8
 	VPAND      constant3<>+0(SB), Y8, Y8
 	VPOR       Y8, Y7, Y7
-	VMOVDQU    2112(CX), Y8
+	VMOVDQU    2368(CX), Y8
 	VPSHUFB    constant16<>+0(SB), Y8, Y8
-	VMOVDQU    2176(CX), Y9
+	VMOVDQU    2432(CX), Y9
 	VPSHUFB    constant16<>+0(SB), Y9, Y9
-	VMOVDQU    Y9, 2240(CX)
+	VMOVDQU    Y9, 2496(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -7123,7 +7123,7 @@ label4:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7187,12 +7187,12 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant17<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant17<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2240(CX), Y9, Y9
-	VMOVDQU      Y9, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y9, Y9
+	VMOVDQU      Y9, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -7221,8 +7221,8 @@ label5:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7278,11 +7278,11 @@ label5:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant18<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -7311,8 +7311,8 @@ label6:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7376,12 +7376,12 @@ label6:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2272(CX), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y9, Y9
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -7410,8 +7410,8 @@ label7:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7458,11 +7458,11 @@ label7:
 	VMOVDQU      352(AX), Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant16<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant16<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -7491,8 +7491,8 @@ label8:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7556,12 +7556,12 @@ label8:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant17<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant17<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2304(CX), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y9, Y9
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -7590,8 +7590,8 @@ label9:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7647,11 +7647,11 @@ label9:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant18<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -7680,8 +7680,8 @@ label10:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7745,12 +7745,12 @@ label10:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        constant3<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2336(CX), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y9, Y9
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -7779,17 +7779,17 @@ label11:
 	VPADDW       Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2240(CX), Y0
-	VMOVDQU      2272(CX), Y1
-	VMOVDQU      2304(CX), Y2
-	VMOVDQU      2336(CX), Y3
-	VMOVDQU      2048(CX), Y4
+	VMOVDQU      2496(CX), Y0
+	VMOVDQU      2528(CX), Y1
+	VMOVDQU      2560(CX), Y2
+	VMOVDQU      2592(CX), Y3
+	VMOVDQU      2304(CX), Y4
 	MOVQ         CX, R9
 
 label12:
@@ -7804,14 +7804,14 @@ label12:
 	VBROADCASTSS 28(SI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VCVTDQ2PS    1024(R9), Y6
+	VCVTDQ2PS    1152(R9), Y6
 	VMULPS       Y4, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  2080(CX), Y5, Y6
+	VFMADD231PS  2336(CX), Y5, Y6
 	VBROADCASTSS (SI), Y5
 	VFMADD213PS  (R9), Y5, Y6
 	VMOVUPS      Y6, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -7838,7 +7838,7 @@ label13:
 
 // func mulQ6_KOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ6_KOneAVX2(SB), $4672-72
+TEXT ·mulQ6_KOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant11<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y2
@@ -7873,7 +7873,7 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	PREFETCHT0   2192(AX)
 	PREFETCHT0   2256(AX)
 	PREFETCHT0   2320(AX)
@@ -7883,7 +7883,7 @@ label9:
 	VPSHUFB      Y2, Y5, Y6
 	VPSHUFB      Y3, Y5, Y7
 	VPMULLW      constant21<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      1040(AX), Y8
@@ -7968,7 +7968,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2112(CX)
+	VMOVDQU      Y6, 2368(CX)
 	VMOVDQU      272(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1040(AX), Y9
@@ -8055,7 +8055,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2144(CX)
+	VMOVDQU      Y6, 2400(CX)
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8141,7 +8141,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2176(CX)
+	VMOVDQU      Y6, 2432(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8235,7 +8235,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2208(CX)
+	VMOVDQU      Y6, 2464(CX)
 	VMOVDQU      528(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1296(AX), Y9
@@ -8322,7 +8322,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      784(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1296(AX), Y9
@@ -8408,7 +8408,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2272(CX)
+	VMOVDQU      Y6, 2528(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8495,7 +8495,7 @@ label9:
 	VPSHUFB      Y2, Y6, Y7
 	VPSHUFB      Y3, Y6, Y8
 	VPMULLW      constant21<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2304(CX)
+	VMOVDQU      Y6, 2560(CX)
 	VMOVDQU      784(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8581,31 +8581,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2080(CX), Y6, Y6
+	VPMADDWD     2336(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2112(CX), Y7, Y7
+	VPMADDWD     2368(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2144(CX), Y7, Y7
+	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2176(CX), Y7, Y7
+	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2208(CX), Y7, Y7
+	VPMADDWD     2464(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -8614,7 +8614,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1680(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -8647,7 +8647,7 @@ GLOBL constant21<>(SB), RODATA|NOPTR, $32
 
 // func mulQ6_KManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulQ6_KManyAVX2(SB), $4672-72
+TEXT ·mulQ6_KManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -8673,7 +8673,7 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	PREFETCHT0 3728(AX)
 	PREFETCHT0 3792(AX)
 	PREFETCHT0 3856(AX)
@@ -8731,7 +8731,7 @@ label3:
 	VPSHUFB    constant4<>+0(SB), Y8, Y9
 	VPSHUFB    constant5<>+0(SB), Y8, Y10
 	VPMULLW    constant21<>+0(SB), Y8, Y8
-	VMOVDQU    Y8, 2080(CX)
+	VMOVDQU    Y8, 2336(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -8762,7 +8762,7 @@ label4:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8824,7 +8824,7 @@ label4:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2112(CX)
+	VMOVDQU      Y8, 2368(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -8855,8 +8855,8 @@ label5:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8919,7 +8919,7 @@ label5:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2144(CX)
+	VMOVDQU      Y8, 2400(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -8950,8 +8950,8 @@ label6:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -9021,7 +9021,7 @@ label6:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2176(CX)
+	VMOVDQU      Y8, 2432(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -9052,8 +9052,8 @@ label7:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -9115,7 +9115,7 @@ label7:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2208(CX)
+	VMOVDQU      Y8, 2464(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -9146,8 +9146,8 @@ label8:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -9210,7 +9210,7 @@ label8:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -9241,8 +9241,8 @@ label9:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -9304,7 +9304,7 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -9335,8 +9335,8 @@ label10:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -9407,7 +9407,7 @@ label10:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant21<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -9438,21 +9438,21 @@ label11:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2080(CX), Y0
-	VMOVDQU      2112(CX), Y1
-	VMOVDQU      2144(CX), Y2
-	VMOVDQU      2176(CX), Y3
-	VMOVDQU      2208(CX), Y4
-	VMOVDQU      2240(CX), Y5
-	VMOVDQU      2272(CX), Y6
-	VMOVDQU      2304(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2336(CX), Y0
+	VMOVDQU      2368(CX), Y1
+	VMOVDQU      2400(CX), Y2
+	VMOVDQU      2432(CX), Y3
+	VMOVDQU      2464(CX), Y4
+	VMOVDQU      2496(CX), Y5
+	VMOVDQU      2528(CX), Y6
+	VMOVDQU      2560(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -9479,13 +9479,13 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
+	VPADDD       1152(R9), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD213PS  (R9), Y10, Y9
 	VMOVUPS      Y9, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -9512,7 +9512,7 @@ label13:
 
 // func mulIQ4_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSOneAVX2(SB), $4672-72
+TEXT ·mulIQ4_XSOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant22<>+0(SB), Y1
 	VMOVDQU constant23<>+0(SB), Y2
@@ -9547,15 +9547,15 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VPMOVZXWD    16(AX), Y5
-	VMOVDQU      Y5, 2080(DX)
+	VMOVDQU      Y5, 2336(DX)
 	PREFETCHT0   1600(AX)
 	PREFETCHT0   1664(AX)
 	VMOVDQU      (CX), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        constant25<>+0(SB), Y6, Y6
-	VMOVDQU      2080(DX), Y7
+	VMOVDQU      2336(DX), Y7
 	VPSLLD       $0x04, Y7, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y7, Y6, Y6
@@ -9643,7 +9643,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9732,7 +9732,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x08, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
 	VPSUBD       Y1, Y7, Y7
@@ -9820,7 +9820,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x0c, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9909,7 +9909,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x10, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9998,7 +9998,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x14, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -10087,7 +10087,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x18, Y7, Y7
 	VPAND        constant25<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x08, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -10176,7 +10176,7 @@ label9:
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x1c, Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x0a, Y8, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -10260,7 +10260,7 @@ label9:
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -10269,7 +10269,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         1088(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -10332,7 +10332,7 @@ GLOBL constant25<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ4_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSManyAVX2(SB), $4672-72
+TEXT ·mulIQ4_XSManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -10358,9 +10358,9 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant6<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(DX)
+	VMOVDQU    Y0, 2304(DX)
 	VPMOVZXWD  16(AX), Y0
-	VMOVDQU    Y0, 2080(DX)
+	VMOVDQU    Y0, 2336(DX)
 	PREFETCHT0 3136(AX)
 	PREFETCHT0 3200(AX)
 	VMOVDQU    (CX), Y0
@@ -10368,49 +10368,49 @@ label3:
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y2
-	VMOVDQU    Y1, 2112(DX)
+	VMOVDQU    Y1, 2368(DX)
 	VMOVDQU    96(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y3
-	VMOVDQU    Y1, 2144(DX)
+	VMOVDQU    Y1, 2400(DX)
 	VMOVDQU    128(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y4
-	VMOVDQU    Y1, 2176(DX)
+	VMOVDQU    Y1, 2432(DX)
 	VMOVDQU    160(AX), Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y5
-	VMOVDQU    Y1, 2208(DX)
+	VMOVDQU    Y1, 2464(DX)
 	VMOVDQU    64(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y6
-	VMOVDQU    Y1, 2240(DX)
+	VMOVDQU    Y1, 2496(DX)
 	VMOVDQU    96(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y7
-	VMOVDQU    Y1, 2272(DX)
+	VMOVDQU    Y1, 2528(DX)
 	VMOVDQU    128(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y1
 	VPABSB     Y1, Y8
-	VMOVDQU    Y1, 2304(DX)
+	VMOVDQU    Y1, 2560(DX)
 	VMOVDQU    160(AX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      constant2<>+0(SB), Y1, Y1
 	VPSHUFB    Y1, Y0, Y0
 	VPABSB     Y0, Y1
-	VMOVDQU    Y0, 2336(DX)
+	VMOVDQU    Y0, 2592(DX)
 	VMOVDQU    32(AX), Y0
 	VPAND      constant25<>+0(SB), Y0, Y0
-	VMOVDQU    2080(DX), Y9
+	VMOVDQU    2336(DX), Y9
 	VPSLLD     $0x04, Y9, Y9
 	VPAND      constant23<>+0(SB), Y9, Y9
 	VPOR       Y9, Y0, Y0
@@ -10420,110 +10420,6 @@ label3:
 	MOVQ       DX, R10
 
 label4:
-	VBROADCASTSS (DI), Y9
-	VPSIGNB      2112(DX), Y9, Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y0, Y9, Y9
-	VBROADCASTSS 4(DI), Y10
-	VPSIGNB      2144(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 8(DI), Y10
-	VPSIGNB      2176(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPSIGNB      2208(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 16(DI), Y10
-	VPSIGNB      2240(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPSIGNB      2272(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 24(DI), Y10
-	VPSIGNB      2304(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPSIGNB      2336(DX), Y10, Y10
-	VPMADDUBSW   Y10, Y1, Y10
-	VPMADDWD     Y0, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   3264(AX)
-	PREFETCHT0   3328(AX)
-	VMOVDQU      (CX), Y0
-	VMOVDQU      192(AX), Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y2
-	VMOVDQU      Y1, 2368(DX)
-	VMOVDQU      224(AX), Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y3
-	VMOVDQU      Y1, 2400(DX)
-	VMOVDQU      256(AX), Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y4
-	VMOVDQU      Y1, 2432(DX)
-	VMOVDQU      288(AX), Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y5
-	VMOVDQU      Y1, 2464(DX)
-	VMOVDQU      192(AX), Y1
-	VPSRLD       $0x04, Y1, Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y6
-	VMOVDQU      Y1, 2496(DX)
-	VMOVDQU      224(AX), Y1
-	VPSRLD       $0x04, Y1, Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y7
-	VMOVDQU      Y1, 2528(DX)
-	VMOVDQU      256(AX), Y1
-	VPSRLD       $0x04, Y1, Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y1
-	VPABSB       Y1, Y8
-	VMOVDQU      Y1, 2560(DX)
-	VMOVDQU      288(AX), Y1
-	VPSRLD       $0x04, Y1, Y1
-	VPAND        constant2<>+0(SB), Y1, Y1
-	VPSHUFB      Y1, Y0, Y0
-	VPABSB       Y0, Y1
-	VMOVDQU      Y0, 2592(DX)
-	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSLLD       $0x02, Y9, Y9
-	VPAND        constant23<>+0(SB), Y9, Y9
-	VPOR         Y9, Y0, Y0
-	VPSUBD       constant22<>+0(SB), Y0, Y0
-	VPSHUFB      constant24<>+0(SB), Y0, Y0
-	VPSRAW       $0x08, Y0, Y0
-	MOVQ         DX, R10
-
-label5:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      2368(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -10563,63 +10459,63 @@ label5:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   3392(AX)
-	PREFETCHT0   3456(AX)
+	JNE          label4
+	PREFETCHT0   3264(AX)
+	PREFETCHT0   3328(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      320(AX), Y1
+	VMOVDQU      192(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 2624(DX)
-	VMOVDQU      352(AX), Y1
+	VMOVDQU      224(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 2656(DX)
-	VMOVDQU      384(AX), Y1
+	VMOVDQU      256(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 2688(DX)
-	VMOVDQU      416(AX), Y1
+	VMOVDQU      288(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 2720(DX)
-	VMOVDQU      320(AX), Y1
+	VMOVDQU      192(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 2752(DX)
-	VMOVDQU      352(AX), Y1
+	VMOVDQU      224(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 2784(DX)
-	VMOVDQU      384(AX), Y1
+	VMOVDQU      256(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 2816(DX)
-	VMOVDQU      416(AX), Y1
+	VMOVDQU      288(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 2848(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x08, Y0, Y0
+	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
+	VPSLLD       $0x02, Y9, Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -10627,7 +10523,7 @@ label5:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label6:
+label5:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      2624(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -10667,64 +10563,63 @@ label6:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   3520(AX)
-	PREFETCHT0   3584(AX)
+	JNE          label5
+	PREFETCHT0   3392(AX)
+	PREFETCHT0   3456(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      448(AX), Y1
+	VMOVDQU      320(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 2880(DX)
-	VMOVDQU      480(AX), Y1
+	VMOVDQU      352(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 2912(DX)
-	VMOVDQU      512(AX), Y1
+	VMOVDQU      384(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 2944(DX)
-	VMOVDQU      544(AX), Y1
+	VMOVDQU      416(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 2976(DX)
-	VMOVDQU      448(AX), Y1
+	VMOVDQU      320(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 3008(DX)
-	VMOVDQU      480(AX), Y1
+	VMOVDQU      352(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 3040(DX)
-	VMOVDQU      512(AX), Y1
+	VMOVDQU      384(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 3072(DX)
-	VMOVDQU      544(AX), Y1
+	VMOVDQU      416(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 3104(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x0c, Y0, Y0
+	VPSRLD       $0x08, Y0, Y0
 	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSRLD       $0x02, Y9, Y9
+	VMOVDQU      2336(DX), Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -10732,7 +10627,7 @@ label6:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label7:
+label6:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      2880(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -10772,64 +10667,64 @@ label7:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   3648(AX)
-	PREFETCHT0   3712(AX)
+	JNE          label6
+	PREFETCHT0   3520(AX)
+	PREFETCHT0   3584(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      576(AX), Y1
+	VMOVDQU      448(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 3136(DX)
-	VMOVDQU      608(AX), Y1
+	VMOVDQU      480(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 3168(DX)
-	VMOVDQU      640(AX), Y1
+	VMOVDQU      512(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 3200(DX)
-	VMOVDQU      672(AX), Y1
+	VMOVDQU      544(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 3232(DX)
-	VMOVDQU      576(AX), Y1
+	VMOVDQU      448(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 3264(DX)
-	VMOVDQU      608(AX), Y1
+	VMOVDQU      480(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 3296(DX)
-	VMOVDQU      640(AX), Y1
+	VMOVDQU      512(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 3328(DX)
-	VMOVDQU      672(AX), Y1
+	VMOVDQU      544(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 3360(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x10, Y0, Y0
+	VPSRLD       $0x0c, Y0, Y0
 	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVDQU      2336(DX), Y9
+	VPSRLD       $0x02, Y9, Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -10837,7 +10732,7 @@ label7:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label8:
+label7:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      3136(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -10877,64 +10772,64 @@ label8:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3776(AX)
-	PREFETCHT0   3840(AX)
+	JNE          label7
+	PREFETCHT0   3648(AX)
+	PREFETCHT0   3712(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      704(AX), Y1
+	VMOVDQU      576(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 3392(DX)
-	VMOVDQU      736(AX), Y1
+	VMOVDQU      608(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 3424(DX)
-	VMOVDQU      768(AX), Y1
+	VMOVDQU      640(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 3456(DX)
-	VMOVDQU      800(AX), Y1
+	VMOVDQU      672(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 3488(DX)
-	VMOVDQU      704(AX), Y1
+	VMOVDQU      576(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 3520(DX)
-	VMOVDQU      736(AX), Y1
+	VMOVDQU      608(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 3552(DX)
-	VMOVDQU      768(AX), Y1
+	VMOVDQU      640(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 3584(DX)
-	VMOVDQU      800(AX), Y1
+	VMOVDQU      672(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 3616(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x14, Y0, Y0
+	VPSRLD       $0x10, Y0, Y0
 	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSRLD       $0x06, Y9, Y9
+	VMOVDQU      2336(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -10942,7 +10837,7 @@ label8:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label9:
+label8:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      3392(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -10982,64 +10877,64 @@ label9:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3904(AX)
-	PREFETCHT0   3968(AX)
+	JNE          label8
+	PREFETCHT0   3776(AX)
+	PREFETCHT0   3840(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      832(AX), Y1
+	VMOVDQU      704(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 3648(DX)
-	VMOVDQU      864(AX), Y1
+	VMOVDQU      736(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 3680(DX)
-	VMOVDQU      896(AX), Y1
+	VMOVDQU      768(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 3712(DX)
-	VMOVDQU      928(AX), Y1
+	VMOVDQU      800(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 3744(DX)
-	VMOVDQU      832(AX), Y1
+	VMOVDQU      704(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 3776(DX)
-	VMOVDQU      864(AX), Y1
+	VMOVDQU      736(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 3808(DX)
-	VMOVDQU      896(AX), Y1
+	VMOVDQU      768(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 3840(DX)
-	VMOVDQU      928(AX), Y1
+	VMOVDQU      800(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 3872(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x18, Y0, Y0
+	VPSRLD       $0x14, Y0, Y0
 	VPAND        constant25<>+0(SB), Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSRLD       $0x08, Y9, Y9
+	VMOVDQU      2336(DX), Y9
+	VPSRLD       $0x06, Y9, Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -11047,7 +10942,7 @@ label9:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label10:
+label9:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      3648(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -11087,64 +10982,64 @@ label10:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   4032(AX)
-	PREFETCHT0   4096(AX)
-	PREFETCHT0   4160(AX)
+	JNE          label9
+	PREFETCHT0   3904(AX)
+	PREFETCHT0   3968(AX)
 	VMOVDQU      (CX), Y0
-	VMOVDQU      960(AX), Y1
+	VMOVDQU      832(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y2
 	VMOVDQU      Y1, 3904(DX)
-	VMOVDQU      992(AX), Y1
+	VMOVDQU      864(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y3
 	VMOVDQU      Y1, 3936(DX)
-	VMOVDQU      1024(AX), Y1
+	VMOVDQU      896(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y4
 	VMOVDQU      Y1, 3968(DX)
-	VMOVDQU      1056(AX), Y1
+	VMOVDQU      928(AX), Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y5
 	VMOVDQU      Y1, 4000(DX)
-	VMOVDQU      960(AX), Y1
+	VMOVDQU      832(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y6
 	VMOVDQU      Y1, 4032(DX)
-	VMOVDQU      992(AX), Y1
+	VMOVDQU      864(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y7
 	VMOVDQU      Y1, 4064(DX)
-	VMOVDQU      1024(AX), Y1
+	VMOVDQU      896(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y1
 	VPABSB       Y1, Y8
 	VMOVDQU      Y1, 4096(DX)
-	VMOVDQU      1056(AX), Y1
+	VMOVDQU      928(AX), Y1
 	VPSRLD       $0x04, Y1, Y1
 	VPAND        constant2<>+0(SB), Y1, Y1
 	VPSHUFB      Y1, Y0, Y0
 	VPABSB       Y0, Y1
 	VMOVDQU      Y0, 4128(DX)
 	VMOVDQU      32(AX), Y0
-	VPSRLD       $0x1c, Y0, Y0
-	VMOVDQU      2080(DX), Y9
-	VPSRLD       $0x0a, Y9, Y9
+	VPSRLD       $0x18, Y0, Y0
+	VPAND        constant25<>+0(SB), Y0, Y0
+	VMOVDQU      2336(DX), Y9
+	VPSRLD       $0x08, Y9, Y9
 	VPAND        constant23<>+0(SB), Y9, Y9
 	VPOR         Y9, Y0, Y0
 	VPSUBD       constant22<>+0(SB), Y0, Y0
@@ -11152,7 +11047,7 @@ label10:
 	VPSRAW       $0x08, Y0, Y0
 	MOVQ         DX, R10
 
-label11:
+label10:
 	VBROADCASTSS (DI), Y9
 	VPSIGNB      3904(DX), Y9, Y9
 	VPMADDUBSW   Y9, Y2, Y9
@@ -11192,22 +11087,127 @@ label11:
 	VPMADDUBSW   Y10, Y1, Y10
 	VPMADDWD     Y0, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   4032(AX)
+	PREFETCHT0   4096(AX)
+	PREFETCHT0   4160(AX)
+	VMOVDQU      (CX), Y0
+	VMOVDQU      960(AX), Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y2
+	VMOVDQU      Y1, 4160(DX)
+	VMOVDQU      992(AX), Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y3
+	VMOVDQU      Y1, 4192(DX)
+	VMOVDQU      1024(AX), Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y4
+	VMOVDQU      Y1, 4224(DX)
+	VMOVDQU      1056(AX), Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y5
+	VMOVDQU      Y1, 4256(DX)
+	VMOVDQU      960(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y6
+	VMOVDQU      Y1, 4288(DX)
+	VMOVDQU      992(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y7
+	VMOVDQU      Y1, 4320(DX)
+	VMOVDQU      1024(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y1
+	VPABSB       Y1, Y8
+	VMOVDQU      Y1, 4352(DX)
+	VMOVDQU      1056(AX), Y1
+	VPSRLD       $0x04, Y1, Y1
+	VPAND        constant2<>+0(SB), Y1, Y1
+	VPSHUFB      Y1, Y0, Y0
+	VPABSB       Y0, Y1
+	VMOVDQU      Y0, 4384(DX)
+	VMOVDQU      32(AX), Y0
+	VPSRLD       $0x1c, Y0, Y0
+	VMOVDQU      2336(DX), Y9
+	VPSRLD       $0x0a, Y9, Y9
+	VPAND        constant23<>+0(SB), Y9, Y9
+	VPOR         Y9, Y0, Y0
+	VPSUBD       constant22<>+0(SB), Y0, Y0
+	VPSHUFB      constant24<>+0(SB), Y0, Y0
+	VPSRAW       $0x08, Y0, Y0
+	MOVQ         DX, R10
+
+label11:
+	VBROADCASTSS (DI), Y9
+	VPSIGNB      4160(DX), Y9, Y9
+	VPMADDUBSW   Y9, Y2, Y9
+	VPMADDWD     Y0, Y9, Y9
+	VBROADCASTSS 4(DI), Y10
+	VPSIGNB      4192(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 8(DI), Y10
+	VPSIGNB      4224(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y10
+	VPSIGNB      4256(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 16(DI), Y10
+	VPSIGNB      4288(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y10
+	VPSIGNB      4320(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 24(DI), Y10
+	VPSIGNB      4352(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 28(DI), Y10
+	VPSIGNB      4384(DX), Y10, Y10
+	VPMADDUBSW   Y10, Y1, Y10
+	VPMADDWD     Y0, Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2048(DX), Y0
+	VMOVDQU      2304(DX), Y0
 	MOVQ         DX, R10
 
 label12:
-	VCVTDQ2PS    1024(R10), Y1
+	VCVTDQ2PS    1152(R10), Y1
 	VMULPS       Y0, Y1, Y1
 	VBROADCASTSS (DI), Y2
 	VFMADD213PS  (R10), Y2, Y1
 	VMOVUPS      Y1, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -11234,7 +11234,7 @@ label13:
 
 // func mulIQ2_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSOneAVX2(SB), $4672-72
+TEXT ·mulIQ2_XXSOneAVX2(SB), $4928-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -11269,7 +11269,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant29<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	PREFETCHT0   1040(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -11288,7 +11288,7 @@ label9:
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
 	VPMULLW      constant30<>+0(SB), Y7, Y8
-	VMOVDQU      Y8, 2080(DX)
+	VMOVDQU      Y8, 2336(DX)
 	MOVWLZX      16(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11445,8 +11445,8 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2080(DX), Y9, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y9, Y9
+	VMOVDQU      Y9, 2336(DX)
 	MOVWLZX      80(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11604,7 +11604,7 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VMOVDQU      Y9, 2368(DX)
 	MOVWLZX      144(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11762,8 +11762,8 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2112(DX), Y9, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y9, Y9
+	VMOVDQU      Y9, 2368(DX)
 	MOVWLZX      208(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11921,7 +11921,7 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VMOVDQU      Y9, 2400(DX)
 	MOVWLZX      272(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -12079,8 +12079,8 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2144(DX), Y9, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y9, Y9
+	VMOVDQU      Y9, 2400(DX)
 	MOVWLZX      336(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -12238,7 +12238,7 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VMOVDQU      Y9, 2432(DX)
 	MOVWLZX      400(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -12397,8 +12397,8 @@ label9:
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
 	VPMULLW      constant30<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2176(DX), Y9, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y9, Y9
+	VMOVDQU      Y9, 2432(DX)
 	MOVWLZX      464(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -12539,19 +12539,19 @@ label9:
 	VPADDD       Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2080(DX), Y6, Y6
+	VPMADDWD     2336(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2112(DX), Y7, Y7
+	VPMADDWD     2368(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2144(DX), Y7, Y7
+	VPMADDWD     2400(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2176(DX), Y7, Y7
+	VPMADDWD     2432(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -12560,7 +12560,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         528(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -12633,7 +12633,7 @@ GLOBL constant30<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ2_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSManyAVX2(SB), $4672-72
+TEXT ·mulIQ2_XXSManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -12659,7 +12659,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant29<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	PREFETCHT0   2576(AX)
 	VMOVDQU      48(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
@@ -12785,7 +12785,7 @@ label3:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VMOVDQU      Y9, 2336(DX)
 	MOVQ         DX, R10
 
 label4:
@@ -12820,7 +12820,7 @@ label4:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12950,8 +12950,8 @@ label4:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2080(DX), Y9, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y9, Y9
+	VMOVDQU      Y9, 2336(DX)
 	MOVQ         DX, R10
 
 label5:
@@ -12986,8 +12986,8 @@ label5:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13117,7 +13117,7 @@ label5:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VMOVDQU      Y9, 2368(DX)
 	MOVQ         DX, R10
 
 label6:
@@ -13152,8 +13152,8 @@ label6:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13283,8 +13283,8 @@ label6:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2112(DX), Y9, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y9, Y9
+	VMOVDQU      Y9, 2368(DX)
 	MOVQ         DX, R10
 
 label7:
@@ -13319,8 +13319,8 @@ label7:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13450,7 +13450,7 @@ label7:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VMOVDQU      Y9, 2400(DX)
 	MOVQ         DX, R10
 
 label8:
@@ -13485,8 +13485,8 @@ label8:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13616,8 +13616,8 @@ label8:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2144(DX), Y9, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y9, Y9
+	VMOVDQU      Y9, 2400(DX)
 	MOVQ         DX, R10
 
 label9:
@@ -13652,8 +13652,8 @@ label9:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13783,7 +13783,7 @@ label9:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VMOVDQU      Y9, 2432(DX)
 	MOVQ         DX, R10
 
 label10:
@@ -13818,8 +13818,8 @@ label10:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -13950,8 +13950,8 @@ label10:
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPMULLW      constant30<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2176(DX), Y9, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y9, Y9
+	VMOVDQU      Y9, 2432(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -13986,17 +13986,17 @@ label11:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPMADDWD     Y1, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDD       1152(R10), Y9, Y9
+	VMOVDQU      Y9, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2080(DX), Y0
-	VMOVDQU      2112(DX), Y1
-	VMOVDQU      2144(DX), Y2
-	VMOVDQU      2176(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2336(DX), Y0
+	VMOVDQU      2368(DX), Y1
+	VMOVDQU      2400(DX), Y2
+	VMOVDQU      2432(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -14011,13 +14011,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -14044,7 +14044,7 @@ label13:
 
 // func mulIQ2_XSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSOneAVX2(SB), $4672-72
+TEXT ·mulIQ2_XSOneAVX2(SB), $4928-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -14079,79 +14079,79 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant29<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      176(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      240(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      304(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      272(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      368(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      336(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      432(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      400(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      496(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant32<>+0(SB), Y5, Y5
 	VMOVDQU      464(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	PREFETCHT0   1104(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -14172,43 +14172,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y7, Y8
 	VPSHUFB      constant5<>+0(SB), Y7, Y9
 	VPMULLW      constant30<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y7, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -14242,42 +14242,42 @@ label9:
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y8
 	VPADDD       Y8, Y7, Y7
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14331,43 +14331,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVL         2144(DX), R13
+	VMOVDQU      Y8, 2880(DX)
+	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2152(DX), R13
+	MOVL         2408(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2176(DX), R13
+	MOVL         2432(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2184(DX), R13
+	MOVL         2440(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2160(DX), R13
+	MOVL         2416(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2168(DX), R13
+	MOVL         2424(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2192(DX), R13
+	MOVL         2448(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2200(DX), R13
+	MOVL         2456(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14401,42 +14401,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2148(DX), R13
+	MOVL         2404(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2156(DX), R13
+	MOVL         2412(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2180(DX), R13
+	MOVL         2436(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2188(DX), R13
+	MOVL         2444(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2164(DX), R13
+	MOVL         2420(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2172(DX), R13
+	MOVL         2428(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2196(DX), R13
+	MOVL         2452(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2204(DX), R13
+	MOVL         2460(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -14491,43 +14491,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVL         2208(DX), R13
+	VMOVDQU      Y8, 2912(DX)
+	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2216(DX), R13
+	MOVL         2472(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2240(DX), R13
+	MOVL         2496(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2248(DX), R13
+	MOVL         2504(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2224(DX), R13
+	MOVL         2480(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2232(DX), R13
+	MOVL         2488(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2256(DX), R13
+	MOVL         2512(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2264(DX), R13
+	MOVL         2520(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14561,42 +14561,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2212(DX), R13
+	MOVL         2468(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
+	MOVL         2476(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
+	MOVL         2500(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
+	MOVL         2508(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
+	MOVL         2484(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2236(DX), R13
+	MOVL         2492(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2260(DX), R13
+	MOVL         2516(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2268(DX), R13
+	MOVL         2524(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -14652,43 +14652,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVL         2272(DX), R13
+	VMOVDQU      Y8, 2944(DX)
+	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
+	MOVL         2536(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
+	MOVL         2560(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
+	MOVL         2568(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
+	MOVL         2544(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2296(DX), R13
+	MOVL         2552(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2320(DX), R13
+	MOVL         2576(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2328(DX), R13
+	MOVL         2584(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14722,42 +14722,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2276(DX), R13
+	MOVL         2532(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2284(DX), R13
+	MOVL         2540(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2308(DX), R13
+	MOVL         2564(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2316(DX), R13
+	MOVL         2572(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2292(DX), R13
+	MOVL         2548(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2300(DX), R13
+	MOVL         2556(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2324(DX), R13
+	MOVL         2580(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2332(DX), R13
+	MOVL         2588(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -14812,43 +14812,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
-	MOVL         2336(DX), R13
+	VMOVDQU      Y8, 2976(DX)
+	MOVL         2592(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2344(DX), R13
+	MOVL         2600(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2368(DX), R13
+	MOVL         2624(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2376(DX), R13
+	MOVL         2632(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2352(DX), R13
+	MOVL         2608(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2360(DX), R13
+	MOVL         2616(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2384(DX), R13
+	MOVL         2640(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2392(DX), R13
+	MOVL         2648(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14882,42 +14882,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2340(DX), R13
+	MOVL         2596(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
+	MOVL         2604(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
+	MOVL         2628(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
+	MOVL         2636(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
+	MOVL         2612(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2364(DX), R13
+	MOVL         2620(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2388(DX), R13
+	MOVL         2644(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2396(DX), R13
+	MOVL         2652(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -14972,43 +14972,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
-	MOVL         2400(DX), R13
+	VMOVDQU      Y8, 3008(DX)
+	MOVL         2656(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2408(DX), R13
+	MOVL         2664(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2432(DX), R13
+	MOVL         2688(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2440(DX), R13
+	MOVL         2696(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2416(DX), R13
+	MOVL         2672(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2424(DX), R13
+	MOVL         2680(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2448(DX), R13
+	MOVL         2704(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2456(DX), R13
+	MOVL         2712(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -15042,42 +15042,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2404(DX), R13
+	MOVL         2660(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2412(DX), R13
+	MOVL         2668(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2436(DX), R13
+	MOVL         2692(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2444(DX), R13
+	MOVL         2700(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2420(DX), R13
+	MOVL         2676(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2428(DX), R13
+	MOVL         2684(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2452(DX), R13
+	MOVL         2708(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2460(DX), R13
+	MOVL         2716(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -15132,43 +15132,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
-	MOVL         2464(DX), R13
+	VMOVDQU      Y8, 3040(DX)
+	MOVL         2720(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2472(DX), R13
+	MOVL         2728(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2496(DX), R13
+	MOVL         2752(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2504(DX), R13
+	MOVL         2760(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2480(DX), R13
+	MOVL         2736(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2488(DX), R13
+	MOVL         2744(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2512(DX), R13
+	MOVL         2768(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2520(DX), R13
+	MOVL         2776(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -15202,42 +15202,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2468(DX), R13
+	MOVL         2724(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2476(DX), R13
+	MOVL         2732(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2500(DX), R13
+	MOVL         2756(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2508(DX), R13
+	MOVL         2764(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2484(DX), R13
+	MOVL         2740(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2492(DX), R13
+	MOVL         2748(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2516(DX), R13
+	MOVL         2772(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2524(DX), R13
+	MOVL         2780(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -15293,43 +15293,43 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
-	MOVL         2528(DX), R13
+	VMOVDQU      Y8, 3072(DX)
+	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2536(DX), R13
+	MOVL         2792(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2560(DX), R13
+	MOVL         2816(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2568(DX), R13
+	MOVL         2824(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2544(DX), R13
+	MOVL         2800(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2552(DX), R13
+	MOVL         2808(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2576(DX), R13
+	MOVL         2832(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2584(DX), R13
+	MOVL         2840(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -15363,42 +15363,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2532(DX), R13
+	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2540(DX), R13
+	MOVL         2796(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2564(DX), R13
+	MOVL         2820(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2572(DX), R13
+	MOVL         2828(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2548(DX), R13
+	MOVL         2804(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2556(DX), R13
+	MOVL         2812(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2580(DX), R13
+	MOVL         2836(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2588(DX), R13
+	MOVL         2844(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -15434,31 +15434,31 @@ label9:
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -15467,7 +15467,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         592(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -15510,7 +15510,7 @@ GLOBL constant32<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ2_XSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSManyAVX2(SB), $4672-72
+TEXT ·mulIQ2_XSManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -15536,753 +15536,81 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant29<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      48(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      112(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      176(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      240(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      304(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      272(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      368(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      336(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      432(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      400(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      496(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant31<>+0(SB), Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      464(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
+	VMOVDQU      Y0, 2816(DX)
 	PREFETCHT0   2640(AX)
 	VMOVDQU      48(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant28<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2704(AX)
-	VMOVDQU      112(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant28<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2768(AX)
-	VMOVDQU      176(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant28<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
-	VMOVDQU      240(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant28<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSRLD       $0x0b, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2960(AX)
-	VMOVDQU      304(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -16399,7 +15727,7 @@ label7:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x0d, Y1, Y9
 	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -16408,10 +15736,10 @@ label7:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2720(DX)
+	VMOVDQU      Y1, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -16443,14 +15771,13 @@ label8:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3024(AX)
-	VMOVDQU      368(AX), Y0
+	JNE          label4
+	PREFETCHT0   2704(AX)
+	VMOVDQU      112(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -16567,7 +15894,7 @@ label8:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x05, Y1, Y9
 	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -16576,10 +15903,10 @@ label8:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2752(DX)
+	VMOVDQU      Y1, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -16611,14 +15938,14 @@ label9:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3088(AX)
-	VMOVDQU      432(AX), Y0
+	JNE          label5
+	PREFETCHT0   2768(AX)
+	VMOVDQU      176(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -16735,7 +16062,7 @@ label9:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x03, Y1, Y9
 	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -16744,10 +16071,10 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2784(DX)
+	VMOVDQU      Y1, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -16779,15 +16106,15 @@ label10:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3152(AX)
-	PREFETCHT0   3216(AX)
-	VMOVDQU      496(AX), Y0
+	JNE          label6
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	VMOVDQU      240(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -16904,6 +16231,679 @@ label10:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      528(AX), Y1
+	VPSRLD       $0x0b, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2960(AX)
+	VMOVDQU      304(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant28<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   3024(AX)
+	VMOVDQU      368(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant28<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3088(AX)
+	VMOVDQU      432(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant28<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3152(AX)
+	PREFETCHT0   3216(AX)
+	VMOVDQU      496(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant28<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x17, Y1, Y1
@@ -16913,7 +16913,7 @@ label10:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2816(DX)
+	VMOVDQU      Y1, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -16948,21 +16948,21 @@ label11:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -16989,13 +16989,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -17022,7 +17022,7 @@ label13:
 
 // func mulIQ2_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SOneAVX2(SB), $4672-72
+TEXT ·mulIQ2_SOneAVX2(SB), $4928-72
 	VMOVDQU constant26<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -17057,69 +17057,69 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant29<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      528(AX), Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      560(AX), Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        constant0<>+0(SB), Y5, Y5
 	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	PREFETCHT0   1168(AX)
 	VMOVDQU      272(AX), Y5
 	VMOVDQU      (CX), Y6
@@ -17132,43 +17132,43 @@ label9:
 	VPSHUFB      Y3, Y7, Y8
 	VPSHUFB      constant5<>+0(SB), Y7, Y9
 	VPMULLW      constant30<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y7, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -17202,42 +17202,42 @@ label9:
 	VPMADDUBSW   Y11, Y10, Y10
 	VPMADDWD     Y8, Y10, Y8
 	VPADDD       Y8, Y7, Y7
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -17283,617 +17283,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 32(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 36(DI), Y12
-	VPMADDUBSW   Y12, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       Y8, Y11, Y8
-	VPSLLD       $0x01, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 40(DI), Y13
-	VPMADDUBSW   Y13, Y12, Y12
-	VPMADDWD     Y9, Y12, Y12
-	VPADDD       Y12, Y8, Y8
-	VPSRLD       $0x04, Y11, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 44(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y9
-	VPADDD       Y9, Y8, Y8
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X9, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y7, Y11
-	VBROADCASTSS 48(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPSRLD       $0x04, Y9, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 52(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y9
-	VBROADCASTSS 56(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 60(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y10, Y6, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1296(AX)
-	PREFETCHT0   1360(AX)
-	VMOVDQU      336(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      592(AX), Y8
-	VPSRLD       $0x03, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSHUFB      Y3, Y8, Y9
-	VPSHUFB      constant5<>+0(SB), Y8, Y10
-	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 64(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 68(DI), Y12
-	VPMADDUBSW   Y12, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       Y8, Y11, Y8
-	VPSLLD       $0x01, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 72(DI), Y13
-	VPMADDUBSW   Y13, Y12, Y12
-	VPMADDWD     Y9, Y12, Y12
-	VPADDD       Y12, Y8, Y8
-	VPSRLD       $0x04, Y11, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 76(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y9
-	VPADDD       Y9, Y8, Y8
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X9, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y7, Y11
-	VBROADCASTSS 80(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPSRLD       $0x04, Y9, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 84(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y9
-	VBROADCASTSS 88(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 92(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y10, Y6, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1424(AX)
-	VMOVDQU      368(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      592(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x17, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSHUFB      Y3, Y8, Y9
-	VPSHUFB      constant5<>+0(SB), Y8, Y10
-	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 96(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 100(DI), Y12
-	VPMADDUBSW   Y12, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       Y8, Y11, Y8
-	VPSLLD       $0x01, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 104(DI), Y13
-	VPMADDUBSW   Y13, Y12, Y12
-	VPMADDWD     Y9, Y12, Y12
-	VPADDD       Y12, Y8, Y8
-	VPSRLD       $0x04, Y11, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 108(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y9
-	VPADDD       Y9, Y8, Y8
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X9, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y7, Y11
-	VBROADCASTSS 112(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPSRLD       $0x04, Y9, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 116(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y9
-	VBROADCASTSS 120(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 124(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y10, Y6, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1488(AX)
-	VMOVDQU      400(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
-	VPSLLD       $0x0d, Y8, Y9
-	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSHUFB      Y3, Y8, Y9
-	VPSHUFB      constant5<>+0(SB), Y8, Y10
-	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 128(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 132(DI), Y12
-	VPMADDUBSW   Y12, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       Y8, Y11, Y8
-	VPSLLD       $0x01, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 136(DI), Y13
-	VPMADDUBSW   Y13, Y12, Y12
-	VPMADDWD     Y9, Y12, Y12
-	VPADDD       Y12, Y8, Y8
-	VPSRLD       $0x04, Y11, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 140(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y9
-	VPADDD       Y9, Y8, Y8
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X9, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y7, Y11
-	VBROADCASTSS 144(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPSRLD       $0x04, Y9, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 148(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y9
-	VBROADCASTSS 152(DI), Y11
-	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     Y10, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 156(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y10, Y6, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1552(AX)
-	PREFETCHT0   1616(AX)
-	VMOVDQU      432(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x07, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSHUFB      Y3, Y8, Y9
-	VPSHUFB      constant5<>+0(SB), Y8, Y10
-	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -17940,12 +17330,12 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 160(DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 164(DI), Y12
+	VBROADCASTSS 36(DI), Y12
 	VPMADDUBSW   Y12, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
 	VPADDD       Y8, Y11, Y8
@@ -17953,13 +17343,13 @@ label9:
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y13, Y11
 	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 168(DI), Y13
+	VBROADCASTSS 40(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y9, Y12, Y12
 	VPADDD       Y12, Y8, Y8
 	VPSRLD       $0x04, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 172(DI), Y12
+	VBROADCASTSS 44(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
@@ -18008,13 +17398,13 @@ label9:
 	VPAND        Y0, Y6, Y9
 	VPOR         Y9, Y12, Y9
 	VPSHUFB      Y9, Y7, Y11
-	VBROADCASTSS 176(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y8, Y8
 	VPSRLD       $0x04, Y9, Y9
 	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 180(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y8, Y8
@@ -18022,21 +17412,22 @@ label9:
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y9
-	VBROADCASTSS 184(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y9, Y9
 	VPMADDWD     Y10, Y9, Y9
 	VPADDD       Y9, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 188(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
 	VPMADDWD     Y10, Y6, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1680(AX)
-	VMOVDQU      464(AX), Y6
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
+	VMOVDQU      336(AX), Y6
 	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
+	VMOVDQU      592(AX), Y8
 	VPSRLD       $0x03, Y8, Y9
 	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -18045,7 +17436,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
+	VMOVDQU      Y8, 2912(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -18092,12 +17483,12 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 192(DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 196(DI), Y12
+	VBROADCASTSS 68(DI), Y12
 	VPMADDUBSW   Y12, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
 	VPADDD       Y8, Y11, Y8
@@ -18105,13 +17496,13 @@ label9:
 	VPAND        Y0, Y11, Y11
 	VPOR         Y11, Y13, Y11
 	VPSHUFB      Y11, Y7, Y12
-	VBROADCASTSS 200(DI), Y13
+	VBROADCASTSS 72(DI), Y13
 	VPMADDUBSW   Y13, Y12, Y12
 	VPMADDWD     Y9, Y12, Y12
 	VPADDD       Y12, Y8, Y8
 	VPSRLD       $0x04, Y11, Y11
 	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 204(DI), Y12
+	VBROADCASTSS 76(DI), Y12
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
@@ -18151,6 +17542,615 @@ label9:
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X9, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y9
+	VPOR         Y9, Y12, Y9
+	VPSHUFB      Y9, Y7, Y11
+	VBROADCASTSS 80(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPSRLD       $0x04, Y9, Y9
+	VPSHUFB      Y9, Y7, Y9
+	VBROADCASTSS 84(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y9
+	VBROADCASTSS 88(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 92(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1424(AX)
+	VMOVDQU      368(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      592(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x17, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSHUFB      Y3, Y8, Y9
+	VPSHUFB      constant5<>+0(SB), Y8, Y10
+	VPMULLW      constant30<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 96(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 100(DI), Y12
+	VPMADDUBSW   Y12, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       Y8, Y11, Y8
+	VPSLLD       $0x01, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y12
+	VBROADCASTSS 104(DI), Y13
+	VPMADDUBSW   Y13, Y12, Y12
+	VPMADDWD     Y9, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 108(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y9
+	VPADDD       Y9, Y8, Y8
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X9, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y9
+	VPOR         Y9, Y12, Y9
+	VPSHUFB      Y9, Y7, Y11
+	VBROADCASTSS 112(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPSRLD       $0x04, Y9, Y9
+	VPSHUFB      Y9, Y7, Y9
+	VBROADCASTSS 116(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y9
+	VBROADCASTSS 120(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 124(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1488(AX)
+	VMOVDQU      400(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSLLD       $0x0d, Y8, Y9
+	VPSLLD       $0x01, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSHUFB      Y3, Y8, Y9
+	VPSHUFB      constant5<>+0(SB), Y8, Y10
+	VPMULLW      constant30<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2976(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 128(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 132(DI), Y12
+	VPMADDUBSW   Y12, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       Y8, Y11, Y8
+	VPSLLD       $0x01, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y12
+	VBROADCASTSS 136(DI), Y13
+	VPMADDUBSW   Y13, Y12, Y12
+	VPMADDWD     Y9, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 140(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y9
+	VPADDD       Y9, Y8, Y8
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X9, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y9
+	VPOR         Y9, Y12, Y9
+	VPSHUFB      Y9, Y7, Y11
+	VBROADCASTSS 144(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPSRLD       $0x04, Y9, Y9
+	VPSHUFB      Y9, Y7, Y9
+	VBROADCASTSS 148(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y9
+	VBROADCASTSS 152(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 156(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
+	VMOVDQU      432(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x07, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSHUFB      Y3, Y8, Y9
+	VPSHUFB      constant5<>+0(SB), Y8, Y10
+	VPMULLW      constant30<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3008(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 160(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 164(DI), Y12
+	VPMADDUBSW   Y12, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       Y8, Y11, Y8
+	VPSLLD       $0x01, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y12
+	VBROADCASTSS 168(DI), Y13
+	VPMADDUBSW   Y13, Y12, Y12
+	VPMADDWD     Y9, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 172(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y9
+	VPADDD       Y9, Y8, Y8
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X9, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y9
+	VPOR         Y9, Y12, Y9
+	VPSHUFB      Y9, Y7, Y11
+	VBROADCASTSS 176(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPSRLD       $0x04, Y9, Y9
+	VPSHUFB      Y9, Y7, Y9
+	VBROADCASTSS 180(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y9
+	VBROADCASTSS 184(DI), Y11
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 188(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1680(AX)
+	VMOVDQU      464(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSRLD       $0x03, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSHUFB      Y3, Y8, Y9
+	VPSHUFB      constant5<>+0(SB), Y8, Y10
+	VPMULLW      constant30<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3040(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 192(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 196(DI), Y12
+	VPMADDUBSW   Y12, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       Y8, Y11, Y8
+	VPSLLD       $0x01, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y12
+	VBROADCASTSS 200(DI), Y13
+	VPMADDUBSW   Y13, Y12, Y12
+	VPMADDWD     Y9, Y12, Y12
+	VPADDD       Y12, Y8, Y8
+	VPSRLD       $0x04, Y11, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 204(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y9
+	VPADDD       Y9, Y8, Y8
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2780(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -18198,43 +18198,43 @@ label9:
 	VPSHUFB      Y3, Y8, Y9
 	VPSHUFB      constant5<>+0(SB), Y8, Y10
 	VPMULLW      constant30<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
-	MOVL         2528(DX), R13
+	VMOVDQU      Y8, 3072(DX)
+	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2536(DX), R13
+	MOVL         2792(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2560(DX), R13
+	MOVL         2816(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2568(DX), R13
+	MOVL         2824(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2544(DX), R13
+	MOVL         2800(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2552(DX), R13
+	MOVL         2808(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2576(DX), R13
+	MOVL         2832(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2584(DX), R13
+	MOVL         2840(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -18268,42 +18268,42 @@ label9:
 	VPMADDUBSW   Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y9
 	VPADDD       Y9, Y8, Y8
-	MOVL         2532(DX), R13
+	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2540(DX), R13
+	MOVL         2796(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2564(DX), R13
+	MOVL         2820(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2572(DX), R13
+	MOVL         2828(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2548(DX), R13
+	MOVL         2804(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2556(DX), R13
+	MOVL         2812(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2580(DX), R13
+	MOVL         2836(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2588(DX), R13
+	MOVL         2844(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -18339,31 +18339,31 @@ label9:
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -18372,7 +18372,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         656(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -18395,7 +18395,7 @@ label10:
 
 // func mulIQ2_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SManyAVX2(SB), $4672-72
+TEXT ·mulIQ2_SManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -18421,711 +18421,71 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant29<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      528(AX), Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      560(AX), Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
+	VMOVDQU      Y0, 2816(DX)
 	PREFETCHT0   2704(AX)
 	VMOVDQU      272(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2768(AX)
-	VMOVDQU      304(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
-	VMOVDQU      336(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2960(AX)
-	VMOVDQU      368(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant26<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant26<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant26<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant26<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSRLD       $0x0b, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSHUFB      constant4<>+0(SB), Y1, Y9
-	VPSHUFB      constant5<>+0(SB), Y1, Y10
-	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y1
-	VPMADDUBSW   Y1, Y3, Y1
-	VPMADDWD     Y9, Y1, Y1
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y6, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPMADDWD     Y10, Y11, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   3024(AX)
-	VMOVDQU      400(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -19234,7 +18594,7 @@ label7:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x0d, Y1, Y9
 	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -19243,10 +18603,10 @@ label7:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2720(DX)
+	VMOVDQU      Y1, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -19278,15 +18638,13 @@ label8:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
-	VMOVDQU      432(AX), Y0
+	JNE          label4
+	PREFETCHT0   2768(AX)
+	VMOVDQU      304(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -19395,7 +18753,7 @@ label8:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x05, Y1, Y9
 	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -19404,10 +18762,10 @@ label8:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2752(DX)
+	VMOVDQU      Y1, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -19439,14 +18797,15 @@ label9:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3216(AX)
-	VMOVDQU      464(AX), Y0
+	JNE          label5
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	VMOVDQU      336(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -19555,7 +18914,7 @@ label9:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x03, Y1, Y9
 	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -19564,10 +18923,10 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2784(DX)
+	VMOVDQU      Y1, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y1
 	VPMADDUBSW   Y1, Y3, Y1
 	VPMADDWD     Y9, Y1, Y1
@@ -19599,15 +18958,14 @@ label10:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3280(AX)
-	PREFETCHT0   3344(AX)
-	VMOVDQU      496(AX), Y0
+	JNE          label6
+	PREFETCHT0   2960(AX)
+	VMOVDQU      368(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -19716,6 +19074,648 @@ label10:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      592(AX), Y1
+	VPSRLD       $0x0b, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   3024(AX)
+	VMOVDQU      400(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   3088(AX)
+	PREFETCHT0   3152(AX)
+	VMOVDQU      432(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3216(AX)
+	VMOVDQU      464(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSHUFB      constant4<>+0(SB), Y1, Y9
+	VPSHUFB      constant5<>+0(SB), Y1, Y10
+	VPMULLW      constant30<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y3, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y6, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 24(DI), Y11
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPMADDWD     Y10, Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3280(AX)
+	PREFETCHT0   3344(AX)
+	VMOVDQU      496(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant26<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant26<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant26<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant26<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x17, Y1, Y1
@@ -19725,7 +19725,7 @@ label10:
 	VPSHUFB      constant4<>+0(SB), Y1, Y9
 	VPSHUFB      constant5<>+0(SB), Y1, Y10
 	VPMULLW      constant30<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2816(DX)
+	VMOVDQU      Y1, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -19760,21 +19760,21 @@ label11:
 	VPMADDUBSW   Y11, Y0, Y11
 	VPMADDWD     Y10, Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -19801,13 +19801,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -19834,7 +19834,7 @@ label13:
 
 // func mulIQ3_XXSOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSOneAVX2(SB), $4672-72
+TEXT ·mulIQ3_XXSOneAVX2(SB), $4928-72
 	VMOVDQU constant33<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant27<>+0(SB), Y2
@@ -19869,7 +19869,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant34<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	PREFETCHT0   1296(AX)
 	VMOVDQU      528(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -19887,8 +19887,9 @@ label9:
 	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
-	VPMULLW      constant35<>+0(SB), Y7, Y8
-	VMOVDQU      Y8, 2080(DX)
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant35<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 2336(DX)
 	MOVWLZX      16(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19912,40 +19913,39 @@ label9:
 	MOVWLZX      32(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
 	MOVWLZX      36(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
 	MOVWLZX      40(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
 	MOVWLZX      44(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
-	VPSLLD       $0x03, Y5, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y6, Y8
+	VPSLLD       $0x03, Y5, Y7
+	VPAND        Y0, Y7, Y7
+	VPOR         Y7, Y10, Y7
+	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y8
+	VPMADDUBSW   Y9, Y7, Y7
 	VPSRLD       $0x01, Y5, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y11, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
+	VPADDW       Y9, Y7, Y7
+	VPMADDWD     Y8, Y7, Y7
 	MOVWLZX      18(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19994,16 +19994,15 @@ label9:
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x02, Y5, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y6, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x02, Y5, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y6, Y10
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	MOVWLZX      48(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20052,16 +20051,15 @@ label9:
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
-	VPSRLD       $0x03, Y5, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y12, Y9
-	VPSHUFB      Y9, Y6, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x03, Y5, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y6, Y10
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VPMADDWD     Y8, Y9, Y9
+	VPADDD       Y9, Y7, Y7
 	MOVWLZX      50(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20109,16 +20107,15 @@ label9:
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y7, Y9, Y9
-	VPADDD       Y9, Y8, Y8
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VPOR         Y5, Y12, Y5
 	VPSHUFB      Y5, Y6, Y5
 	VBROADCASTSS 28(DI), Y6
 	VPMADDUBSW   Y6, Y5, Y5
-	VPMADDWD     Y7, Y5, Y5
-	VPADDD       Y5, Y8, Y5
+	VPADDW       Y5, Y9, Y5
+	VPMADDWD     Y8, Y5, Y5
+	VPADDD       Y5, Y7, Y5
 	PREFETCHT0   1360(AX)
 	PREFETCHT0   1424(AX)
 	VMOVDQU      560(AX), Y6
@@ -20137,9 +20134,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2080(DX), Y9, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2336(DX), Y8, Y8
+	VMOVDQU      Y8, 2336(DX)
 	MOVWLZX      80(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20163,40 +20161,39 @@ label9:
 	MOVWLZX      96(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      100(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      104(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      108(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 32(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 36(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      82(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20245,16 +20242,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 40(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 44(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 44(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      112(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20303,16 +20299,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 48(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 52(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 52(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      114(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20360,16 +20355,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 56(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1488(AX)
 	VMOVDQU      592(AX), Y6
@@ -20388,8 +20382,9 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      144(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20413,40 +20408,39 @@ label9:
 	MOVWLZX      160(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      164(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      168(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      172(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 64(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 68(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      146(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20495,16 +20489,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 72(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 76(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 76(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      176(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20553,16 +20546,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 80(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 84(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 84(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      178(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20610,16 +20602,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 88(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1552(AX)
 	PREFETCHT0   1616(AX)
@@ -20639,9 +20630,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2112(DX), Y9, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2368(DX), Y8, Y8
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      208(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20665,40 +20657,39 @@ label9:
 	MOVWLZX      224(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      228(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      232(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      236(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 96(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 100(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      210(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20747,16 +20738,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 104(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 108(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 108(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      240(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20805,16 +20795,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 112(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 116(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 116(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      242(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20862,16 +20851,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 120(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1680(AX)
 	PREFETCHT0   1744(AX)
@@ -20891,8 +20879,9 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      272(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20916,40 +20905,39 @@ label9:
 	MOVWLZX      288(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      292(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      296(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      300(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 128(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 132(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      274(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20998,16 +20986,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 136(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 140(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 140(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      304(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21056,16 +21043,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 144(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 148(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 148(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      306(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21113,16 +21099,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 152(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1808(AX)
 	VMOVDQU      688(AX), Y6
@@ -21141,9 +21126,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2144(DX), Y9, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2400(DX), Y8, Y8
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      336(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21167,40 +21153,39 @@ label9:
 	MOVWLZX      352(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      356(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      360(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      364(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 160(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 164(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      338(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21249,16 +21234,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 168(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 172(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 172(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      368(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21307,16 +21291,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 176(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 180(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 180(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      370(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21364,16 +21347,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 184(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 188(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1872(AX)
 	PREFETCHT0   1936(AX)
@@ -21393,8 +21375,9 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      400(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21418,40 +21401,39 @@ label9:
 	MOVWLZX      416(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      420(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      424(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      428(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 192(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 196(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      402(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21500,16 +21482,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 200(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 204(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 204(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      432(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21558,16 +21539,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 208(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 212(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 212(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      434(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21615,16 +21595,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 216(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 220(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2000(AX)
 	PREFETCHT0   2064(AX)
@@ -21644,9 +21623,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPMULLW      constant35<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 2176(DX), Y9, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant35<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2432(DX), Y8, Y8
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      464(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21670,40 +21650,39 @@ label9:
 	MOVWLZX      480(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVWLZX      484(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVWLZX      488(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVWLZX      492(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 224(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 228(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
 	MOVWLZX      466(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21752,16 +21731,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 232(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 236(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x02, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 236(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      496(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21810,16 +21788,15 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 240(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPSRLD       $0x03, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 244(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPSRLD       $0x03, Y6, Y11
+	VPAND        Y0, Y11, Y11
+	VPOR         Y11, Y13, Y11
+	VPSHUFB      Y11, Y7, Y11
+	VBROADCASTSS 244(DI), Y12
+	VPMADDUBSW   Y12, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y8, Y8
 	MOVWLZX      498(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -21867,31 +21844,30 @@ label9:
 	VPSHUFB      Y10, Y7, Y10
 	VBROADCASTSS 248(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPMADDWD     Y8, Y10, Y10
-	VPADDD       Y10, Y9, Y9
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y10, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2080(DX), Y6, Y6
+	VPMADDWD     2336(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2112(DX), Y7, Y7
+	VPMADDWD     2368(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2144(DX), Y7, Y7
+	VPMADDWD     2400(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2176(DX), Y7, Y7
+	VPMADDWD     2432(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -21900,7 +21876,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         784(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -21953,7 +21929,7 @@ GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ3_XXSManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSManyAVX2(SB), $4672-72
+TEXT ·mulIQ3_XXSManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -21979,7 +21955,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant34<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	PREFETCHT0   2832(AX)
 	VMOVDQU      528(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
@@ -22196,43 +22172,40 @@ label3:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label4:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22454,45 +22427,42 @@ label4:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2080(DX), Y9, Y9
-	VMOVDQU      Y9, 2080(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 2336(DX), Y1, Y1
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label5:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22713,44 +22683,41 @@ label5:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label6:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22972,45 +22939,42 @@ label6:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2112(DX), Y9, Y9
-	VMOVDQU      Y9, 2112(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 2368(DX), Y1, Y1
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label7:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -23232,44 +23196,41 @@ label7:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label8:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -23490,45 +23451,42 @@ label8:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2144(DX), Y9, Y9
-	VMOVDQU      Y9, 2144(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 2400(DX), Y1, Y1
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label9:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -23750,44 +23708,41 @@ label9:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label10:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -24009,54 +23964,51 @@ label10:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant35<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 2176(DX), Y9, Y9
-	VMOVDQU      Y9, 2176(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant35<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 2432(DX), Y1, Y1
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label11:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	VPMADDUBSW   Y11, Y7, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
 	VBROADCASTSS 24(DI), Y10
 	VPMADDUBSW   Y10, Y8, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VBROADCASTSS 28(DI), Y11
+	VPMADDUBSW   Y11, Y0, Y11
+	VPADDW       Y11, Y10, Y10
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2080(DX), Y0
-	VMOVDQU      2112(DX), Y1
-	VMOVDQU      2144(DX), Y2
-	VMOVDQU      2176(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2336(DX), Y0
+	VMOVDQU      2368(DX), Y1
+	VMOVDQU      2400(DX), Y2
+	VMOVDQU      2432(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -24071,13 +24023,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -24104,7 +24056,7 @@ label13:
 
 // func mulIQ3_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SOneAVX2(SB), $4672-72
+TEXT ·mulIQ3_SOneAVX2(SB), $4928-72
 	VMOVDQU constant33<>+0(SB), Y0
 	VMOVDQU constant32<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -24139,133 +24091,133 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant6<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      528(AX), Y5
 	VPAND        Y1, Y5, Y5
 	VMOVDQU      16(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      48(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      80(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      112(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      176(AX), Y6
+	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
+	VPSRLD       $0x01, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      208(AX), Y6
+	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
+	VPSRLD       $0x05, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      240(AX), Y6
+	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	VMOVDQU      560(AX), Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      272(AX), Y6
+	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2624(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      304(AX), Y6
+	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2688(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      336(AX), Y6
+	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2752(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      368(AX), Y6
+	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      400(AX), Y6
+	VMOVDQU      272(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2848(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2880(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      432(AX), Y6
+	VMOVDQU      304(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2912(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2944(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
+	VPSRLD       $0x01, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      464(AX), Y6
+	VMOVDQU      336(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2976(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3008(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
+	VPSRLD       $0x05, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      496(AX), Y6
+	VMOVDQU      368(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 3040(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3072(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      400(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3104(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3136(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      432(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3168(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3200(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      464(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3232(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3264(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      496(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3296(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3328(DX)
 	PREFETCHT0   1392(AX)
 	VMOVDQU      592(AX), Y5
 	VMOVDQU      (CX), Y6
@@ -24275,99 +24227,100 @@ label9:
 	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y3, Y7, Y7
 	VPOR         Y2, Y7, Y7
-	VPMULLW      constant36<>+0(SB), Y7, Y8
-	VMOVDQU      Y8, 3104(DX)
-	MOVL         2080(DX), R13
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant36<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 3360(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y10
 	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
-	VPSLLD       $0x03, Y5, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y6, Y8
+	VPSLLD       $0x03, Y5, Y7
+	VPAND        Y0, Y7, Y7
+	VPOR         Y7, Y10, Y7
+	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
+	VPMADDUBSW   Y9, Y7, Y7
 	VPSRLD       $0x01, Y5, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y11, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	MOVL         2084(DX), R13
+	VPADDW       Y9, Y7, Y7
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -24380,51 +24333,50 @@ label9:
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
+	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x02, Y5, Y9
 	VPAND        Y0, Y9, Y9
 	VPOR         Y9, Y12, Y9
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y8
-	MOVL         2144(DX), R13
+	VPADDW       Y9, Y7, Y7
+	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2152(DX), R13
+	MOVL         2408(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2176(DX), R13
+	MOVL         2432(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2184(DX), R13
+	MOVL         2440(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2160(DX), R13
+	MOVL         2416(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2168(DX), R13
+	MOVL         2424(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2192(DX), R13
+	MOVL         2448(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2200(DX), R13
+	MOVL         2456(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -24437,70 +24389,70 @@ label9:
 	VPSHUFB      Y9, Y6, Y9
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
-	VPSRLD       $0x03, Y5, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	MOVL         2148(DX), R13
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x03, Y5, Y9
+	VPAND        Y0, Y9, Y9
+	VPOR         Y9, Y12, Y9
+	VPSHUFB      Y9, Y6, Y9
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	MOVL         2404(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2156(DX), R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2412(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2180(DX), R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         2436(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2188(DX), R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         2444(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2164(DX), R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         2420(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2172(DX), R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         2428(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2196(DX), R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         2452(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2204(DX), R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         2460(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X9, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y5, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y6, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPAND        Y0, Y5, Y9
+	VPOR         Y9, Y11, Y9
+	VPSHUFB      Y9, Y6, Y9
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
-	VPOR         Y5, Y13, Y5
+	VPOR         Y5, Y12, Y5
 	VPSHUFB      Y5, Y6, Y5
 	VBROADCASTSS 28(DI), Y6
 	VPMADDUBSW   Y6, Y5, Y5
-	VPADDW       Y5, Y9, Y5
-	VPMADDWD     Y7, Y5, Y5
-	VPADDD       Y5, Y8, Y5
+	VPADDW       Y5, Y7, Y5
+	VPMADDWD     Y8, Y5, Y5
 	PREFETCHT0   1456(AX)
 	PREFETCHT0   1520(AX)
 	VMOVDQU      624(AX), Y6
@@ -24511,484 +24463,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 3104(DX), Y9, Y9
-	VMOVDQU      Y9, 3104(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 32(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPSRLD       $0x01, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 36(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 40(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 44(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x01, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 48(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 52(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 56(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 60(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1584(AX)
-	PREFETCHT0   1648(AX)
-	VMOVDQU      656(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x09, Y8, Y9
-	VPSRLD       $0x07, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y3, Y8, Y8
-	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 3136(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 64(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPSRLD       $0x01, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 68(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 72(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPSRLD       $0x02, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y13, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 76(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
-	MOVL         2400(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2408(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2432(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2440(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2416(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2424(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2448(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2456(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x01, Y6, Y10
-	VPAND        Y0, Y10, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 80(DI), Y11
-	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 84(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
-	MOVL         2404(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
-	MOVL         2412(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
-	MOVL         2436(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
-	MOVL         2444(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
-	MOVL         2420(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
-	MOVL         2428(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2452(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2460(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 88(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 92(DI), Y7
-	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1712(AX)
-	PREFETCHT0   1776(AX)
-	VMOVDQU      688(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y3, Y8, Y8
-	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 3136(DX), Y9, Y9
-	VMOVDQU      Y9, 3136(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 3360(DX), Y8, Y8
+	VMOVDQU      Y8, 3360(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25012,38 +24490,38 @@ label9:
 	MOVL         2480(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVL         2488(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVL         2512(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVL         2520(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 96(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 32(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 100(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2468(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25090,17 +24568,16 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 104(DI), Y11
+	VBROADCASTSS 40(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x02, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y13, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 108(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25147,84 +24624,86 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 112(DI), Y11
+	VBROADCASTSS 48(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 116(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 52(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	MOVL         2532(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	MOVL         2540(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
 	MOVL         2564(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
 	MOVL         2572(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
 	MOVL         2548(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
 	MOVL         2556(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
 	MOVL         2580(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2588(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
 	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 120(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 56(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
+	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 124(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1840(AX)
-	VMOVDQU      720(AX), Y6
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
+	VMOVDQU      656(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x01, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
+	VPSLLD       $0x09, Y8, Y9
+	VPSRLD       $0x07, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 3168(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3392(DX)
 	MOVL         2592(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25248,38 +24727,38 @@ label9:
 	MOVL         2608(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVL         2616(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVL         2640(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVL         2648(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 128(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 64(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 132(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2596(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25326,17 +24805,16 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 136(DI), Y11
+	VBROADCASTSS 72(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x02, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y13, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 140(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2656(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25383,86 +24861,87 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 144(DI), Y11
+	VBROADCASTSS 80(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 148(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 84(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	MOVL         2660(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	MOVL         2668(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
 	MOVL         2692(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
 	MOVL         2700(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
 	MOVL         2676(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
 	MOVL         2684(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
 	MOVL         2708(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2716(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
 	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 152(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 88(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
+	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 156(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1904(AX)
-	PREFETCHT0   1968(AX)
-	VMOVDQU      752(AX), Y6
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
+	VMOVDQU      688(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x03, Y8, Y9
-	VPSRLD       $0x13, Y8, Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 3168(DX), Y9, Y9
-	VMOVDQU      Y9, 3168(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 3392(DX), Y8, Y8
+	VMOVDQU      Y8, 3392(DX)
 	MOVL         2720(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25486,38 +24965,38 @@ label9:
 	MOVL         2736(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVL         2744(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVL         2768(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVL         2776(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 160(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 96(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 164(DI), Y11
+	VBROADCASTSS 100(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2724(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25564,17 +25043,16 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 168(DI), Y11
+	VBROADCASTSS 104(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x02, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y13, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 172(DI), Y11
+	VBROADCASTSS 108(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25621,85 +25099,85 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 176(DI), Y11
+	VBROADCASTSS 112(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 180(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 116(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	MOVL         2796(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
 	MOVL         2820(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
 	MOVL         2828(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
 	MOVL         2804(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
 	MOVL         2812(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
 	MOVL         2836(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2844(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
 	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 184(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 120(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
+	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 188(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   2032(AX)
-	PREFETCHT0   2096(AX)
-	VMOVDQU      784(AX), Y6
+	PREFETCHT0   1840(AX)
+	VMOVDQU      720(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x07, Y8, Y9
-	VPSRLD       $0x17, Y8, Y8
+	VPSLLD       $0x01, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VMOVDQU      Y9, 3200(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3424(DX)
 	MOVL         2848(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25723,38 +25201,38 @@ label9:
 	MOVL         2864(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVL         2872(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVL         2896(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVL         2904(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 192(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 128(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 196(DI), Y11
+	VBROADCASTSS 132(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2852(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25801,17 +25279,16 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 200(DI), Y11
+	VBROADCASTSS 136(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x02, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y13, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 204(DI), Y11
+	VBROADCASTSS 140(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2912(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25858,86 +25335,87 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 208(DI), Y11
+	VBROADCASTSS 144(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 212(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 148(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	MOVL         2916(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	MOVL         2924(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
 	MOVL         2948(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
 	MOVL         2956(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
 	MOVL         2932(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
 	MOVL         2940(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
 	MOVL         2964(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2972(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
 	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 216(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 152(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
+	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 220(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   2160(AX)
-	PREFETCHT0   2224(AX)
-	VMOVDQU      816(AX), Y6
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
+	VMOVDQU      752(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
+	VPSRLD       $0x03, Y8, Y9
+	VPSRLD       $0x13, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPMULLW      constant36<>+0(SB), Y8, Y9
-	VPBLENDW     $0x55, 3200(DX), Y9, Y9
-	VMOVDQU      Y9, 3200(DX)
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 3424(DX), Y8, Y8
+	VMOVDQU      Y8, 3424(DX)
 	MOVL         2976(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -25961,38 +25439,38 @@ label9:
 	MOVL         2992(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X10
 	MOVL         3000(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
 	MOVL         3024(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
 	MOVL         3032(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X8, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y9
-	VPAND        Y0, Y9, Y9
-	VPOR         Y9, Y11, Y9
-	VPSHUFB      Y9, Y7, Y9
-	VBROADCASTSS 224(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 160(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
 	VPSRLD       $0x01, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 228(DI), Y11
+	VBROADCASTSS 164(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         2980(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -26039,17 +25517,16 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 232(DI), Y11
+	VBROADCASTSS 168(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x02, Y6, Y10
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y13, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 236(DI), Y11
+	VBROADCASTSS 172(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y8, Y9, Y9
+	VPADDW       Y10, Y8, Y8
 	MOVL         3040(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -26096,87 +25573,562 @@ label9:
 	VPAND        Y0, Y10, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 240(DI), Y11
+	VBROADCASTSS 176(DI), Y11
 	VPMADDUBSW   Y11, Y10, Y10
-	VPSRLD       $0x03, Y6, Y11
-	VPAND        Y0, Y11, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 244(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 180(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	MOVL         3044(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y13
-	VBROADCASTSS 32(CX)(R13*4), Y14
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
 	MOVL         3052(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x01, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
 	MOVL         3076(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x02, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
 	MOVL         3084(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X13, X13
-	VPINSRD      $0x03, 32(CX)(R13*4), X14, X14
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
 	MOVL         3060(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X11
-	VMOVD        32(CX)(R13*4), X12
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
 	MOVL         3068(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3092(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3100(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 184(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 188(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
+	VMOVDQU      784(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      848(AX), Y8
+	VPSRLD       $0x07, Y8, Y9
+	VPSRLD       $0x17, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y3, Y8, Y8
+	VPOR         Y2, Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3456(DX)
+	MOVL         3104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         3112(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         3092(DX), R13
+	MOVL         3136(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         3100(DX), R13
+	MOVL         3144(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         3120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 192(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPSRLD       $0x01, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 196(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
 	VINSERTI128  $0x01, X11, Y13, Y13
-	VINSERTI128  $0x01, X12, Y14, Y14
-	VPAND        Y0, Y6, Y11
-	VPOR         Y11, Y13, Y11
-	VPSHUFB      Y11, Y7, Y11
-	VBROADCASTSS 248(DI), Y12
-	VPMADDUBSW   Y12, Y11, Y11
-	VPADDW       Y11, Y10, Y10
+	VPSLLD       $0x02, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 200(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x02, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 204(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x01, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 208(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 212(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 216(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y14, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 220(DI), Y7
+	VPMADDUBSW   Y7, Y6, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
+	VMOVDQU      816(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      848(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y3, Y8, Y8
+	VPOR         Y2, Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant36<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 3456(DX), Y8, Y8
+	VMOVDQU      Y8, 3456(DX)
+	MOVL         3232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         3240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         3264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         3272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         3248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 224(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPSRLD       $0x01, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 228(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 232(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x02, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 236(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x01, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 240(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x03, Y6, Y10
+	VPAND        Y0, Y10, Y10
+	VPOR         Y10, Y13, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 244(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	MOVL         3300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         3324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         3348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         3356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 248(DI), Y11
+	VPMADDUBSW   Y11, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
 	VBROADCASTSS 252(DI), Y7
 	VPMADDUBSW   Y7, Y6, Y6
-	VPADDW       Y6, Y10, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y9, Y6
+	VPADDW       Y6, Y8, Y6
+	VPMADDWD     Y9, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     3104(DX), Y6, Y6
+	VPMADDWD     3360(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     3136(DX), Y7, Y7
+	VPMADDWD     3392(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     3168(DX), Y7, Y7
+	VPMADDWD     3424(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     3200(DX), Y7, Y7
+	VPMADDWD     3456(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -26185,7 +26137,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         880(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -26218,7 +26170,7 @@ GLOBL constant36<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ3_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SManyAVX2(SB), $4672-72
+TEXT ·mulIQ3_SManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -26244,625 +26196,135 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant6<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      528(AX), Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      48(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      80(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x05, Y0, Y0
-	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      112(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x02, Y0, Y0
-	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x06, Y0, Y0
+	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      176(AX), Y1
+	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x03, Y0, Y0
+	VPSRLD       $0x01, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      208(AX), Y1
+	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x07, Y0, Y0
+	VPSRLD       $0x05, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      240(AX), Y1
+	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      560(AX), Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      272(AX), Y1
+	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2624(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x04, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      304(AX), Y1
+	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2688(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x01, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x03, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      336(AX), Y1
+	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2752(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x05, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x07, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      368(AX), Y1
+	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      400(AX), Y1
+	VMOVDQU      272(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2848(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2880(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x06, Y0, Y0
+	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      432(AX), Y1
+	VMOVDQU      304(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2912(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2944(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x03, Y0, Y0
+	VPSRLD       $0x01, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      464(AX), Y1
+	VMOVDQU      336(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2976(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 3008(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x07, Y0, Y0
+	VPSRLD       $0x05, Y0, Y0
 	VPAND        constant32<>+0(SB), Y0, Y0
-	VMOVDQU      496(AX), Y1
+	VMOVDQU      368(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 3040(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 3072(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x02, Y0, Y0
+	VPAND        constant32<>+0(SB), Y0, Y0
+	VMOVDQU      400(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3104(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3136(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x06, Y0, Y0
+	VPAND        constant32<>+0(SB), Y0, Y0
+	VMOVDQU      432(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3168(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3200(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x03, Y0, Y0
+	VPAND        constant32<>+0(SB), Y0, Y0
+	VMOVDQU      464(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3232(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3264(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x07, Y0, Y0
+	VPAND        constant32<>+0(SB), Y0, Y0
+	VMOVDQU      496(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3296(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3328(DX)
 	PREFETCHT0   2928(AX)
 	VMOVDQU      592(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x03, Y0, Y2
-	VPAND        constant33<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSRLD       $0x01, Y0, Y3
-	VPAND        constant33<>+0(SB), Y3, Y3
-	VPOR         Y3, Y5, Y3
-	VPSHUFB      Y3, Y1, Y3
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y6
-	VBROADCASTSS 32(CX)(R11*4), Y7
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X4
-	VMOVD        32(CX)(R11*4), X5
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	VINSERTI128  $0x01, X4, Y6, Y6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VPSLLD       $0x02, Y0, Y4
-	VPAND        constant33<>+0(SB), Y4, Y4
-	VPOR         Y4, Y6, Y4
-	VPSHUFB      Y4, Y1, Y4
-	VPSRLD       $0x02, Y0, Y5
-	VPAND        constant33<>+0(SB), Y5, Y5
-	VPOR         Y5, Y7, Y5
-	VPSHUFB      Y5, Y1, Y5
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPSLLD       $0x01, Y0, Y6
-	VPAND        constant33<>+0(SB), Y6, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x03, Y0, Y7
-	VPAND        constant33<>+0(SB), Y7, Y7
-	VPOR         Y7, Y9, Y7
-	VPSHUFB      Y7, Y1, Y7
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	VBROADCASTSS 32(CX)(R11*4), Y11
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X8
-	VMOVD        32(CX)(R11*4), X9
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        constant33<>+0(SB), Y0, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant33<>+0(SB), Y0, Y0
-	VPOR         Y0, Y11, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x11, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 3104(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
-	VMOVDQU      624(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x03, Y0, Y2
-	VPAND        constant33<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSRLD       $0x01, Y0, Y3
-	VPAND        constant33<>+0(SB), Y3, Y3
-	VPOR         Y3, Y5, Y3
-	VPSHUFB      Y3, Y1, Y3
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y6
-	VBROADCASTSS 32(CX)(R11*4), Y7
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X4
-	VMOVD        32(CX)(R11*4), X5
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	VINSERTI128  $0x01, X4, Y6, Y6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VPSLLD       $0x02, Y0, Y4
-	VPAND        constant33<>+0(SB), Y4, Y4
-	VPOR         Y4, Y6, Y4
-	VPSHUFB      Y4, Y1, Y4
-	VPSRLD       $0x02, Y0, Y5
-	VPAND        constant33<>+0(SB), Y5, Y5
-	VPOR         Y5, Y7, Y5
-	VPSHUFB      Y5, Y1, Y5
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPSLLD       $0x01, Y0, Y6
-	VPAND        constant33<>+0(SB), Y6, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x03, Y0, Y7
-	VPAND        constant33<>+0(SB), Y7, Y7
-	VPOR         Y7, Y9, Y7
-	VPSHUFB      Y7, Y1, Y7
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	VBROADCASTSS 32(CX)(R11*4), Y11
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X8
-	VMOVD        32(CX)(R11*4), X9
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        constant33<>+0(SB), Y0, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant33<>+0(SB), Y0, Y0
-	VPOR         Y0, Y11, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSRLD       $0x03, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant27<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 3104(DX), Y9, Y9
-	VMOVDQU      Y9, 3104(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
-	VMOVDQU      656(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -27064,50 +26526,49 @@ label5:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x09, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
+	VPSLLD       $0x11, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 3136(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3360(DX)
 	MOVQ         DX, R10
 
-label6:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+label4:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
-	VMOVDQU      688(AX), Y0
+	JNE          label4
+	PREFETCHT0   2992(AX)
+	PREFETCHT0   3056(AX)
+	VMOVDQU      624(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -27309,50 +26770,51 @@ label6:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x0b, Y1, Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSRLD       $0x03, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 3136(DX), Y9, Y9
-	VMOVDQU      Y9, 3136(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 3360(DX), Y1, Y1
+	VMOVDQU      Y1, 3360(DX)
 	MOVQ         DX, R10
 
-label7:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+label5:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   3376(AX)
-	VMOVDQU      720(AX), Y0
+	JNE          label5
+	PREFETCHT0   3120(AX)
+	PREFETCHT0   3184(AX)
+	VMOVDQU      656(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2592(DX), R11
 	MOVWLZX      R11, R10
@@ -27554,50 +27016,50 @@ label7:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x01, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
+	VPSLLD       $0x09, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 3168(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3392(DX)
 	MOVQ         DX, R10
 
-label8:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+label6:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
-	VMOVDQU      752(AX), Y0
+	JNE          label6
+	PREFETCHT0   3248(AX)
+	PREFETCHT0   3312(AX)
+	VMOVDQU      688(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2720(DX), R11
 	MOVWLZX      R11, R10
@@ -27799,51 +27261,50 @@ label8:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x13, Y1, Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x0b, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 3168(DX), Y9, Y9
-	VMOVDQU      Y9, 3168(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 3392(DX), Y1, Y1
+	VMOVDQU      Y1, 3392(DX)
 	MOVQ         DX, R10
 
-label9:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+label7:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
-	VMOVDQU      784(AX), Y0
+	JNE          label7
+	PREFETCHT0   3376(AX)
+	VMOVDQU      720(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2848(DX), R11
 	MOVWLZX      R11, R10
@@ -28045,50 +27506,50 @@ label9:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSRLD       $0x07, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
+	VPSLLD       $0x01, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VMOVDQU      Y9, 3200(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3424(DX)
 	MOVQ         DX, R10
 
-label10:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+label8:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
-	VMOVDQU      816(AX), Y0
+	JNE          label8
+	PREFETCHT0   3440(AX)
+	PREFETCHT0   3504(AX)
+	VMOVDQU      752(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2976(DX), R11
 	MOVWLZX      R11, R10
@@ -28290,53 +27751,544 @@ label10:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x13, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 3424(DX), Y1, Y1
+	VMOVDQU      Y1, 3424(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3568(AX)
+	PREFETCHT0   3632(AX)
+	VMOVDQU      784(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         3104(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         3112(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3136(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3144(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         3120(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         3128(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         3152(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         3160(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x03, Y0, Y2
+	VPAND        constant33<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSRLD       $0x01, Y0, Y3
+	VPAND        constant33<>+0(SB), Y3, Y3
+	VPOR         Y3, Y5, Y3
+	VPSHUFB      Y3, Y1, Y3
+	MOVL         3108(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y6
+	VBROADCASTSS 32(CX)(R11*4), Y7
+	MOVL         3116(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3140(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3148(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	MOVL         3124(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X4
+	VMOVD        32(CX)(R11*4), X5
+	MOVL         3132(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3156(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3164(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	VINSERTI128  $0x01, X4, Y6, Y6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VPSLLD       $0x02, Y0, Y4
+	VPAND        constant33<>+0(SB), Y4, Y4
+	VPOR         Y4, Y6, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPSRLD       $0x02, Y0, Y5
+	VPAND        constant33<>+0(SB), Y5, Y5
+	VPOR         Y5, Y7, Y5
+	VPSHUFB      Y5, Y1, Y5
+	MOVL         3168(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         3176(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3200(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3208(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         3184(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         3192(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3216(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3224(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPSLLD       $0x01, Y0, Y6
+	VPAND        constant33<>+0(SB), Y6, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x03, Y0, Y7
+	VPAND        constant33<>+0(SB), Y7, Y7
+	VPOR         Y7, Y9, Y7
+	VPSHUFB      Y7, Y1, Y7
+	MOVL         3172(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R11*4), Y11
+	MOVL         3180(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
+	MOVL         3204(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
+	MOVL         3212(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
+	MOVL         3188(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X8
+	VMOVD        32(CX)(R11*4), X9
+	MOVL         3196(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3220(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3228(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        constant33<>+0(SB), Y0, Y8
+	VPOR         Y8, Y10, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPAND        constant33<>+0(SB), Y0, Y0
+	VPOR         Y0, Y11, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      848(AX), Y1
+	VPSRLD       $0x07, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant27<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3456(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3696(AX)
+	PREFETCHT0   3760(AX)
+	VMOVDQU      816(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         3232(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         3240(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3264(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3272(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         3248(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         3256(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         3280(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         3288(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x03, Y0, Y2
+	VPAND        constant33<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSRLD       $0x01, Y0, Y3
+	VPAND        constant33<>+0(SB), Y3, Y3
+	VPOR         Y3, Y5, Y3
+	VPSHUFB      Y3, Y1, Y3
+	MOVL         3236(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y6
+	VBROADCASTSS 32(CX)(R11*4), Y7
+	MOVL         3244(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3268(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3276(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	MOVL         3252(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X4
+	VMOVD        32(CX)(R11*4), X5
+	MOVL         3260(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3284(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3292(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	VINSERTI128  $0x01, X4, Y6, Y6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VPSLLD       $0x02, Y0, Y4
+	VPAND        constant33<>+0(SB), Y4, Y4
+	VPOR         Y4, Y6, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPSRLD       $0x02, Y0, Y5
+	VPAND        constant33<>+0(SB), Y5, Y5
+	VPOR         Y5, Y7, Y5
+	VPSHUFB      Y5, Y1, Y5
+	MOVL         3296(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         3304(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3328(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3336(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         3312(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         3320(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3344(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3352(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPSLLD       $0x01, Y0, Y6
+	VPAND        constant33<>+0(SB), Y6, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x03, Y0, Y7
+	VPAND        constant33<>+0(SB), Y7, Y7
+	VPOR         Y7, Y9, Y7
+	VPSHUFB      Y7, Y1, Y7
+	MOVL         3300(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R11*4), Y11
+	MOVL         3308(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
+	MOVL         3332(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
+	MOVL         3340(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
+	MOVL         3316(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X8
+	VMOVD        32(CX)(R11*4), X9
+	MOVL         3324(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3348(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3356(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        constant33<>+0(SB), Y0, Y8
+	VPOR         Y8, Y10, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPAND        constant33<>+0(SB), Y0, Y0
+	VPOR         Y0, Y11, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x1b, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant27<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPMULLW      constant36<>+0(SB), Y1, Y9
-	VPBLENDW     $0x55, 3200(DX), Y9, Y9
-	VMOVDQU      Y9, 3200(DX)
+	VPADDW       Y1, Y1, Y9
+	VPMULLW      constant36<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 3456(DX), Y1, Y1
+	VMOVDQU      Y1, 3456(DX)
 	MOVQ         DX, R10
 
 label11:
-	VBROADCASTSS (DI), Y9
-	VPMADDUBSW   Y9, Y2, Y9
+	VBROADCASTSS (DI), Y1
+	VPMADDUBSW   Y1, Y2, Y1
 	VBROADCASTSS 4(DI), Y10
 	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 8(DI), Y10
 	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 12(DI), Y10
 	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y9, Y9
-	VPMADDWD     Y1, Y9, Y9
+	VPADDW       Y10, Y1, Y1
 	VBROADCASTSS 16(DI), Y10
 	VPMADDUBSW   Y10, Y6, Y10
-	VBROADCASTSS 20(DI), Y11
-	VPMADDUBSW   Y11, Y7, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 24(DI), Y11
-	VPMADDUBSW   Y11, Y8, Y11
-	VPADDW       Y11, Y10, Y10
-	VBROADCASTSS 28(DI), Y11
-	VPMADDUBSW   Y11, Y0, Y11
-	VPADDW       Y11, Y10, Y10
-	VPMADDWD     Y1, Y10, Y10
-	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
-	VMOVDQU      Y9, 1024(R10)
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y1, Y1
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y1, Y1
+	VPMADDWD     Y9, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      3104(DX), Y0
-	VMOVDQU      3136(DX), Y1
-	VMOVDQU      3168(DX), Y2
-	VMOVDQU      3200(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      3360(DX), Y0
+	VMOVDQU      3392(DX), Y1
+	VMOVDQU      3424(DX), Y2
+	VMOVDQU      3456(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -28351,13 +28303,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -28384,7 +28336,7 @@ label13:
 
 // func mulIQ1_SOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SOneAVX2(SB), $4672-72
+TEXT ·mulIQ1_SOneAVX2(SB), $4928-72
 	VMOVDQU constant37<>+0(SB), Y0
 	VMOVDQU constant38<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -28419,7 +28371,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant29<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      272(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -28437,9 +28389,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      272(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant33<>+0(SB), Y6, Y6
@@ -28457,9 +28409,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      304(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -28477,9 +28429,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      304(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant33<>+0(SB), Y6, Y6
@@ -28497,9 +28449,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      336(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -28517,9 +28469,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      336(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant33<>+0(SB), Y6, Y6
@@ -28537,9 +28489,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      368(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -28557,9 +28509,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      368(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant33<>+0(SB), Y6, Y6
@@ -28577,9 +28529,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      constant2<>+0(SB), Y5
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y7
@@ -28589,43 +28541,43 @@ label9:
 	VPOR         Y2, Y6, Y6
 	VPADDW       Y6, Y6, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y6, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X6
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
@@ -28649,42 +28601,42 @@ label9:
 	VBROADCASTSS 12(DI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y6, Y6
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y10
 	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -28720,538 +28672,8 @@ label9:
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2592(DX), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 32(DI), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 36(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 40(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 44(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 48(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 52(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 56(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y12, Y9
-	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 60(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPADDW       Y6, Y7, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   976(AX)
-	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      304(AX), Y7
-	VPSLLD       $0x05, Y7, Y8
-	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant41<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2624(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 64(DI), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 68(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 72(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 76(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 80(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 84(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 88(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y12, Y9
-	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 92(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPADDW       Y6, Y7, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1040(AX)
-	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      304(AX), Y7
-	VPSRLD       $0x0b, Y7, Y8
-	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant41<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2624(DX), Y7, Y7
-	VMOVDQU      Y7, 2624(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 96(DI), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 100(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 104(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 108(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 112(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 116(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 120(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y12, Y9
-	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 124(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPADDW       Y6, Y7, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1104(AX)
-	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      336(AX), Y7
-	VPSLLD       $0x05, Y7, Y8
-	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant41<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2656(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 128(DI), Y9
-	VPMADDUBSW   Y9, Y7, Y7
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 132(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 136(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 140(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X9
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 144(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 148(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 152(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y7, Y7
-	VPSRLD       $0x04, Y12, Y9
-	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 156(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPADDW       Y6, Y7, Y6
-	VPMADDWD     Y8, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1168(AX)
-	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      336(AX), Y7
-	VPSRLD       $0x0b, Y7, Y8
-	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant41<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2656(DX), Y7, Y7
-	VMOVDQU      Y7, 2656(DX)
+	VPBLENDW     $0x55, 2848(DX), Y7, Y7
+	VMOVDQU      Y7, 2848(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -29295,20 +28717,20 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 160(DI), Y9
+	VBROADCASTSS 32(DI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 164(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 168(DI), Y10
+	VBROADCASTSS 40(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 172(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	MOVL         2404(DX), R13
@@ -29354,28 +28776,28 @@ label9:
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
 	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 176(DI), Y10
+	VBROADCASTSS 48(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 180(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 184(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y12, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 188(DI), Y9
+	VBROADCASTSS 60(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1232(AX)
+	PREFETCHT0   976(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      368(AX), Y7
+	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
 	VPBLENDW     $0x55, Y7, Y8, Y7
@@ -29383,7 +28805,7 @@ label9:
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2688(DX)
+	VMOVDQU      Y7, 2880(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -29427,20 +28849,20 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 192(DI), Y9
+	VBROADCASTSS 64(DI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 196(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 200(DI), Y10
+	VBROADCASTSS 72(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 204(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	MOVL         2468(DX), R13
@@ -29486,28 +28908,28 @@ label9:
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
 	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 208(DI), Y10
+	VBROADCASTSS 80(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 212(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y12, Y9
-	VBROADCASTSS 216(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y12, Y9
 	VPAND        Y6, Y9, Y6
-	VBROADCASTSS 220(DI), Y9
+	VBROADCASTSS 92(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPADDW       Y6, Y7, Y6
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1296(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      constant2<>+0(SB), Y6
-	VMOVDQU      368(AX), Y7
+	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
 	VPBLENDW     $0x55, Y7, Y8, Y7
@@ -29515,8 +28937,8 @@ label9:
 	VPOR         Y2, Y7, Y7
 	VPADDW       Y7, Y7, Y8
 	VPMULLW      constant42<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2688(DX), Y7, Y7
-	VMOVDQU      Y7, 2688(DX)
+	VPBLENDW     $0x55, 2880(DX), Y7, Y7
+	VMOVDQU      Y7, 2880(DX)
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -29560,20 +28982,20 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 224(DI), Y9
+	VBROADCASTSS 96(DI), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 228(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPAND        Y6, Y11, Y9
-	VBROADCASTSS 232(DI), Y10
+	VBROADCASTSS 104(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y6, Y9, Y9
-	VBROADCASTSS 236(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
 	MOVL         2532(DX), R13
@@ -29619,6 +29041,536 @@ label9:
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VINSERTI128  $0x01, X10, Y12, Y12
 	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 112(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 116(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y12, Y9
+	VBROADCASTSS 120(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y12, Y9
+	VPAND        Y6, Y9, Y6
+	VBROADCASTSS 124(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPADDW       Y6, Y7, Y6
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1104(AX)
+	VMOVDQU      constant2<>+0(SB), Y6
+	VMOVDQU      336(AX), Y7
+	VPSLLD       $0x05, Y7, Y8
+	VPSRLD       $0x0b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant41<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant42<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 2912(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 128(DI), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 132(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 136(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 140(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 144(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 148(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y12, Y9
+	VBROADCASTSS 152(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y12, Y9
+	VPAND        Y6, Y9, Y6
+	VBROADCASTSS 156(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPADDW       Y6, Y7, Y6
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1168(AX)
+	VMOVDQU      constant2<>+0(SB), Y6
+	VMOVDQU      336(AX), Y7
+	VPSRLD       $0x0b, Y7, Y8
+	VPSRLD       $0x1b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant41<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant42<>+0(SB), Y7, Y7
+	VPBLENDW     $0x55, 2912(DX), Y7, Y7
+	VMOVDQU      Y7, 2912(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 160(DI), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 164(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 168(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 172(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 176(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 180(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y12, Y9
+	VBROADCASTSS 184(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y12, Y9
+	VPAND        Y6, Y9, Y6
+	VBROADCASTSS 188(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPADDW       Y6, Y7, Y6
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1232(AX)
+	VMOVDQU      constant2<>+0(SB), Y6
+	VMOVDQU      368(AX), Y7
+	VPSLLD       $0x05, Y7, Y8
+	VPSRLD       $0x0b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant41<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant42<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 2944(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 192(DI), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 196(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 200(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 204(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 208(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 212(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y12, Y9
+	VBROADCASTSS 216(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y12, Y9
+	VPAND        Y6, Y9, Y6
+	VBROADCASTSS 220(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPADDW       Y6, Y7, Y6
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1296(AX)
+	VMOVDQU      constant2<>+0(SB), Y6
+	VMOVDQU      368(AX), Y7
+	VPSRLD       $0x0b, Y7, Y8
+	VPSRLD       $0x1b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant41<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPMULLW      constant42<>+0(SB), Y7, Y7
+	VPBLENDW     $0x55, 2944(DX), Y7, Y7
+	VMOVDQU      Y7, 2944(DX)
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 224(DI), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 228(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPAND        Y6, Y11, Y9
+	VBROADCASTSS 232(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y6, Y9, Y9
+	VBROADCASTSS 236(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X9
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPAND        Y6, Y11, Y9
 	VBROADCASTSS 240(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y7, Y7
@@ -29639,19 +29591,19 @@ label9:
 	VPMADDWD     Y8, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -29660,7 +29612,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         400(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -29743,7 +29695,7 @@ GLOBL constant42<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ1_SManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SManyAVX2(SB), $4672-72
+TEXT ·mulIQ1_SManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -29769,7 +29721,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant29<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      272(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -29787,9 +29739,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      272(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant33<>+0(SB), Y1, Y1
@@ -29807,9 +29759,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      304(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -29827,9 +29779,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      304(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant33<>+0(SB), Y1, Y1
@@ -29847,9 +29799,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      336(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -29867,9 +29819,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      336(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant33<>+0(SB), Y1, Y1
@@ -29887,9 +29839,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      368(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -29907,9 +29859,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      368(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant33<>+0(SB), Y1, Y1
@@ -29927,570 +29879,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      272(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPADDW       Y10, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2448(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      272(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2592(DX), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPADDW       Y10, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2512(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      304(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPADDW       Y10, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2576(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      304(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2624(DX), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y10
-	VPMADDUBSW   Y10, Y2, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	VPMADDUBSW   Y10, Y3, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	VPMADDUBSW   Y10, Y4, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	VPMADDUBSW   Y10, Y5, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	VPMADDUBSW   Y10, Y6, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	VPMADDUBSW   Y10, Y7, Y10
-	VPADDW       Y10, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	VPMADDUBSW   Y10, Y0, Y10
-	VPADDW       Y10, Y8, Y8
-	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2640(AX)
+	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -30588,7 +29979,7 @@ label7:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      336(AX), Y8
+	VMOVDQU      272(AX), Y8
 	VPSLLD       $0x05, Y8, Y9
 	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -30596,10 +29987,10 @@ label7:
 	VPOR         constant1<>+0(SB), Y8, Y8
 	VPADDW       Y8, Y8, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y10
@@ -30624,13 +30015,12 @@ label8:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPADDW       Y10, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   2704(AX)
+	JNE          label4
+	PREFETCHT0   2448(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -30728,7 +30118,7 @@ label8:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      336(AX), Y8
+	VMOVDQU      272(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -30736,11 +30126,11 @@ label8:
 	VPOR         constant1<>+0(SB), Y8, Y8
 	VPADDW       Y8, Y8, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2656(DX), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
+	VPBLENDW     $0x55, 2848(DX), Y8, Y8
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y10
@@ -30765,13 +30155,13 @@ label9:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPADDW       Y10, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   2768(AX)
+	JNE          label5
+	PREFETCHT0   2512(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -30869,7 +30259,7 @@ label9:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      368(AX), Y8
+	VMOVDQU      304(AX), Y8
 	VPSLLD       $0x05, Y8, Y9
 	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -30877,10 +30267,10 @@ label9:
 	VPOR         constant1<>+0(SB), Y8, Y8
 	VPADDW       Y8, Y8, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y10
@@ -30905,13 +30295,13 @@ label10:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPADDW       Y10, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   2832(AX)
+	JNE          label6
+	PREFETCHT0   2576(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -31009,6 +30399,568 @@ label10:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
+	VMOVDQU      304(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2880(DX), Y8, Y8
+	VMOVDQU      Y8, 2880(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2640(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      336(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2912(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   2704(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      336(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2912(DX), Y8, Y8
+	VMOVDQU      Y8, 2912(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   2768(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      368(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y10
+	VPMADDUBSW   Y10, Y2, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	VPMADDUBSW   Y10, Y3, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	VPMADDUBSW   Y10, Y4, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	VPMADDUBSW   Y10, Y5, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	VPMADDUBSW   Y10, Y6, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	VPMADDUBSW   Y10, Y7, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	VPMADDUBSW   Y10, Y0, Y10
+	VPADDW       Y10, Y8, Y8
+	VPMADDWD     Y9, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   2832(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
 	VMOVDQU      368(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
@@ -31017,8 +30969,8 @@ label10:
 	VPOR         constant1<>+0(SB), Y8, Y8
 	VPADDW       Y8, Y8, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2688(DX), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
+	VPBLENDW     $0x55, 2944(DX), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -31046,17 +30998,17 @@ label11:
 	VPMADDUBSW   Y10, Y0, Y10
 	VPADDW       Y10, Y8, Y8
 	VPMADDWD     Y9, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -31071,13 +31023,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -31104,7 +31056,7 @@ label13:
 
 // func mulIQ1_MOneAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MOneAVX2(SB), $4672-72
+TEXT ·mulIQ1_MOneAVX2(SB), $4928-72
 	VMOVDQU constant2<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant41<>+0(SB), Y2
@@ -31156,67 +31108,67 @@ label9:
 	VPERMQ       $0x08, Y5, Y5
 	VCVTPH2PS    X5, Y5
 	VMULPS       constant29<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      256(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      (AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      256(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      288(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      64(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      288(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      96(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      320(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      128(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      320(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      160(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      352(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      192(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      352(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      224(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      384(AX), Y5
 	VPSLLD       $0x0e, Y5, Y6
 	VPSLLD       $0x01, Y5, Y5
@@ -31227,43 +31179,43 @@ label9:
 	VPSHUFB      Y3, Y6, Y7
 	VPSHUFB      constant5<>+0(SB), Y6, Y6
 	VPMULLW      constant42<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y5, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X5
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X5, X5
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X5, X5
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X5, X5
@@ -31288,42 +31240,42 @@ label9:
 	VPMADDUBSW   Y9, Y8, Y8
 	VPADDW       Y8, Y5, Y5
 	VPMADDWD     Y7, Y5, Y5
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -31360,543 +31312,7 @@ label9:
 	VPSHUFB      Y3, Y7, Y8
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2624(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 32(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 36(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 40(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 44(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 48(DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 52(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 56(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 60(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1024(AX)
-	VMOVDQU      384(AX), Y6
-	VPSRLD       $0x02, Y6, Y7
-	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSHUFB      Y3, Y7, Y8
-	VPSHUFB      constant5<>+0(SB), Y7, Y7
-	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2656(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 64(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 68(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 72(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 76(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 80(DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 84(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 88(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 92(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1088(AX)
-	VMOVDQU      384(AX), Y6
-	VPSRLD       $0x08, Y6, Y7
-	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSHUFB      Y3, Y7, Y8
-	VPSHUFB      constant5<>+0(SB), Y7, Y7
-	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2688(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 96(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 100(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 104(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 108(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 112(DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 116(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 120(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 124(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1152(AX)
-	VMOVDQU      416(AX), Y6
-	VPSLLD       $0x0e, Y6, Y7
-	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSHUFB      Y3, Y7, Y8
-	VPSHUFB      constant5<>+0(SB), Y7, Y7
-	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2720(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 128(DI), Y9
-	VPMADDUBSW   Y9, Y6, Y6
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 132(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 136(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 140(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y6, Y6
-	VPMADDWD     Y8, Y6, Y6
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 144(DI), Y9
-	VPMADDUBSW   Y9, Y8, Y8
-	VPSRLD       $0x04, Y10, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 148(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 152(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPSRLD       $0x04, Y11, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 156(DI), Y10
-	VPMADDUBSW   Y10, Y9, Y9
-	VPADDW       Y9, Y8, Y8
-	VPMADDWD     Y7, Y8, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1216(AX)
-	VMOVDQU      416(AX), Y6
-	VPSLLD       $0x08, Y6, Y7
-	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSHUFB      Y3, Y7, Y8
-	VPSHUFB      constant5<>+0(SB), Y7, Y7
-	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2752(DX)
+	VMOVDQU      Y6, 2880(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -31940,20 +31356,20 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 160(DI), Y9
+	VBROADCASTSS 32(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 164(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 168(DI), Y10
+	VBROADCASTSS 40(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 172(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
@@ -32000,27 +31416,27 @@ label9:
 	VINSERTI128  $0x01, X8, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 176(DI), Y9
+	VBROADCASTSS 48(DI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 180(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 184(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 188(DI), Y10
+	VBROADCASTSS 60(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1280(AX)
-	VMOVDQU      416(AX), Y6
+	PREFETCHT0   1024(AX)
+	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
 	VPBLENDW     $0x55, Y6, Y7, Y6
@@ -32030,7 +31446,7 @@ label9:
 	VPSHUFB      Y3, Y7, Y8
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2784(DX)
+	VMOVDQU      Y6, 2912(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -32074,20 +31490,20 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 192(DI), Y9
+	VBROADCASTSS 64(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 196(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 200(DI), Y10
+	VBROADCASTSS 72(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 204(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
@@ -32134,27 +31550,27 @@ label9:
 	VINSERTI128  $0x01, X8, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y8
-	VBROADCASTSS 208(DI), Y9
+	VBROADCASTSS 80(DI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 212(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 216(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 220(DI), Y10
+	VBROADCASTSS 92(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y8, Y8
 	VPMADDWD     Y7, Y8, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1344(AX)
-	VMOVDQU      416(AX), Y6
+	PREFETCHT0   1088(AX)
+	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
 	VPBLENDW     $0x55, Y6, Y7, Y6
@@ -32164,7 +31580,7 @@ label9:
 	VPSHUFB      Y3, Y7, Y8
 	VPSHUFB      constant5<>+0(SB), Y7, Y7
 	VPMULLW      constant42<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2816(DX)
+	VMOVDQU      Y6, 2944(DX)
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -32208,20 +31624,20 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 224(DI), Y9
+	VBROADCASTSS 96(DI), Y9
 	VPMADDUBSW   Y9, Y6, Y6
 	VPSRLD       $0x04, Y10, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 228(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPAND        Y0, Y11, Y9
-	VBROADCASTSS 232(DI), Y10
+	VBROADCASTSS 104(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPSRLD       $0x04, Y11, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 236(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	VPMADDUBSW   Y10, Y9, Y9
 	VPADDW       Y9, Y6, Y6
 	VPMADDWD     Y8, Y6, Y6
@@ -32268,6 +31684,542 @@ label9:
 	VINSERTI128  $0x01, X8, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y8
+	VBROADCASTSS 112(DI), Y9
+	VPMADDUBSW   Y9, Y8, Y8
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 116(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 120(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 124(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPMADDWD     Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1152(AX)
+	VMOVDQU      416(AX), Y6
+	VPSLLD       $0x0e, Y6, Y7
+	VPSLLD       $0x01, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSHUFB      Y3, Y7, Y8
+	VPSHUFB      constant5<>+0(SB), Y7, Y7
+	VPMULLW      constant42<>+0(SB), Y6, Y6
+	VMOVDQU      Y6, 2976(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 128(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 132(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 136(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 140(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPMADDWD     Y8, Y6, Y6
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y8
+	VBROADCASTSS 144(DI), Y9
+	VPMADDUBSW   Y9, Y8, Y8
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 148(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 152(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 156(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPMADDWD     Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1216(AX)
+	VMOVDQU      416(AX), Y6
+	VPSLLD       $0x08, Y6, Y7
+	VPSRLD       $0x05, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSHUFB      Y3, Y7, Y8
+	VPSHUFB      constant5<>+0(SB), Y7, Y7
+	VPMULLW      constant42<>+0(SB), Y6, Y6
+	VMOVDQU      Y6, 3008(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 160(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 164(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 168(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 172(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPMADDWD     Y8, Y6, Y6
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y8
+	VBROADCASTSS 176(DI), Y9
+	VPMADDUBSW   Y9, Y8, Y8
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 180(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 184(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 188(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPMADDWD     Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1280(AX)
+	VMOVDQU      416(AX), Y6
+	VPSRLD       $0x02, Y6, Y7
+	VPSRLD       $0x0f, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSHUFB      Y3, Y7, Y8
+	VPSHUFB      constant5<>+0(SB), Y7, Y7
+	VPMULLW      constant42<>+0(SB), Y6, Y6
+	VMOVDQU      Y6, 3040(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 192(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 196(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 200(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 204(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPMADDWD     Y8, Y6, Y6
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y8
+	VBROADCASTSS 208(DI), Y9
+	VPMADDUBSW   Y9, Y8, Y8
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 212(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 216(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 220(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y8, Y8
+	VPMADDWD     Y7, Y8, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1344(AX)
+	VMOVDQU      416(AX), Y6
+	VPSRLD       $0x08, Y6, Y7
+	VPSRLD       $0x15, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSHUFB      Y3, Y7, Y8
+	VPSHUFB      constant5<>+0(SB), Y7, Y7
+	VPMULLW      constant42<>+0(SB), Y6, Y6
+	VMOVDQU      Y6, 3072(DX)
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 224(DI), Y9
+	VPMADDUBSW   Y9, Y6, Y6
+	VPSRLD       $0x04, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 228(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPAND        Y0, Y11, Y9
+	VBROADCASTSS 232(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPSRLD       $0x04, Y11, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 236(DI), Y10
+	VPMADDUBSW   Y10, Y9, Y9
+	VPADDW       Y9, Y6, Y6
+	VPMADDWD     Y8, Y6, Y6
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y8
 	VBROADCASTSS 240(DI), Y9
 	VPMADDUBSW   Y9, Y8, Y8
 	VPSRLD       $0x04, Y10, Y9
@@ -32288,31 +32240,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -32321,7 +32273,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         448(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -32374,7 +32326,7 @@ GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ1_MManyAVX2(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MManyAVX2(SB), $4672-72
+TEXT ·mulIQ1_MManyAVX2(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -32417,638 +32369,67 @@ label3:
 	VPERMQ       $0x08, Y0, Y0
 	VCVTPH2PS    X0, Y0
 	VMULPS       constant29<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      256(AX), Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      (AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      256(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      32(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      288(AX), Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      64(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      288(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      96(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      320(AX), Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      128(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      320(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      160(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      352(AX), Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      192(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      352(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant2<>+0(SB), Y0, Y0
 	VMOVDQU      224(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSLLD       $0x0e, Y8, Y9
-	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSHUFB      constant4<>+0(SB), Y9, Y10
-	VPSHUFB      constant5<>+0(SB), Y9, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y8, Y8
-	VPMADDWD     Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VBROADCASTSS 20(DI), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 24(DI), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 28(DI), Y12
-	VPMADDUBSW   Y12, Y0, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2496(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSLLD       $0x08, Y8, Y9
-	VPSRLD       $0x05, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSHUFB      constant4<>+0(SB), Y9, Y10
-	VPSHUFB      constant5<>+0(SB), Y9, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y8, Y8
-	VPMADDWD     Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VBROADCASTSS 20(DI), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 24(DI), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 28(DI), Y12
-	VPMADDUBSW   Y12, Y0, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2560(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSRLD       $0x02, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSHUFB      constant4<>+0(SB), Y9, Y10
-	VPSHUFB      constant5<>+0(SB), Y9, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y8, Y8
-	VPMADDWD     Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VBROADCASTSS 20(DI), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 24(DI), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 28(DI), Y12
-	VPMADDUBSW   Y12, Y0, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2624(AX)
-	VMOVDQU      constant2<>+0(SB), Y0
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSRLD       $0x08, Y8, Y9
-	VPSRLD       $0x15, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant41<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSHUFB      constant4<>+0(SB), Y9, Y10
-	VPSHUFB      constant5<>+0(SB), Y9, Y9
-	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y8
-	VPMADDUBSW   Y8, Y1, Y8
-	VBROADCASTSS 4(DI), Y11
-	VPMADDUBSW   Y11, Y2, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 8(DI), Y11
-	VPMADDUBSW   Y11, Y3, Y11
-	VPADDW       Y11, Y8, Y8
-	VBROADCASTSS 12(DI), Y11
-	VPMADDUBSW   Y11, Y4, Y11
-	VPADDW       Y11, Y8, Y8
-	VPMADDWD     Y10, Y8, Y8
-	VBROADCASTSS 16(DI), Y11
-	VPMADDUBSW   Y11, Y5, Y11
-	VBROADCASTSS 20(DI), Y12
-	VPMADDUBSW   Y12, Y6, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 24(DI), Y12
-	VPMADDUBSW   Y12, Y7, Y12
-	VPADDW       Y12, Y11, Y11
-	VBROADCASTSS 28(DI), Y12
-	VPMADDUBSW   Y12, Y0, Y12
-	VPADDW       Y12, Y11, Y11
-	VPMADDWD     Y9, Y11, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2688(AX)
+	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -33146,7 +32527,7 @@ label7:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSLLD       $0x0e, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -33156,10 +32537,10 @@ label7:
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
 	VPSHUFB      constant5<>+0(SB), Y9, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y11
@@ -33185,13 +32566,12 @@ label8:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   2752(AX)
+	JNE          label4
+	PREFETCHT0   2496(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -33289,7 +32669,7 @@ label8:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSLLD       $0x08, Y8, Y9
 	VPSRLD       $0x05, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -33299,10 +32679,10 @@ label8:
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
 	VPSHUFB      constant5<>+0(SB), Y9, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y11
@@ -33328,13 +32708,13 @@ label9:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   2816(AX)
+	JNE          label5
+	PREFETCHT0   2560(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -33432,7 +32812,7 @@ label9:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSRLD       $0x02, Y8, Y9
 	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -33442,10 +32822,10 @@ label9:
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
 	VPSHUFB      constant5<>+0(SB), Y9, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
+	VMOVDQU      Y8, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y8
 	VPMADDUBSW   Y8, Y1, Y8
 	VBROADCASTSS 4(DI), Y11
@@ -33471,13 +32851,13 @@ label10:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   2880(AX)
+	JNE          label6
+	PREFETCHT0   2624(AX)
 	VMOVDQU      constant2<>+0(SB), Y0
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -33575,6 +32955,578 @@ label10:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
+	VMOVDQU      384(AX), Y8
+	VPSRLD       $0x08, Y8, Y9
+	VPSRLD       $0x15, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSHUFB      constant4<>+0(SB), Y9, Y10
+	VPSHUFB      constant5<>+0(SB), Y9, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDWD     Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VBROADCASTSS 20(DI), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 24(DI), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 28(DI), Y12
+	VPMADDUBSW   Y12, Y0, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2688(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSLLD       $0x0e, Y8, Y9
+	VPSLLD       $0x01, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSHUFB      constant4<>+0(SB), Y9, Y10
+	VPSHUFB      constant5<>+0(SB), Y9, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDWD     Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VBROADCASTSS 20(DI), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 24(DI), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 28(DI), Y12
+	VPMADDUBSW   Y12, Y0, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   2752(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSLLD       $0x08, Y8, Y9
+	VPSRLD       $0x05, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSHUFB      constant4<>+0(SB), Y9, Y10
+	VPSHUFB      constant5<>+0(SB), Y9, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDWD     Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VBROADCASTSS 20(DI), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 24(DI), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 28(DI), Y12
+	VPMADDUBSW   Y12, Y0, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   2816(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSRLD       $0x02, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant41<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSHUFB      constant4<>+0(SB), Y9, Y10
+	VPSHUFB      constant5<>+0(SB), Y9, Y9
+	VPMULLW      constant42<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y8
+	VPMADDUBSW   Y8, Y1, Y8
+	VBROADCASTSS 4(DI), Y11
+	VPMADDUBSW   Y11, Y2, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 8(DI), Y11
+	VPMADDUBSW   Y11, Y3, Y11
+	VPADDW       Y11, Y8, Y8
+	VBROADCASTSS 12(DI), Y11
+	VPMADDUBSW   Y11, Y4, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDWD     Y10, Y8, Y8
+	VBROADCASTSS 16(DI), Y11
+	VPMADDUBSW   Y11, Y5, Y11
+	VBROADCASTSS 20(DI), Y12
+	VPMADDUBSW   Y12, Y6, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 24(DI), Y12
+	VPMADDUBSW   Y12, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VBROADCASTSS 28(DI), Y12
+	VPMADDUBSW   Y12, Y0, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     Y9, Y11, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   2880(AX)
+	VMOVDQU      constant2<>+0(SB), Y0
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x08, Y8, Y9
 	VPSRLD       $0x15, Y8, Y8
@@ -33585,7 +33537,7 @@ label10:
 	VPSHUFB      constant4<>+0(SB), Y9, Y10
 	VPSHUFB      constant5<>+0(SB), Y9, Y9
 	VPMULLW      constant42<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
+	VMOVDQU      Y8, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -33614,21 +33566,21 @@ label11:
 	VPADDW       Y12, Y11, Y11
 	VPMADDWD     Y9, Y11, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -33655,13 +33607,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12

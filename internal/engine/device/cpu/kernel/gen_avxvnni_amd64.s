@@ -4,7 +4,7 @@
 
 // func mulQ2_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_0OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ2_0OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant2<>+0(SB), Y1
@@ -192,7 +192,7 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $32
 
 // func mulQ2_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_0ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ2_0ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -364,7 +364,7 @@ label6:
 
 // func mulQ4_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_0OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_0OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant4<>+0(SB), Y1
@@ -493,7 +493,7 @@ GLOBL constant4<>(SB), RODATA|NOPTR, $32
 
 // func mulQ4_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_0ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_0ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -602,7 +602,7 @@ label5:
 
 // func mulQ4_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_1OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_1OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	MOVQ    weights+0(FP), AX
@@ -712,7 +712,7 @@ label10:
 
 // func mulQ4_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_1ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_1ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -823,7 +823,7 @@ label5:
 
 // func mulQ5_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_0OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_0OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -984,7 +984,7 @@ GLOBL constant6<>(SB), RODATA|NOPTR, $32
 
 // func mulQ5_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_0ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_0ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1124,7 +1124,7 @@ label5:
 
 // func mulQ5_1OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_1OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_1OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1266,7 +1266,7 @@ label10:
 
 // func mulQ5_1ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_1ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_1ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1408,7 +1408,7 @@ label5:
 
 // func mulQ8_0OneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ8_0OneAVXVNNI(SB), $4672-72
+TEXT ·mulQ8_0OneAVXVNNI(SB), $4928-72
 	VMOVDQU constant7<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant8<>+0(SB), Y1
@@ -1535,7 +1535,7 @@ GLOBL constant8<>(SB), RODATA|NOPTR, $32
 
 // func mulQ8_0ManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ8_0ManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ8_0ManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -1642,7 +1642,7 @@ label5:
 
 // func mulIQ4_NLOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ4_NLOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant7<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -1769,7 +1769,7 @@ label10:
 
 // func mulIQ4_NLManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_NLManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ4_NLManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -1895,7 +1895,7 @@ label5:
 
 // func mulQ2_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_KOneAVXVNNI(SB), $4672-72
+TEXT ·mulQ2_KOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant3<>+0(SB), Y1
 	VMOVDQU constant9<>+0(SB), Y2
@@ -1930,10 +1930,10 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	PREFETCHT0   1184(AX)
 	VMOVDQU      32(AX), Y5
 	VPSHUFB      Y2, Y5, Y5
@@ -1945,7 +1945,7 @@ label9:
 	VPSHUFB      Y2, Y7, Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y1, Y7, Y7
-	VMOVDQU      Y7, 2112(CX)
+	VMOVDQU      Y7, 2368(CX)
 	VMOVDQU      160(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS (SI), Y8
@@ -1994,7 +1994,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2144(CX)
+	VMOVDQU      Y8, 2400(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2053,7 +2053,7 @@ label9:
 	VPSHUFB      Y2, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2176(CX)
+	VMOVDQU      Y8, 2432(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2111,7 +2111,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2208(CX)
+	VMOVDQU      Y8, 2464(CX)
 	VMOVDQU      160(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2169,7 +2169,7 @@ label9:
 	VPSHUFB      Y2, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	VMOVDQU      416(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VBROADCASTSS 128(SI), Y9
@@ -2220,7 +2220,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2278,7 +2278,7 @@ label9:
 	VPSHUFB      Y2, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2337,7 +2337,7 @@ label9:
 	VPSHUFB      Y3, Y8, Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y1, Y8, Y8
-	VMOVDQU      Y8, 2336(CX)
+	VMOVDQU      Y8, 2592(CX)
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y0, Y8, Y8
@@ -2385,32 +2385,32 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2112(CX), Y6, Y6
+	VPMADDWD     2368(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2144(CX), Y7, Y7
+	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2176(CX), Y7, Y7
+	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2208(CX), Y7, Y7
+	VPMADDWD     2464(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -2419,7 +2419,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         672(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -2482,7 +2482,7 @@ GLOBL constant12<>(SB), RODATA|NOPTR, $32
 
 // func mulQ2_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ2_KManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ2_KManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -2508,10 +2508,10 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	PREFETCHT0 2720(AX)
 	VMOVDQU    160(AX), Y0
 	VPAND      constant0<>+0(SB), Y0, Y0
@@ -2539,7 +2539,7 @@ label3:
 	VPSHUFB    constant9<>+0(SB), Y10, Y10
 	VPSRLD     $0x04, Y10, Y10
 	VPAND      constant3<>+0(SB), Y10, Y10
-	VMOVDQU    Y10, 2112(CX)
+	VMOVDQU    Y10, 2368(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -2564,7 +2564,7 @@ label4:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2604,7 +2604,7 @@ label4:
 	VPSHUFB      constant10<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2144(CX)
+	VMOVDQU      Y10, 2400(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -2629,8 +2629,8 @@ label5:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2671,7 +2671,7 @@ label5:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2176(CX)
+	VMOVDQU      Y10, 2432(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -2696,8 +2696,8 @@ label6:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2737,7 +2737,7 @@ label6:
 	VPSHUFB      constant10<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2208(CX)
+	VMOVDQU      Y10, 2464(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -2762,8 +2762,8 @@ label7:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2795,7 +2795,7 @@ label7:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2240(CX)
+	VMOVDQU      Y10, 2496(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -2820,8 +2820,8 @@ label8:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2862,7 +2862,7 @@ label8:
 	VPSHUFB      constant10<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2272(CX)
+	VMOVDQU      Y10, 2528(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -2887,8 +2887,8 @@ label9:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2928,7 +2928,7 @@ label9:
 	VPSHUFB      constant9<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2304(CX)
+	VMOVDQU      Y10, 2560(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -2953,8 +2953,8 @@ label10:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -2995,7 +2995,7 @@ label10:
 	VPSHUFB      constant10<>+0(SB), Y10, Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        constant3<>+0(SB), Y10, Y10
-	VMOVDQU      Y10, 2336(CX)
+	VMOVDQU      Y10, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -3020,21 +3020,21 @@ label11:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y10, Y10
-	VPADDD       1024(R9), Y10, Y10
-	VMOVDQU      Y10, 1024(R9)
+	VPADDD       1152(R9), Y10, Y10
+	VMOVDQU      Y10, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2112(CX), Y0
-	VMOVDQU      2144(CX), Y1
-	VMOVDQU      2176(CX), Y2
-	VMOVDQU      2208(CX), Y3
-	VMOVDQU      2240(CX), Y4
-	VMOVDQU      2272(CX), Y5
-	VMOVDQU      2304(CX), Y6
-	VMOVDQU      2336(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2368(CX), Y0
+	VMOVDQU      2400(CX), Y1
+	VMOVDQU      2432(CX), Y2
+	VMOVDQU      2464(CX), Y3
+	VMOVDQU      2496(CX), Y4
+	VMOVDQU      2528(CX), Y5
+	VMOVDQU      2560(CX), Y6
+	VMOVDQU      2592(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -3061,14 +3061,14 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VCVTDQ2PS    1024(R9), Y10
+	VCVTDQ2PS    1152(R9), Y10
 	VMULPS       Y8, Y10, Y10
 	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  2080(CX), Y9, Y10
+	VFMADD231PS  2336(CX), Y9, Y10
 	VBROADCASTSS (SI), Y9
 	VFMADD213PS  (R9), Y9, Y10
 	VMOVUPS      Y10, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -3095,7 +3095,7 @@ label13:
 
 // func mulQ3_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ3_KOneAVXVNNI(SB), $4672-72
+TEXT ·mulQ3_KOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant0<>+0(SB), Y0
 	VMOVDQU constant13<>+0(SB), Y1
 	VMOVDQU constant14<>+0(SB), Y2
@@ -3130,7 +3130,7 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VMOVDQU      784(AX), Y5
 	VPAND        constant3<>+0(SB), Y5, Y5
 	VMOVDQU      848(AX), Y6
@@ -3138,7 +3138,7 @@ label9:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant17<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      816(AX), Y5
 	VPAND        constant3<>+0(SB), Y5, Y5
 	VMOVDQU      848(AX), Y6
@@ -3146,7 +3146,7 @@ label9:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant17<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      784(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant3<>+0(SB), Y5, Y5
@@ -3154,7 +3154,7 @@ label9:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant17<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      816(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        constant3<>+0(SB), Y5, Y5
@@ -3163,16 +3163,16 @@ label9:
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
 	VPSUBB       constant17<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	PREFETCHT0   1392(AX)
-	VMOVDQU      2080(CX), Y5
+	VMOVDQU      2336(CX), Y5
 	VPSHUFB      Y3, Y5, Y5
 	VPSRAW       $0x08, Y5, Y5
 	VPSRAD       $0x10, Y5, Y6
 	VPSLLD       $0x10, Y5, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y2, Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	VMOVDQU      272(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      16(AX), Y8
@@ -3244,14 +3244,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1456(AX)
 	PREFETCHT0   1520(AX)
-	VMOVDQU      2080(CX), Y6
+	VMOVDQU      2336(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3332,14 +3332,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1584(AX)
 	PREFETCHT0   1648(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2272(CX)
+	VMOVDQU      Y6, 2528(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3412,14 +3412,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1712(AX)
 	PREFETCHT0   1776(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2304(CX)
+	VMOVDQU      Y6, 2560(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3499,14 +3499,14 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1840(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2336(CX)
+	VMOVDQU      Y6, 2592(CX)
 	VMOVDQU      528(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      16(AX), Y9
@@ -3579,14 +3579,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1904(AX)
 	PREFETCHT0   1968(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2368(CX)
+	VMOVDQU      Y6, 2624(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3667,14 +3667,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2032(AX)
 	PREFETCHT0   2096(AX)
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2400(CX)
+	VMOVDQU      Y6, 2656(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3755,14 +3755,14 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2160(AX)
 	PREFETCHT0   2224(AX)
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      constant18<>+0(SB), Y6, Y6
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2432(CX)
+	VMOVDQU      Y6, 2688(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x06, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3842,31 +3842,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2208(CX), Y6, Y6
+	VPMADDWD     2464(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2368(CX), Y7, Y7
+	VPMADDWD     2624(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2400(CX), Y7, Y7
+	VPMADDWD     2656(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2432(CX), Y7, Y7
+	VPMADDWD     2688(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -3875,7 +3875,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         880(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -3958,7 +3958,7 @@ GLOBL constant18<>(SB), RODATA|NOPTR, $32
 
 // func mulQ3_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ3_KManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ3_KManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -3984,7 +3984,7 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VMOVDQU    784(AX), Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
 	VMOVDQU    848(AX), Y1
@@ -3992,7 +3992,7 @@ label3:
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant17<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    816(AX), Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
 	VMOVDQU    848(AX), Y1
@@ -4000,7 +4000,7 @@ label3:
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant17<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    784(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
@@ -4008,7 +4008,7 @@ label3:
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant17<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    816(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
@@ -4017,7 +4017,7 @@ label3:
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
 	VPSUBB     constant17<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	PREFETCHT0 2928(AX)
 	VMOVDQU    272(AX), Y0
 	VPAND      constant0<>+0(SB), Y0, Y0
@@ -4067,14 +4067,14 @@ label3:
 	VPSLLD     $0x02, Y8, Y8
 	VPAND      constant13<>+0(SB), Y8, Y8
 	VPOR       Y8, Y7, Y7
-	VMOVDQU    2080(CX), Y8
+	VMOVDQU    2336(CX), Y8
 	VPSHUFB    constant15<>+0(SB), Y8, Y8
 	VPSRAW     $0x08, Y8, Y8
 	VPSRAD     $0x10, Y8, Y9
 	VPSLLD     $0x10, Y8, Y10
 	VPSRAD     $0x10, Y10, Y10
 	VPMULLW    constant14<>+0(SB), Y8, Y8
-	VMOVDQU    Y8, 2208(CX)
+	VMOVDQU    Y8, 2464(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -4099,7 +4099,7 @@ label4:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4162,14 +4162,14 @@ label4:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2080(CX), Y8
+	VMOVDQU      2336(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -4194,8 +4194,8 @@ label5:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4250,14 +4250,14 @@ label5:
 	VMOVDQU      240(AX), Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -4282,8 +4282,8 @@ label6:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4346,14 +4346,14 @@ label6:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -4378,8 +4378,8 @@ label7:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4433,14 +4433,14 @@ label7:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2336(CX)
+	VMOVDQU      Y8, 2592(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -4465,8 +4465,8 @@ label8:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4529,14 +4529,14 @@ label8:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2368(CX)
+	VMOVDQU      Y8, 2624(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -4561,8 +4561,8 @@ label9:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4625,14 +4625,14 @@ label9:
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2176(CX), Y8
+	VMOVDQU      2432(CX), Y8
 	VPSHUFB      constant15<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2400(CX)
+	VMOVDQU      Y8, 2656(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -4657,8 +4657,8 @@ label10:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -4721,14 +4721,14 @@ label10:
 	VPSRLD       $0x05, Y8, Y8
 	VPAND        constant13<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2176(CX), Y8
+	VMOVDQU      2432(CX), Y8
 	VPSHUFB      constant18<>+0(SB), Y8, Y8
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant14<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2432(CX)
+	VMOVDQU      Y8, 2688(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -4753,21 +4753,21 @@ label11:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2208(CX), Y0
-	VMOVDQU      2240(CX), Y1
-	VMOVDQU      2272(CX), Y2
-	VMOVDQU      2304(CX), Y3
-	VMOVDQU      2336(CX), Y4
-	VMOVDQU      2368(CX), Y5
-	VMOVDQU      2400(CX), Y6
-	VMOVDQU      2432(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2464(CX), Y0
+	VMOVDQU      2496(CX), Y1
+	VMOVDQU      2528(CX), Y2
+	VMOVDQU      2560(CX), Y3
+	VMOVDQU      2592(CX), Y4
+	VMOVDQU      2624(CX), Y5
+	VMOVDQU      2656(CX), Y6
+	VMOVDQU      2688(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -4794,13 +4794,13 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
+	VPADDD       1152(R9), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD213PS  (R9), Y10, Y9
 	VMOVUPS      Y9, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -4827,7 +4827,7 @@ label13:
 
 // func mulQ4_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_KOneAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_KOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant19<>+0(SB), Y1
 	VMOVDQU constant20<>+0(SB), Y2
@@ -4862,23 +4862,23 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      32(AX), Y5
 	VPAND        constant22<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      96(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      64(AX), Y5
 	VPAND        constant22<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	VMOVDQU      96(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
@@ -4886,15 +4886,15 @@ label9:
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	PREFETCHT0   1664(AX)
 	PREFETCHT0   1728(AX)
-	VMOVDQU      2112(CX), Y5
+	VMOVDQU      2368(CX), Y5
 	VPSHUFB      Y1, Y5, Y5
 	VPSRAD       $0x10, Y5, Y5
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      128(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VBROADCASTSS (SI), Y7
@@ -4931,13 +4931,13 @@ label9:
 	VPMULLD      Y5, Y8, Y5
 	PREFETCHT0   1792(AX)
 	PREFETCHT0   1856(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VPBLENDW     $0x55, 2240(CX), Y7, Y7
-	VMOVDQU      Y7, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y7, Y7
+	VMOVDQU      Y7, 2496(CX)
 	VMOVDQU      128(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -4983,12 +4983,12 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   1920(AX)
 	PREFETCHT0   1984(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      384(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 64(SI), Y8
@@ -5027,13 +5027,13 @@ label9:
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant23<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2272(CX), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y7, Y7
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5079,12 +5079,12 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y1, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y1, Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 128(SI), Y8
@@ -5122,13 +5122,13 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2368(AX)
 	PREFETCHT0   2432(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VPBLENDW     $0x55, 2304(CX), Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y7, Y7
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5174,12 +5174,12 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2496(AX)
 	PREFETCHT0   2560(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 192(SI), Y8
@@ -5218,13 +5218,13 @@ label9:
 	PREFETCHT0   2624(AX)
 	PREFETCHT0   2688(AX)
 	PREFETCHT0   2752(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant23<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2336(CX), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y7, Y7
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -5269,20 +5269,20 @@ label9:
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(SI), Y6
-	VPMADDWD     2240(CX), Y6, Y6
+	VPMADDWD     2496(CX), Y6, Y6
 	VBROADCASTSS 276(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -5291,7 +5291,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1152(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -5364,7 +5364,7 @@ GLOBL constant23<>(SB), RODATA|NOPTR, $32
 
 // func mulQ4_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ4_KManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ4_KManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -5390,23 +5390,23 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    32(AX), Y0
 	VPAND      constant22<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    96(AX), Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
 	VMOVDQU    32(AX), Y1
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    64(AX), Y0
 	VPAND      constant22<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	VMOVDQU    96(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
@@ -5414,7 +5414,7 @@ label3:
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2208(CX)
+	VMOVDQU    Y0, 2464(CX)
 	PREFETCHT0 3200(AX)
 	PREFETCHT0 3264(AX)
 	VMOVDQU    128(AX), Y0
@@ -5433,12 +5433,12 @@ label3:
 	VPAND      constant3<>+0(SB), Y6, Y6
 	VMOVDQU    352(AX), Y7
 	VPAND      constant3<>+0(SB), Y7, Y7
-	VMOVDQU    2112(CX), Y8
+	VMOVDQU    2368(CX), Y8
 	VPSHUFB    constant19<>+0(SB), Y8, Y8
 	VPSRAD     $0x10, Y8, Y8
-	VMOVDQU    2176(CX), Y9
+	VMOVDQU    2432(CX), Y9
 	VPSHUFB    constant19<>+0(SB), Y9, Y9
-	VMOVDQU    Y9, 2240(CX)
+	VMOVDQU    Y9, 2496(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -5460,7 +5460,7 @@ label4:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5491,13 +5491,13 @@ label4:
 	VMOVDQU      352(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2240(CX), Y9, Y9
-	VMOVDQU      Y9, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y9, Y9
+	VMOVDQU      Y9, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -5519,8 +5519,8 @@ label5:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5543,12 +5543,12 @@ label5:
 	VPAND        constant3<>+0(SB), Y6, Y6
 	VMOVDQU      608(AX), Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant21<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant21<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -5570,8 +5570,8 @@ label6:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5603,13 +5603,13 @@ label6:
 	VMOVDQU      608(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant23<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant23<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2272(CX), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y9, Y9
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -5631,8 +5631,8 @@ label7:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5655,12 +5655,12 @@ label7:
 	VPAND        constant3<>+0(SB), Y6, Y6
 	VMOVDQU      864(AX), Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant19<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant19<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -5682,8 +5682,8 @@ label8:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5714,13 +5714,13 @@ label8:
 	VMOVDQU      864(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2304(CX), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y9, Y9
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -5742,8 +5742,8 @@ label9:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5766,12 +5766,12 @@ label9:
 	VPAND        constant3<>+0(SB), Y6, Y6
 	VMOVDQU      1120(AX), Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant21<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant21<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -5793,8 +5793,8 @@ label10:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -5826,13 +5826,13 @@ label10:
 	VMOVDQU      1120(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant3<>+0(SB), Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant23<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant23<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2336(CX), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y9, Y9
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -5854,17 +5854,17 @@ label11:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2240(CX), Y0
-	VMOVDQU      2272(CX), Y1
-	VMOVDQU      2304(CX), Y2
-	VMOVDQU      2336(CX), Y3
-	VMOVDQU      2048(CX), Y4
+	VMOVDQU      2496(CX), Y0
+	VMOVDQU      2528(CX), Y1
+	VMOVDQU      2560(CX), Y2
+	VMOVDQU      2592(CX), Y3
+	VMOVDQU      2304(CX), Y4
 	MOVQ         CX, R9
 
 label12:
@@ -5879,14 +5879,14 @@ label12:
 	VBROADCASTSS 28(SI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VCVTDQ2PS    1024(R9), Y6
+	VCVTDQ2PS    1152(R9), Y6
 	VMULPS       Y4, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  2080(CX), Y5, Y6
+	VFMADD231PS  2336(CX), Y5, Y6
 	VBROADCASTSS (SI), Y5
 	VFMADD213PS  (R9), Y5, Y6
 	VMOVUPS      Y6, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -5913,7 +5913,7 @@ label13:
 
 // func mulQ5_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_KOneAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_KOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant5<>+0(SB), Y1
 	VMOVDQU constant19<>+0(SB), Y2
@@ -5948,23 +5948,23 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	VCVTPH2PS    16(AX), Y5
 	VMULPS       constant12<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      32(AX), Y5
 	VPAND        constant22<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2112(CX)
+	VMOVDQU      Y5, 2368(CX)
 	VMOVDQU      96(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2144(CX)
+	VMOVDQU      Y5, 2400(CX)
 	VMOVDQU      64(AX), Y5
 	VPAND        constant22<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2176(CX)
+	VMOVDQU      Y5, 2432(CX)
 	VMOVDQU      96(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
@@ -5972,15 +5972,15 @@ label9:
 	VPSRLD       $0x02, Y6, Y6
 	VPAND        constant16<>+0(SB), Y6, Y6
 	VPOR         Y6, Y5, Y5
-	VMOVDQU      Y5, 2208(CX)
+	VMOVDQU      Y5, 2464(CX)
 	PREFETCHT0   1920(AX)
 	PREFETCHT0   1984(AX)
-	VMOVDQU      2112(CX), Y5
+	VMOVDQU      2368(CX), Y5
 	VPSHUFB      Y2, Y5, Y5
 	VPSRAD       $0x10, Y5, Y5
-	VMOVDQU      2176(CX), Y6
+	VMOVDQU      2432(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      384(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      128(AX), Y7
@@ -6050,13 +6050,13 @@ label9:
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VPBLENDW     $0x55, 2240(CX), Y7, Y7
-	VMOVDQU      Y7, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y7, Y7
+	VMOVDQU      Y7, 2496(CX)
 	VMOVDQU      384(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6135,12 +6135,12 @@ label9:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	PREFETCHT0   2368(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant21<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant21<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      640(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6211,13 +6211,13 @@ label9:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	PREFETCHT0   2560(AX)
-	VMOVDQU      2112(CX), Y6
+	VMOVDQU      2368(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2176(CX), Y7
+	VMOVDQU      2432(CX), Y7
 	VPSHUFB      constant23<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2272(CX), Y7, Y7
-	VMOVDQU      Y7, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y7, Y7
+	VMOVDQU      Y7, 2528(CX)
 	VMOVDQU      640(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6295,12 +6295,12 @@ label9:
 	VPADDD       Y6, Y5, Y5
 	PREFETCHT0   2624(AX)
 	PREFETCHT0   2688(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y2, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y2, Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      896(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6363,13 +6363,13 @@ label9:
 	PREFETCHT0   2752(AX)
 	PREFETCHT0   2816(AX)
 	PREFETCHT0   2880(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      Y3, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      Y3, Y7, Y7
-	VPBLENDW     $0x55, 2304(CX), Y7, Y7
-	VMOVDQU      Y7, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y7, Y7
+	VMOVDQU      Y7, 2560(CX)
 	VMOVDQU      896(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6448,12 +6448,12 @@ label9:
 	PREFETCHT0   2944(AX)
 	PREFETCHT0   3008(AX)
 	PREFETCHT0   3072(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant21<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant21<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      1152(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVDQU      128(AX), Y8
@@ -6524,13 +6524,13 @@ label9:
 	PREFETCHT0   3136(AX)
 	PREFETCHT0   3200(AX)
 	PREFETCHT0   3264(AX)
-	VMOVDQU      2144(CX), Y6
+	VMOVDQU      2400(CX), Y6
 	VPSHUFB      constant23<>+0(SB), Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
-	VMOVDQU      2208(CX), Y7
+	VMOVDQU      2464(CX), Y7
 	VPSHUFB      constant23<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2336(CX), Y7, Y7
-	VMOVDQU      Y7, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y7, Y7
+	VMOVDQU      Y7, 2592(CX)
 	VMOVDQU      1152(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
@@ -6607,20 +6607,20 @@ label9:
 	VPMULLD      Y6, Y9, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(SI), Y6
-	VPMADDWD     2240(CX), Y6, Y6
+	VPMADDWD     2496(CX), Y6, Y6
 	VBROADCASTSS 276(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(SI), Y7
-	VPMADDWD     2336(CX), Y7, Y7
+	VPMADDWD     2592(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  2080(CX), Y6, Y5
+	VFMADD231PS  2336(CX), Y6, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -6629,7 +6629,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1408(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -6652,7 +6652,7 @@ label10:
 
 // func mulQ5_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ5_KManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ5_KManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -6678,23 +6678,23 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	VCVTPH2PS  16(AX), Y0
 	VMULPS     constant12<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2080(CX)
+	VMOVDQU    Y0, 2336(CX)
 	VMOVDQU    32(AX), Y0
 	VPAND      constant22<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2112(CX)
+	VMOVDQU    Y0, 2368(CX)
 	VMOVDQU    96(AX), Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
 	VMOVDQU    32(AX), Y1
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2144(CX)
+	VMOVDQU    Y0, 2400(CX)
 	VMOVDQU    64(AX), Y0
 	VPAND      constant22<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2176(CX)
+	VMOVDQU    Y0, 2432(CX)
 	VMOVDQU    96(AX), Y0
 	VPSRLD     $0x04, Y0, Y0
 	VPAND      constant3<>+0(SB), Y0, Y0
@@ -6702,7 +6702,7 @@ label3:
 	VPSRLD     $0x02, Y1, Y1
 	VPAND      constant16<>+0(SB), Y1, Y1
 	VPOR       Y1, Y0, Y0
-	VMOVDQU    Y0, 2208(CX)
+	VMOVDQU    Y0, 2464(CX)
 	PREFETCHT0 3456(AX)
 	PREFETCHT0 3520(AX)
 	VMOVDQU    384(AX), Y0
@@ -6753,12 +6753,12 @@ label3:
 	VPSLLD     $0x04, Y8, Y8
 	VPAND      constant5<>+0(SB), Y8, Y8
 	VPOR       Y8, Y7, Y7
-	VMOVDQU    2112(CX), Y8
+	VMOVDQU    2368(CX), Y8
 	VPSHUFB    constant19<>+0(SB), Y8, Y8
 	VPSRAD     $0x10, Y8, Y8
-	VMOVDQU    2176(CX), Y9
+	VMOVDQU    2432(CX), Y9
 	VPSHUFB    constant19<>+0(SB), Y9, Y9
-	VMOVDQU    Y9, 2240(CX)
+	VMOVDQU    Y9, 2496(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -6780,7 +6780,7 @@ label4:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -6844,13 +6844,13 @@ label4:
 	VPSLLD       $0x03, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2240(CX), Y9, Y9
-	VMOVDQU      Y9, 2240(CX)
+	VPBLENDW     $0x55, 2496(CX), Y9, Y9
+	VMOVDQU      Y9, 2496(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -6872,8 +6872,8 @@ label5:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -6929,12 +6929,12 @@ label5:
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant21<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant21<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -6956,8 +6956,8 @@ label6:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7021,13 +7021,13 @@ label6:
 	VPSLLD       $0x01, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2112(CX), Y8
+	VMOVDQU      2368(CX), Y8
 	VPSHUFB      constant23<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2176(CX), Y9
+	VMOVDQU      2432(CX), Y9
 	VPSHUFB      constant23<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2272(CX), Y9, Y9
-	VMOVDQU      Y9, 2272(CX)
+	VPBLENDW     $0x55, 2528(CX), Y9, Y9
+	VMOVDQU      Y9, 2528(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -7049,8 +7049,8 @@ label7:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7097,12 +7097,12 @@ label7:
 	VMOVDQU      352(AX), Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant19<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant19<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -7124,8 +7124,8 @@ label8:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7189,13 +7189,13 @@ label8:
 	VPSRLD       $0x01, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant20<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant20<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2304(CX), Y9, Y9
-	VMOVDQU      Y9, 2304(CX)
+	VPBLENDW     $0x55, 2560(CX), Y9, Y9
+	VMOVDQU      Y9, 2560(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -7217,8 +7217,8 @@ label9:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7274,12 +7274,12 @@ label9:
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant21<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant21<>+0(SB), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -7301,8 +7301,8 @@ label10:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -7366,13 +7366,13 @@ label10:
 	VPSRLD       $0x03, Y8, Y8
 	VPAND        constant5<>+0(SB), Y8, Y8
 	VPOR         Y8, Y7, Y7
-	VMOVDQU      2144(CX), Y8
+	VMOVDQU      2400(CX), Y8
 	VPSHUFB      constant23<>+0(SB), Y8, Y8
 	VPSRAD       $0x10, Y8, Y8
-	VMOVDQU      2208(CX), Y9
+	VMOVDQU      2464(CX), Y9
 	VPSHUFB      constant23<>+0(SB), Y9, Y9
-	VPBLENDW     $0x55, 2336(CX), Y9, Y9
-	VMOVDQU      Y9, 2336(CX)
+	VPBLENDW     $0x55, 2592(CX), Y9, Y9
+	VMOVDQU      Y9, 2592(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -7394,17 +7394,17 @@ label11:
 	VBROADCASTSS 28(SI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
 	VPMULLD      Y8, Y10, Y9
-	VPADDD       1024(R9), Y9, Y9
-	VMOVDQU      Y9, 1024(R9)
+	VPADDD       1152(R9), Y9, Y9
+	VMOVDQU      Y9, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2240(CX), Y0
-	VMOVDQU      2272(CX), Y1
-	VMOVDQU      2304(CX), Y2
-	VMOVDQU      2336(CX), Y3
-	VMOVDQU      2048(CX), Y4
+	VMOVDQU      2496(CX), Y0
+	VMOVDQU      2528(CX), Y1
+	VMOVDQU      2560(CX), Y2
+	VMOVDQU      2592(CX), Y3
+	VMOVDQU      2304(CX), Y4
 	MOVQ         CX, R9
 
 label12:
@@ -7419,14 +7419,14 @@ label12:
 	VBROADCASTSS 28(SI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VCVTDQ2PS    1024(R9), Y6
+	VCVTDQ2PS    1152(R9), Y6
 	VMULPS       Y4, Y6, Y6
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  2080(CX), Y5, Y6
+	VFMADD231PS  2336(CX), Y5, Y6
 	VBROADCASTSS (SI), Y5
 	VFMADD213PS  (R9), Y5, Y6
 	VMOVUPS      Y6, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -7453,7 +7453,7 @@ label13:
 
 // func mulQ6_KOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ6_KOneAVXVNNI(SB), $4672-72
+TEXT ·mulQ6_KOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant16<>+0(SB), Y1
 	VMOVDQU constant24<>+0(SB), Y2
@@ -7488,7 +7488,7 @@ label9:
 	VMOVDQU      (R10), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(CX)
+	VMOVDQU      Y5, 2304(CX)
 	PREFETCHT0   2192(AX)
 	PREFETCHT0   2256(AX)
 	PREFETCHT0   2320(AX)
@@ -7499,7 +7499,7 @@ label9:
 	VPSLLD       $0x10, Y5, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y2, Y5, Y5
-	VMOVDQU      Y5, 2080(CX)
+	VMOVDQU      Y5, 2336(CX)
 	VMOVDQU      16(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      1040(AX), Y8
@@ -7579,7 +7579,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2112(CX)
+	VMOVDQU      Y6, 2368(CX)
 	VMOVDQU      272(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1040(AX), Y9
@@ -7661,7 +7661,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2144(CX)
+	VMOVDQU      Y6, 2400(CX)
 	VMOVDQU      16(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -7742,7 +7742,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2176(CX)
+	VMOVDQU      Y6, 2432(CX)
 	VMOVDQU      272(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -7831,7 +7831,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2208(CX)
+	VMOVDQU      Y6, 2464(CX)
 	VMOVDQU      528(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1296(AX), Y9
@@ -7913,7 +7913,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2240(CX)
+	VMOVDQU      Y6, 2496(CX)
 	VMOVDQU      784(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVDQU      1296(AX), Y9
@@ -7994,7 +7994,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2272(CX)
+	VMOVDQU      Y6, 2528(CX)
 	VMOVDQU      528(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8076,7 +8076,7 @@ label9:
 	VPSLLD       $0x10, Y6, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      Y2, Y6, Y6
-	VMOVDQU      Y6, 2304(CX)
+	VMOVDQU      Y6, 2560(CX)
 	VMOVDQU      784(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8156,31 +8156,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(SI), Y6
-	VPMADDWD     2080(CX), Y6, Y6
+	VPMADDWD     2336(CX), Y6, Y6
 	VBROADCASTSS 292(SI), Y7
-	VPMADDWD     2112(CX), Y7, Y7
+	VPMADDWD     2368(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(SI), Y7
-	VPMADDWD     2144(CX), Y7, Y7
+	VPMADDWD     2400(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(SI), Y7
-	VPMADDWD     2176(CX), Y7, Y7
+	VPMADDWD     2432(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(SI), Y7
-	VPMADDWD     2208(CX), Y7, Y7
+	VPMADDWD     2464(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(SI), Y7
-	VPMADDWD     2240(CX), Y7, Y7
+	VPMADDWD     2496(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(SI), Y7
-	VPMADDWD     2272(CX), Y7, Y7
+	VPMADDWD     2528(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(SI), Y7
-	VPMADDWD     2304(CX), Y7, Y7
+	VPMADDWD     2560(CX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(CX), Y5, Y5
+	VMULPS       2304(CX), Y5, Y5
 	VBROADCASTSS 256(SI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R10)
@@ -8189,7 +8189,7 @@ label9:
 	CMPQ         R10, DI
 	JNE          label9
 	LEAQ         1680(R9), AX
-	ADDQ         $+320, SI
+	ADDQ         $+384, SI
 	DECQ         R8
 	JNZ          label8
 	MOVQ         DX, SI
@@ -8222,7 +8222,7 @@ GLOBL constant24<>(SB), RODATA|NOPTR, $32
 
 // func mulQ6_KManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulQ6_KManyAVXVNNI(SB), $4672-72
+TEXT ·mulQ6_KManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), CX
@@ -8248,7 +8248,7 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(CX)
+	VMOVDQU    Y0, 2304(CX)
 	PREFETCHT0 3728(AX)
 	PREFETCHT0 3792(AX)
 	PREFETCHT0 3856(AX)
@@ -8307,7 +8307,7 @@ label3:
 	VPSLLD     $0x10, Y8, Y10
 	VPSRAD     $0x10, Y10, Y10
 	VPMULLW    constant24<>+0(SB), Y8, Y8
-	VMOVDQU    Y8, 2080(CX)
+	VMOVDQU    Y8, 2336(CX)
 	MOVQ       CX, R9
 
 label4:
@@ -8332,7 +8332,7 @@ label4:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8395,7 +8395,7 @@ label4:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2112(CX)
+	VMOVDQU      Y8, 2368(CX)
 	MOVQ         CX, R9
 
 label5:
@@ -8420,8 +8420,8 @@ label5:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8485,7 +8485,7 @@ label5:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2144(CX)
+	VMOVDQU      Y8, 2400(CX)
 	MOVQ         CX, R9
 
 label6:
@@ -8510,8 +8510,8 @@ label6:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8582,7 +8582,7 @@ label6:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2176(CX)
+	VMOVDQU      Y8, 2432(CX)
 	MOVQ         CX, R9
 
 label7:
@@ -8607,8 +8607,8 @@ label7:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8671,7 +8671,7 @@ label7:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2208(CX)
+	VMOVDQU      Y8, 2464(CX)
 	MOVQ         CX, R9
 
 label8:
@@ -8696,8 +8696,8 @@ label8:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8761,7 +8761,7 @@ label8:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2240(CX)
+	VMOVDQU      Y8, 2496(CX)
 	MOVQ         CX, R9
 
 label9:
@@ -8786,8 +8786,8 @@ label9:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8850,7 +8850,7 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2272(CX)
+	VMOVDQU      Y8, 2528(CX)
 	MOVQ         CX, R9
 
 label10:
@@ -8875,8 +8875,8 @@ label10:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
@@ -8948,7 +8948,7 @@ label10:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant24<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2304(CX)
+	VMOVDQU      Y8, 2560(CX)
 	MOVQ         CX, R9
 
 label11:
@@ -8973,21 +8973,21 @@ label11:
 	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R9), Y8, Y8
-	VMOVDQU      Y8, 1024(R9)
+	VPADDD       1152(R9), Y8, Y8
+	VMOVDQU      Y8, 1152(R9)
 	ADDQ         $+32, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label11
-	VMOVDQU      2080(CX), Y0
-	VMOVDQU      2112(CX), Y1
-	VMOVDQU      2144(CX), Y2
-	VMOVDQU      2176(CX), Y3
-	VMOVDQU      2208(CX), Y4
-	VMOVDQU      2240(CX), Y5
-	VMOVDQU      2272(CX), Y6
-	VMOVDQU      2304(CX), Y7
-	VMOVDQU      2048(CX), Y8
+	VMOVDQU      2336(CX), Y0
+	VMOVDQU      2368(CX), Y1
+	VMOVDQU      2400(CX), Y2
+	VMOVDQU      2432(CX), Y3
+	VMOVDQU      2464(CX), Y4
+	VMOVDQU      2496(CX), Y5
+	VMOVDQU      2528(CX), Y6
+	VMOVDQU      2560(CX), Y7
+	VMOVDQU      2304(CX), Y8
 	MOVQ         CX, R9
 
 label12:
@@ -9014,13 +9014,13 @@ label12:
 	VBROADCASTSS 60(SI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R9), Y9, Y9
+	VPADDD       1152(R9), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (SI), Y10
 	VFMADD213PS  (R9), Y10, Y9
 	VMOVUPS      Y9, (R9)
-	ADDQ         $+64, SI
+	ADDQ         $+128, SI
 	ADDQ         $+32, R9
 	CMPQ         R9, DI
 	JNE          label12
@@ -9047,7 +9047,7 @@ label13:
 
 // func mulIQ4_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ4_XSOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant7<>+0(SB), Y1
 	VMOVDQU constant25<>+0(SB), Y2
@@ -9082,15 +9082,15 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VPMOVZXWD    16(AX), Y5
-	VMOVDQU      Y5, 2080(DX)
+	VMOVDQU      Y5, 2336(DX)
 	PREFETCHT0   1600(AX)
 	PREFETCHT0   1664(AX)
 	VMOVDQU      (CX), Y5
 	VMOVDQU      32(AX), Y6
 	VPAND        constant27<>+0(SB), Y6, Y6
-	VMOVDQU      2080(DX), Y7
+	VMOVDQU      2336(DX), Y7
 	VPSLLD       $0x04, Y7, Y7
 	VPAND        Y3, Y7, Y7
 	VPOR         Y7, Y6, Y6
@@ -9099,7 +9099,7 @@ label9:
 	VPSRAW       $0x08, Y6, Y6
 	VPSRAD       $0x10, Y6, Y7
 	VPMULLW      constant8<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2112(DX)
+	VMOVDQU      Y6, 2368(DX)
 	VMOVDQU      64(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPSHUFB      Y6, Y5, Y6
@@ -9160,7 +9160,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSLLD       $0x02, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9169,8 +9169,8 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2112(DX), Y7, Y7
-	VMOVDQU      Y7, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y7, Y7
+	VMOVDQU      Y7, 2368(DX)
 	VMOVDQU      192(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9232,7 +9232,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x08, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
 	VPSUBD       Y2, Y7, Y7
@@ -9240,7 +9240,7 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VMOVDQU      320(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9302,7 +9302,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x0c, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x02, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9311,8 +9311,8 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2144(DX), Y7, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y7, Y7
+	VMOVDQU      Y7, 2400(DX)
 	VMOVDQU      448(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9374,7 +9374,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x10, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9383,7 +9383,7 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2176(DX)
+	VMOVDQU      Y7, 2432(DX)
 	VMOVDQU      576(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9445,7 +9445,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x14, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x06, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9454,8 +9454,8 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2176(DX), Y7, Y7
-	VMOVDQU      Y7, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y7, Y7
+	VMOVDQU      Y7, 2432(DX)
 	VMOVDQU      704(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9517,7 +9517,7 @@ label9:
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x18, Y7, Y7
 	VPAND        constant27<>+0(SB), Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x08, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9526,7 +9526,7 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VMOVDQU      832(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9588,7 +9588,7 @@ label9:
 	VMOVDQU      (CX), Y6
 	VMOVDQU      32(AX), Y7
 	VPSRLD       $0x1c, Y7, Y7
-	VMOVDQU      2080(DX), Y8
+	VMOVDQU      2336(DX), Y8
 	VPSRLD       $0x0a, Y8, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y8, Y7, Y7
@@ -9597,8 +9597,8 @@ label9:
 	VPSRAW       $0x08, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant8<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2208(DX), Y7, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VPBLENDW     $0x55, 2464(DX), Y7, Y7
+	VMOVDQU      Y7, 2464(DX)
 	VMOVDQU      960(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPSHUFB      Y7, Y6, Y7
@@ -9655,19 +9655,19 @@ label9:
 	VPMULLD      Y8, Y10, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2112(DX), Y6, Y6
+	VPMADDWD     2368(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2144(DX), Y7, Y7
+	VPMADDWD     2400(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2176(DX), Y7, Y7
+	VPMADDWD     2432(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2208(DX), Y7, Y7
+	VPMADDWD     2464(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -9676,7 +9676,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         1088(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -9739,7 +9739,7 @@ GLOBL constant28<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ4_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ4_XSManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ4_XSManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -9765,9 +9765,9 @@ label2:
 label3:
 	VCVTPH2PS  (AX), Y0
 	VMULPS     constant11<>+0(SB), Y0, Y0
-	VMOVDQU    Y0, 2048(DX)
+	VMOVDQU    Y0, 2304(DX)
 	VPMOVZXWD  16(AX), Y0
-	VMOVDQU    Y0, 2080(DX)
+	VMOVDQU    Y0, 2336(DX)
 	PREFETCHT0 3136(AX)
 	PREFETCHT0 3200(AX)
 	VMOVDQU    (CX), Y0
@@ -9809,7 +9809,7 @@ label3:
 	VPXOR      constant7<>+0(SB), Y0, Y0
 	VMOVDQU    32(AX), Y8
 	VPAND      constant27<>+0(SB), Y8, Y8
-	VMOVDQU    2080(DX), Y9
+	VMOVDQU    2336(DX), Y9
 	VPSLLD     $0x04, Y9, Y9
 	VPAND      constant26<>+0(SB), Y9, Y9
 	VPOR       Y9, Y8, Y8
@@ -9818,7 +9818,7 @@ label3:
 	VPSRAW     $0x08, Y8, Y8
 	VPSRAD     $0x10, Y8, Y9
 	VPMULLW    constant8<>+0(SB), Y8, Y8
-	VMOVDQU    Y8, 2112(DX)
+	VMOVDQU    Y8, 2368(DX)
 	MOVQ       DX, R10
 
 label4:
@@ -9840,7 +9840,7 @@ label4:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -9887,7 +9887,7 @@ label4:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSLLD       $0x02, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -9896,8 +9896,8 @@ label4:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2112(DX), Y8, Y8
-	VMOVDQU      Y8, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y8, Y8
+	VMOVDQU      Y8, 2368(DX)
 	MOVQ         DX, R10
 
 label5:
@@ -9919,8 +9919,8 @@ label5:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -9967,7 +9967,7 @@ label5:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x08, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
 	VPSUBD       constant25<>+0(SB), Y8, Y8
@@ -9975,7 +9975,7 @@ label5:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VMOVDQU      Y8, 2400(DX)
 	MOVQ         DX, R10
 
 label6:
@@ -9997,8 +9997,8 @@ label6:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -10045,7 +10045,7 @@ label6:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x0c, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSRLD       $0x02, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -10054,8 +10054,8 @@ label6:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2144(DX), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y8, Y8
+	VMOVDQU      Y8, 2400(DX)
 	MOVQ         DX, R10
 
 label7:
@@ -10077,8 +10077,8 @@ label7:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -10125,7 +10125,7 @@ label7:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x10, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -10134,7 +10134,7 @@ label7:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VMOVDQU      Y8, 2432(DX)
 	MOVQ         DX, R10
 
 label8:
@@ -10156,8 +10156,8 @@ label8:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -10204,7 +10204,7 @@ label8:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x14, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSRLD       $0x06, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -10213,8 +10213,8 @@ label8:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2176(DX), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y8, Y8
+	VMOVDQU      Y8, 2432(DX)
 	MOVQ         DX, R10
 
 label9:
@@ -10236,8 +10236,8 @@ label9:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -10284,7 +10284,7 @@ label9:
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x18, Y8, Y8
 	VPAND        constant27<>+0(SB), Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSRLD       $0x08, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -10293,7 +10293,7 @@ label9:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2208(DX)
+	VMOVDQU      Y8, 2464(DX)
 	MOVQ         DX, R10
 
 label10:
@@ -10315,8 +10315,8 @@ label10:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -10363,7 +10363,7 @@ label10:
 	VPXOR        constant7<>+0(SB), Y0, Y0
 	VMOVDQU      32(AX), Y8
 	VPSRLD       $0x1c, Y8, Y8
-	VMOVDQU      2080(DX), Y9
+	VMOVDQU      2336(DX), Y9
 	VPSRLD       $0x0a, Y9, Y9
 	VPAND        constant26<>+0(SB), Y9, Y9
 	VPOR         Y9, Y8, Y8
@@ -10372,8 +10372,8 @@ label10:
 	VPSRAW       $0x08, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant8<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2208(DX), Y8, Y8
-	VMOVDQU      Y8, 2208(DX)
+	VPBLENDW     $0x55, 2464(DX), Y8, Y8
+	VMOVDQU      Y8, 2464(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -10395,17 +10395,17 @@ label11:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2112(DX), Y0
-	VMOVDQU      2144(DX), Y1
-	VMOVDQU      2176(DX), Y2
-	VMOVDQU      2208(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2368(DX), Y0
+	VMOVDQU      2400(DX), Y1
+	VMOVDQU      2432(DX), Y2
+	VMOVDQU      2464(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -10420,13 +10420,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -10453,7 +10453,7 @@ label13:
 
 // func mulIQ2_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_XXSOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -10488,7 +10488,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant32<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	PREFETCHT0   1040(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -10508,7 +10508,7 @@ label9:
 	VPOR         Y1, Y7, Y7
 	VPSRAD       $0x10, Y7, Y8
 	VPMULLW      constant33<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	MOVWLZX      16(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -10653,8 +10653,8 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2080(DX), Y8, Y8
-	VMOVDQU      Y8, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y8, Y8
+	VMOVDQU      Y8, 2336(DX)
 	MOVWLZX      80(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -10800,7 +10800,7 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2112(DX)
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      144(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -10946,8 +10946,8 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2112(DX), Y8, Y8
-	VMOVDQU      Y8, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y8, Y8
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      208(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11093,7 +11093,7 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      272(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11239,8 +11239,8 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2144(DX), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y8, Y8
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      336(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11386,7 +11386,7 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      400(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11533,8 +11533,8 @@ label9:
 	VPOR         Y1, Y8, Y8
 	VPSRAD       $0x10, Y8, Y9
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2176(DX), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y8, Y8
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      464(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -11662,19 +11662,19 @@ label9:
 	VPMULLD      Y9, Y13, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2080(DX), Y6, Y6
+	VPMADDWD     2336(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2112(DX), Y7, Y7
+	VPMADDWD     2368(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2144(DX), Y7, Y7
+	VPMADDWD     2400(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2176(DX), Y7, Y7
+	VPMADDWD     2432(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -11683,7 +11683,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         528(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -11756,7 +11756,7 @@ GLOBL constant33<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ2_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XXSManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_XXSManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -11782,7 +11782,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant32<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	PREFETCHT0   2576(AX)
 	VMOVDQU      48(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
@@ -11909,7 +11909,7 @@ label3:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2080(DX)
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label4:
@@ -11931,7 +11931,7 @@ label4:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12062,8 +12062,8 @@ label4:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2080(DX), Y1, Y1
-	VMOVDQU      Y1, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y1, Y1
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label5:
@@ -12085,8 +12085,8 @@ label5:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12217,7 +12217,7 @@ label5:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2112(DX)
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label6:
@@ -12239,8 +12239,8 @@ label6:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12371,8 +12371,8 @@ label6:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2112(DX), Y1, Y1
-	VMOVDQU      Y1, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y1, Y1
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label7:
@@ -12394,8 +12394,8 @@ label7:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12526,7 +12526,7 @@ label7:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2144(DX)
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label8:
@@ -12548,8 +12548,8 @@ label8:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12680,8 +12680,8 @@ label8:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2144(DX), Y1, Y1
-	VMOVDQU      Y1, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y1, Y1
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label9:
@@ -12703,8 +12703,8 @@ label9:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12835,7 +12835,7 @@ label9:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2176(DX)
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label10:
@@ -12857,8 +12857,8 @@ label10:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -12990,8 +12990,8 @@ label10:
 	VPOR         constant1<>+0(SB), Y1, Y1
 	VPSRAD       $0x10, Y1, Y9
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2176(DX), Y1, Y1
-	VMOVDQU      Y1, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y1, Y1
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -13013,17 +13013,17 @@ label11:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2080(DX), Y0
-	VMOVDQU      2112(DX), Y1
-	VMOVDQU      2144(DX), Y2
-	VMOVDQU      2176(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2336(DX), Y0
+	VMOVDQU      2368(DX), Y1
+	VMOVDQU      2400(DX), Y2
+	VMOVDQU      2432(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -13038,13 +13038,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -13071,7 +13071,7 @@ label13:
 
 // func mulIQ2_XSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_XSOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -13106,79 +13106,79 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant32<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      48(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      112(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      176(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      240(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      304(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      272(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      368(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      336(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      432(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      400(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      496(AX), Y5
 	VPSRLD       $0x1c, Y5, Y5
 	VPMULLD      Y3, Y5, Y5
 	VPAND        constant35<>+0(SB), Y5, Y5
 	VMOVDQU      464(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	PREFETCHT0   1104(AX)
 	VMOVDQU      48(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -13200,43 +13200,43 @@ label9:
 	VPSLLD       $0x10, Y7, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant33<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y7, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -13265,42 +13265,42 @@ label9:
 	VBROADCASTSS 12(DI), Y10
 	LONG $0x504542c4; BYTE $0xea // VPDPBUSD     Y10, Y7, Y13
 	VPMULLD      Y9, Y13, Y7
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -13350,43 +13350,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVL         2144(DX), R13
+	VMOVDQU      Y8, 2880(DX)
+	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2152(DX), R13
+	MOVL         2408(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2176(DX), R13
+	MOVL         2432(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2184(DX), R13
+	MOVL         2440(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2160(DX), R13
+	MOVL         2416(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2168(DX), R13
+	MOVL         2424(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2192(DX), R13
+	MOVL         2448(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2200(DX), R13
+	MOVL         2456(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -13415,42 +13415,42 @@ label9:
 	VBROADCASTSS 44(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2148(DX), R13
+	MOVL         2404(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2156(DX), R13
+	MOVL         2412(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2180(DX), R13
+	MOVL         2436(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2188(DX), R13
+	MOVL         2444(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2164(DX), R13
+	MOVL         2420(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2172(DX), R13
+	MOVL         2428(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2196(DX), R13
+	MOVL         2452(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2204(DX), R13
+	MOVL         2460(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -13501,43 +13501,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVL         2208(DX), R13
+	VMOVDQU      Y8, 2912(DX)
+	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2216(DX), R13
+	MOVL         2472(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2240(DX), R13
+	MOVL         2496(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2248(DX), R13
+	MOVL         2504(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2224(DX), R13
+	MOVL         2480(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2232(DX), R13
+	MOVL         2488(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2256(DX), R13
+	MOVL         2512(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2264(DX), R13
+	MOVL         2520(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -13566,42 +13566,42 @@ label9:
 	VBROADCASTSS 76(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2212(DX), R13
+	MOVL         2468(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
+	MOVL         2476(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
+	MOVL         2500(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
+	MOVL         2508(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
+	MOVL         2484(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2236(DX), R13
+	MOVL         2492(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2260(DX), R13
+	MOVL         2516(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2268(DX), R13
+	MOVL         2524(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -13653,43 +13653,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVL         2272(DX), R13
+	VMOVDQU      Y8, 2944(DX)
+	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
+	MOVL         2536(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
+	MOVL         2560(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
+	MOVL         2568(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
+	MOVL         2544(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2296(DX), R13
+	MOVL         2552(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2320(DX), R13
+	MOVL         2576(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2328(DX), R13
+	MOVL         2584(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -13718,42 +13718,42 @@ label9:
 	VBROADCASTSS 108(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2276(DX), R13
+	MOVL         2532(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2284(DX), R13
+	MOVL         2540(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2308(DX), R13
+	MOVL         2564(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2316(DX), R13
+	MOVL         2572(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2292(DX), R13
+	MOVL         2548(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2300(DX), R13
+	MOVL         2556(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2324(DX), R13
+	MOVL         2580(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2332(DX), R13
+	MOVL         2588(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -13804,43 +13804,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
-	MOVL         2336(DX), R13
+	VMOVDQU      Y8, 2976(DX)
+	MOVL         2592(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2344(DX), R13
+	MOVL         2600(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2368(DX), R13
+	MOVL         2624(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2376(DX), R13
+	MOVL         2632(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2352(DX), R13
+	MOVL         2608(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2360(DX), R13
+	MOVL         2616(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2384(DX), R13
+	MOVL         2640(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2392(DX), R13
+	MOVL         2648(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -13869,42 +13869,42 @@ label9:
 	VBROADCASTSS 140(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2340(DX), R13
+	MOVL         2596(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
+	MOVL         2604(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
+	MOVL         2628(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
+	MOVL         2636(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
+	MOVL         2612(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2364(DX), R13
+	MOVL         2620(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2388(DX), R13
+	MOVL         2644(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2396(DX), R13
+	MOVL         2652(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -13955,43 +13955,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
-	MOVL         2400(DX), R13
+	VMOVDQU      Y8, 3008(DX)
+	MOVL         2656(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2408(DX), R13
+	MOVL         2664(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2432(DX), R13
+	MOVL         2688(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2440(DX), R13
+	MOVL         2696(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2416(DX), R13
+	MOVL         2672(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2424(DX), R13
+	MOVL         2680(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2448(DX), R13
+	MOVL         2704(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2456(DX), R13
+	MOVL         2712(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14020,42 +14020,42 @@ label9:
 	VBROADCASTSS 172(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2404(DX), R13
+	MOVL         2660(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2412(DX), R13
+	MOVL         2668(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2436(DX), R13
+	MOVL         2692(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2444(DX), R13
+	MOVL         2700(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2420(DX), R13
+	MOVL         2676(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2428(DX), R13
+	MOVL         2684(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2452(DX), R13
+	MOVL         2708(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2460(DX), R13
+	MOVL         2716(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -14106,43 +14106,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
-	MOVL         2464(DX), R13
+	VMOVDQU      Y8, 3040(DX)
+	MOVL         2720(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2472(DX), R13
+	MOVL         2728(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2496(DX), R13
+	MOVL         2752(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2504(DX), R13
+	MOVL         2760(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2480(DX), R13
+	MOVL         2736(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2488(DX), R13
+	MOVL         2744(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2512(DX), R13
+	MOVL         2768(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2520(DX), R13
+	MOVL         2776(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14171,42 +14171,42 @@ label9:
 	VBROADCASTSS 204(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2468(DX), R13
+	MOVL         2724(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2476(DX), R13
+	MOVL         2732(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2500(DX), R13
+	MOVL         2756(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2508(DX), R13
+	MOVL         2764(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2484(DX), R13
+	MOVL         2740(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2492(DX), R13
+	MOVL         2748(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2516(DX), R13
+	MOVL         2772(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2524(DX), R13
+	MOVL         2780(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -14258,43 +14258,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
-	MOVL         2528(DX), R13
+	VMOVDQU      Y8, 3072(DX)
+	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2536(DX), R13
+	MOVL         2792(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2560(DX), R13
+	MOVL         2816(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2568(DX), R13
+	MOVL         2824(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2544(DX), R13
+	MOVL         2800(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2552(DX), R13
+	MOVL         2808(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2576(DX), R13
+	MOVL         2832(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2584(DX), R13
+	MOVL         2840(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -14323,42 +14323,42 @@ label9:
 	VBROADCASTSS 236(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2532(DX), R13
+	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2540(DX), R13
+	MOVL         2796(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2564(DX), R13
+	MOVL         2820(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2572(DX), R13
+	MOVL         2828(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2548(DX), R13
+	MOVL         2804(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2556(DX), R13
+	MOVL         2812(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2580(DX), R13
+	MOVL         2836(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2588(DX), R13
+	MOVL         2844(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -14389,31 +14389,31 @@ label9:
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -14422,7 +14422,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         592(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -14465,7 +14465,7 @@ GLOBL constant35<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ2_XSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_XSManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_XSManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -14491,717 +14491,81 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant32<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      48(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      112(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      176(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      240(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      304(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      272(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      368(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      336(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      432(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      400(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      496(AX), Y0
 	VPSRLD       $0x1c, Y0, Y0
 	VPMULLD      constant34<>+0(SB), Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      464(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
+	VMOVDQU      Y0, 2816(DX)
 	PREFETCHT0   2640(AX)
 	VMOVDQU      48(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant31<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2704(AX)
-	VMOVDQU      112(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant31<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2768(AX)
-	VMOVDQU      176(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant31<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
-	VMOVDQU      240(AX), Y0
-	VPSLLD       $0x10, Y0, Y1
-	VPXOR        Y1, Y0, Y1
-	VPSLLD       $0x08, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPSLLD       $0x04, Y1, Y2
-	VPXOR        Y2, Y1, Y1
-	VPAND        constant31<>+0(SB), Y1, Y1
-	VPXOR        Y1, Y0, Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      528(AX), Y1
-	VPSRLD       $0x0b, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2960(AX)
-	VMOVDQU      304(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -15318,7 +14682,7 @@ label7:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x0d, Y1, Y9
 	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -15328,10 +14692,10 @@ label7:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2720(DX)
+	VMOVDQU      Y1, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -15353,14 +14717,13 @@ label8:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3024(AX)
-	VMOVDQU      368(AX), Y0
+	JNE          label4
+	PREFETCHT0   2704(AX)
+	VMOVDQU      112(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -15477,7 +14840,7 @@ label8:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSLLD       $0x05, Y1, Y9
 	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -15487,10 +14850,10 @@ label8:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2752(DX)
+	VMOVDQU      Y1, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -15512,14 +14875,14 @@ label9:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3088(AX)
-	VMOVDQU      432(AX), Y0
+	JNE          label5
+	PREFETCHT0   2768(AX)
+	VMOVDQU      176(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -15636,7 +14999,7 @@ label9:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      560(AX), Y1
+	VMOVDQU      528(AX), Y1
 	VPSRLD       $0x03, Y1, Y9
 	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -15646,10 +15009,10 @@ label9:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2784(DX)
+	VMOVDQU      Y1, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -15671,15 +15034,15 @@ label10:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3152(AX)
-	PREFETCHT0   3216(AX)
-	VMOVDQU      496(AX), Y0
+	JNE          label6
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	VMOVDQU      240(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPXOR        Y1, Y0, Y1
 	VPSLLD       $0x08, Y1, Y2
@@ -15796,6 +15159,643 @@ label10:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      528(AX), Y1
+	VPSRLD       $0x0b, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2960(AX)
+	VMOVDQU      304(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant31<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   3024(AX)
+	VMOVDQU      368(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant31<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3088(AX)
+	VMOVDQU      432(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant31<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      560(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3152(AX)
+	PREFETCHT0   3216(AX)
+	VMOVDQU      496(AX), Y0
+	VPSLLD       $0x10, Y0, Y1
+	VPXOR        Y1, Y0, Y1
+	VPSLLD       $0x08, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPSLLD       $0x04, Y1, Y2
+	VPXOR        Y2, Y1, Y1
+	VPAND        constant31<>+0(SB), Y1, Y1
+	VPXOR        Y1, Y0, Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      560(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x17, Y1, Y1
@@ -15806,7 +15806,7 @@ label10:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2816(DX)
+	VMOVDQU      Y1, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -15831,21 +15831,21 @@ label11:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -15872,13 +15872,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -15905,7 +15905,7 @@ label13:
 
 // func mulIQ2_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_SOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant29<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -15940,69 +15940,69 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant32<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      528(AX), Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      528(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      560(AX), Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      560(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y3, Y5, Y5
 	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	PREFETCHT0   1168(AX)
 	VMOVDQU      272(AX), Y5
 	VMOVDQU      (CX), Y6
@@ -16016,43 +16016,43 @@ label9:
 	VPSLLD       $0x10, Y7, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant33<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y7, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -16081,42 +16081,42 @@ label9:
 	VBROADCASTSS 12(DI), Y10
 	LONG $0x504542c4; BYTE $0xea // VPDPBUSD     Y10, Y7, Y13
 	VPMULLD      Y9, Y13, Y7
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X9
 	VMOVD        32(CX)(R13*4), X10
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
@@ -16158,581 +16158,7 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 32(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 36(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 40(DI), Y12
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 44(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPMULLD      Y10, Y14, Y8
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y11
-	VBROADCASTSS 48(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y10, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 52(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y10
-	VBROADCASTSS 56(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 60(DI), Y7
-	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
-	VPMULLD      Y9, Y14, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1296(AX)
-	PREFETCHT0   1360(AX)
-	VMOVDQU      336(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      592(AX), Y8
-	VPSRLD       $0x03, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPSLLD       $0x10, Y8, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 64(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 68(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 72(DI), Y12
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 76(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPMULLD      Y10, Y14, Y8
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y11
-	VBROADCASTSS 80(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y10, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 84(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y10
-	VBROADCASTSS 88(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 92(DI), Y7
-	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
-	VPMULLD      Y9, Y14, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1424(AX)
-	VMOVDQU      368(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      592(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x17, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPSLLD       $0x10, Y8, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 96(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 100(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 104(DI), Y12
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 108(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPMULLD      Y10, Y14, Y8
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y11
-	VBROADCASTSS 112(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y10, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 116(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y10
-	VBROADCASTSS 120(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 124(DI), Y7
-	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
-	VPMULLD      Y9, Y14, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1488(AX)
-	VMOVDQU      400(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
-	VPSLLD       $0x0d, Y8, Y9
-	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPSLLD       $0x10, Y8, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 128(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 132(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 136(DI), Y12
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y8, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 140(DI), Y11
-	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
-	VPMULLD      Y10, Y14, Y8
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X10
-	VMOVD        32(CX)(R13*4), X11
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VINSERTI128  $0x01, X11, Y13, Y13
-	VPAND        Y0, Y6, Y10
-	VPOR         Y10, Y12, Y10
-	VPSHUFB      Y10, Y7, Y11
-	VBROADCASTSS 144(DI), Y12
-	VXORPS       Y14, Y14, Y14
-	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
-	VPSRLD       $0x04, Y10, Y10
-	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 148(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y10
-	VBROADCASTSS 152(DI), Y11
-	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 156(DI), Y7
-	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
-	VPMULLD      Y9, Y14, Y6
-	VPADDD       Y6, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1552(AX)
-	PREFETCHT0   1616(AX)
-	VMOVDQU      432(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x07, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y2, Y8, Y8
-	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPSLLD       $0x10, Y8, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -16779,22 +16205,22 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 160(DI), Y12
+	VBROADCASTSS 32(DI), Y12
 	VXORPS       Y14, Y14, Y14
 	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 164(DI), Y11
+	VBROADCASTSS 36(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPSLLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 168(DI), Y12
+	VBROADCASTSS 40(DI), Y12
 	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 172(DI), Y11
+	VBROADCASTSS 44(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
 	MOVL         2404(DX), R13
@@ -16842,30 +16268,31 @@ label9:
 	VPAND        Y0, Y6, Y10
 	VPOR         Y10, Y12, Y10
 	VPSHUFB      Y10, Y7, Y11
-	VBROADCASTSS 176(DI), Y12
+	VBROADCASTSS 48(DI), Y12
 	VXORPS       Y14, Y14, Y14
 	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
 	VPSRLD       $0x04, Y10, Y10
 	VPSHUFB      Y10, Y7, Y10
-	VBROADCASTSS 180(DI), Y11
+	VBROADCASTSS 52(DI), Y11
 	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
 	VPSRLD       $0x01, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y10
-	VBROADCASTSS 184(DI), Y11
+	VBROADCASTSS 56(DI), Y11
 	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
 	VPSRLD       $0x04, Y6, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 188(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
 	VPMULLD      Y9, Y14, Y6
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1680(AX)
-	VMOVDQU      464(AX), Y6
+	PREFETCHT0   1296(AX)
+	PREFETCHT0   1360(AX)
+	VMOVDQU      336(AX), Y6
 	VMOVDQU      (CX), Y7
-	VMOVDQU      624(AX), Y8
+	VMOVDQU      592(AX), Y8
 	VPSRLD       $0x03, Y8, Y9
 	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -16875,7 +16302,7 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
+	VMOVDQU      Y8, 2912(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -16922,22 +16349,22 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 192(DI), Y12
+	VBROADCASTSS 64(DI), Y12
 	VXORPS       Y14, Y14, Y14
 	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 196(DI), Y11
+	VBROADCASTSS 68(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPSLLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y11
-	VBROADCASTSS 200(DI), Y12
+	VBROADCASTSS 72(DI), Y12
 	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
 	VPSRLD       $0x04, Y8, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 204(DI), Y11
+	VBROADCASTSS 76(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
 	MOVL         2468(DX), R13
@@ -16976,6 +16403,579 @@ label9:
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
 	MOVL         2524(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y11
+	VBROADCASTSS 80(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y10, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 84(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y10
+	VBROADCASTSS 88(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 92(DI), Y7
+	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
+	VPMULLD      Y9, Y14, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1424(AX)
+	VMOVDQU      368(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      592(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x17, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSRAD       $0x10, Y8, Y9
+	VPSLLD       $0x10, Y8, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVL         2528(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2536(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2560(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2568(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2544(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2552(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2576(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2584(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 96(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 100(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 104(DI), Y12
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 108(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPMULLD      Y10, Y14, Y8
+	MOVL         2532(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2540(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2564(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2572(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2548(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2556(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2580(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2588(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y11
+	VBROADCASTSS 112(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y10, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 116(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y10
+	VBROADCASTSS 120(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 124(DI), Y7
+	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
+	VPMULLD      Y9, Y14, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1488(AX)
+	VMOVDQU      400(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSLLD       $0x0d, Y8, Y9
+	VPSLLD       $0x01, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSRAD       $0x10, Y8, Y9
+	VPSLLD       $0x10, Y8, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2976(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 128(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 132(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 136(DI), Y12
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 140(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPMULLD      Y10, Y14, Y8
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y11
+	VBROADCASTSS 144(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y10, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 148(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y10
+	VBROADCASTSS 152(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 156(DI), Y7
+	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
+	VPMULLD      Y9, Y14, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1552(AX)
+	PREFETCHT0   1616(AX)
+	VMOVDQU      432(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x07, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSRAD       $0x10, Y8, Y9
+	VPSLLD       $0x10, Y8, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3008(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 160(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 164(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 168(DI), Y12
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 172(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPMULLD      Y10, Y14, Y8
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPAND        Y0, Y6, Y10
+	VPOR         Y10, Y12, Y10
+	VPSHUFB      Y10, Y7, Y11
+	VBROADCASTSS 176(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y10, Y10
+	VPSHUFB      Y10, Y7, Y10
+	VBROADCASTSS 180(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y10
+	VBROADCASTSS 184(DI), Y11
+	LONG $0x502d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y10, Y14
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 188(DI), Y7
+	LONG $0x504d62c4; BYTE $0xf7 // VPDPBUSD     Y7, Y6, Y14
+	VPMULLD      Y9, Y14, Y6
+	VPADDD       Y6, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1680(AX)
+	VMOVDQU      464(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      624(AX), Y8
+	VPSRLD       $0x03, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y2, Y8, Y8
+	VPOR         Y1, Y8, Y8
+	VPSRAD       $0x10, Y8, Y9
+	VPSLLD       $0x10, Y8, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3040(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X11, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 192(DI), Y12
+	VXORPS       Y14, Y14, Y14
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 196(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y11
+	VBROADCASTSS 200(DI), Y12
+	LONG $0x502542c4; BYTE $0xf4 // VPDPBUSD     Y12, Y11, Y14
+	VPSRLD       $0x04, Y8, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 204(DI), Y11
+	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
+	VPMULLD      Y10, Y14, Y8
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X10
+	VMOVD        32(CX)(R13*4), X11
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2780(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -17019,43 +17019,43 @@ label9:
 	VPSLLD       $0x10, Y8, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
-	MOVL         2528(DX), R13
+	VMOVDQU      Y8, 3072(DX)
+	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2536(DX), R13
+	MOVL         2792(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2560(DX), R13
+	MOVL         2816(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2568(DX), R13
+	MOVL         2824(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2544(DX), R13
+	MOVL         2800(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X8
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2552(DX), R13
+	MOVL         2808(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2576(DX), R13
+	MOVL         2832(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2584(DX), R13
+	MOVL         2840(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
@@ -17084,42 +17084,42 @@ label9:
 	VBROADCASTSS 236(DI), Y11
 	LONG $0x503d42c4; BYTE $0xf3 // VPDPBUSD     Y11, Y8, Y14
 	VPMULLD      Y10, Y14, Y8
-	MOVL         2532(DX), R13
+	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y12
 	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2540(DX), R13
+	MOVL         2796(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2564(DX), R13
+	MOVL         2820(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2572(DX), R13
+	MOVL         2828(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
 	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2548(DX), R13
+	MOVL         2804(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X10
 	VMOVD        32(CX)(R13*4), X11
-	MOVL         2556(DX), R13
+	MOVL         2812(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2580(DX), R13
+	MOVL         2836(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2588(DX), R13
+	MOVL         2844(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
@@ -17150,31 +17150,31 @@ label9:
 	VPADDD       Y6, Y8, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -17183,7 +17183,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         656(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -17206,7 +17206,7 @@ label10:
 
 // func mulIQ2_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ2_SManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ2_SManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -17232,675 +17232,71 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant32<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      528(AX), Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      528(AX), Y0
 	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      560(AX), Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      560(AX), Y0
 	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant0<>+0(SB), Y0, Y0
 	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
+	VMOVDQU      Y0, 2816(DX)
 	PREFETCHT0   2704(AX)
 	VMOVDQU      272(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2768(AX)
-	VMOVDQU      304(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2832(AX)
-	PREFETCHT0   2896(AX)
-	VMOVDQU      336(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2960(AX)
-	VMOVDQU      368(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x02, Y0, Y2
-	VPAND        constant29<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y3
-	VPSRLD       $0x04, Y2, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSLLD       $0x01, Y0, Y4
-	VPAND        constant29<>+0(SB), Y4, Y4
-	VPOR         Y4, Y5, Y4
-	VPSHUFB      Y4, Y1, Y5
-	VPSRLD       $0x04, Y4, Y4
-	VPSHUFB      Y4, Y1, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPAND        constant29<>+0(SB), Y0, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y7
-	VPSRLD       $0x04, Y6, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant29<>+0(SB), Y0, Y0
-	VPOR         Y0, Y9, Y0
-	VPSHUFB      Y0, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      592(AX), Y1
-	VPSRLD       $0x0b, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPSLLD       $0x10, Y1, Y10
-	VPSRAD       $0x10, Y10, Y10
-	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y11, Y11, Y11
-	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
-	VPMULLD      Y10, Y11, Y1
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y9, Y12, Y11
-	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   3024(AX)
-	VMOVDQU      400(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -18009,7 +17405,7 @@ label7:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x0d, Y1, Y9
 	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -18019,10 +17415,10 @@ label7:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2720(DX)
+	VMOVDQU      Y1, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -18044,15 +17440,13 @@ label8:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3088(AX)
-	PREFETCHT0   3152(AX)
-	VMOVDQU      432(AX), Y0
+	JNE          label4
+	PREFETCHT0   2768(AX)
+	VMOVDQU      304(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -18161,7 +17555,7 @@ label8:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSLLD       $0x05, Y1, Y9
 	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -18171,10 +17565,10 @@ label8:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2752(DX)
+	VMOVDQU      Y1, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -18196,14 +17590,15 @@ label9:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3216(AX)
-	VMOVDQU      464(AX), Y0
+	JNE          label5
+	PREFETCHT0   2832(AX)
+	PREFETCHT0   2896(AX)
+	VMOVDQU      336(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -18312,7 +17707,7 @@ label9:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      624(AX), Y1
+	VMOVDQU      592(AX), Y1
 	VPSRLD       $0x03, Y1, Y9
 	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
@@ -18322,10 +17717,10 @@ label9:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2784(DX)
+	VMOVDQU      Y1, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y11, Y11, Y11
 	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
@@ -18347,15 +17742,14 @@ label10:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3280(AX)
-	PREFETCHT0   3344(AX)
-	VMOVDQU      496(AX), Y0
+	JNE          label6
+	PREFETCHT0   2960(AX)
+	VMOVDQU      368(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -18464,6 +17858,612 @@ label10:
 	VPSHUFB      Y0, Y1, Y8
 	VPSRLD       $0x04, Y0, Y0
 	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      592(AX), Y1
+	VPSRLD       $0x0b, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   3024(AX)
+	VMOVDQU      400(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   3088(AX)
+	PREFETCHT0   3152(AX)
+	VMOVDQU      432(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3216(AX)
+	VMOVDQU      464(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      624(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPSRAD       $0x10, Y1, Y9
+	VPSLLD       $0x10, Y1, Y10
+	VPSRAD       $0x10, Y10, Y10
+	VPMULLW      constant33<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y11, Y11, Y11
+	LONG $0x506562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y3, Y11
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y2, Y11
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505562c4; BYTE $0xd9 // VPDPBUSD     Y1, Y5, Y11
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd9 // VPDPBUSD     Y1, Y4, Y11
+	VPMULLD      Y10, Y11, Y1
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x503d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y8, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y9, Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3280(AX)
+	PREFETCHT0   3344(AX)
+	VMOVDQU      496(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x02, Y0, Y2
+	VPAND        constant29<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y3
+	VPSRLD       $0x04, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSLLD       $0x01, Y0, Y4
+	VPAND        constant29<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y4
+	VPSHUFB      Y4, Y1, Y5
+	VPSRLD       $0x04, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPAND        constant29<>+0(SB), Y0, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y7
+	VPSRLD       $0x04, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x01, Y0, Y0
+	VPAND        constant29<>+0(SB), Y0, Y0
+	VPOR         Y0, Y9, Y0
+	VPSHUFB      Y0, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      624(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x17, Y1, Y1
@@ -18474,7 +18474,7 @@ label10:
 	VPSLLD       $0x10, Y1, Y10
 	VPSRAD       $0x10, Y10, Y10
 	VPMULLW      constant33<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2816(DX)
+	VMOVDQU      Y1, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -18499,21 +18499,21 @@ label11:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y9, Y12, Y11
 	VPADDD       Y11, Y1, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -18540,13 +18540,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -18573,7 +18573,7 @@ label13:
 
 // func mulIQ3_XXSOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ3_XXSOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant36<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant30<>+0(SB), Y2
@@ -18608,7 +18608,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant37<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	PREFETCHT0   1296(AX)
 	VMOVDQU      528(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
@@ -18626,9 +18626,10 @@ label9:
 	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y2, Y7, Y7
 	VPOR         Y1, Y7, Y7
-	VPSRAD       $0x10, Y7, Y8
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant38<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	MOVWLZX      16(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -18864,10 +18865,11 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2080(DX), Y8, Y8
-	VMOVDQU      Y8, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y8, Y8
+	VMOVDQU      Y8, 2336(DX)
 	MOVWLZX      80(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19103,9 +19105,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2112(DX)
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      144(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19342,10 +19345,11 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2112(DX), Y8, Y8
-	VMOVDQU      Y8, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y8, Y8
+	VMOVDQU      Y8, 2368(DX)
 	MOVWLZX      208(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19582,9 +19586,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      272(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -19820,10 +19825,11 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2144(DX), Y8, Y8
-	VMOVDQU      Y8, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y8, Y8
+	VMOVDQU      Y8, 2400(DX)
 	MOVWLZX      336(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20060,9 +20066,10 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      400(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20299,10 +20306,11 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y2, Y8, Y8
 	VPOR         Y1, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2176(DX), Y8, Y8
-	VMOVDQU      Y8, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y8, Y8
+	VMOVDQU      Y8, 2432(DX)
 	MOVWLZX      464(AX), R13
 	MOVBLZX      R13, R12
 	SHRL         $0x08, R13
@@ -20522,19 +20530,19 @@ label9:
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2080(DX), Y6, Y6
+	VPMADDWD     2336(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2112(DX), Y7, Y7
+	VPMADDWD     2368(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2144(DX), Y7, Y7
+	VPMADDWD     2400(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2176(DX), Y7, Y7
+	VPMADDWD     2432(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -20543,7 +20551,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         784(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -20596,7 +20604,7 @@ GLOBL constant38<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ3_XXSManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_XXSManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ3_XXSManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -20622,7 +20630,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant37<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	PREFETCHT0   2832(AX)
 	VMOVDQU      528(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
@@ -20839,9 +20847,10 @@ label3:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2080(DX)
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label4:
@@ -20863,7 +20872,7 @@ label4:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -21085,10 +21094,11 @@ label4:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2080(DX), Y1, Y1
-	VMOVDQU      Y1, 2080(DX)
+	VPBLENDW     $0x55, 2336(DX), Y1, Y1
+	VMOVDQU      Y1, 2336(DX)
 	MOVQ         DX, R10
 
 label5:
@@ -21110,8 +21120,8 @@ label5:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -21332,9 +21342,10 @@ label5:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2112(DX)
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label6:
@@ -21356,8 +21367,8 @@ label6:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -21579,10 +21590,11 @@ label6:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2112(DX), Y1, Y1
-	VMOVDQU      Y1, 2112(DX)
+	VPBLENDW     $0x55, 2368(DX), Y1, Y1
+	VMOVDQU      Y1, 2368(DX)
 	MOVQ         DX, R10
 
 label7:
@@ -21604,8 +21616,8 @@ label7:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -21827,9 +21839,10 @@ label7:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2144(DX)
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label8:
@@ -21851,8 +21864,8 @@ label8:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22073,10 +22086,11 @@ label8:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2144(DX), Y1, Y1
-	VMOVDQU      Y1, 2144(DX)
+	VPBLENDW     $0x55, 2400(DX), Y1, Y1
+	VMOVDQU      Y1, 2400(DX)
 	MOVQ         DX, R10
 
 label9:
@@ -22098,8 +22112,8 @@ label9:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22321,9 +22335,10 @@ label9:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 2176(DX)
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label10:
@@ -22345,8 +22360,8 @@ label10:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
@@ -22568,10 +22583,11 @@ label10:
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant38<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 2176(DX), Y1, Y1
-	VMOVDQU      Y1, 2176(DX)
+	VPBLENDW     $0x55, 2432(DX), Y1, Y1
+	VMOVDQU      Y1, 2432(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -22593,17 +22609,17 @@ label11:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2080(DX), Y0
-	VMOVDQU      2112(DX), Y1
-	VMOVDQU      2144(DX), Y2
-	VMOVDQU      2176(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2336(DX), Y0
+	VMOVDQU      2368(DX), Y1
+	VMOVDQU      2400(DX), Y2
+	VMOVDQU      2432(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -22618,13 +22634,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -22651,7 +22667,7 @@ label13:
 
 // func mulIQ3_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ3_SOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant36<>+0(SB), Y0
 	VMOVDQU constant35<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -22686,133 +22702,133 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant11<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      528(AX), Y5
 	VPAND        Y1, Y5, Y5
 	VMOVDQU      16(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      48(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      80(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      112(AX), Y6
-	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
-	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
-	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        Y1, Y5, Y5
-	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      176(AX), Y6
+	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
+	VPSRLD       $0x01, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      208(AX), Y6
+	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      528(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
+	VPSRLD       $0x05, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      240(AX), Y6
+	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2560(DX)
-	VMOVDQU      560(AX), Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      272(AX), Y6
+	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2624(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      304(AX), Y6
+	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2688(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      336(AX), Y6
+	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2752(DX)
-	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
+	VMOVDQU      528(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      368(AX), Y6
+	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      400(AX), Y6
+	VMOVDQU      272(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2848(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2880(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      432(AX), Y6
+	VMOVDQU      304(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2912(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 2944(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
+	VPSRLD       $0x01, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      464(AX), Y6
+	VMOVDQU      336(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 2976(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3008(DX)
 	VMOVDQU      560(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
+	VPSRLD       $0x05, Y5, Y5
 	VPAND        Y1, Y5, Y5
-	VMOVDQU      496(AX), Y6
+	VMOVDQU      368(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
 	VMOVDQU      Y7, 3040(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
 	VMOVDQU      Y5, 3072(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      400(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3104(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3136(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      432(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3168(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3200(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      464(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3232(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3264(DX)
+	VMOVDQU      560(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        Y1, Y5, Y5
+	VMOVDQU      496(AX), Y6
+	VPUNPCKLBW   Y5, Y6, Y7
+	VMOVDQU      Y7, 3296(DX)
+	VPUNPCKHBW   Y5, Y6, Y5
+	VMOVDQU      Y5, 3328(DX)
 	PREFETCHT0   1392(AX)
 	VMOVDQU      592(AX), Y5
 	VMOVDQU      (CX), Y6
@@ -22822,45 +22838,46 @@ label9:
 	VPBLENDW     $0x55, Y7, Y8, Y7
 	VPAND        Y3, Y7, Y7
 	VPOR         Y2, Y7, Y7
-	VPSRAD       $0x10, Y7, Y8
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant39<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 3104(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y7, 3360(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y10
 	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
 	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -22880,42 +22897,42 @@ label9:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 4(DI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -22934,42 +22951,42 @@ label9:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 12(DI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
-	MOVL         2144(DX), R13
+	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2152(DX), R13
+	MOVL         2408(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2176(DX), R13
+	MOVL         2432(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2184(DX), R13
+	MOVL         2440(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2160(DX), R13
+	MOVL         2416(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2168(DX), R13
+	MOVL         2424(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2192(DX), R13
+	MOVL         2448(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2200(DX), R13
+	MOVL         2456(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -22988,42 +23005,42 @@ label9:
 	VPSHUFB      Y7, Y6, Y7
 	VBROADCASTSS 20(DI), Y9
 	LONG $0x504542c4; BYTE $0xd1 // VPDPBUSD     Y9, Y7, Y10
-	MOVL         2148(DX), R13
+	MOVL         2404(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y11
 	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2156(DX), R13
+	MOVL         2412(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2180(DX), R13
+	MOVL         2436(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2188(DX), R13
+	MOVL         2444(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
 	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2164(DX), R13
+	MOVL         2420(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X7
 	VMOVD        32(CX)(R13*4), X9
-	MOVL         2172(DX), R13
+	MOVL         2428(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2196(DX), R13
+	MOVL         2452(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
 	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2204(DX), R13
+	MOVL         2460(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
@@ -23052,473 +23069,11 @@ label9:
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 3104(DX), Y8, Y8
-	VMOVDQU      Y8, 3104(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y11, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 32(DI), Y10
-	VXORPS       Y11, Y11, Y11
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 36(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 40(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 44(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 48(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x03, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 52(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPAND        Y0, Y6, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 56(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 60(DI), Y7
-	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
-	VPMULLD      Y9, Y11, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1584(AX)
-	PREFETCHT0   1648(AX)
-	VMOVDQU      656(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x09, Y8, Y9
-	VPSRLD       $0x07, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y3, Y8, Y8
-	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 3136(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y11
-	VBROADCASTSS 32(CX)(R13*4), Y12
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
-	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y11, Y11
-	VINSERTI128  $0x01, X10, Y12, Y12
-	VPSLLD       $0x03, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y11, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 64(DI), Y10
-	VXORPS       Y11, Y11, Y11
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 68(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPSLLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 72(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x02, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 76(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2400(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2408(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2432(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2440(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2416(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2424(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2448(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2456(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPSLLD       $0x01, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 80(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x03, Y6, Y8
-	VPAND        Y0, Y8, Y8
-	VPOR         Y8, Y13, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 84(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	MOVL         2404(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y12
-	VBROADCASTSS 32(CX)(R13*4), Y13
-	MOVL         2412(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
-	MOVL         2436(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
-	MOVL         2444(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
-	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
-	MOVL         2420(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X8
-	VMOVD        32(CX)(R13*4), X10
-	MOVL         2428(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2452(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2460(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	VINSERTI128  $0x01, X8, Y12, Y12
-	VINSERTI128  $0x01, X10, Y13, Y13
-	VPAND        Y0, Y6, Y8
-	VPOR         Y8, Y12, Y8
-	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 88(DI), Y10
-	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPOR         Y6, Y13, Y6
-	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 92(DI), Y7
-	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
-	VPMULLD      Y9, Y11, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1712(AX)
-	PREFETCHT0   1776(AX)
-	VMOVDQU      688(AX), Y6
-	VMOVDQU      (CX), Y7
-	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        Y3, Y8, Y8
-	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
-	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 3136(DX), Y8, Y8
-	VMOVDQU      Y8, 3136(DX)
+	VPBLENDW     $0x55, 3360(DX), Y8, Y8
+	VMOVDQU      Y8, 3360(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -23565,14 +23120,14 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y11, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 96(DI), Y10
+	VBROADCASTSS 32(DI), Y10
 	VXORPS       Y11, Y11, Y11
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 100(DI), Y10
+	VBROADCASTSS 36(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2468(DX), R13
 	MOVWLZX      R13, R12
@@ -23620,13 +23175,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 104(DI), Y10
+	VBROADCASTSS 40(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 108(DI), Y10
+	VBROADCASTSS 44(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
@@ -23674,13 +23229,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 112(DI), Y10
+	VBROADCASTSS 48(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x03, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 116(DI), Y10
+	VBROADCASTSS 52(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2532(DX), R13
 	MOVWLZX      R13, R12
@@ -23727,28 +23282,30 @@ label9:
 	VPAND        Y0, Y6, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 120(DI), Y10
+	VBROADCASTSS 56(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 124(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1840(AX)
-	VMOVDQU      720(AX), Y6
+	PREFETCHT0   1584(AX)
+	PREFETCHT0   1648(AX)
+	VMOVDQU      656(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSLLD       $0x01, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
+	VPSLLD       $0x09, Y8, Y9
+	VPSRLD       $0x07, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 3168(DX)
+	VMOVDQU      Y8, 3392(DX)
 	MOVL         2592(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -23795,14 +23352,14 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y11, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 128(DI), Y10
+	VBROADCASTSS 64(DI), Y10
 	VXORPS       Y11, Y11, Y11
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 132(DI), Y10
+	VBROADCASTSS 68(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2596(DX), R13
 	MOVWLZX      R13, R12
@@ -23850,13 +23407,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 136(DI), Y10
+	VBROADCASTSS 72(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 140(DI), Y10
+	VBROADCASTSS 76(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2656(DX), R13
 	MOVWLZX      R13, R12
@@ -23904,13 +23461,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 144(DI), Y10
+	VBROADCASTSS 80(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x03, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 148(DI), Y10
+	VBROADCASTSS 84(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2660(DX), R13
 	MOVWLZX      R13, R12
@@ -23957,30 +23514,31 @@ label9:
 	VPAND        Y0, Y6, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 152(DI), Y10
+	VBROADCASTSS 88(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 156(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1904(AX)
-	PREFETCHT0   1968(AX)
-	VMOVDQU      752(AX), Y6
+	PREFETCHT0   1712(AX)
+	PREFETCHT0   1776(AX)
+	VMOVDQU      688(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x03, Y8, Y9
-	VPSRLD       $0x13, Y8, Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 3168(DX), Y8, Y8
-	VMOVDQU      Y8, 3168(DX)
+	VPBLENDW     $0x55, 3392(DX), Y8, Y8
+	VMOVDQU      Y8, 3392(DX)
 	MOVL         2720(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -24027,14 +23585,14 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y11, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 160(DI), Y10
+	VBROADCASTSS 96(DI), Y10
 	VXORPS       Y11, Y11, Y11
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 164(DI), Y10
+	VBROADCASTSS 100(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2724(DX), R13
 	MOVWLZX      R13, R12
@@ -24082,13 +23640,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 168(DI), Y10
+	VBROADCASTSS 104(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 172(DI), Y10
+	VBROADCASTSS 108(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2784(DX), R13
 	MOVWLZX      R13, R12
@@ -24136,13 +23694,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 176(DI), Y10
+	VBROADCASTSS 112(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x03, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 180(DI), Y10
+	VBROADCASTSS 116(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2788(DX), R13
 	MOVWLZX      R13, R12
@@ -24189,29 +23747,29 @@ label9:
 	VPAND        Y0, Y6, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 184(DI), Y10
+	VBROADCASTSS 120(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 188(DI), Y7
+	VBROADCASTSS 124(DI), Y7
 	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   2032(AX)
-	PREFETCHT0   2096(AX)
-	VMOVDQU      784(AX), Y6
+	PREFETCHT0   1840(AX)
+	VMOVDQU      720(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x07, Y8, Y9
-	VPSRLD       $0x17, Y8, Y8
+	VPSLLD       $0x01, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 3200(DX)
+	VMOVDQU      Y8, 3424(DX)
 	MOVL         2848(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -24258,14 +23816,14 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y11, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 192(DI), Y10
+	VBROADCASTSS 128(DI), Y10
 	VXORPS       Y11, Y11, Y11
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 196(DI), Y10
+	VBROADCASTSS 132(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2852(DX), R13
 	MOVWLZX      R13, R12
@@ -24313,13 +23871,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 200(DI), Y10
+	VBROADCASTSS 136(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 204(DI), Y10
+	VBROADCASTSS 140(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2912(DX), R13
 	MOVWLZX      R13, R12
@@ -24367,13 +23925,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 208(DI), Y10
+	VBROADCASTSS 144(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x03, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 212(DI), Y10
+	VBROADCASTSS 148(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2916(DX), R13
 	MOVWLZX      R13, R12
@@ -24420,30 +23978,31 @@ label9:
 	VPAND        Y0, Y6, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 216(DI), Y10
+	VBROADCASTSS 152(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPOR         Y6, Y13, Y6
 	VPSHUFB      Y6, Y7, Y6
-	VBROADCASTSS 220(DI), Y7
+	VBROADCASTSS 156(DI), Y7
 	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   2160(AX)
-	PREFETCHT0   2224(AX)
-	VMOVDQU      816(AX), Y6
+	PREFETCHT0   1904(AX)
+	PREFETCHT0   1968(AX)
+	VMOVDQU      752(AX), Y6
 	VMOVDQU      (CX), Y7
 	VMOVDQU      848(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
+	VPSRLD       $0x03, Y8, Y9
+	VPSRLD       $0x13, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
 	VPAND        Y3, Y8, Y8
 	VPOR         Y2, Y8, Y8
-	VPSRAD       $0x10, Y8, Y9
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 3200(DX), Y8, Y8
-	VMOVDQU      Y8, 3200(DX)
+	VPBLENDW     $0x55, 3424(DX), Y8, Y8
+	VMOVDQU      Y8, 3424(DX)
 	MOVL         2976(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -24490,14 +24049,14 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y11, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 224(DI), Y10
+	VBROADCASTSS 160(DI), Y10
 	VXORPS       Y11, Y11, Y11
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x01, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 228(DI), Y10
+	VBROADCASTSS 164(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         2980(DX), R13
 	MOVWLZX      R13, R12
@@ -24545,13 +24104,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 232(DI), Y10
+	VBROADCASTSS 168(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x02, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 236(DI), Y10
+	VBROADCASTSS 172(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         3040(DX), R13
 	MOVWLZX      R13, R12
@@ -24599,13 +24158,13 @@ label9:
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 240(DI), Y10
+	VBROADCASTSS 176(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x03, Y6, Y8
 	VPAND        Y0, Y8, Y8
 	VPOR         Y8, Y13, Y8
 	VPSHUFB      Y8, Y7, Y8
-	VBROADCASTSS 244(DI), Y10
+	VBROADCASTSS 180(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	MOVL         3044(DX), R13
 	MOVWLZX      R13, R12
@@ -24652,6 +24211,471 @@ label9:
 	VPAND        Y0, Y6, Y8
 	VPOR         Y8, Y12, Y8
 	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 184(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 188(DI), Y7
+	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
+	VPMULLD      Y9, Y11, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   2032(AX)
+	PREFETCHT0   2096(AX)
+	VMOVDQU      784(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      848(AX), Y8
+	VPSRLD       $0x07, Y8, Y9
+	VPSRLD       $0x17, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y3, Y8, Y8
+	VPOR         Y2, Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant39<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3456(DX)
+	MOVL         3104(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         3112(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         3136(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         3144(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         3120(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3128(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3152(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3160(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 192(DI), Y10
+	VXORPS       Y11, Y11, Y11
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 196(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3108(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3116(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3140(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3148(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3124(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3132(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3156(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3164(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 200(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 204(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3168(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3176(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3200(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3208(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3184(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3192(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3216(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3224(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 208(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 212(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3172(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3180(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3204(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3212(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3188(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3196(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3220(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3228(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPAND        Y0, Y6, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 216(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPOR         Y6, Y13, Y6
+	VPSHUFB      Y6, Y7, Y6
+	VBROADCASTSS 220(DI), Y7
+	LONG $0x504d62c4; BYTE $0xdf // VPDPBUSD     Y7, Y6, Y11
+	VPMULLD      Y9, Y11, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   2160(AX)
+	PREFETCHT0   2224(AX)
+	VMOVDQU      816(AX), Y6
+	VMOVDQU      (CX), Y7
+	VMOVDQU      848(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        Y3, Y8, Y8
+	VPOR         Y2, Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant39<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 3456(DX), Y8, Y8
+	VMOVDQU      Y8, 3456(DX)
+	MOVL         3232(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y11
+	VBROADCASTSS 32(CX)(R13*4), Y12
+	MOVL         3240(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x01, 32(CX)(R13*4), X12, X12
+	MOVL         3264(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x02, 32(CX)(R13*4), X12, X12
+	MOVL         3272(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X11, X11
+	VPINSRD      $0x03, 32(CX)(R13*4), X12, X12
+	MOVL         3248(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3256(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3280(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3288(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y11, Y11
+	VINSERTI128  $0x01, X10, Y12, Y12
+	VPSLLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y11, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 224(DI), Y10
+	VXORPS       Y11, Y11, Y11
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 228(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3236(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3244(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3268(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3276(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3252(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3260(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3284(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3292(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPSLLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 232(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x02, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 236(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3296(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3304(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3328(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3336(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3312(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3320(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3344(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3352(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPSLLD       $0x01, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 240(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	VPSRLD       $0x03, Y6, Y8
+	VPAND        Y0, Y8, Y8
+	VPOR         Y8, Y13, Y8
+	VPSHUFB      Y8, Y7, Y8
+	VBROADCASTSS 244(DI), Y10
+	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
+	MOVL         3300(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y12
+	VBROADCASTSS 32(CX)(R13*4), Y13
+	MOVL         3308(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x01, 32(CX)(R13*4), X13, X13
+	MOVL         3332(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x02, 32(CX)(R13*4), X13, X13
+	MOVL         3340(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X12, X12
+	VPINSRD      $0x03, 32(CX)(R13*4), X13, X13
+	MOVL         3316(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X8
+	VMOVD        32(CX)(R13*4), X10
+	MOVL         3324(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
+	MOVL         3348(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
+	MOVL         3356(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
+	VINSERTI128  $0x01, X8, Y12, Y12
+	VINSERTI128  $0x01, X10, Y13, Y13
+	VPAND        Y0, Y6, Y8
+	VPOR         Y8, Y12, Y8
+	VPSHUFB      Y8, Y7, Y8
 	VBROADCASTSS 248(DI), Y10
 	LONG $0x503d42c4; BYTE $0xda // VPDPBUSD     Y10, Y8, Y11
 	VPSRLD       $0x04, Y6, Y6
@@ -24663,19 +24687,19 @@ label9:
 	VPMULLD      Y9, Y11, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     3104(DX), Y6, Y6
+	VPMADDWD     3360(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     3136(DX), Y7, Y7
+	VPMADDWD     3392(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     3168(DX), Y7, Y7
+	VPMADDWD     3424(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     3200(DX), Y7, Y7
+	VPMADDWD     3456(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -24684,7 +24708,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         880(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -24717,7 +24741,7 @@ GLOBL constant39<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ3_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ3_SManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ3_SManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -24743,613 +24767,135 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant11<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      528(AX), Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
 	VMOVDQU      16(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      48(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x01, Y0, Y0
-	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      80(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x05, Y0, Y0
-	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      112(AX), Y1
-	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
-	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
-	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x02, Y0, Y0
-	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x06, Y0, Y0
+	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      176(AX), Y1
+	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x03, Y0, Y0
+	VPSRLD       $0x01, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      208(AX), Y1
+	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      528(AX), Y0
-	VPSRLD       $0x07, Y0, Y0
+	VPSRLD       $0x05, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      240(AX), Y1
+	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      560(AX), Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      272(AX), Y1
+	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2624(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x04, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x06, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      304(AX), Y1
+	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2688(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x01, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x03, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      336(AX), Y1
+	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2752(DX)
-	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x05, Y0, Y0
+	VMOVDQU      528(AX), Y0
+	VPSRLD       $0x07, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      368(AX), Y1
+	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x02, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      400(AX), Y1
+	VMOVDQU      272(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2848(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2880(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x06, Y0, Y0
+	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      432(AX), Y1
+	VMOVDQU      304(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2912(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 2944(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x03, Y0, Y0
+	VPSRLD       $0x01, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      464(AX), Y1
+	VMOVDQU      336(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 2976(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 3008(DX)
 	VMOVDQU      560(AX), Y0
-	VPSRLD       $0x07, Y0, Y0
+	VPSRLD       $0x05, Y0, Y0
 	VPAND        constant35<>+0(SB), Y0, Y0
-	VMOVDQU      496(AX), Y1
+	VMOVDQU      368(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
 	VMOVDQU      Y2, 3040(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
 	VMOVDQU      Y0, 3072(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x02, Y0, Y0
+	VPAND        constant35<>+0(SB), Y0, Y0
+	VMOVDQU      400(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3104(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3136(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x06, Y0, Y0
+	VPAND        constant35<>+0(SB), Y0, Y0
+	VMOVDQU      432(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3168(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3200(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x03, Y0, Y0
+	VPAND        constant35<>+0(SB), Y0, Y0
+	VMOVDQU      464(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3232(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3264(DX)
+	VMOVDQU      560(AX), Y0
+	VPSRLD       $0x07, Y0, Y0
+	VPAND        constant35<>+0(SB), Y0, Y0
+	VMOVDQU      496(AX), Y1
+	VPUNPCKLBW   Y0, Y1, Y2
+	VMOVDQU      Y2, 3296(DX)
+	VPUNPCKHBW   Y0, Y1, Y0
+	VMOVDQU      Y0, 3328(DX)
 	PREFETCHT0   2928(AX)
 	VMOVDQU      592(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x03, Y0, Y2
-	VPAND        constant36<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSRLD       $0x01, Y0, Y3
-	VPAND        constant36<>+0(SB), Y3, Y3
-	VPOR         Y3, Y5, Y3
-	VPSHUFB      Y3, Y1, Y3
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y6
-	VBROADCASTSS 32(CX)(R11*4), Y7
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X4
-	VMOVD        32(CX)(R11*4), X5
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	VINSERTI128  $0x01, X4, Y6, Y6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VPSLLD       $0x02, Y0, Y4
-	VPAND        constant36<>+0(SB), Y4, Y4
-	VPOR         Y4, Y6, Y4
-	VPSHUFB      Y4, Y1, Y4
-	VPSRLD       $0x02, Y0, Y5
-	VPAND        constant36<>+0(SB), Y5, Y5
-	VPOR         Y5, Y7, Y5
-	VPSHUFB      Y5, Y1, Y5
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPSLLD       $0x01, Y0, Y6
-	VPAND        constant36<>+0(SB), Y6, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x03, Y0, Y7
-	VPAND        constant36<>+0(SB), Y7, Y7
-	VPOR         Y7, Y9, Y7
-	VPSHUFB      Y7, Y1, Y7
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	VBROADCASTSS 32(CX)(R11*4), Y11
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X8
-	VMOVD        32(CX)(R11*4), X9
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        constant36<>+0(SB), Y0, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant36<>+0(SB), Y0, Y0
-	VPOR         Y0, Y11, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x11, Y1, Y9
-	VPSLLD       $0x01, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 3104(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y10, Y10, Y10
-	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y3, Y10
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y4, Y10
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y5, Y10
-	VBROADCASTSS 16(DI), Y1
-	LONG $0x504d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y6, Y10
-	VBROADCASTSS 20(DI), Y1
-	LONG $0x504562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y7, Y10
-	VBROADCASTSS 24(DI), Y1
-	LONG $0x503d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y8, Y10
-	VBROADCASTSS 28(DI), Y1
-	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
-	VPMULLD      Y9, Y10, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2992(AX)
-	PREFETCHT0   3056(AX)
-	VMOVDQU      624(AX), Y0
-	VMOVDQU      (CX), Y1
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y4
-	VBROADCASTSS 32(CX)(R11*4), Y5
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X2
-	VMOVD        32(CX)(R11*4), X3
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
-	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VINSERTI128  $0x01, X3, Y5, Y5
-	VPSLLD       $0x03, Y0, Y2
-	VPAND        constant36<>+0(SB), Y2, Y2
-	VPOR         Y2, Y4, Y2
-	VPSHUFB      Y2, Y1, Y2
-	VPSRLD       $0x01, Y0, Y3
-	VPAND        constant36<>+0(SB), Y3, Y3
-	VPOR         Y3, Y5, Y3
-	VPSHUFB      Y3, Y1, Y3
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y6
-	VBROADCASTSS 32(CX)(R11*4), Y7
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X4
-	VMOVD        32(CX)(R11*4), X5
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
-	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
-	VINSERTI128  $0x01, X4, Y6, Y6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VPSLLD       $0x02, Y0, Y4
-	VPAND        constant36<>+0(SB), Y4, Y4
-	VPOR         Y4, Y6, Y4
-	VPSHUFB      Y4, Y1, Y4
-	VPSRLD       $0x02, Y0, Y5
-	VPAND        constant36<>+0(SB), Y5, Y5
-	VPOR         Y5, Y7, Y5
-	VPSHUFB      Y5, Y1, Y5
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y8
-	VBROADCASTSS 32(CX)(R11*4), Y9
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X6
-	VMOVD        32(CX)(R11*4), X7
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VINSERTI128  $0x01, X7, Y9, Y9
-	VPSLLD       $0x01, Y0, Y6
-	VPAND        constant36<>+0(SB), Y6, Y6
-	VPOR         Y6, Y8, Y6
-	VPSHUFB      Y6, Y1, Y6
-	VPSRLD       $0x03, Y0, Y7
-	VPAND        constant36<>+0(SB), Y7, Y7
-	VPOR         Y7, Y9, Y7
-	VPSHUFB      Y7, Y1, Y7
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y10
-	VBROADCASTSS 32(CX)(R11*4), Y11
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X8
-	VMOVD        32(CX)(R11*4), X9
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
-	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
-	VINSERTI128  $0x01, X8, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        constant36<>+0(SB), Y0, Y8
-	VPOR         Y8, Y10, Y8
-	VPSHUFB      Y8, Y1, Y8
-	VPSRLD       $0x04, Y0, Y0
-	VPAND        constant36<>+0(SB), Y0, Y0
-	VPOR         Y0, Y11, Y0
-	VPSHUFB      Y0, Y1, Y0
-	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x0d, Y1, Y9
-	VPSRLD       $0x03, Y1, Y1
-	VPBLENDW     $0x55, Y1, Y9, Y1
-	VPAND        constant30<>+0(SB), Y1, Y1
-	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
-	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 3104(DX), Y1, Y1
-	VMOVDQU      Y1, 3104(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y1
-	VXORPS       Y10, Y10, Y10
-	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
-	VBROADCASTSS 4(DI), Y1
-	LONG $0x506562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y3, Y10
-	VBROADCASTSS 8(DI), Y1
-	LONG $0x505d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y4, Y10
-	VBROADCASTSS 12(DI), Y1
-	LONG $0x505562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y5, Y10
-	VBROADCASTSS 16(DI), Y1
-	LONG $0x504d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y6, Y10
-	VBROADCASTSS 20(DI), Y1
-	LONG $0x504562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y7, Y10
-	VBROADCASTSS 24(DI), Y1
-	LONG $0x503d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y8, Y10
-	VBROADCASTSS 28(DI), Y1
-	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
-	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   3120(AX)
-	PREFETCHT0   3184(AX)
-	VMOVDQU      656(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -25551,17 +25097,18 @@ label5:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x09, Y1, Y9
-	VPSRLD       $0x07, Y1, Y1
+	VPSLLD       $0x11, Y1, Y9
+	VPSLLD       $0x01, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 3136(DX)
+	VMOVDQU      Y1, 3360(DX)
 	MOVQ         DX, R10
 
-label6:
+label4:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y10, Y10, Y10
 	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
@@ -25580,15 +25127,14 @@ label6:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   3248(AX)
-	PREFETCHT0   3312(AX)
-	VMOVDQU      688(AX), Y0
+	JNE          label4
+	PREFETCHT0   2992(AX)
+	PREFETCHT0   3056(AX)
+	VMOVDQU      624(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -25790,18 +25336,19 @@ label6:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x05, Y1, Y9
-	VPSRLD       $0x0b, Y1, Y1
+	VPSLLD       $0x0d, Y1, Y9
+	VPSRLD       $0x03, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 3136(DX), Y1, Y1
-	VMOVDQU      Y1, 3136(DX)
+	VPBLENDW     $0x55, 3360(DX), Y1, Y1
+	VMOVDQU      Y1, 3360(DX)
 	MOVQ         DX, R10
 
-label7:
+label5:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y10, Y10, Y10
 	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
@@ -25820,14 +25367,15 @@ label7:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   3376(AX)
-	VMOVDQU      720(AX), Y0
+	JNE          label5
+	PREFETCHT0   3120(AX)
+	PREFETCHT0   3184(AX)
+	VMOVDQU      656(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2592(DX), R11
 	MOVWLZX      R11, R10
@@ -26029,17 +25577,18 @@ label7:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSLLD       $0x01, Y1, Y9
-	VPSRLD       $0x0f, Y1, Y1
+	VPSLLD       $0x09, Y1, Y9
+	VPSRLD       $0x07, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 3168(DX)
+	VMOVDQU      Y1, 3392(DX)
 	MOVQ         DX, R10
 
-label8:
+label6:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y10, Y10, Y10
 	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
@@ -26058,15 +25607,15 @@ label8:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   3440(AX)
-	PREFETCHT0   3504(AX)
-	VMOVDQU      752(AX), Y0
+	JNE          label6
+	PREFETCHT0   3248(AX)
+	PREFETCHT0   3312(AX)
+	VMOVDQU      688(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2720(DX), R11
 	MOVWLZX      R11, R10
@@ -26268,18 +25817,19 @@ label8:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSRLD       $0x03, Y1, Y9
-	VPSRLD       $0x13, Y1, Y1
+	VPSLLD       $0x05, Y1, Y9
+	VPSRLD       $0x0b, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 3168(DX), Y1, Y1
-	VMOVDQU      Y1, 3168(DX)
+	VPBLENDW     $0x55, 3392(DX), Y1, Y1
+	VMOVDQU      Y1, 3392(DX)
 	MOVQ         DX, R10
 
-label9:
+label7:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y10, Y10, Y10
 	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
@@ -26298,15 +25848,14 @@ label9:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   3568(AX)
-	PREFETCHT0   3632(AX)
-	VMOVDQU      784(AX), Y0
+	JNE          label7
+	PREFETCHT0   3376(AX)
+	VMOVDQU      720(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2848(DX), R11
 	MOVWLZX      R11, R10
@@ -26508,17 +26057,18 @@ label9:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
-	VPSRLD       $0x07, Y1, Y9
-	VPSRLD       $0x17, Y1, Y1
+	VPSLLD       $0x01, Y1, Y9
+	VPSRLD       $0x0f, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VMOVDQU      Y1, 3200(DX)
+	VMOVDQU      Y1, 3424(DX)
 	MOVQ         DX, R10
 
-label10:
+label8:
 	VBROADCASTSS (DI), Y1
 	VXORPS       Y10, Y10, Y10
 	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
@@ -26537,15 +26087,15 @@ label10:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   3696(AX)
-	PREFETCHT0   3760(AX)
-	VMOVDQU      816(AX), Y0
+	JNE          label8
+	PREFETCHT0   3440(AX)
+	PREFETCHT0   3504(AX)
+	VMOVDQU      752(AX), Y0
 	VMOVDQU      (CX), Y1
 	MOVL         2976(DX), R11
 	MOVWLZX      R11, R10
@@ -26747,15 +26297,497 @@ label10:
 	VPOR         Y0, Y11, Y0
 	VPSHUFB      Y0, Y1, Y0
 	VMOVDQU      848(AX), Y1
+	VPSRLD       $0x03, Y1, Y9
+	VPSRLD       $0x13, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant39<>+0(SB), Y1, Y1
+	VPBLENDW     $0x55, 3424(DX), Y1, Y1
+	VMOVDQU      Y1, 3424(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y3, Y10
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y4, Y10
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y5, Y10
+	VBROADCASTSS 16(DI), Y1
+	LONG $0x504d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y6, Y10
+	VBROADCASTSS 20(DI), Y1
+	LONG $0x504562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y7, Y10
+	VBROADCASTSS 24(DI), Y1
+	LONG $0x503d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y8, Y10
+	VBROADCASTSS 28(DI), Y1
+	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
+	VPMULLD      Y9, Y10, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   3568(AX)
+	PREFETCHT0   3632(AX)
+	VMOVDQU      784(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         3104(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         3112(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3136(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3144(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         3120(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         3128(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         3152(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         3160(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x03, Y0, Y2
+	VPAND        constant36<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSRLD       $0x01, Y0, Y3
+	VPAND        constant36<>+0(SB), Y3, Y3
+	VPOR         Y3, Y5, Y3
+	VPSHUFB      Y3, Y1, Y3
+	MOVL         3108(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y6
+	VBROADCASTSS 32(CX)(R11*4), Y7
+	MOVL         3116(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3140(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3148(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	MOVL         3124(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X4
+	VMOVD        32(CX)(R11*4), X5
+	MOVL         3132(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3156(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3164(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	VINSERTI128  $0x01, X4, Y6, Y6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VPSLLD       $0x02, Y0, Y4
+	VPAND        constant36<>+0(SB), Y4, Y4
+	VPOR         Y4, Y6, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPSRLD       $0x02, Y0, Y5
+	VPAND        constant36<>+0(SB), Y5, Y5
+	VPOR         Y5, Y7, Y5
+	VPSHUFB      Y5, Y1, Y5
+	MOVL         3168(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         3176(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3200(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3208(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         3184(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         3192(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3216(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3224(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPSLLD       $0x01, Y0, Y6
+	VPAND        constant36<>+0(SB), Y6, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x03, Y0, Y7
+	VPAND        constant36<>+0(SB), Y7, Y7
+	VPOR         Y7, Y9, Y7
+	VPSHUFB      Y7, Y1, Y7
+	MOVL         3172(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R11*4), Y11
+	MOVL         3180(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
+	MOVL         3204(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
+	MOVL         3212(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
+	MOVL         3188(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X8
+	VMOVD        32(CX)(R11*4), X9
+	MOVL         3196(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3220(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3228(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        constant36<>+0(SB), Y0, Y8
+	VPOR         Y8, Y10, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPAND        constant36<>+0(SB), Y0, Y0
+	VPOR         Y0, Y11, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      848(AX), Y1
+	VPSRLD       $0x07, Y1, Y9
+	VPSRLD       $0x17, Y1, Y1
+	VPBLENDW     $0x55, Y1, Y9, Y1
+	VPAND        constant30<>+0(SB), Y1, Y1
+	VPOR         constant1<>+0(SB), Y1, Y1
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant39<>+0(SB), Y1, Y1
+	VMOVDQU      Y1, 3456(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y2, Y10
+	VBROADCASTSS 4(DI), Y1
+	LONG $0x506562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y3, Y10
+	VBROADCASTSS 8(DI), Y1
+	LONG $0x505d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y4, Y10
+	VBROADCASTSS 12(DI), Y1
+	LONG $0x505562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y5, Y10
+	VBROADCASTSS 16(DI), Y1
+	LONG $0x504d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y6, Y10
+	VBROADCASTSS 20(DI), Y1
+	LONG $0x504562c4; BYTE $0xd1 // VPDPBUSD     Y1, Y7, Y10
+	VBROADCASTSS 24(DI), Y1
+	LONG $0x503d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y8, Y10
+	VBROADCASTSS 28(DI), Y1
+	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
+	VPMULLD      Y9, Y10, Y1
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   3696(AX)
+	PREFETCHT0   3760(AX)
+	VMOVDQU      816(AX), Y0
+	VMOVDQU      (CX), Y1
+	MOVL         3232(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y4
+	VBROADCASTSS 32(CX)(R11*4), Y5
+	MOVL         3240(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3264(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3272(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	MOVL         3248(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X2
+	VMOVD        32(CX)(R11*4), X3
+	MOVL         3256(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x01, 32(CX)(R11*4), X3, X3
+	MOVL         3280(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x02, 32(CX)(R11*4), X3, X3
+	MOVL         3288(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X2, X2
+	VPINSRD      $0x03, 32(CX)(R11*4), X3, X3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VINSERTI128  $0x01, X3, Y5, Y5
+	VPSLLD       $0x03, Y0, Y2
+	VPAND        constant36<>+0(SB), Y2, Y2
+	VPOR         Y2, Y4, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPSRLD       $0x01, Y0, Y3
+	VPAND        constant36<>+0(SB), Y3, Y3
+	VPOR         Y3, Y5, Y3
+	VPSHUFB      Y3, Y1, Y3
+	MOVL         3236(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y6
+	VBROADCASTSS 32(CX)(R11*4), Y7
+	MOVL         3244(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3268(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3276(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	MOVL         3252(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X4
+	VMOVD        32(CX)(R11*4), X5
+	MOVL         3260(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x01, 32(CX)(R11*4), X5, X5
+	MOVL         3284(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x02, 32(CX)(R11*4), X5, X5
+	MOVL         3292(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X4, X4
+	VPINSRD      $0x03, 32(CX)(R11*4), X5, X5
+	VINSERTI128  $0x01, X4, Y6, Y6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VPSLLD       $0x02, Y0, Y4
+	VPAND        constant36<>+0(SB), Y4, Y4
+	VPOR         Y4, Y6, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPSRLD       $0x02, Y0, Y5
+	VPAND        constant36<>+0(SB), Y5, Y5
+	VPOR         Y5, Y7, Y5
+	VPSHUFB      Y5, Y1, Y5
+	MOVL         3296(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y8
+	VBROADCASTSS 32(CX)(R11*4), Y9
+	MOVL         3304(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3328(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3336(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	MOVL         3312(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X6
+	VMOVD        32(CX)(R11*4), X7
+	MOVL         3320(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R11*4), X7, X7
+	MOVL         3344(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R11*4), X7, X7
+	MOVL         3352(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R11*4), X7, X7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VINSERTI128  $0x01, X7, Y9, Y9
+	VPSLLD       $0x01, Y0, Y6
+	VPAND        constant36<>+0(SB), Y6, Y6
+	VPOR         Y6, Y8, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPSRLD       $0x03, Y0, Y7
+	VPAND        constant36<>+0(SB), Y7, Y7
+	VPOR         Y7, Y9, Y7
+	VPSHUFB      Y7, Y1, Y7
+	MOVL         3300(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y10
+	VBROADCASTSS 32(CX)(R11*4), Y11
+	MOVL         3308(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R11*4), X11, X11
+	MOVL         3332(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R11*4), X11, X11
+	MOVL         3340(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R11*4), X11, X11
+	MOVL         3316(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X8
+	VMOVD        32(CX)(R11*4), X9
+	MOVL         3324(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x01, 32(CX)(R11*4), X9, X9
+	MOVL         3348(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x02, 32(CX)(R11*4), X9, X9
+	MOVL         3356(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X8, X8
+	VPINSRD      $0x03, 32(CX)(R11*4), X9, X9
+	VINSERTI128  $0x01, X8, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        constant36<>+0(SB), Y0, Y8
+	VPOR         Y8, Y10, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPSRLD       $0x04, Y0, Y0
+	VPAND        constant36<>+0(SB), Y0, Y0
+	VPOR         Y0, Y11, Y0
+	VPSHUFB      Y0, Y1, Y0
+	VMOVDQU      848(AX), Y1
 	VPSRLD       $0x0b, Y1, Y9
 	VPSRLD       $0x1b, Y1, Y1
 	VPBLENDW     $0x55, Y1, Y9, Y1
 	VPAND        constant30<>+0(SB), Y1, Y1
 	VPOR         constant1<>+0(SB), Y1, Y1
-	VPSRAD       $0x10, Y1, Y9
+	VPADDW       Y1, Y1, Y9
+	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant39<>+0(SB), Y1, Y1
-	VPBLENDW     $0x55, 3200(DX), Y1, Y1
-	VMOVDQU      Y1, 3200(DX)
+	VPBLENDW     $0x55, 3456(DX), Y1, Y1
+	VMOVDQU      Y1, 3456(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -26777,17 +26809,17 @@ label11:
 	VBROADCASTSS 28(DI), Y1
 	LONG $0x507d62c4; BYTE $0xd1 // VPDPBUSD     Y1, Y0, Y10
 	VPMULLD      Y9, Y10, Y1
-	VPADDD       1024(R10), Y1, Y1
-	VMOVDQU      Y1, 1024(R10)
+	VPADDD       1152(R10), Y1, Y1
+	VMOVDQU      Y1, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      3104(DX), Y0
-	VMOVDQU      3136(DX), Y1
-	VMOVDQU      3168(DX), Y2
-	VMOVDQU      3200(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      3360(DX), Y0
+	VMOVDQU      3392(DX), Y1
+	VMOVDQU      3424(DX), Y2
+	VMOVDQU      3456(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -26802,13 +26834,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -26835,7 +26867,7 @@ label13:
 
 // func mulIQ1_SOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ1_SOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant40<>+0(SB), Y0
 	VMOVDQU constant41<>+0(SB), Y1
 	VMOVDQU constant1<>+0(SB), Y2
@@ -26870,7 +26902,7 @@ label9:
 	VMOVDQU      (R11), Y4
 	VCVTPH2PS    (AX), Y5
 	VMULPS       constant32<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      272(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -26888,9 +26920,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      16(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      272(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant36<>+0(SB), Y6, Y6
@@ -26908,9 +26940,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      48(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      304(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -26928,9 +26960,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      80(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      304(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant36<>+0(SB), Y6, Y6
@@ -26948,9 +26980,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      112(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      336(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -26968,9 +27000,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      144(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      336(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant36<>+0(SB), Y6, Y6
@@ -26988,9 +27020,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      176(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      368(AX), Y5
 	VPSLLD       $0x10, Y5, Y6
 	VPSRAD       $0x1f, Y6, Y6
@@ -27008,9 +27040,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      208(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      368(AX), Y5
 	VPSRAD       $0x1f, Y5, Y6
 	VPAND        constant36<>+0(SB), Y6, Y6
@@ -27028,9 +27060,9 @@ label9:
 	VPOR         Y5, Y6, Y5
 	VMOVDQU      240(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      constant3<>+0(SB), Y5
 	VMOVDQU      272(AX), Y6
 	VPSLLD       $0x05, Y6, Y7
@@ -27041,43 +27073,43 @@ label9:
 	VPADDW       Y6, Y6, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      constant45<>+0(SB), Y6, Y6
-	VMOVDQU      Y6, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y6, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X6
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
@@ -27099,42 +27131,42 @@ label9:
 	VPAND        Y5, Y6, Y6
 	VBROADCASTSS 12(DI), Y8
 	LONG $0x504d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y6, Y11
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X6
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
@@ -27167,518 +27199,8 @@ label9:
 	VPADDW       Y7, Y7, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2592(DX), Y7, Y7
-	VMOVDQU      Y7, 2592(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 32(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 36(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 40(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 44(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 48(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 52(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 56(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 60(DI), Y7
-	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
-	VPMULLD      Y8, Y12, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   976(AX)
-	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      304(AX), Y7
-	VPSLLD       $0x05, Y7, Y8
-	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant44<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPSRAD       $0x10, Y8, Y8
-	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2624(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 64(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 68(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 72(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 76(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 80(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 84(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 88(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 92(DI), Y7
-	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
-	VPMULLD      Y8, Y12, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1040(AX)
-	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      304(AX), Y7
-	VPSRLD       $0x0b, Y7, Y8
-	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant44<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPSRAD       $0x10, Y8, Y8
-	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2624(DX), Y7, Y7
-	VMOVDQU      Y7, 2624(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 96(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 100(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 104(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 108(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 112(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 116(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 120(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 124(DI), Y7
-	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
-	VPMULLD      Y8, Y12, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1104(AX)
-	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      336(AX), Y7
-	VPSLLD       $0x05, Y7, Y8
-	VPSRLD       $0x0b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant44<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPSRAD       $0x10, Y8, Y8
-	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2656(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 128(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 132(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 136(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 140(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 144(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 148(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 152(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 156(DI), Y7
-	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
-	VPMULLD      Y8, Y12, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1168(AX)
-	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      336(AX), Y7
-	VPSRLD       $0x0b, Y7, Y8
-	VPSRLD       $0x1b, Y7, Y7
-	VPBLENDW     $0x55, Y7, Y8, Y7
-	VPAND        constant44<>+0(SB), Y7, Y7
-	VPOR         Y2, Y7, Y7
-	VPADDW       Y7, Y7, Y8
-	VPSRAD       $0x10, Y8, Y8
-	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2656(DX), Y7, Y7
-	VMOVDQU      Y7, 2656(DX)
+	VPBLENDW     $0x55, 2848(DX), Y7, Y7
+	VMOVDQU      Y7, 2848(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -27722,19 +27244,19 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 160(DI), Y9
+	VBROADCASTSS 32(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 164(DI), Y9
+	VBROADCASTSS 36(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 168(DI), Y9
+	VBROADCASTSS 40(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 172(DI), Y9
+	VBROADCASTSS 44(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	MOVL         2404(DX), R13
 	MOVWLZX      R13, R12
@@ -27779,24 +27301,24 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 176(DI), Y9
+	VBROADCASTSS 48(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 180(DI), Y9
+	VBROADCASTSS 52(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 184(DI), Y9
+	VBROADCASTSS 56(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 188(DI), Y7
+	VBROADCASTSS 60(DI), Y7
 	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1232(AX)
+	PREFETCHT0   976(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      368(AX), Y7
+	VMOVDQU      304(AX), Y7
 	VPSLLD       $0x05, Y7, Y8
 	VPSRLD       $0x0b, Y7, Y7
 	VPBLENDW     $0x55, Y7, Y8, Y7
@@ -27805,7 +27327,7 @@ label9:
 	VPADDW       Y7, Y7, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VMOVDQU      Y7, 2688(DX)
+	VMOVDQU      Y7, 2880(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -27849,19 +27371,19 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 192(DI), Y9
+	VBROADCASTSS 64(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 196(DI), Y9
+	VBROADCASTSS 68(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 200(DI), Y9
+	VBROADCASTSS 72(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 204(DI), Y9
+	VBROADCASTSS 76(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	MOVL         2468(DX), R13
 	MOVWLZX      R13, R12
@@ -27906,24 +27428,24 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 208(DI), Y9
+	VBROADCASTSS 80(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 212(DI), Y9
+	VBROADCASTSS 84(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 216(DI), Y9
+	VBROADCASTSS 88(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y6, Y7, Y6
-	VBROADCASTSS 220(DI), Y7
+	VBROADCASTSS 92(DI), Y7
 	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1296(AX)
+	PREFETCHT0   1040(AX)
 	VMOVDQU      constant3<>+0(SB), Y6
-	VMOVDQU      368(AX), Y7
+	VMOVDQU      304(AX), Y7
 	VPSRLD       $0x0b, Y7, Y8
 	VPSRLD       $0x1b, Y7, Y7
 	VPBLENDW     $0x55, Y7, Y8, Y7
@@ -27932,8 +27454,8 @@ label9:
 	VPADDW       Y7, Y7, Y8
 	VPSRAD       $0x10, Y8, Y8
 	VPMULLW      constant45<>+0(SB), Y7, Y7
-	VPBLENDW     $0x55, 2688(DX), Y7, Y7
-	VMOVDQU      Y7, 2688(DX)
+	VPBLENDW     $0x55, 2880(DX), Y7, Y7
+	VMOVDQU      Y7, 2880(DX)
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -27977,19 +27499,19 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
-	VBROADCASTSS 224(DI), Y9
+	VBROADCASTSS 96(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 228(DI), Y9
+	VBROADCASTSS 100(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y6, Y11, Y7
-	VBROADCASTSS 232(DI), Y9
+	VBROADCASTSS 104(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y6, Y7, Y7
-	VBROADCASTSS 236(DI), Y9
+	VBROADCASTSS 108(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	MOVL         2532(DX), R13
 	MOVWLZX      R13, R12
@@ -28034,6 +27556,516 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 112(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 116(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 120(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y6
+	VBROADCASTSS 124(DI), Y7
+	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
+	VPMULLD      Y8, Y12, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1104(AX)
+	VMOVDQU      constant3<>+0(SB), Y6
+	VMOVDQU      336(AX), Y7
+	VPSLLD       $0x05, Y7, Y8
+	VPSRLD       $0x0b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant44<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
+	VPMULLW      constant45<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 2912(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 128(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 132(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 136(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 140(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 144(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 148(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 152(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y6
+	VBROADCASTSS 156(DI), Y7
+	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
+	VPMULLD      Y8, Y12, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1168(AX)
+	VMOVDQU      constant3<>+0(SB), Y6
+	VMOVDQU      336(AX), Y7
+	VPSRLD       $0x0b, Y7, Y8
+	VPSRLD       $0x1b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant44<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
+	VPMULLW      constant45<>+0(SB), Y7, Y7
+	VPBLENDW     $0x55, 2912(DX), Y7, Y7
+	VMOVDQU      Y7, 2912(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 160(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 164(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 168(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 172(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 176(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 180(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 184(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y6
+	VBROADCASTSS 188(DI), Y7
+	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
+	VPMULLD      Y8, Y12, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1232(AX)
+	VMOVDQU      constant3<>+0(SB), Y6
+	VMOVDQU      368(AX), Y7
+	VPSLLD       $0x05, Y7, Y8
+	VPSRLD       $0x0b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant44<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
+	VPMULLW      constant45<>+0(SB), Y7, Y7
+	VMOVDQU      Y7, 2944(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 192(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 196(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 200(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 204(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 208(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 212(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 216(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y6
+	VBROADCASTSS 220(DI), Y7
+	LONG $0x504d62c4; BYTE $0xe7 // VPDPBUSD     Y7, Y6, Y12
+	VPMULLD      Y8, Y12, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1296(AX)
+	VMOVDQU      constant3<>+0(SB), Y6
+	VMOVDQU      368(AX), Y7
+	VPSRLD       $0x0b, Y7, Y8
+	VPSRLD       $0x1b, Y7, Y7
+	VPBLENDW     $0x55, Y7, Y8, Y7
+	VPAND        constant44<>+0(SB), Y7, Y7
+	VPOR         Y2, Y7, Y7
+	VPADDW       Y7, Y7, Y8
+	VPSRAD       $0x10, Y8, Y8
+	VPMULLW      constant45<>+0(SB), Y7, Y7
+	VPBLENDW     $0x55, 2944(DX), Y7, Y7
+	VMOVDQU      Y7, 2944(DX)
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
+	VBROADCASTSS 224(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 228(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y6, Y11, Y7
+	VBROADCASTSS 232(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y6, Y7, Y7
+	VBROADCASTSS 236(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y6, Y10, Y7
 	VBROADCASTSS 240(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
@@ -28050,19 +28082,19 @@ label9:
 	VPMULLD      Y8, Y12, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 272(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 276(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 280(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 284(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -28071,7 +28103,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         400(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -28154,7 +28186,7 @@ GLOBL constant45<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ1_SManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_SManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ1_SManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -28180,7 +28212,7 @@ label2:
 label3:
 	VCVTPH2PS    (AX), Y0
 	VMULPS       constant32<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      272(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -28198,9 +28230,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      16(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      272(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant36<>+0(SB), Y1, Y1
@@ -28218,9 +28250,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      48(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      304(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -28238,9 +28270,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      80(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      304(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant36<>+0(SB), Y1, Y1
@@ -28258,9 +28290,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      112(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      336(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -28278,9 +28310,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      144(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      336(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant36<>+0(SB), Y1, Y1
@@ -28298,9 +28330,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      176(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      368(AX), Y0
 	VPSLLD       $0x10, Y0, Y1
 	VPSRAD       $0x1f, Y1, Y1
@@ -28318,9 +28350,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      208(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      368(AX), Y0
 	VPSRAD       $0x1f, Y0, Y1
 	VPAND        constant36<>+0(SB), Y1, Y1
@@ -28338,550 +28370,9 @@ label3:
 	VPOR         Y0, Y1, Y0
 	VMOVDQU      240(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      272(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y10, Y10, Y10
-	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
-	VBROADCASTSS 16(DI), Y8
-	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
-	VBROADCASTSS 20(DI), Y8
-	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
-	VBROADCASTSS 24(DI), Y8
-	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
-	VBROADCASTSS 28(DI), Y8
-	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
-	VPMULLD      Y9, Y10, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2448(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      272(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2592(DX), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y10, Y10, Y10
-	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
-	VBROADCASTSS 16(DI), Y8
-	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
-	VBROADCASTSS 20(DI), Y8
-	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
-	VBROADCASTSS 24(DI), Y8
-	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
-	VBROADCASTSS 28(DI), Y8
-	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
-	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2512(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      304(AX), Y8
-	VPSLLD       $0x05, Y8, Y9
-	VPSRLD       $0x0b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y10, Y10, Y10
-	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
-	VBROADCASTSS 16(DI), Y8
-	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
-	VBROADCASTSS 20(DI), Y8
-	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
-	VBROADCASTSS 24(DI), Y8
-	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
-	VBROADCASTSS 28(DI), Y8
-	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
-	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2576(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      304(AX), Y8
-	VPSRLD       $0x0b, Y8, Y9
-	VPSRLD       $0x1b, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2624(DX), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y10, Y10, Y10
-	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
-	VBROADCASTSS 16(DI), Y8
-	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
-	VBROADCASTSS 20(DI), Y8
-	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
-	VBROADCASTSS 24(DI), Y8
-	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
-	VBROADCASTSS 28(DI), Y8
-	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
-	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2640(AX)
+	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -28979,7 +28470,7 @@ label7:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      336(AX), Y8
+	VMOVDQU      272(AX), Y8
 	VPSLLD       $0x05, Y8, Y9
 	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -28988,10 +28479,10 @@ label7:
 	VPADDW       Y8, Y8, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y10, Y10, Y10
 	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
@@ -29010,13 +28501,12 @@ label8:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   2704(AX)
+	JNE          label4
+	PREFETCHT0   2448(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -29114,7 +28604,7 @@ label8:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      336(AX), Y8
+	VMOVDQU      272(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -29123,11 +28613,11 @@ label8:
 	VPADDW       Y8, Y8, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2656(DX), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
+	VPBLENDW     $0x55, 2848(DX), Y8, Y8
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y10, Y10, Y10
 	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
@@ -29146,13 +28636,13 @@ label9:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   2768(AX)
+	JNE          label5
+	PREFETCHT0   2512(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -29250,7 +28740,7 @@ label9:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      368(AX), Y8
+	VMOVDQU      304(AX), Y8
 	VPSLLD       $0x05, Y8, Y9
 	VPSRLD       $0x0b, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -29259,10 +28749,10 @@ label9:
 	VPADDW       Y8, Y8, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y10, Y10, Y10
 	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
@@ -29281,13 +28771,13 @@ label10:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   2832(AX)
+	JNE          label6
+	PREFETCHT0   2576(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -29385,6 +28875,548 @@ label10:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
+	VMOVDQU      304(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2880(DX), Y8, Y8
+	VMOVDQU      Y8, 2880(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y10, Y10, Y10
+	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
+	VBROADCASTSS 16(DI), Y8
+	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
+	VBROADCASTSS 20(DI), Y8
+	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
+	VBROADCASTSS 24(DI), Y8
+	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
+	VBROADCASTSS 28(DI), Y8
+	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
+	VPMULLD      Y9, Y10, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2640(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      336(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2912(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y10, Y10, Y10
+	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
+	VBROADCASTSS 16(DI), Y8
+	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
+	VBROADCASTSS 20(DI), Y8
+	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
+	VBROADCASTSS 24(DI), Y8
+	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
+	VBROADCASTSS 28(DI), Y8
+	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
+	VPMULLD      Y9, Y10, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   2704(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      336(AX), Y8
+	VPSRLD       $0x0b, Y8, Y9
+	VPSRLD       $0x1b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VPBLENDW     $0x55, 2912(DX), Y8, Y8
+	VMOVDQU      Y8, 2912(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y10, Y10, Y10
+	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
+	VBROADCASTSS 16(DI), Y8
+	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
+	VBROADCASTSS 20(DI), Y8
+	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
+	VBROADCASTSS 24(DI), Y8
+	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
+	VBROADCASTSS 28(DI), Y8
+	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
+	VPMULLD      Y9, Y10, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   2768(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      368(AX), Y8
+	VPSLLD       $0x05, Y8, Y9
+	VPSRLD       $0x0b, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y10, Y10, Y10
+	LONG $0x507542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y1, Y10
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y2, Y10
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y3, Y10
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y4, Y10
+	VBROADCASTSS 16(DI), Y8
+	LONG $0x505542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y5, Y10
+	VBROADCASTSS 20(DI), Y8
+	LONG $0x504d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y6, Y10
+	VBROADCASTSS 24(DI), Y8
+	LONG $0x504542c4; BYTE $0xd0 // VPDPBUSD     Y8, Y7, Y10
+	VBROADCASTSS 28(DI), Y8
+	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
+	VPMULLD      Y9, Y10, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   2832(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
 	VMOVDQU      368(AX), Y8
 	VPSRLD       $0x0b, Y8, Y9
 	VPSRLD       $0x1b, Y8, Y8
@@ -29394,8 +29426,8 @@ label10:
 	VPADDW       Y8, Y8, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VPBLENDW     $0x55, 2688(DX), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
+	VPBLENDW     $0x55, 2944(DX), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -29417,17 +29449,17 @@ label11:
 	VBROADCASTSS 28(DI), Y8
 	LONG $0x507d42c4; BYTE $0xd0 // VPDPBUSD     Y8, Y0, Y10
 	VPMULLD      Y9, Y10, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2048(DX), Y4
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2304(DX), Y4
 	MOVQ         DX, R10
 
 label12:
@@ -29442,13 +29474,13 @@ label12:
 	VBROADCASTSS 28(DI), Y6
 	VPMADDWD     Y3, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	VPADDD       1024(R10), Y5, Y5
+	VPADDD       1152(R10), Y5, Y5
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y4, Y5, Y5
 	VBROADCASTSS (DI), Y6
 	VFMADD213PS  (R10), Y6, Y5
 	VMOVUPS      Y5, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -29475,7 +29507,7 @@ label13:
 
 // func mulIQ1_MOneAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MOneAVXVNNI(SB), $4672-72
+TEXT ·mulIQ1_MOneAVXVNNI(SB), $4928-72
 	VMOVDQU constant3<>+0(SB), Y0
 	VMOVDQU constant1<>+0(SB), Y1
 	VMOVDQU constant44<>+0(SB), Y2
@@ -29527,67 +29559,67 @@ label9:
 	VPERMQ       $0x08, Y5, Y5
 	VCVTPH2PS    X5, Y5
 	VMULPS       constant32<>+0(SB), Y5, Y5
-	VMOVDQU      Y5, 2048(DX)
+	VMOVDQU      Y5, 2304(DX)
 	VMOVDQU      256(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      (AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2080(DX)
+	VMOVDQU      Y7, 2336(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2112(DX)
+	VMOVDQU      Y5, 2368(DX)
 	VMOVDQU      256(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      32(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2144(DX)
+	VMOVDQU      Y7, 2400(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2176(DX)
+	VMOVDQU      Y5, 2432(DX)
 	VMOVDQU      288(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      64(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2208(DX)
+	VMOVDQU      Y7, 2464(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2240(DX)
+	VMOVDQU      Y5, 2496(DX)
 	VMOVDQU      288(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      96(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2272(DX)
+	VMOVDQU      Y7, 2528(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2304(DX)
+	VMOVDQU      Y5, 2560(DX)
 	VMOVDQU      320(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      128(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2336(DX)
+	VMOVDQU      Y7, 2592(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2368(DX)
+	VMOVDQU      Y5, 2624(DX)
 	VMOVDQU      320(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      160(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2400(DX)
+	VMOVDQU      Y7, 2656(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2432(DX)
+	VMOVDQU      Y5, 2688(DX)
 	VMOVDQU      352(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      192(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2464(DX)
+	VMOVDQU      Y7, 2720(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2496(DX)
+	VMOVDQU      Y5, 2752(DX)
 	VMOVDQU      352(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	VMOVDQU      224(AX), Y6
 	VPUNPCKLBW   Y5, Y6, Y7
-	VMOVDQU      Y7, 2528(DX)
+	VMOVDQU      Y7, 2784(DX)
 	VPUNPCKHBW   Y5, Y6, Y5
-	VMOVDQU      Y5, 2560(DX)
+	VMOVDQU      Y5, 2816(DX)
 	VMOVDQU      384(AX), Y5
 	VPSLLD       $0x0e, Y5, Y6
 	VPSLLD       $0x01, Y5, Y5
@@ -29599,43 +29631,43 @@ label9:
 	VPSLLD       $0x10, Y6, Y6
 	VPSRAD       $0x10, Y6, Y6
 	VPMULLW      Y3, Y5, Y5
-	VMOVDQU      Y5, 2592(DX)
-	MOVL         2080(DX), R13
+	VMOVDQU      Y5, 2848(DX)
+	MOVL         2336(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2088(DX), R13
+	MOVL         2344(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2112(DX), R13
+	MOVL         2368(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2120(DX), R13
+	MOVL         2376(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2096(DX), R13
+	MOVL         2352(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X5
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2104(DX), R13
+	MOVL         2360(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X5, X5
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2128(DX), R13
+	MOVL         2384(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X5, X5
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2136(DX), R13
+	MOVL         2392(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X5, X5
@@ -29658,42 +29690,42 @@ label9:
 	VBROADCASTSS 12(DI), Y8
 	LONG $0x505542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y5, Y11
 	VPMULLD      Y6, Y11, Y5
-	MOVL         2084(DX), R13
+	MOVL         2340(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VBROADCASTSS 32(CX)(R12*4), Y9
 	VBROADCASTSS 32(CX)(R13*4), Y10
-	MOVL         2092(DX), R13
+	MOVL         2348(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x01, 32(CX)(R13*4), X10, X10
-	MOVL         2116(DX), R13
+	MOVL         2372(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x02, 32(CX)(R13*4), X10, X10
-	MOVL         2124(DX), R13
+	MOVL         2380(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X9, X9
 	VPINSRD      $0x03, 32(CX)(R13*4), X10, X10
-	MOVL         2100(DX), R13
+	MOVL         2356(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VMOVD        32(CX)(R12*4), X6
 	VMOVD        32(CX)(R13*4), X8
-	MOVL         2108(DX), R13
+	MOVL         2364(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x01, 32(CX)(R13*4), X8, X8
-	MOVL         2132(DX), R13
+	MOVL         2388(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
 	VPINSRD      $0x02, 32(CX)(R13*4), X8, X8
-	MOVL         2140(DX), R13
+	MOVL         2396(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
 	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
@@ -29729,531 +29761,7 @@ label9:
 	VPSLLD       $0x10, Y7, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2624(DX)
-	MOVL         2144(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2152(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2176(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2184(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2160(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2168(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2192(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2200(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 32(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y10, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 36(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 40(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y11, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 44(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPMULLD      Y7, Y12, Y6
-	MOVL         2148(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2156(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2180(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2188(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2164(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2172(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2196(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2204(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 48(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 52(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 56(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 60(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPMULLD      Y8, Y12, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1024(AX)
-	VMOVDQU      384(AX), Y6
-	VPSRLD       $0x02, Y6, Y7
-	VPSRLD       $0x0f, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSRAD       $0x10, Y7, Y8
-	VPSLLD       $0x10, Y7, Y7
-	VPSRAD       $0x10, Y7, Y7
-	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2656(DX)
-	MOVL         2208(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2216(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2240(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2248(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2224(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2232(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2256(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2264(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 64(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y10, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 68(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 72(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y11, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 76(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPMULLD      Y7, Y12, Y6
-	MOVL         2212(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2220(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2244(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2252(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2228(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2236(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2260(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2268(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 80(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 84(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 88(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 92(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPMULLD      Y8, Y12, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1088(AX)
-	VMOVDQU      384(AX), Y6
-	VPSRLD       $0x08, Y6, Y7
-	VPSRLD       $0x15, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSRAD       $0x10, Y7, Y8
-	VPSLLD       $0x10, Y7, Y7
-	VPSRAD       $0x10, Y7, Y7
-	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2688(DX)
-	MOVL         2272(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2280(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2304(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2312(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2288(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2296(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2320(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2328(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 96(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y10, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 100(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 104(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y11, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 108(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPMULLD      Y7, Y12, Y6
-	MOVL         2276(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2284(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2308(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2316(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2292(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2300(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2324(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2332(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 112(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 116(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 120(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 124(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPMULLD      Y8, Y12, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1152(AX)
-	VMOVDQU      416(AX), Y6
-	VPSLLD       $0x0e, Y6, Y7
-	VPSLLD       $0x01, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSRAD       $0x10, Y7, Y8
-	VPSLLD       $0x10, Y7, Y7
-	VPSRAD       $0x10, Y7, Y7
-	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2720(DX)
-	MOVL         2336(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2344(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2368(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2376(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2352(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X6
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2360(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2384(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2392(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X6, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 128(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y10, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 132(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 136(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPSRLD       $0x04, Y11, Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 140(DI), Y9
-	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
-	VPMULLD      Y7, Y12, Y6
-	MOVL         2340(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VBROADCASTSS 32(CX)(R12*4), Y10
-	VBROADCASTSS 32(CX)(R13*4), Y11
-	MOVL         2348(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
-	MOVL         2372(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
-	MOVL         2380(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
-	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
-	MOVL         2356(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VMOVD        32(CX)(R12*4), X7
-	VMOVD        32(CX)(R13*4), X9
-	MOVL         2364(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
-	MOVL         2388(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
-	MOVL         2396(DX), R13
-	MOVWLZX      R13, R12
-	SHRL         $0x10, R13
-	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
-	VINSERTI128  $0x01, X7, Y10, Y10
-	VINSERTI128  $0x01, X9, Y11, Y11
-	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 144(DI), Y9
-	VXORPS       Y12, Y12, Y12
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y10, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 148(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 152(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPSRLD       $0x04, Y11, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 156(DI), Y9
-	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
-	VPMULLD      Y8, Y12, Y7
-	VPADDD       Y7, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1216(AX)
-	VMOVDQU      416(AX), Y6
-	VPSLLD       $0x08, Y6, Y7
-	VPSRLD       $0x05, Y6, Y6
-	VPBLENDW     $0x55, Y6, Y7, Y6
-	VPAND        Y2, Y6, Y6
-	VPOR         Y1, Y6, Y6
-	VPADDW       Y6, Y6, Y7
-	VPSRAD       $0x10, Y7, Y8
-	VPSLLD       $0x10, Y7, Y7
-	VPSRAD       $0x10, Y7, Y7
-	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2752(DX)
+	VMOVDQU      Y6, 2880(DX)
 	MOVL         2400(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -30297,19 +29805,19 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 160(DI), Y9
+	VBROADCASTSS 32(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y10, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 164(DI), Y9
+	VBROADCASTSS 36(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 168(DI), Y9
+	VBROADCASTSS 40(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y11, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 172(DI), Y9
+	VBROADCASTSS 44(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
 	MOVL         2404(DX), R13
@@ -30355,25 +29863,25 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 176(DI), Y9
+	VBROADCASTSS 48(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 180(DI), Y9
+	VBROADCASTSS 52(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 184(DI), Y9
+	VBROADCASTSS 56(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 188(DI), Y9
+	VBROADCASTSS 60(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1280(AX)
-	VMOVDQU      416(AX), Y6
+	PREFETCHT0   1024(AX)
+	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x02, Y6, Y7
 	VPSRLD       $0x0f, Y6, Y6
 	VPBLENDW     $0x55, Y6, Y7, Y6
@@ -30384,7 +29892,7 @@ label9:
 	VPSLLD       $0x10, Y7, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2784(DX)
+	VMOVDQU      Y6, 2912(DX)
 	MOVL         2464(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -30428,19 +29936,19 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 192(DI), Y9
+	VBROADCASTSS 64(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y10, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 196(DI), Y9
+	VBROADCASTSS 68(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 200(DI), Y9
+	VBROADCASTSS 72(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y11, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 204(DI), Y9
+	VBROADCASTSS 76(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
 	MOVL         2468(DX), R13
@@ -30486,25 +29994,25 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y7
-	VBROADCASTSS 208(DI), Y9
+	VBROADCASTSS 80(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y10, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 212(DI), Y9
+	VBROADCASTSS 84(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPAND        Y0, Y11, Y7
-	VBROADCASTSS 216(DI), Y9
+	VBROADCASTSS 88(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPSRLD       $0x04, Y11, Y7
 	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 220(DI), Y9
+	VBROADCASTSS 92(DI), Y9
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
 	VPMULLD      Y8, Y12, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
-	PREFETCHT0   1344(AX)
-	VMOVDQU      416(AX), Y6
+	PREFETCHT0   1088(AX)
+	VMOVDQU      384(AX), Y6
 	VPSRLD       $0x08, Y6, Y7
 	VPSRLD       $0x15, Y6, Y6
 	VPBLENDW     $0x55, Y6, Y7, Y6
@@ -30515,7 +30023,7 @@ label9:
 	VPSLLD       $0x10, Y7, Y7
 	VPSRAD       $0x10, Y7, Y7
 	VPMULLW      Y3, Y6, Y6
-	VMOVDQU      Y6, 2816(DX)
+	VMOVDQU      Y6, 2944(DX)
 	MOVL         2528(DX), R13
 	MOVWLZX      R13, R12
 	SHRL         $0x10, R13
@@ -30559,19 +30067,19 @@ label9:
 	VINSERTI128  $0x01, X6, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y6
-	VBROADCASTSS 224(DI), Y9
+	VBROADCASTSS 96(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y10, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 228(DI), Y9
+	VBROADCASTSS 100(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPAND        Y0, Y11, Y6
-	VBROADCASTSS 232(DI), Y9
+	VBROADCASTSS 104(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPSRLD       $0x04, Y11, Y6
 	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 236(DI), Y9
+	VBROADCASTSS 108(DI), Y9
 	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
 	VPMULLD      Y7, Y12, Y6
 	MOVL         2532(DX), R13
@@ -30617,6 +30125,530 @@ label9:
 	VINSERTI128  $0x01, X7, Y10, Y10
 	VINSERTI128  $0x01, X9, Y11, Y11
 	VPAND        Y0, Y10, Y7
+	VBROADCASTSS 112(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 116(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y0, Y11, Y7
+	VBROADCASTSS 120(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 124(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPMULLD      Y8, Y12, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1152(AX)
+	VMOVDQU      416(AX), Y6
+	VPSLLD       $0x0e, Y6, Y7
+	VPSLLD       $0x01, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSRAD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPSRAD       $0x10, Y7, Y7
+	VPMULLW      Y3, Y6, Y6
+	VMOVDQU      Y6, 2976(DX)
+	MOVL         2592(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2600(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2624(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2632(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2608(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2616(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2640(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2648(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 128(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y10, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 132(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPAND        Y0, Y11, Y6
+	VBROADCASTSS 136(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y11, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 140(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPMULLD      Y7, Y12, Y6
+	MOVL         2596(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2604(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2628(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2636(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2612(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2620(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2644(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2652(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y7
+	VBROADCASTSS 144(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 148(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y0, Y11, Y7
+	VBROADCASTSS 152(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 156(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPMULLD      Y8, Y12, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1216(AX)
+	VMOVDQU      416(AX), Y6
+	VPSLLD       $0x08, Y6, Y7
+	VPSRLD       $0x05, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSRAD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPSRAD       $0x10, Y7, Y7
+	VPMULLW      Y3, Y6, Y6
+	VMOVDQU      Y6, 3008(DX)
+	MOVL         2656(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2664(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2688(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2696(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2672(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2680(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2704(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2712(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 160(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y10, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 164(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPAND        Y0, Y11, Y6
+	VBROADCASTSS 168(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y11, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 172(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPMULLD      Y7, Y12, Y6
+	MOVL         2660(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2668(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2692(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2700(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2676(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2684(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2708(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2716(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y7
+	VBROADCASTSS 176(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 180(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y0, Y11, Y7
+	VBROADCASTSS 184(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 188(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPMULLD      Y8, Y12, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1280(AX)
+	VMOVDQU      416(AX), Y6
+	VPSRLD       $0x02, Y6, Y7
+	VPSRLD       $0x0f, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSRAD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPSRAD       $0x10, Y7, Y7
+	VPMULLW      Y3, Y6, Y6
+	VMOVDQU      Y6, 3040(DX)
+	MOVL         2720(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2728(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2752(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2760(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2736(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2744(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2768(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2776(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 192(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y10, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 196(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPAND        Y0, Y11, Y6
+	VBROADCASTSS 200(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y11, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 204(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPMULLD      Y7, Y12, Y6
+	MOVL         2724(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2732(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2756(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2764(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2740(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2748(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2772(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2780(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y7
+	VBROADCASTSS 208(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y10, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 212(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPAND        Y0, Y11, Y7
+	VBROADCASTSS 216(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPSRLD       $0x04, Y11, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 220(DI), Y9
+	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
+	VPMULLD      Y8, Y12, Y7
+	VPADDD       Y7, Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	PREFETCHT0   1344(AX)
+	VMOVDQU      416(AX), Y6
+	VPSRLD       $0x08, Y6, Y7
+	VPSRLD       $0x15, Y6, Y6
+	VPBLENDW     $0x55, Y6, Y7, Y6
+	VPAND        Y2, Y6, Y6
+	VPOR         Y1, Y6, Y6
+	VPADDW       Y6, Y6, Y7
+	VPSRAD       $0x10, Y7, Y8
+	VPSLLD       $0x10, Y7, Y7
+	VPSRAD       $0x10, Y7, Y7
+	VPMULLW      Y3, Y6, Y6
+	VMOVDQU      Y6, 3072(DX)
+	MOVL         2784(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2792(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2816(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2824(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2800(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X6
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2808(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2832(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2840(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X6, X6
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X6, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y6
+	VBROADCASTSS 224(DI), Y9
+	VXORPS       Y12, Y12, Y12
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y10, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 228(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPAND        Y0, Y11, Y6
+	VBROADCASTSS 232(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPSRLD       $0x04, Y11, Y6
+	VPAND        Y0, Y6, Y6
+	VBROADCASTSS 236(DI), Y9
+	LONG $0x504d42c4; BYTE $0xe1 // VPDPBUSD     Y9, Y6, Y12
+	VPMULLD      Y7, Y12, Y6
+	MOVL         2788(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VBROADCASTSS 32(CX)(R12*4), Y10
+	VBROADCASTSS 32(CX)(R13*4), Y11
+	MOVL         2796(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x01, 32(CX)(R13*4), X11, X11
+	MOVL         2820(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x02, 32(CX)(R13*4), X11, X11
+	MOVL         2828(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X10, X10
+	VPINSRD      $0x03, 32(CX)(R13*4), X11, X11
+	MOVL         2804(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VMOVD        32(CX)(R12*4), X7
+	VMOVD        32(CX)(R13*4), X9
+	MOVL         2812(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x01, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R13*4), X9, X9
+	MOVL         2836(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x02, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R13*4), X9, X9
+	MOVL         2844(DX), R13
+	MOVWLZX      R13, R12
+	SHRL         $0x10, R13
+	VPINSRD      $0x03, 32(CX)(R12*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R13*4), X9, X9
+	VINSERTI128  $0x01, X7, Y10, Y10
+	VINSERTI128  $0x01, X9, Y11, Y11
+	VPAND        Y0, Y10, Y7
 	VBROADCASTSS 240(DI), Y9
 	VXORPS       Y12, Y12, Y12
 	LONG $0x504542c4; BYTE $0xe1 // VPDPBUSD     Y9, Y7, Y12
@@ -30635,31 +30667,31 @@ label9:
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y6, Y5, Y5
 	VBROADCASTSS 288(DI), Y6
-	VPMADDWD     2592(DX), Y6, Y6
+	VPMADDWD     2848(DX), Y6, Y6
 	VBROADCASTSS 292(DI), Y7
-	VPMADDWD     2624(DX), Y7, Y7
+	VPMADDWD     2880(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 296(DI), Y7
-	VPMADDWD     2656(DX), Y7, Y7
+	VPMADDWD     2912(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 300(DI), Y7
-	VPMADDWD     2688(DX), Y7, Y7
+	VPMADDWD     2944(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 304(DI), Y7
-	VPMADDWD     2720(DX), Y7, Y7
+	VPMADDWD     2976(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 308(DI), Y7
-	VPMADDWD     2752(DX), Y7, Y7
+	VPMADDWD     3008(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 312(DI), Y7
-	VPMADDWD     2784(DX), Y7, Y7
+	VPMADDWD     3040(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VBROADCASTSS 316(DI), Y7
-	VPMADDWD     2816(DX), Y7, Y7
+	VPMADDWD     3072(DX), Y7, Y7
 	VPADDD       Y7, Y6, Y6
 	VPADDD       Y5, Y6, Y5
 	VCVTDQ2PS    Y5, Y5
-	VMULPS       2048(DX), Y5, Y5
+	VMULPS       2304(DX), Y5, Y5
 	VBROADCASTSS 256(DI), Y6
 	VFMADD231PS  Y6, Y5, Y4
 	VMOVUPS      Y4, (R11)
@@ -30668,7 +30700,7 @@ label9:
 	CMPQ         R11, R8
 	JNE          label9
 	LEAQ         448(R10), AX
-	ADDQ         $+320, DI
+	ADDQ         $+384, DI
 	DECQ         R9
 	JNZ          label8
 	MOVQ         BX, DI
@@ -30721,7 +30753,7 @@ GLOBL constant48<>(SB), RODATA|NOPTR, $32
 
 // func mulIQ1_MManyAVXVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX2, AVXVNNI, F16C, FMA3, MMX+
-TEXT ·mulIQ1_MManyAVXVNNI(SB), $4672-72
+TEXT ·mulIQ1_MManyAVXVNNI(SB), $4928-72
 	MOVQ weights+0(FP), AX
 	MOVQ table+56(FP), CX
 	LEAQ 63(SP), DX
@@ -30764,626 +30796,67 @@ label3:
 	VPERMQ       $0x08, Y0, Y0
 	VCVTPH2PS    X0, Y0
 	VMULPS       constant32<>+0(SB), Y0, Y0
-	VMOVDQU      Y0, 2048(DX)
+	VMOVDQU      Y0, 2304(DX)
 	VMOVDQU      256(AX), Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      (AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2080(DX)
+	VMOVDQU      Y2, 2336(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2112(DX)
+	VMOVDQU      Y0, 2368(DX)
 	VMOVDQU      256(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      32(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2144(DX)
+	VMOVDQU      Y2, 2400(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2176(DX)
+	VMOVDQU      Y0, 2432(DX)
 	VMOVDQU      288(AX), Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      64(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2208(DX)
+	VMOVDQU      Y2, 2464(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2240(DX)
+	VMOVDQU      Y0, 2496(DX)
 	VMOVDQU      288(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      96(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2272(DX)
+	VMOVDQU      Y2, 2528(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2304(DX)
+	VMOVDQU      Y0, 2560(DX)
 	VMOVDQU      320(AX), Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      128(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2336(DX)
+	VMOVDQU      Y2, 2592(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2368(DX)
+	VMOVDQU      Y0, 2624(DX)
 	VMOVDQU      320(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      160(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2400(DX)
+	VMOVDQU      Y2, 2656(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2432(DX)
+	VMOVDQU      Y0, 2688(DX)
 	VMOVDQU      352(AX), Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      192(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2464(DX)
+	VMOVDQU      Y2, 2720(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2496(DX)
+	VMOVDQU      Y0, 2752(DX)
 	VMOVDQU      352(AX), Y0
 	VPSRLD       $0x04, Y0, Y0
 	VPAND        constant3<>+0(SB), Y0, Y0
 	VMOVDQU      224(AX), Y1
 	VPUNPCKLBW   Y0, Y1, Y2
-	VMOVDQU      Y2, 2528(DX)
+	VMOVDQU      Y2, 2784(DX)
 	VPUNPCKHBW   Y0, Y1, Y0
-	VMOVDQU      Y0, 2560(DX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2080(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2088(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2112(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2120(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2096(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2104(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2128(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2136(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2084(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2092(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2116(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2124(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2100(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2108(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2132(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2140(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSLLD       $0x0e, Y8, Y9
-	VPSLLD       $0x01, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y10
-	VPSLLD       $0x10, Y9, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2592(DX)
-	MOVQ         DX, R10
-
-label4:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y11, Y11, Y11
-	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
-	VPMULLD      Y9, Y11, Y8
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y10, Y12, Y11
-	VPADDD       Y11, Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label4
-	PREFETCHT0   2496(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2144(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2152(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2176(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2184(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2160(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2168(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2192(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2200(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2148(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2156(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2180(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2188(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2164(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2172(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2196(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2204(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSLLD       $0x08, Y8, Y9
-	VPSRLD       $0x05, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y10
-	VPSLLD       $0x10, Y9, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2624(DX)
-	MOVQ         DX, R10
-
-label5:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y11, Y11, Y11
-	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
-	VPMULLD      Y9, Y11, Y8
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y10, Y12, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label5
-	PREFETCHT0   2560(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2208(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2216(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2240(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2248(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2224(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2232(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2256(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2264(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2212(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2220(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2244(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2252(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2228(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2236(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2260(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2268(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSRLD       $0x02, Y8, Y9
-	VPSRLD       $0x0f, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y10
-	VPSLLD       $0x10, Y9, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2656(DX)
-	MOVQ         DX, R10
-
-label6:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y11, Y11, Y11
-	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
-	VPMULLD      Y9, Y11, Y8
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y10, Y12, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label6
-	PREFETCHT0   2624(AX)
-	VMOVDQU      constant3<>+0(SB), Y0
-	MOVL         2272(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y3
-	VBROADCASTSS 32(CX)(R11*4), Y4
-	MOVL         2280(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
-	MOVL         2304(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
-	MOVL         2312(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
-	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
-	MOVL         2288(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X1
-	VMOVD        32(CX)(R11*4), X2
-	MOVL         2296(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
-	MOVL         2320(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
-	MOVL         2328(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
-	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
-	VINSERTI128  $0x01, X1, Y3, Y3
-	VINSERTI128  $0x01, X2, Y4, Y4
-	VPAND        Y0, Y3, Y1
-	VPSRLD       $0x04, Y3, Y2
-	VPAND        Y0, Y2, Y2
-	VPAND        Y0, Y4, Y3
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	MOVL         2276(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VBROADCASTSS 32(CX)(R10*4), Y7
-	VBROADCASTSS 32(CX)(R11*4), Y8
-	MOVL         2284(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
-	MOVL         2308(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
-	MOVL         2316(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
-	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
-	MOVL         2292(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VMOVD        32(CX)(R10*4), X5
-	VMOVD        32(CX)(R11*4), X6
-	MOVL         2300(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
-	MOVL         2324(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
-	MOVL         2332(DX), R11
-	MOVWLZX      R11, R10
-	SHRL         $0x10, R11
-	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
-	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
-	VINSERTI128  $0x01, X5, Y7, Y7
-	VINSERTI128  $0x01, X6, Y8, Y8
-	VPAND        Y0, Y7, Y5
-	VPSRLD       $0x04, Y7, Y6
-	VPAND        Y0, Y6, Y6
-	VPAND        Y0, Y8, Y7
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y0
-	VMOVDQU      384(AX), Y8
-	VPSRLD       $0x08, Y8, Y9
-	VPSRLD       $0x15, Y8, Y8
-	VPBLENDW     $0x55, Y8, Y9, Y8
-	VPAND        constant44<>+0(SB), Y8, Y8
-	VPOR         constant1<>+0(SB), Y8, Y8
-	VPADDW       Y8, Y8, Y9
-	VPSRAD       $0x10, Y9, Y10
-	VPSLLD       $0x10, Y9, Y9
-	VPSRAD       $0x10, Y9, Y9
-	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2688(DX)
-	MOVQ         DX, R10
-
-label7:
-	VBROADCASTSS (DI), Y8
-	VXORPS       Y11, Y11, Y11
-	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
-	VBROADCASTSS 4(DI), Y8
-	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
-	VBROADCASTSS 8(DI), Y8
-	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
-	VBROADCASTSS 12(DI), Y8
-	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
-	VPMULLD      Y9, Y11, Y8
-	VBROADCASTSS 16(DI), Y11
-	VXORPS       Y12, Y12, Y12
-	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
-	VPMULLD      Y10, Y12, Y11
-	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
-	ADDQ         $+32, DI
-	ADDQ         $+32, R10
-	CMPQ         R10, R8
-	JNE          label7
-	PREFETCHT0   2688(AX)
+	VMOVDQU      Y0, 2816(DX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2336(DX), R11
 	MOVWLZX      R11, R10
@@ -31481,7 +30954,7 @@ label7:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSLLD       $0x0e, Y8, Y9
 	VPSLLD       $0x01, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -31492,10 +30965,10 @@ label7:
 	VPSLLD       $0x10, Y9, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2720(DX)
+	VMOVDQU      Y8, 2848(DX)
 	MOVQ         DX, R10
 
-label8:
+label4:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y11, Y11, Y11
 	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
@@ -31517,13 +30990,12 @@ label8:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y10, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label8
-	PREFETCHT0   2752(AX)
+	JNE          label4
+	PREFETCHT0   2496(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2400(DX), R11
 	MOVWLZX      R11, R10
@@ -31621,7 +31093,7 @@ label8:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSLLD       $0x08, Y8, Y9
 	VPSRLD       $0x05, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -31632,10 +31104,10 @@ label8:
 	VPSLLD       $0x10, Y9, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2752(DX)
+	VMOVDQU      Y8, 2880(DX)
 	MOVQ         DX, R10
 
-label9:
+label5:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y11, Y11, Y11
 	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
@@ -31657,13 +31129,13 @@ label9:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y10, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label9
-	PREFETCHT0   2816(AX)
+	JNE          label5
+	PREFETCHT0   2560(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2464(DX), R11
 	MOVWLZX      R11, R10
@@ -31761,7 +31233,7 @@ label9:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
-	VMOVDQU      416(AX), Y8
+	VMOVDQU      384(AX), Y8
 	VPSRLD       $0x02, Y8, Y9
 	VPSRLD       $0x0f, Y8, Y8
 	VPBLENDW     $0x55, Y8, Y9, Y8
@@ -31772,10 +31244,10 @@ label9:
 	VPSLLD       $0x10, Y9, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2784(DX)
+	VMOVDQU      Y8, 2912(DX)
 	MOVQ         DX, R10
 
-label10:
+label6:
 	VBROADCASTSS (DI), Y8
 	VXORPS       Y11, Y11, Y11
 	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
@@ -31797,13 +31269,13 @@ label10:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y10, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
-	JNE          label10
-	PREFETCHT0   2880(AX)
+	JNE          label6
+	PREFETCHT0   2624(AX)
 	VMOVDQU      constant3<>+0(SB), Y0
 	MOVL         2528(DX), R11
 	MOVWLZX      R11, R10
@@ -31901,6 +31373,566 @@ label10:
 	VPAND        Y0, Y8, Y7
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y0
+	VMOVDQU      384(AX), Y8
+	VPSRLD       $0x08, Y8, Y9
+	VPSRLD       $0x15, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y10
+	VPSLLD       $0x10, Y9, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2944(DX)
+	MOVQ         DX, R10
+
+label7:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y11, Y11, Y11
+	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
+	VPMULLD      Y9, Y11, Y8
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y10, Y12, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label7
+	PREFETCHT0   2688(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2592(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2600(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2624(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2632(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2608(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2616(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2640(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2648(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2596(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2604(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2628(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2636(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2612(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2620(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2644(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2652(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSLLD       $0x0e, Y8, Y9
+	VPSLLD       $0x01, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y10
+	VPSLLD       $0x10, Y9, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 2976(DX)
+	MOVQ         DX, R10
+
+label8:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y11, Y11, Y11
+	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
+	VPMULLD      Y9, Y11, Y8
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y10, Y12, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label8
+	PREFETCHT0   2752(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2656(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2664(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2688(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2696(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2672(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2680(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2704(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2712(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2660(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2668(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2692(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2700(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2676(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2684(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2708(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2716(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSLLD       $0x08, Y8, Y9
+	VPSRLD       $0x05, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y10
+	VPSLLD       $0x10, Y9, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3008(DX)
+	MOVQ         DX, R10
+
+label9:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y11, Y11, Y11
+	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
+	VPMULLD      Y9, Y11, Y8
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y10, Y12, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label9
+	PREFETCHT0   2816(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2720(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2728(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2752(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2760(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2736(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2744(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2768(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2776(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2724(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2732(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2756(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2764(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2740(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2748(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2772(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2780(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
+	VMOVDQU      416(AX), Y8
+	VPSRLD       $0x02, Y8, Y9
+	VPSRLD       $0x0f, Y8, Y8
+	VPBLENDW     $0x55, Y8, Y9, Y8
+	VPAND        constant44<>+0(SB), Y8, Y8
+	VPOR         constant1<>+0(SB), Y8, Y8
+	VPADDW       Y8, Y8, Y9
+	VPSRAD       $0x10, Y9, Y10
+	VPSLLD       $0x10, Y9, Y9
+	VPSRAD       $0x10, Y9, Y9
+	VPMULLW      constant45<>+0(SB), Y8, Y8
+	VMOVDQU      Y8, 3040(DX)
+	MOVQ         DX, R10
+
+label10:
+	VBROADCASTSS (DI), Y8
+	VXORPS       Y11, Y11, Y11
+	LONG $0x507542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y1, Y11
+	VBROADCASTSS 4(DI), Y8
+	LONG $0x506d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y2, Y11
+	VBROADCASTSS 8(DI), Y8
+	LONG $0x506542c4; BYTE $0xd8 // VPDPBUSD     Y8, Y3, Y11
+	VBROADCASTSS 12(DI), Y8
+	LONG $0x505d42c4; BYTE $0xd8 // VPDPBUSD     Y8, Y4, Y11
+	VPMULLD      Y9, Y11, Y8
+	VBROADCASTSS 16(DI), Y11
+	VXORPS       Y12, Y12, Y12
+	LONG $0x505542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y5, Y12
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x504d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y6, Y12
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x504542c4; BYTE $0xe3 // VPDPBUSD     Y11, Y7, Y12
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
+	VPMULLD      Y10, Y12, Y11
+	VPADDD       Y11, Y8, Y8
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
+	ADDQ         $+32, DI
+	ADDQ         $+32, R10
+	CMPQ         R10, R8
+	JNE          label10
+	PREFETCHT0   2880(AX)
+	VMOVDQU      constant3<>+0(SB), Y0
+	MOVL         2784(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y3
+	VBROADCASTSS 32(CX)(R11*4), Y4
+	MOVL         2792(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x01, 32(CX)(R11*4), X4, X4
+	MOVL         2816(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x02, 32(CX)(R11*4), X4, X4
+	MOVL         2824(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X3, X3
+	VPINSRD      $0x03, 32(CX)(R11*4), X4, X4
+	MOVL         2800(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X1
+	VMOVD        32(CX)(R11*4), X2
+	MOVL         2808(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x01, 32(CX)(R11*4), X2, X2
+	MOVL         2832(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x02, 32(CX)(R11*4), X2, X2
+	MOVL         2840(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X1, X1
+	VPINSRD      $0x03, 32(CX)(R11*4), X2, X2
+	VINSERTI128  $0x01, X1, Y3, Y3
+	VINSERTI128  $0x01, X2, Y4, Y4
+	VPAND        Y0, Y3, Y1
+	VPSRLD       $0x04, Y3, Y2
+	VPAND        Y0, Y2, Y2
+	VPAND        Y0, Y4, Y3
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	MOVL         2788(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VBROADCASTSS 32(CX)(R10*4), Y7
+	VBROADCASTSS 32(CX)(R11*4), Y8
+	MOVL         2796(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x01, 32(CX)(R11*4), X8, X8
+	MOVL         2820(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x02, 32(CX)(R11*4), X8, X8
+	MOVL         2828(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X7, X7
+	VPINSRD      $0x03, 32(CX)(R11*4), X8, X8
+	MOVL         2804(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VMOVD        32(CX)(R10*4), X5
+	VMOVD        32(CX)(R11*4), X6
+	MOVL         2812(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x01, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x01, 32(CX)(R11*4), X6, X6
+	MOVL         2836(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x02, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x02, 32(CX)(R11*4), X6, X6
+	MOVL         2844(DX), R11
+	MOVWLZX      R11, R10
+	SHRL         $0x10, R11
+	VPINSRD      $0x03, 32(CX)(R10*4), X5, X5
+	VPINSRD      $0x03, 32(CX)(R11*4), X6, X6
+	VINSERTI128  $0x01, X5, Y7, Y7
+	VINSERTI128  $0x01, X6, Y8, Y8
+	VPAND        Y0, Y7, Y5
+	VPSRLD       $0x04, Y7, Y6
+	VPAND        Y0, Y6, Y6
+	VPAND        Y0, Y8, Y7
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y0
 	VMOVDQU      416(AX), Y8
 	VPSRLD       $0x08, Y8, Y9
 	VPSRLD       $0x15, Y8, Y8
@@ -31912,7 +31944,7 @@ label10:
 	VPSLLD       $0x10, Y9, Y9
 	VPSRAD       $0x10, Y9, Y9
 	VPMULLW      constant45<>+0(SB), Y8, Y8
-	VMOVDQU      Y8, 2816(DX)
+	VMOVDQU      Y8, 3072(DX)
 	MOVQ         DX, R10
 
 label11:
@@ -31937,21 +31969,21 @@ label11:
 	LONG $0x507d42c4; BYTE $0xe3 // VPDPBUSD     Y11, Y0, Y12
 	VPMULLD      Y10, Y12, Y11
 	VPADDD       Y11, Y8, Y8
-	VPADDD       1024(R10), Y8, Y8
-	VMOVDQU      Y8, 1024(R10)
+	VPADDD       1152(R10), Y8, Y8
+	VMOVDQU      Y8, 1152(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU      2592(DX), Y0
-	VMOVDQU      2624(DX), Y1
-	VMOVDQU      2656(DX), Y2
-	VMOVDQU      2688(DX), Y3
-	VMOVDQU      2720(DX), Y4
-	VMOVDQU      2752(DX), Y5
-	VMOVDQU      2784(DX), Y6
-	VMOVDQU      2816(DX), Y7
-	VMOVDQU      2048(DX), Y8
+	VMOVDQU      2848(DX), Y0
+	VMOVDQU      2880(DX), Y1
+	VMOVDQU      2912(DX), Y2
+	VMOVDQU      2944(DX), Y3
+	VMOVDQU      2976(DX), Y4
+	VMOVDQU      3008(DX), Y5
+	VMOVDQU      3040(DX), Y6
+	VMOVDQU      3072(DX), Y7
+	VMOVDQU      2304(DX), Y8
 	MOVQ         DX, R10
 
 label12:
@@ -31978,13 +32010,13 @@ label12:
 	VBROADCASTSS 60(DI), Y10
 	VPMADDWD     Y7, Y10, Y10
 	VPADDD       Y10, Y9, Y9
-	VPADDD       1024(R10), Y9, Y9
+	VPADDD       1152(R10), Y9, Y9
 	VCVTDQ2PS    Y9, Y9
 	VMULPS       Y8, Y9, Y9
 	VBROADCASTSS (DI), Y10
 	VFMADD213PS  (R10), Y10, Y9
 	VMOVUPS      Y9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+32, R10
 	CMPQ         R10, R8
 	JNE          label12

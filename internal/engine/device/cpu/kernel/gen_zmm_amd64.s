@@ -4,7 +4,7 @@
 
 // func mulQ2_0ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ2_0ManyZMM(SB), $9280-72
+TEXT ·mulQ2_0ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -267,7 +267,7 @@ GLOBL constant1<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_0ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ4_0ManyZMM(SB), $9280-72
+TEXT ·mulQ4_0ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -433,7 +433,7 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_1ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ4_1ManyZMM(SB), $9280-72
+TEXT ·mulQ4_1ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -585,7 +585,7 @@ label5:
 
 // func mulQ5_0ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ5_0ManyZMM(SB), $9280-72
+TEXT ·mulQ5_0ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -790,7 +790,7 @@ GLOBL constant3<>(SB), RODATA|NOPTR, $64
 
 // func mulQ5_1ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ5_1ManyZMM(SB), $9280-72
+TEXT ·mulQ5_1ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -982,7 +982,7 @@ label5:
 
 // func mulQ8_0ManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ8_0ManyZMM(SB), $9280-72
+TEXT ·mulQ8_0ManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -1216,7 +1216,7 @@ GLOBL constant4<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ4_NLManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ4_NLManyZMM(SB), $9280-72
+TEXT ·mulIQ4_NLManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -1449,7 +1449,7 @@ label5:
 
 // func mulQ2_KManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ2_KManyZMM(SB), $9280-72
+TEXT ·mulQ2_KManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -1492,12 +1492,12 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant6<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	PREFETCHT0      2720(AX)
 	PREFETCHT0      2720(AX)(DX*1)
 	VBROADCASTI64X4 160(AX), Z0
@@ -1535,7 +1535,7 @@ label3:
 	VPSHUFB         constant7<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4224(CX)
+	VMOVDQU32       Z10, 4736(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -1564,7 +1564,7 @@ label4:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1614,7 +1614,7 @@ label4:
 	VPSHUFB         constant10<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4288(CX)
+	VMOVDQU32       Z10, 4800(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -1643,8 +1643,8 @@ label5:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1696,7 +1696,7 @@ label5:
 	VPSHUFB         constant7<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4352(CX)
+	VMOVDQU32       Z10, 4864(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -1725,8 +1725,8 @@ label6:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1776,7 +1776,7 @@ label6:
 	VPSHUFB         constant10<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4416(CX)
+	VMOVDQU32       Z10, 4928(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -1805,8 +1805,8 @@ label7:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1848,7 +1848,7 @@ label7:
 	VPSHUFB         constant7<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -1877,8 +1877,8 @@ label8:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1930,7 +1930,7 @@ label8:
 	VPSHUFB         constant10<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -1959,8 +1959,8 @@ label9:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2010,7 +2010,7 @@ label9:
 	VPSHUFB         constant7<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -2039,8 +2039,8 @@ label10:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z8, Z11, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2092,7 +2092,7 @@ label10:
 	VPSHUFB         constant10<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant2<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -2121,21 +2121,21 @@ label11:
 	VPADDW       Z12, Z11, Z11
 	VPMADDWD     Z8, Z11, Z11
 	VPADDD       Z11, Z10, Z10
-	VPADDD       2048(R10), Z10, Z10
-	VMOVDQU32    Z10, 2048(R10)
+	VPADDD       2304(R10), Z10, Z10
+	VMOVDQU32    Z10, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4224(CX), Z0
-	VMOVDQU32    4288(CX), Z1
-	VMOVDQU32    4352(CX), Z2
-	VMOVDQU32    4416(CX), Z3
-	VMOVDQU32    4480(CX), Z4
-	VMOVDQU32    4544(CX), Z5
-	VMOVDQU32    4608(CX), Z6
-	VMOVDQU32    4672(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4736(CX), Z0
+	VMOVDQU32    4800(CX), Z1
+	VMOVDQU32    4864(CX), Z2
+	VMOVDQU32    4928(CX), Z3
+	VMOVDQU32    4992(CX), Z4
+	VMOVDQU32    5056(CX), Z5
+	VMOVDQU32    5120(CX), Z6
+	VMOVDQU32    5184(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -2162,14 +2162,14 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VCVTDQ2PS    2048(R10), Z10
+	VCVTDQ2PS    2304(R10), Z10
 	VMULPS       Z8, Z10, Z10
 	VCVTDQ2PS    Z9, Z9
-	VFMADD231PS  4160(CX), Z9, Z10
+	VFMADD231PS  4672(CX), Z9, Z10
 	VBROADCASTSS (DI), Z9
 	VFMADD213PS  (R10), Z9, Z10
 	VMOVUPS      Z10, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -2307,7 +2307,7 @@ GLOBL constant10<>(SB), RODATA|NOPTR, $64
 
 // func mulQ3_KManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ3_KManyZMM(SB), $9280-72
+TEXT ·mulQ3_KManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -2350,7 +2350,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI64X4 784(AX), Z0
 	VINSERTI64X4    $0x01, 784(AX)(DX*1), Z0, Z0
 	VPANDD          constant2<>+0(SB), Z0, Z0
@@ -2360,7 +2360,7 @@ label3:
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant12<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 816(AX), Z0
 	VINSERTI64X4    $0x01, 816(AX)(DX*1), Z0, Z0
 	VPANDD          constant2<>+0(SB), Z0, Z0
@@ -2370,7 +2370,7 @@ label3:
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant12<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 784(AX), Z0
 	VINSERTI64X4    $0x01, 784(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -2380,7 +2380,7 @@ label3:
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant12<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 816(AX), Z0
 	VINSERTI64X4    $0x01, 816(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -2391,7 +2391,7 @@ label3:
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant12<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	PREFETCHT0      2928(AX)
 	PREFETCHT0      2928(AX)(DX*1)
 	VBROADCASTI64X4 272(AX), Z0
@@ -2458,13 +2458,13 @@ label3:
 	VPSLLD          $0x02, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4160(CX), Z8
+	VMOVDQU32       4672(CX), Z8
 	VPSHUFB         constant14<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4416(CX)
+	VMOVDQU32       Z8, 4928(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -2493,7 +2493,7 @@ label4:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2574,13 +2574,13 @@ label4:
 	VPSLLD          $0x01, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4160(CX), Z8
+	VMOVDQU32       4672(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4480(CX)
+	VMOVDQU32       Z8, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -2609,8 +2609,8 @@ label5:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2683,13 +2683,13 @@ label5:
 	VINSERTI64X4    $0x01, 240(AX)(DX*1), Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant14<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4544(CX)
+	VMOVDQU32       Z8, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -2718,8 +2718,8 @@ label6:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2800,13 +2800,13 @@ label6:
 	VPSRLD          $0x01, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4608(CX)
+	VMOVDQU32       Z8, 5120(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -2835,8 +2835,8 @@ label7:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2907,13 +2907,13 @@ label7:
 	VPSRLD          $0x02, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant14<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4672(CX)
+	VMOVDQU32       Z8, 5184(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -2942,8 +2942,8 @@ label8:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3024,13 +3024,13 @@ label8:
 	VPSRLD          $0x03, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4736(CX)
+	VMOVDQU32       Z8, 5248(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -3059,8 +3059,8 @@ label9:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3141,13 +3141,13 @@ label9:
 	VPSRLD          $0x04, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4352(CX), Z8
+	VMOVDQU32       4864(CX), Z8
 	VPSHUFB         constant14<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4800(CX)
+	VMOVDQU32       Z8, 5312(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -3176,8 +3176,8 @@ label10:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3258,13 +3258,13 @@ label10:
 	VPSRLD          $0x05, Z8, Z8
 	VPANDD          constant13<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4352(CX), Z8
+	VMOVDQU32       4864(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant15<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4864(CX)
+	VMOVDQU32       Z8, 5376(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -3293,21 +3293,21 @@ label11:
 	VPADDW       Z12, Z11, Z11
 	VPMADDWD     Z10, Z11, Z11
 	VPADDD       Z11, Z8, Z8
-	VPADDD       2048(R10), Z8, Z8
-	VMOVDQU32    Z8, 2048(R10)
+	VPADDD       2304(R10), Z8, Z8
+	VMOVDQU32    Z8, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4416(CX), Z0
-	VMOVDQU32    4480(CX), Z1
-	VMOVDQU32    4544(CX), Z2
-	VMOVDQU32    4608(CX), Z3
-	VMOVDQU32    4672(CX), Z4
-	VMOVDQU32    4736(CX), Z5
-	VMOVDQU32    4800(CX), Z6
-	VMOVDQU32    4864(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4928(CX), Z0
+	VMOVDQU32    4992(CX), Z1
+	VMOVDQU32    5056(CX), Z2
+	VMOVDQU32    5120(CX), Z3
+	VMOVDQU32    5184(CX), Z4
+	VMOVDQU32    5248(CX), Z5
+	VMOVDQU32    5312(CX), Z6
+	VMOVDQU32    5376(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -3334,13 +3334,13 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
+	VPADDD       2304(R10), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (DI), Z10
 	VFMADD213PS  (R10), Z10, Z9
 	VMOVUPS      Z9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -3478,7 +3478,7 @@ GLOBL constant16<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_KManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ4_KManyZMM(SB), $9280-72
+TEXT ·mulQ4_KManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -3521,16 +3521,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant6<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(DX*1), Z0, Z0
 	VPANDD          constant17<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPANDD          constant2<>+0(SB), Z0, Z0
@@ -3539,11 +3539,11 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(DX*1), Z0, Z0
 	VPANDD          constant17<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -3553,7 +3553,7 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4416(CX)
+	VMOVDQU32       Z0, 4928(CX)
 	PREFETCHT0      3200(AX)
 	PREFETCHT0      3264(AX)
 	PREFETCHT0      3200(AX)(DX*1)
@@ -3582,11 +3582,11 @@ label3:
 	VBROADCASTI64X4 352(AX), Z7
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant18<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4480(CX)
+	VMOVDQU32       Z9, 4992(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -3614,7 +3614,7 @@ label4:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3655,13 +3655,13 @@ label4:
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant19<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant19<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4480(CX), Z9, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VPTERNLOGD      $0xca, 4992(CX), Z9, Z10
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -3689,8 +3689,8 @@ label5:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3723,11 +3723,11 @@ label5:
 	VBROADCASTI64X4 608(AX), Z7
 	VINSERTI64X4    $0x01, 608(AX)(DX*1), Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4544(CX)
+	VMOVDQU32       Z9, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -3755,8 +3755,8 @@ label6:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3799,13 +3799,13 @@ label6:
 	VINSERTI64X4    $0x01, 608(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant22<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant22<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4544(CX), Z9, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VPTERNLOGD      $0xca, 5056(CX), Z9, Z10
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -3833,8 +3833,8 @@ label7:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3867,11 +3867,11 @@ label7:
 	VBROADCASTI64X4 864(AX), Z7
 	VINSERTI64X4    $0x01, 864(AX)(DX*1), Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant18<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4608(CX)
+	VMOVDQU32       Z9, 5120(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -3899,8 +3899,8 @@ label8:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3941,13 +3941,13 @@ label8:
 	VINSERTI64X4    $0x01, 864(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant19<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant19<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4608(CX), Z9, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VPTERNLOGD      $0xca, 5120(CX), Z9, Z10
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -3975,8 +3975,8 @@ label9:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4009,11 +4009,11 @@ label9:
 	VBROADCASTI64X4 1120(AX), Z7
 	VINSERTI64X4    $0x01, 1120(AX)(DX*1), Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4672(CX)
+	VMOVDQU32       Z9, 5184(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -4041,8 +4041,8 @@ label10:
 	VPMADDUBSW      Z10, Z7, Z10
 	VPADDW          Z10, Z9, Z9
 	VPMADDWD        Z8, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4085,13 +4085,13 @@ label10:
 	VINSERTI64X4    $0x01, 1120(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant2<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant22<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant22<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4672(CX), Z9, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VPTERNLOGD      $0xca, 5184(CX), Z9, Z10
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -4119,17 +4119,17 @@ label11:
 	VPMADDUBSW   Z10, Z7, Z10
 	VPADDW       Z10, Z9, Z9
 	VPMADDWD     Z8, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
-	VMOVDQU32    Z9, 2048(R10)
+	VPADDD       2304(R10), Z9, Z9
+	VMOVDQU32    Z9, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4480(CX), Z0
-	VMOVDQU32    4544(CX), Z1
-	VMOVDQU32    4608(CX), Z2
-	VMOVDQU32    4672(CX), Z3
-	VMOVDQU32    4096(CX), Z4
+	VMOVDQU32    4992(CX), Z0
+	VMOVDQU32    5056(CX), Z1
+	VMOVDQU32    5120(CX), Z2
+	VMOVDQU32    5184(CX), Z3
+	VMOVDQU32    4608(CX), Z4
 	MOVQ         CX, R10
 
 label12:
@@ -4144,14 +4144,14 @@ label12:
 	VBROADCASTSS 28(DI), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VCVTDQ2PS    2048(R10), Z6
+	VCVTDQ2PS    2304(R10), Z6
 	VMULPS       Z4, Z6, Z6
 	VCVTDQ2PS    Z5, Z5
-	VFMADD231PS  4160(CX), Z5, Z6
+	VFMADD231PS  4672(CX), Z5, Z6
 	VBROADCASTSS (DI), Z5
 	VFMADD213PS  (R10), Z5, Z6
 	VMOVUPS      Z6, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -4289,7 +4289,7 @@ GLOBL constant22<>(SB), RODATA|NOPTR, $64
 
 // func mulQ5_KManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ5_KManyZMM(SB), $9280-72
+TEXT ·mulQ5_KManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -4332,16 +4332,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant6<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(DX*1), Z0, Z0
 	VPANDD          constant17<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPANDD          constant2<>+0(SB), Z0, Z0
@@ -4350,11 +4350,11 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(DX*1), Z0, Z0
 	VPANDD          constant17<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -4364,7 +4364,7 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant11<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4416(CX)
+	VMOVDQU32       Z0, 4928(CX)
 	PREFETCHT0      3456(AX)
 	PREFETCHT0      3520(AX)
 	PREFETCHT0      3456(AX)(DX*1)
@@ -4433,11 +4433,11 @@ label3:
 	VPSLLD          $0x04, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant18<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4480(CX)
+	VMOVDQU32       Z9, 4992(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -4466,7 +4466,7 @@ label4:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4549,13 +4549,13 @@ label4:
 	VPSLLD          $0x03, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant19<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant19<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4480(CX), Z9, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VPTERNLOGD      $0xca, 4992(CX), Z9, Z10
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -4584,8 +4584,8 @@ label5:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4660,11 +4660,11 @@ label5:
 	VPSLLD          $0x02, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4544(CX)
+	VMOVDQU32       Z9, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -4693,8 +4693,8 @@ label6:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4777,13 +4777,13 @@ label6:
 	VPSLLD          $0x01, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant22<>+0(SB), Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant22<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4544(CX), Z9, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VPTERNLOGD      $0xca, 5056(CX), Z9, Z10
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -4812,8 +4812,8 @@ label7:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4878,11 +4878,11 @@ label7:
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant18<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4608(CX)
+	VMOVDQU32       Z9, 5120(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -4911,8 +4911,8 @@ label8:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4995,13 +4995,13 @@ label8:
 	VPSRLD          $0x01, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant19<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant19<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4608(CX), Z9, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VPTERNLOGD      $0xca, 5120(CX), Z9, Z10
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -5030,8 +5030,8 @@ label9:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5106,11 +5106,11 @@ label9:
 	VPSRLD          $0x02, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4672(CX)
+	VMOVDQU32       Z9, 5184(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -5139,8 +5139,8 @@ label10:
 	VPADDW          Z11, Z10, Z10
 	VPMADDWD        Z8, Z10, Z10
 	VPADDD          Z10, Z9, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5223,13 +5223,13 @@ label10:
 	VPSRLD          $0x03, Z8, Z8
 	VPANDD          constant3<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant22<>+0(SB), Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant22<>+0(SB), Z9, Z9
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4672(CX), Z9, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VPTERNLOGD      $0xca, 5184(CX), Z9, Z10
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -5258,17 +5258,17 @@ label11:
 	VPADDW       Z11, Z10, Z10
 	VPMADDWD     Z8, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
-	VMOVDQU32    Z9, 2048(R10)
+	VPADDD       2304(R10), Z9, Z9
+	VMOVDQU32    Z9, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4480(CX), Z0
-	VMOVDQU32    4544(CX), Z1
-	VMOVDQU32    4608(CX), Z2
-	VMOVDQU32    4672(CX), Z3
-	VMOVDQU32    4096(CX), Z4
+	VMOVDQU32    4992(CX), Z0
+	VMOVDQU32    5056(CX), Z1
+	VMOVDQU32    5120(CX), Z2
+	VMOVDQU32    5184(CX), Z3
+	VMOVDQU32    4608(CX), Z4
 	MOVQ         CX, R10
 
 label12:
@@ -5283,14 +5283,14 @@ label12:
 	VBROADCASTSS 28(DI), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VCVTDQ2PS    2048(R10), Z6
+	VCVTDQ2PS    2304(R10), Z6
 	VMULPS       Z4, Z6, Z6
 	VCVTDQ2PS    Z5, Z5
-	VFMADD231PS  4160(CX), Z5, Z6
+	VFMADD231PS  4672(CX), Z5, Z6
 	VBROADCASTSS (DI), Z5
 	VFMADD213PS  (R10), Z5, Z6
 	VMOVUPS      Z6, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -5320,7 +5320,7 @@ label13:
 
 // func mulQ6_KManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulQ6_KManyZMM(SB), $9280-72
+TEXT ·mulQ6_KManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -5363,7 +5363,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	PREFETCHT0      3728(AX)
 	PREFETCHT0      3792(AX)
 	PREFETCHT0      3856(AX)
@@ -5441,7 +5441,7 @@ label3:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4160(CX)
+	VMOVDQU32       Z8, 4672(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -5472,7 +5472,7 @@ label4:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5554,7 +5554,7 @@ label4:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4224(CX)
+	VMOVDQU32       Z8, 4736(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -5585,8 +5585,8 @@ label5:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5670,7 +5670,7 @@ label5:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4288(CX)
+	VMOVDQU32       Z8, 4800(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -5701,8 +5701,8 @@ label6:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5792,7 +5792,7 @@ label6:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4352(CX)
+	VMOVDQU32       Z8, 4864(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -5823,8 +5823,8 @@ label7:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5906,7 +5906,7 @@ label7:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4416(CX)
+	VMOVDQU32       Z8, 4928(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -5937,8 +5937,8 @@ label8:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -6022,7 +6022,7 @@ label8:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4480(CX)
+	VMOVDQU32       Z8, 4992(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -6053,8 +6053,8 @@ label9:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -6136,7 +6136,7 @@ label9:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4544(CX)
+	VMOVDQU32       Z8, 5056(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -6167,8 +6167,8 @@ label10:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z10, Z11, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -6260,7 +6260,7 @@ label10:
 	VPSHUFB         constant8<>+0(SB), Z8, Z9
 	VPSHUFB         constant9<>+0(SB), Z8, Z10
 	VPMULLW         constant23<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4608(CX)
+	VMOVDQU32       Z8, 5120(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -6291,21 +6291,21 @@ label11:
 	VPADDW       Z12, Z11, Z11
 	VPMADDWD     Z10, Z11, Z11
 	VPADDD       Z11, Z8, Z8
-	VPADDD       2048(R10), Z8, Z8
-	VMOVDQU32    Z8, 2048(R10)
+	VPADDD       2304(R10), Z8, Z8
+	VMOVDQU32    Z8, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4160(CX), Z0
-	VMOVDQU32    4224(CX), Z1
-	VMOVDQU32    4288(CX), Z2
-	VMOVDQU32    4352(CX), Z3
-	VMOVDQU32    4416(CX), Z4
-	VMOVDQU32    4480(CX), Z5
-	VMOVDQU32    4544(CX), Z6
-	VMOVDQU32    4608(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4672(CX), Z0
+	VMOVDQU32    4736(CX), Z1
+	VMOVDQU32    4800(CX), Z2
+	VMOVDQU32    4864(CX), Z3
+	VMOVDQU32    4928(CX), Z4
+	VMOVDQU32    4992(CX), Z5
+	VMOVDQU32    5056(CX), Z6
+	VMOVDQU32    5120(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -6332,13 +6332,13 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
+	VPADDD       2304(R10), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (DI), Z10
 	VFMADD213PS  (R10), Z10, Z9
 	VMOVUPS      Z9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -6386,7 +6386,7 @@ GLOBL constant23<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ4_XSManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ4_XSManyZMM(SB), $9280-72
+TEXT ·mulIQ4_XSManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -6429,11 +6429,11 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(BX*1), Y0, Y0
 	VPMOVZXWD       Y0, Z0
-	VMOVDQU32       Z0, 4160(DX)
+	VMOVDQU32       Z0, 4672(DX)
 	PREFETCHT0      3136(AX)
 	PREFETCHT0      3200(AX)
 	PREFETCHT0      3136(AX)(BX*1)
@@ -6518,7 +6518,7 @@ label3:
 	VBROADCASTI64X4 32(AX), Z16
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSLLD          $0x04, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -6591,7 +6591,7 @@ label4:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6681,7 +6681,7 @@ label4:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x04, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSLLD          $0x02, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -6754,8 +6754,8 @@ label5:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6845,7 +6845,7 @@ label5:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x08, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
 	VPSUBD          constant26<>+0(SB), Z16, Z16
@@ -6917,8 +6917,8 @@ label6:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7008,7 +7008,7 @@ label6:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x0c, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSRLD          $0x02, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -7081,8 +7081,8 @@ label7:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7172,7 +7172,7 @@ label7:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x10, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSRLD          $0x04, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -7245,8 +7245,8 @@ label8:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7336,7 +7336,7 @@ label8:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x14, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSRLD          $0x06, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -7409,8 +7409,8 @@ label9:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7500,7 +7500,7 @@ label9:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x18, Z16, Z16
 	VPANDD          constant24<>+0(SB), Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSRLD          $0x08, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -7573,8 +7573,8 @@ label10:
 	VPMADDWD        Z16, Z19, Z19
 	VPADDD          Z19, Z18, Z18
 	VPSUBD          Z17, Z18, Z18
-	VPADDD          2048(R11), Z18, Z18
-	VMOVDQU32       Z18, 2048(R11)
+	VPADDD          2304(R11), Z18, Z18
+	VMOVDQU32       Z18, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7665,7 +7665,7 @@ label10:
 	VBROADCASTI64X4 32(AX), Z16
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z16, Z16
 	VPSRLD          $0x1c, Z16, Z16
-	VMOVDQU32       4160(DX), Z17
+	VMOVDQU32       4672(DX), Z17
 	VPSRLD          $0x0a, Z17, Z17
 	VPANDD          constant25<>+0(SB), Z17, Z17
 	VPORD           Z17, Z16, Z16
@@ -7738,22 +7738,22 @@ label11:
 	VPMADDWD     Z16, Z19, Z19
 	VPADDD       Z19, Z18, Z18
 	VPSUBD       Z17, Z18, Z18
-	VPADDD       2048(R11), Z18, Z18
-	VMOVDQU32    Z18, 2048(R11)
+	VPADDD       2304(R11), Z18, Z18
+	VMOVDQU32    Z18, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4096(DX), Z0
+	VMOVDQU32    4608(DX), Z0
 	MOVQ         DX, R11
 
 label12:
-	VCVTDQ2PS    2048(R11), Z1
+	VCVTDQ2PS    2304(R11), Z1
 	VMULPS       Z0, Z1, Z1
 	VBROADCASTSS (R8), Z2
 	VFMADD213PS  (R11), Z2, Z1
 	VMOVUPS      Z1, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -7855,7 +7855,7 @@ GLOBL constant27<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_XXSManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ2_XXSManyZMM(SB), $9280-72
+TEXT ·mulIQ2_XXSManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -7898,7 +7898,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant28<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	PREFETCHT0      2576(AX)
 	PREFETCHT0      2576(AX)(BX*1)
 	VBROADCASTI64X4 48(AX), Z0
@@ -8115,7 +8115,7 @@ label3:
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	MOVQ            DX, R11
 
 label4:
@@ -8150,7 +8150,7 @@ label4:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8372,8 +8372,8 @@ label4:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4160(DX), Z2, Z3
-	VMOVDQU32       Z3, 4160(DX)
+	VPTERNLOGD      $0xca, 4672(DX), Z2, Z3
+	VMOVDQU32       Z3, 4672(DX)
 	MOVQ            DX, R11
 
 label5:
@@ -8408,8 +8408,8 @@ label5:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8630,7 +8630,7 @@ label5:
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4224(DX)
+	VMOVDQU32       Z2, 4736(DX)
 	MOVQ            DX, R11
 
 label6:
@@ -8665,8 +8665,8 @@ label6:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8888,8 +8888,8 @@ label6:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4224(DX), Z2, Z3
-	VMOVDQU32       Z3, 4224(DX)
+	VPTERNLOGD      $0xca, 4736(DX), Z2, Z3
+	VMOVDQU32       Z3, 4736(DX)
 	MOVQ            DX, R11
 
 label7:
@@ -8924,8 +8924,8 @@ label7:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -9146,7 +9146,7 @@ label7:
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	MOVQ            DX, R11
 
 label8:
@@ -9181,8 +9181,8 @@ label8:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -9404,8 +9404,8 @@ label8:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4288(DX), Z2, Z3
-	VMOVDQU32       Z3, 4288(DX)
+	VPTERNLOGD      $0xca, 4800(DX), Z2, Z3
+	VMOVDQU32       Z3, 4800(DX)
 	MOVQ            DX, R11
 
 label9:
@@ -9440,8 +9440,8 @@ label9:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -9662,7 +9662,7 @@ label9:
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4352(DX)
+	VMOVDQU32       Z2, 4864(DX)
 	MOVQ            DX, R11
 
 label10:
@@ -9697,8 +9697,8 @@ label10:
 	VPMADDUBSW      Z3, Z1, Z3
 	VPMADDWD        Z0, Z3, Z3
 	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDD          2304(R11), Z2, Z2
+	VMOVDQU32       Z2, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -9922,8 +9922,8 @@ label10:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPMULLW         constant32<>+0(SB), Z0, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4352(DX), Z2, Z3
-	VMOVDQU32       Z3, 4352(DX)
+	VPTERNLOGD      $0xca, 4864(DX), Z2, Z3
+	VMOVDQU32       Z3, 4864(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -9958,17 +9958,17 @@ label11:
 	VPMADDUBSW   Z3, Z1, Z3
 	VPMADDWD     Z0, Z3, Z3
 	VPADDD       Z3, Z2, Z2
-	VPADDD       2048(R11), Z2, Z2
-	VMOVDQU32    Z2, 2048(R11)
+	VPADDD       2304(R11), Z2, Z2
+	VMOVDQU32    Z2, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4160(DX), Z0
-	VMOVDQU32    4224(DX), Z1
-	VMOVDQU32    4288(DX), Z2
-	VMOVDQU32    4352(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    4672(DX), Z0
+	VMOVDQU32    4736(DX), Z1
+	VMOVDQU32    4800(DX), Z2
+	VMOVDQU32    4864(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -9983,13 +9983,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -10109,7 +10109,7 @@ GLOBL constant32<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_XSManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ2_XSManyZMM(SB), $9280-72
+TEXT ·mulIQ2_XSManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -10152,7 +10152,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant28<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10161,9 +10161,9 @@ label3:
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10172,9 +10172,9 @@ label3:
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10183,9 +10183,9 @@ label3:
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10194,9 +10194,9 @@ label3:
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10205,9 +10205,9 @@ label3:
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10216,9 +10216,9 @@ label3:
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 432(AX), Z0
 	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10227,9 +10227,9 @@ label3:
 	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 496(AX), Z0
 	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -10238,9 +10238,9 @@ label3:
 	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	PREFETCHT0      2640(AX)
 	PREFETCHT0      2640(AX)(BX*1)
 	VBROADCASTI64X4 48(AX), Z0
@@ -10257,1051 +10257,6 @@ label3:
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 528(AX), Z3
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2704(AX)
-	PREFETCHT0      2704(AX)(BX*1)
-	VBROADCASTI64X4 112(AX), Z0
-	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant29<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 176(AX), Z0
-	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant29<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2896(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	PREFETCHT0      2896(AX)(BX*1)
-	VBROADCASTI64X4 240(AX), Z0
-	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant29<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x0b, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2960(AX)
-	PREFETCHT0      2960(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant29<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -11506,10 +10461,10 @@ label7:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5440(DX)
+	VMOVDQU32       Z1, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -11541,16 +10496,15 @@ label8:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3024(AX)
-	PREFETCHT0      3024(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2704(AX)
+	PREFETCHT0      2704(AX)(BX*1)
+	VBROADCASTI64X4 112(AX), Z0
+	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -11561,8 +10515,8 @@ label8:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -11767,10 +10721,10 @@ label8:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5504(DX)
+	VMOVDQU32       Z1, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -11802,16 +10756,16 @@ label9:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3088(AX)
-	PREFETCHT0      3088(AX)(BX*1)
-	VBROADCASTI64X4 432(AX), Z0
-	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 176(AX), Z0
+	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -11822,8 +10776,8 @@ label9:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -12028,10 +10982,10 @@ label9:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5568(DX)
+	VMOVDQU32       Z1, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -12063,18 +11017,18 @@ label10:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3152(AX)
-	PREFETCHT0      3216(AX)
-	PREFETCHT0      3152(AX)(BX*1)
-	PREFETCHT0      3216(AX)(BX*1)
-	VBROADCASTI64X4 496(AX), Z0
-	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2896(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	PREFETCHT0      2896(AX)(BX*1)
+	VBROADCASTI64X4 240(AX), Z0
+	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -12085,8 +11039,8 @@ label10:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -12291,7 +11245,1053 @@ label10:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5632(DX)
+	VMOVDQU32       Z1, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2960(AX)
+	PREFETCHT0      2960(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant29<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x0d, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      3024(AX)
+	PREFETCHT0      3024(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant29<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3088(AX)
+	PREFETCHT0      3088(AX)(BX*1)
+	VBROADCASTI64X4 432(AX), Z0
+	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant29<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3152(AX)
+	PREFETCHT0      3216(AX)
+	PREFETCHT0      3152(AX)(BX*1)
+	PREFETCHT0      3216(AX)(BX*1)
+	VBROADCASTI64X4 496(AX), Z0
+	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant29<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x0b, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -12326,21 +12326,21 @@ label11:
 	VPMADDUBSW   Z11, Z0, Z11
 	VPMADDWD     Z3, Z11, Z11
 	VPADDD       Z11, Z1, Z1
-	VPADDD       2048(R11), Z1, Z1
-	VMOVDQU32    Z1, 2048(R11)
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -12367,13 +12367,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -12421,7 +12421,7 @@ GLOBL constant33<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_SManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ2_SManyZMM(SB), $9280-72
+TEXT ·mulIQ2_SManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -12464,16 +12464,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant28<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 16(AX), Z0
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -12481,9 +12481,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 80(AX), Z0
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -12491,9 +12491,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -12501,18 +12501,18 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 144(AX), Z0
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
 	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -12520,9 +12520,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 208(AX), Z0
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -12530,9 +12530,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -12540,9 +12540,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	PREFETCHT0      2704(AX)
 	PREFETCHT0      2704(AX)(BX*1)
 	VBROADCASTI64X4 272(AX), Z0
@@ -12551,1019 +12551,6 @@ label3:
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 592(AX), Z3
 	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2896(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	PREFETCHT0      2896(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2960(AX)
-	PREFETCHT0      2960(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant30<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant30<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x0b, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSHUFB         constant8<>+0(SB), Z1, Z2
-	VPSHUFB         constant9<>+0(SB), Z1, Z3
-	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z1
-	VPMADDUBSW      Z1, Z6, Z1
-	VPMADDWD        Z2, Z1, Z1
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z4, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z7, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPMADDWD        Z2, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z9, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPMADDWD        Z3, Z11, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      3024(AX)
-	PREFETCHT0      3024(AX)(BX*1)
-	VBROADCASTI64X4 400(AX), Z0
-	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -13768,10 +12755,10 @@ label7:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5440(DX)
+	VMOVDQU32       Z1, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -13803,22 +12790,19 @@ label8:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3088(AX)
-	PREFETCHT0      3152(AX)
-	PREFETCHT0      3088(AX)(BX*1)
-	PREFETCHT0      3152(AX)(BX*1)
-	VBROADCASTI64X4 432(AX), Z0
-	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -14023,10 +13007,10 @@ label8:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5504(DX)
+	VMOVDQU32       Z1, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -14058,20 +13042,22 @@ label9:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3216(AX)
-	PREFETCHT0      3216(AX)(BX*1)
-	VBROADCASTI64X4 464(AX), Z0
-	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2896(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	PREFETCHT0      2896(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -14276,10 +13262,10 @@ label9:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5568(DX)
+	VMOVDQU32       Z1, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z1
 	VPMADDUBSW      Z1, Z6, Z1
 	VPMADDWD        Z2, Z1, Z1
@@ -14311,22 +13297,20 @@ label10:
 	VPMADDUBSW      Z11, Z0, Z11
 	VPMADDWD        Z3, Z11, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3280(AX)
-	PREFETCHT0      3344(AX)
-	PREFETCHT0      3280(AX)(BX*1)
-	PREFETCHT0      3344(AX)(BX*1)
-	VBROADCASTI64X4 496(AX), Z0
-	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2960(AX)
+	PREFETCHT0      2960(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -14531,7 +13515,1023 @@ label10:
 	VPSHUFB         constant8<>+0(SB), Z1, Z2
 	VPSHUFB         constant9<>+0(SB), Z1, Z3
 	VPMULLW         constant32<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5632(DX)
+	VMOVDQU32       Z1, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      3024(AX)
+	PREFETCHT0      3024(AX)(BX*1)
+	VBROADCASTI64X4 400(AX), Z0
+	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x0d, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      3088(AX)
+	PREFETCHT0      3152(AX)
+	PREFETCHT0      3088(AX)(BX*1)
+	PREFETCHT0      3152(AX)(BX*1)
+	VBROADCASTI64X4 432(AX), Z0
+	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3216(AX)
+	PREFETCHT0      3216(AX)(BX*1)
+	VBROADCASTI64X4 464(AX), Z0
+	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z6, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z4, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z7, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPMADDWD        Z2, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z10, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    24(R8), Z11
+	VPMADDUBSW      Z11, Z9, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z0, Z11
+	VPMADDWD        Z3, Z11, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3280(AX)
+	PREFETCHT0      3344(AX)
+	PREFETCHT0      3280(AX)(BX*1)
+	PREFETCHT0      3344(AX)(BX*1)
+	VBROADCASTI64X4 496(AX), Z0
+	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant30<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant30<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x0b, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSHUFB         constant8<>+0(SB), Z1, Z2
+	VPSHUFB         constant9<>+0(SB), Z1, Z3
+	VPMULLW         constant32<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -14566,21 +14566,21 @@ label11:
 	VPMADDUBSW   Z11, Z0, Z11
 	VPMADDWD     Z3, Z11, Z11
 	VPADDD       Z11, Z1, Z1
-	VPADDD       2048(R11), Z1, Z1
-	VMOVDQU32    Z1, 2048(R11)
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -14607,13 +14607,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -14643,7 +14643,7 @@ label13:
 
 // func mulIQ3_XXSManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ3_XXSManyZMM(SB), $9280-72
+TEXT ·mulIQ3_XXSManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -14686,7 +14686,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant34<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	PREFETCHT0      2832(AX)
 	PREFETCHT0      2832(AX)(BX*1)
 	VBROADCASTI64X4 528(AX), Z0
@@ -15074,43 +15074,40 @@ label3:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 4672(DX)
 	MOVQ            DX, R11
 
 label4:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -15504,46 +15501,43 @@ label4:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4160(DX), Z2, Z3
-	VMOVDQU32       Z3, 4160(DX)
+	VPTERNLOGD      $0xca, 4672(DX), Z0, Z3
+	VMOVDQU32       Z3, 4672(DX)
 	MOVQ            DX, R11
 
 label5:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -15935,44 +15929,41 @@ label5:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4224(DX)
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 4736(DX)
 	MOVQ            DX, R11
 
 label6:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -16366,46 +16357,43 @@ label6:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4224(DX), Z2, Z3
-	VMOVDQU32       Z3, 4224(DX)
+	VPTERNLOGD      $0xca, 4736(DX), Z0, Z3
+	VMOVDQU32       Z3, 4736(DX)
 	MOVQ            DX, R11
 
 label7:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -16799,44 +16787,41 @@ label7:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 4800(DX)
 	MOVQ            DX, R11
 
 label8:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -17228,46 +17213,43 @@ label8:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4288(DX), Z2, Z3
-	VMOVDQU32       Z3, 4288(DX)
+	VPTERNLOGD      $0xca, 4800(DX), Z0, Z3
+	VMOVDQU32       Z3, 4800(DX)
 	MOVQ            DX, R11
 
 label9:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -17661,44 +17643,41 @@ label9:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
-	VMOVDQU32       Z2, 4352(DX)
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 4864(DX)
 	MOVQ            DX, R11
 
 label10:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VPMADDWD        Z0, Z2, Z2
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z5, Z0
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VPADDW          Z3, Z0, Z0
+	VPMADDWD        Z2, Z0, Z0
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z6, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    20(R8), Z3
-	VPMADDUBSW      Z3, Z8, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
+	VBROADCASTSS    20(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
 	VBROADCASTSS    24(R8), Z3
 	VPMADDUBSW      Z3, Z10, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VBROADCASTSS    28(R8), Z3
-	VPMADDUBSW      Z3, Z1, Z3
-	VPMADDWD        Z0, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VBROADCASTSS    28(R8), Z11
+	VPMADDUBSW      Z11, Z1, Z11
+	VPADDW          Z11, Z3, Z3
+	VPMADDWD        Z2, Z3, Z3
+	VPADDD          Z3, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -18092,55 +18071,52 @@ label10:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPMULLW         constant35<>+0(SB), Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPMULLW         constant35<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4352(DX), Z2, Z3
-	VMOVDQU32       Z3, 4352(DX)
+	VPTERNLOGD      $0xca, 4864(DX), Z0, Z3
+	VMOVDQU32       Z3, 4864(DX)
 	MOVQ            DX, R11
 
 label11:
-	VBROADCASTSS (R8), Z2
-	VPMADDUBSW   Z2, Z5, Z2
-	VPMADDWD     Z0, Z2, Z2
+	VBROADCASTSS (R8), Z0
+	VPMADDUBSW   Z0, Z5, Z0
 	VBROADCASTSS 4(R8), Z3
 	VPMADDUBSW   Z3, Z4, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
+	VPADDW       Z3, Z0, Z0
+	VPMADDWD     Z2, Z0, Z0
 	VBROADCASTSS 8(R8), Z3
 	VPMADDUBSW   Z3, Z7, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
-	VBROADCASTSS 12(R8), Z3
-	VPMADDUBSW   Z3, Z6, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
+	VBROADCASTSS 12(R8), Z11
+	VPMADDUBSW   Z11, Z6, Z11
+	VPADDW       Z11, Z3, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS 16(R8), Z3
 	VPMADDUBSW   Z3, Z9, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
-	VBROADCASTSS 20(R8), Z3
-	VPMADDUBSW   Z3, Z8, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
+	VBROADCASTSS 20(R8), Z11
+	VPMADDUBSW   Z11, Z8, Z11
+	VPADDW       Z11, Z3, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS 24(R8), Z3
 	VPMADDUBSW   Z3, Z10, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
-	VBROADCASTSS 28(R8), Z3
-	VPMADDUBSW   Z3, Z1, Z3
-	VPMADDWD     Z0, Z3, Z3
-	VPADDD       Z3, Z2, Z2
-	VPADDD       2048(R11), Z2, Z2
-	VMOVDQU32    Z2, 2048(R11)
+	VBROADCASTSS 28(R8), Z11
+	VPMADDUBSW   Z11, Z1, Z11
+	VPADDW       Z11, Z3, Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4160(DX), Z0
-	VMOVDQU32    4224(DX), Z1
-	VMOVDQU32    4288(DX), Z2
-	VMOVDQU32    4352(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    4672(DX), Z0
+	VMOVDQU32    4736(DX), Z1
+	VMOVDQU32    4800(DX), Z2
+	VMOVDQU32    4864(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -18155,13 +18131,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -18227,7 +18203,7 @@ GLOBL constant35<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ3_SManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ3_SManyZMM(SB), $9280-72
+TEXT ·mulIQ3_SManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -18270,16 +18246,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant5<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 16(AX), Z0
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18287,9 +18263,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 80(AX), Z0
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18297,9 +18273,9 @@ label3:
 	VPSRLD          $0x01, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18307,9 +18283,9 @@ label3:
 	VPSRLD          $0x05, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 144(AX), Z0
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18317,9 +18293,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18327,9 +18303,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 208(AX), Z0
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18337,9 +18313,9 @@ label3:
 	VPSRLD          $0x03, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -18347,18 +18323,18 @@ label3:
 	VPSRLD          $0x07, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
 	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5184(DX)
+	VMOVDQU32       Z2, 5696(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18366,9 +18342,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5312(DX)
+	VMOVDQU32       Z2, 5824(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
+	VMOVDQU32       Z0, 5888(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18376,9 +18352,9 @@ label3:
 	VPSRLD          $0x01, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5440(DX)
+	VMOVDQU32       Z2, 5952(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5504(DX)
+	VMOVDQU32       Z0, 6016(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18386,9 +18362,9 @@ label3:
 	VPSRLD          $0x05, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5568(DX)
+	VMOVDQU32       Z2, 6080(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5632(DX)
+	VMOVDQU32       Z0, 6144(DX)
 	VBROADCASTI64X4 400(AX), Z0
 	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18396,9 +18372,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5696(DX)
+	VMOVDQU32       Z2, 6208(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5760(DX)
+	VMOVDQU32       Z0, 6272(DX)
 	VBROADCASTI64X4 432(AX), Z0
 	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18406,9 +18382,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5824(DX)
+	VMOVDQU32       Z2, 6336(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5888(DX)
+	VMOVDQU32       Z0, 6400(DX)
 	VBROADCASTI64X4 464(AX), Z0
 	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18416,9 +18392,9 @@ label3:
 	VPSRLD          $0x03, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5952(DX)
+	VMOVDQU32       Z2, 6464(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 6016(DX)
+	VMOVDQU32       Z0, 6528(DX)
 	VBROADCASTI64X4 496(AX), Z0
 	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -18426,852 +18402,13 @@ label3:
 	VPSRLD          $0x07, Z1, Z1
 	VPANDD          constant4<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 6080(DX)
+	VMOVDQU32       Z2, 6592(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 6144(DX)
+	VMOVDQU32       Z0, 6656(DX)
 	PREFETCHT0      2928(AX)
 	PREFETCHT0      2928(AX)(BX*1)
 	VBROADCASTI64X4 592(AX), Z0
 	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 848(AX), Z3
-	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x04, Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPSLLD          $0x03, Z0, Z5
-	VPANDD          constant30<>+0(SB), Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPANDD          Z2, Z4, Z5
-	VPSHUFB         Z5, Z1, Z5
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPSLLD          $0x04, Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPANDD          Z2, Z6, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z2, Z6, Z6
-	VPSHUFB         Z6, Z1, Z6
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x04, Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPSLLD          $0x01, Z0, Z9
-	VPANDD          constant30<>+0(SB), Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPANDD          Z2, Z8, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z12
-	VBROADCASTSS    32(CX)(R12*4), Z13
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z12
-	VBROADCASTSS    32(CX)(R12*4), K1, Z13
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z12
-	VBROADCASTSS    32(CX)(R12*4), K2, Z13
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z12
-	VBROADCASTSS    32(CX)(R12*4), K3, Z13
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z12
-	VBROADCASTSS    32(CX)(R12*4), K4, Z13
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z12
-	VBROADCASTSS    32(CX)(R12*4), K5, Z13
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z12
-	VBROADCASTSS    32(CX)(R12*4), K6, Z13
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z12
-	VBROADCASTSS    32(CX)(R12*4), K7, Z13
-	VINSERTI64X4    $0x01, Y12, Z10, Z10
-	VINSERTI64X4    $0x01, Y13, Z11, Z11
-	VPSLLD          $0x04, Z11, Z11
-	VPORD           Z11, Z10, Z10
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z10, Z0
-	VPANDD          Z2, Z0, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x11, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
-	VMOVDQU32       Z2, 6208(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VBROADCASTSS    4(R8), Z3
-	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
-	VBROADCASTSS    8(R8), Z3
-	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
-	VBROADCASTSS    16(R8), Z3
-	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2992(AX)
-	PREFETCHT0      3056(AX)
-	PREFETCHT0      2992(AX)(BX*1)
-	PREFETCHT0      3056(AX)(BX*1)
-	VBROADCASTI64X4 624(AX), Z0
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant2<>+0(SB), Z2
-	VBROADCASTI64X4 848(AX), Z3
-	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x04, Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPSLLD          $0x03, Z0, Z5
-	VPANDD          constant30<>+0(SB), Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPANDD          Z2, Z4, Z5
-	VPSHUFB         Z5, Z1, Z5
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPSLLD          $0x04, Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant30<>+0(SB), Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPANDD          Z2, Z6, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z2, Z6, Z6
-	VPSHUFB         Z6, Z1, Z6
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x04, Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPSLLD          $0x01, Z0, Z9
-	VPANDD          constant30<>+0(SB), Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPANDD          Z2, Z8, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z12
-	VBROADCASTSS    32(CX)(R12*4), Z13
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z12
-	VBROADCASTSS    32(CX)(R12*4), K1, Z13
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z12
-	VBROADCASTSS    32(CX)(R12*4), K2, Z13
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z12
-	VBROADCASTSS    32(CX)(R12*4), K3, Z13
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z12
-	VBROADCASTSS    32(CX)(R12*4), K4, Z13
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z12
-	VBROADCASTSS    32(CX)(R12*4), K5, Z13
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z12
-	VBROADCASTSS    32(CX)(R12*4), K6, Z13
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z12
-	VBROADCASTSS    32(CX)(R12*4), K7, Z13
-	VINSERTI64X4    $0x01, Y12, Z10, Z10
-	VINSERTI64X4    $0x01, Y13, Z11, Z11
-	VPSLLD          $0x04, Z11, Z11
-	VPORD           Z11, Z10, Z10
-	VPANDD          constant30<>+0(SB), Z0, Z0
-	VPORD           Z0, Z10, Z0
-	VPANDD          Z2, Z0, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSRLD          $0x03, Z3, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant31<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
-	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6208(DX), Z2, Z3
-	VMOVDQU32       Z3, 6208(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
-	VBROADCASTSS    4(R8), Z3
-	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
-	VBROADCASTSS    8(R8), Z3
-	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
-	VBROADCASTSS    12(R8), Z3
-	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
-	VBROADCASTSS    16(R8), Z3
-	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      3120(AX)
-	PREFETCHT0      3184(AX)
-	PREFETCHT0      3120(AX)(BX*1)
-	PREFETCHT0      3184(AX)(BX*1)
-	VBROADCASTI64X4 656(AX), Z0
-	VINSERTI64X4    $0x01, 656(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -19643,54 +18780,53 @@ label5:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x09, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
+	VPSLLD          $0x11, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
-	VMOVDQU32       Z2, 6272(DX)
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6720(DX)
 	MOVQ            DX, R11
 
-label6:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
+label4:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    12(R8), Z3
 	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      3248(AX)
-	PREFETCHT0      3312(AX)
-	PREFETCHT0      3248(AX)(BX*1)
-	PREFETCHT0      3312(AX)(BX*1)
-	VBROADCASTI64X4 688(AX), Z0
-	VINSERTI64X4    $0x01, 688(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2992(AX)
+	PREFETCHT0      3056(AX)
+	PREFETCHT0      2992(AX)(BX*1)
+	PREFETCHT0      3056(AX)(BX*1)
+	VBROADCASTI64X4 624(AX), Z0
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -20062,54 +19198,56 @@ label6:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x0b, Z3, Z2
+	VPSLLD          $0x0d, Z3, Z1
+	VPSRLD          $0x03, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6272(DX), Z2, Z3
-	VMOVDQU32       Z3, 6272(DX)
+	VPTERNLOGD      $0xca, 6720(DX), Z1, Z3
+	VMOVDQU32       Z3, 6720(DX)
 	MOVQ            DX, R11
 
-label7:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
+label5:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    12(R8), Z3
 	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      3376(AX)
-	PREFETCHT0      3376(AX)(BX*1)
-	VBROADCASTI64X4 720(AX), Z0
-	VINSERTI64X4    $0x01, 720(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      3120(AX)
+	PREFETCHT0      3184(AX)
+	PREFETCHT0      3120(AX)(BX*1)
+	PREFETCHT0      3184(AX)(BX*1)
+	VBROADCASTI64X4 656(AX), Z0
+	VINSERTI64X4    $0x01, 656(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -20481,54 +19619,54 @@ label7:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x01, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
+	VPSLLD          $0x09, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
-	VMOVDQU32       Z2, 6336(DX)
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6784(DX)
 	MOVQ            DX, R11
 
-label8:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
+label6:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    12(R8), Z3
 	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3440(AX)
-	PREFETCHT0      3504(AX)
-	PREFETCHT0      3440(AX)(BX*1)
-	PREFETCHT0      3504(AX)(BX*1)
-	VBROADCASTI64X4 752(AX), Z0
-	VINSERTI64X4    $0x01, 752(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      3248(AX)
+	PREFETCHT0      3312(AX)
+	PREFETCHT0      3248(AX)(BX*1)
+	PREFETCHT0      3312(AX)(BX*1)
+	VBROADCASTI64X4 688(AX), Z0
+	VINSERTI64X4    $0x01, 688(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -20900,56 +20038,54 @@ label8:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x13, Z3, Z2
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x0b, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6336(DX), Z2, Z3
-	VMOVDQU32       Z3, 6336(DX)
+	VPTERNLOGD      $0xca, 6784(DX), Z1, Z3
+	VMOVDQU32       Z3, 6784(DX)
 	MOVQ            DX, R11
 
-label9:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
+label7:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    12(R8), Z3
 	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3568(AX)
-	PREFETCHT0      3632(AX)
-	PREFETCHT0      3568(AX)(BX*1)
-	PREFETCHT0      3632(AX)(BX*1)
-	VBROADCASTI64X4 784(AX), Z0
-	VINSERTI64X4    $0x01, 784(AX)(BX*1), Z0, Z0
+	JNE             label7
+	PREFETCHT0      3376(AX)
+	PREFETCHT0      3376(AX)(BX*1)
+	VBROADCASTI64X4 720(AX), Z0
+	VINSERTI64X4    $0x01, 720(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -21321,54 +20457,54 @@ label9:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x07, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
+	VPSLLD          $0x01, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
-	VMOVDQU32       Z2, 6400(DX)
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6848(DX)
 	MOVQ            DX, R11
 
-label10:
-	VBROADCASTSS    (R8), Z2
-	VPMADDUBSW      Z2, Z5, Z2
+label8:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
 	VBROADCASTSS    4(R8), Z3
 	VPMADDUBSW      Z3, Z4, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    8(R8), Z3
 	VPMADDUBSW      Z3, Z7, Z3
-	VPADDW          Z3, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    12(R8), Z3
 	VPMADDUBSW      Z3, Z6, Z3
-	VPADDW          Z3, Z2, Z2
-	VPMADDWD        Z1, Z2, Z2
+	VPADDW          Z3, Z1, Z1
 	VBROADCASTSS    16(R8), Z3
 	VPMADDUBSW      Z3, Z9, Z3
-	VBROADCASTSS    20(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    24(R8), Z11
-	VPMADDUBSW      Z11, Z10, Z11
-	VPADDW          Z11, Z3, Z3
-	VBROADCASTSS    28(R8), Z11
-	VPMADDUBSW      Z11, Z0, Z11
-	VPADDW          Z11, Z3, Z3
-	VPMADDWD        Z1, Z3, Z3
-	VPADDD          Z3, Z2, Z2
-	VPADDD          2048(R11), Z2, Z2
-	VMOVDQU32       Z2, 2048(R11)
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3696(AX)
-	PREFETCHT0      3760(AX)
-	PREFETCHT0      3696(AX)(BX*1)
-	PREFETCHT0      3760(AX)(BX*1)
-	VBROADCASTI64X4 816(AX), Z0
-	VINSERTI64X4    $0x01, 816(AX)(BX*1), Z0, Z0
+	JNE             label8
+	PREFETCHT0      3440(AX)
+	PREFETCHT0      3504(AX)
+	PREFETCHT0      3440(AX)(BX*1)
+	PREFETCHT0      3504(AX)(BX*1)
+	VBROADCASTI64X4 752(AX), Z0
+	VINSERTI64X4    $0x01, 752(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant2<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -21740,55 +20876,895 @@ label10:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x13, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, 6848(DX), Z1, Z3
+	VMOVDQU32       Z3, 6848(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
+	VBROADCASTSS    4(R8), Z3
+	VPMADDUBSW      Z3, Z4, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    8(R8), Z3
+	VPMADDUBSW      Z3, Z7, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    12(R8), Z3
+	VPMADDUBSW      Z3, Z6, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    16(R8), Z3
+	VPMADDUBSW      Z3, Z9, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3568(AX)
+	PREFETCHT0      3632(AX)
+	PREFETCHT0      3568(AX)(BX*1)
+	PREFETCHT0      3632(AX)(BX*1)
+	VBROADCASTI64X4 784(AX), Z0
+	VINSERTI64X4    $0x01, 784(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 848(AX), Z3
+	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
+	MOVL            6208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            6216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            6272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            6280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            6224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            6232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            6288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            6296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            6240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x04, Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPSLLD          $0x03, Z0, Z5
+	VPANDD          constant30<>+0(SB), Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPANDD          Z2, Z4, Z5
+	VPSHUFB         Z5, Z1, Z5
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	MOVL            6212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            6244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPSLLD          $0x04, Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPANDD          Z2, Z6, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z2, Z6, Z6
+	VPSHUFB         Z6, Z1, Z6
+	MOVL            6336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            6368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x04, Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPSLLD          $0x01, Z0, Z9
+	VPANDD          constant30<>+0(SB), Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPANDD          Z2, Z8, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	MOVL            6340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	MOVL            6372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z12
+	VBROADCASTSS    32(CX)(R12*4), Z13
+	MOVL            6380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z12
+	VBROADCASTSS    32(CX)(R12*4), K1, Z13
+	MOVL            6436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z12
+	VBROADCASTSS    32(CX)(R12*4), K2, Z13
+	MOVL            6444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z12
+	VBROADCASTSS    32(CX)(R12*4), K3, Z13
+	MOVL            6388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z12
+	VBROADCASTSS    32(CX)(R12*4), K4, Z13
+	MOVL            6396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z12
+	VBROADCASTSS    32(CX)(R12*4), K5, Z13
+	MOVL            6452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z12
+	VBROADCASTSS    32(CX)(R12*4), K6, Z13
+	MOVL            6460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z12
+	VBROADCASTSS    32(CX)(R12*4), K7, Z13
+	VINSERTI64X4    $0x01, Y12, Z10, Z10
+	VINSERTI64X4    $0x01, Y13, Z11, Z11
+	VPSLLD          $0x04, Z11, Z11
+	VPORD           Z11, Z10, Z10
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z10, Z0
+	VPANDD          Z2, Z0, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x07, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant20<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant31<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6912(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VPMADDUBSW      Z1, Z5, Z1
+	VBROADCASTSS    4(R8), Z3
+	VPMADDUBSW      Z3, Z4, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    8(R8), Z3
+	VPMADDUBSW      Z3, Z7, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    12(R8), Z3
+	VPMADDUBSW      Z3, Z6, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    16(R8), Z3
+	VPMADDUBSW      Z3, Z9, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    20(R8), Z3
+	VPMADDUBSW      Z3, Z8, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    24(R8), Z3
+	VPMADDUBSW      Z3, Z10, Z3
+	VPADDW          Z3, Z1, Z1
+	VBROADCASTSS    28(R8), Z3
+	VPMADDUBSW      Z3, Z0, Z3
+	VPADDW          Z3, Z1, Z1
+	VPMADDWD        Z2, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3696(AX)
+	PREFETCHT0      3760(AX)
+	PREFETCHT0      3696(AX)(BX*1)
+	PREFETCHT0      3760(AX)(BX*1)
+	VBROADCASTI64X4 816(AX), Z0
+	VINSERTI64X4    $0x01, 816(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant2<>+0(SB), Z2
+	VBROADCASTI64X4 848(AX), Z3
+	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
+	MOVL            6464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            6472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            6528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            6536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            6480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            6488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            6544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            6552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            6496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x04, Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPSLLD          $0x03, Z0, Z5
+	VPANDD          constant30<>+0(SB), Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPANDD          Z2, Z4, Z5
+	VPSHUFB         Z5, Z1, Z5
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	MOVL            6468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            6500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPSLLD          $0x04, Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant30<>+0(SB), Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPANDD          Z2, Z6, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z2, Z6, Z6
+	VPSHUFB         Z6, Z1, Z6
+	MOVL            6592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            6624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6696(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6704(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6712(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x04, Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPSLLD          $0x01, Z0, Z9
+	VPANDD          constant30<>+0(SB), Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPANDD          Z2, Z8, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	MOVL            6596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	MOVL            6628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z12
+	VBROADCASTSS    32(CX)(R12*4), Z13
+	MOVL            6636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z12
+	VBROADCASTSS    32(CX)(R12*4), K1, Z13
+	MOVL            6692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z12
+	VBROADCASTSS    32(CX)(R12*4), K2, Z13
+	MOVL            6700(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z12
+	VBROADCASTSS    32(CX)(R12*4), K3, Z13
+	MOVL            6644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z12
+	VBROADCASTSS    32(CX)(R12*4), K4, Z13
+	MOVL            6652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z12
+	VBROADCASTSS    32(CX)(R12*4), K5, Z13
+	MOVL            6708(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z12
+	VBROADCASTSS    32(CX)(R12*4), K6, Z13
+	MOVL            6716(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z12
+	VBROADCASTSS    32(CX)(R12*4), K7, Z13
+	VINSERTI64X4    $0x01, Y12, Z10, Z10
+	VINSERTI64X4    $0x01, Y13, Z11, Z11
+	VPSLLD          $0x04, Z11, Z11
+	VPORD           Z11, Z10, Z10
+	VPANDD          constant30<>+0(SB), Z0, Z0
+	VPORD           Z0, Z10, Z0
+	VPANDD          Z2, Z0, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
 	VPSRLD          $0x0b, Z3, Z1
 	VPSRLD          $0x1b, Z3, Z2
 	VMOVDQU32       constant20<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant31<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPMULLW         constant36<>+0(SB), Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPMULLW         constant36<>+0(SB), Z1, Z1
 	VMOVDQU32       constant20<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6400(DX), Z2, Z3
-	VMOVDQU32       Z3, 6400(DX)
+	VPTERNLOGD      $0xca, 6912(DX), Z1, Z3
+	VMOVDQU32       Z3, 6912(DX)
 	MOVQ            DX, R11
 
 label11:
-	VBROADCASTSS (R8), Z2
-	VPMADDUBSW   Z2, Z5, Z2
+	VBROADCASTSS (R8), Z1
+	VPMADDUBSW   Z1, Z5, Z1
 	VBROADCASTSS 4(R8), Z3
 	VPMADDUBSW   Z3, Z4, Z3
-	VPADDW       Z3, Z2, Z2
+	VPADDW       Z3, Z1, Z1
 	VBROADCASTSS 8(R8), Z3
 	VPMADDUBSW   Z3, Z7, Z3
-	VPADDW       Z3, Z2, Z2
+	VPADDW       Z3, Z1, Z1
 	VBROADCASTSS 12(R8), Z3
 	VPMADDUBSW   Z3, Z6, Z3
-	VPADDW       Z3, Z2, Z2
-	VPMADDWD     Z1, Z2, Z2
+	VPADDW       Z3, Z1, Z1
 	VBROADCASTSS 16(R8), Z3
 	VPMADDUBSW   Z3, Z9, Z3
-	VBROADCASTSS 20(R8), Z11
-	VPMADDUBSW   Z11, Z8, Z11
-	VPADDW       Z11, Z3, Z3
-	VBROADCASTSS 24(R8), Z11
-	VPMADDUBSW   Z11, Z10, Z11
-	VPADDW       Z11, Z3, Z3
-	VBROADCASTSS 28(R8), Z11
-	VPMADDUBSW   Z11, Z0, Z11
-	VPADDW       Z11, Z3, Z3
-	VPMADDWD     Z1, Z3, Z3
-	VPADDD       Z3, Z2, Z2
-	VPADDD       2048(R11), Z2, Z2
-	VMOVDQU32    Z2, 2048(R11)
+	VPADDW       Z3, Z1, Z1
+	VBROADCASTSS 20(R8), Z3
+	VPMADDUBSW   Z3, Z8, Z3
+	VPADDW       Z3, Z1, Z1
+	VBROADCASTSS 24(R8), Z3
+	VPMADDUBSW   Z3, Z10, Z3
+	VPADDW       Z3, Z1, Z1
+	VBROADCASTSS 28(R8), Z3
+	VPMADDUBSW   Z3, Z0, Z3
+	VPADDW       Z3, Z1, Z1
+	VPMADDWD     Z2, Z1, Z1
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    6208(DX), Z0
-	VMOVDQU32    6272(DX), Z1
-	VMOVDQU32    6336(DX), Z2
-	VMOVDQU32    6400(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    6720(DX), Z0
+	VMOVDQU32    6784(DX), Z1
+	VMOVDQU32    6848(DX), Z2
+	VMOVDQU32    6912(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -21803,13 +21779,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -21857,7 +21833,7 @@ GLOBL constant36<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ1_SManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, MMX+
-TEXT ·mulIQ1_SManyZMM(SB), $9280-72
+TEXT ·mulIQ1_SManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -21900,7 +21876,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant28<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -21920,9 +21896,9 @@ label3:
 	VBROADCASTI64X4 16(AX), Z1
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -21942,9 +21918,9 @@ label3:
 	VBROADCASTI64X4 48(AX), Z1
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -21964,9 +21940,9 @@ label3:
 	VBROADCASTI64X4 80(AX), Z1
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -21986,9 +21962,9 @@ label3:
 	VBROADCASTI64X4 112(AX), Z1
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -22008,9 +21984,9 @@ label3:
 	VBROADCASTI64X4 144(AX), Z1
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -22030,9 +22006,9 @@ label3:
 	VBROADCASTI64X4 176(AX), Z1
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -22052,9 +22028,9 @@ label3:
 	VBROADCASTI64X4 208(AX), Z1
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -22074,906 +22050,11 @@ label3:
 	VBROADCASTI64X4 240(AX), Z1
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x05, Z0, Z7
-	VPSRLD          $0x0b, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z10
-	VPMADDUBSW      Z10, Z2, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    8(R8), Z10
-	VPMADDUBSW      Z10, Z5, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    12(R8), Z10
-	VPMADDUBSW      Z10, Z3, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z10
-	VPMADDUBSW      Z10, Z8, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    20(R8), Z10
-	VPMADDUBSW      Z10, Z6, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    24(R8), Z10
-	VPMADDUBSW      Z10, Z9, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    28(R8), Z10
-	VPMADDUBSW      Z10, Z1, Z10
-	VPADDW          Z10, Z0, Z0
-	VPMADDWD        Z7, Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2448(AX)
-	PREFETCHT0      2448(AX)(BX*1)
-	VBROADCASTI64X4 272(AX), Z0
-	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x0b, Z0, Z7
-	VPSRLD          $0x1b, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5184(DX), Z0, Z10
-	VMOVDQU32       Z10, 5184(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z10
-	VPMADDUBSW      Z10, Z2, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    8(R8), Z10
-	VPMADDUBSW      Z10, Z5, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    12(R8), Z10
-	VPMADDUBSW      Z10, Z3, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z10
-	VPMADDUBSW      Z10, Z8, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    20(R8), Z10
-	VPMADDUBSW      Z10, Z6, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    24(R8), Z10
-	VPMADDUBSW      Z10, Z9, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    28(R8), Z10
-	VPMADDUBSW      Z10, Z1, Z10
-	VPADDW          Z10, Z0, Z0
-	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2512(AX)
-	PREFETCHT0      2512(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x05, Z0, Z7
-	VPSRLD          $0x0b, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z10
-	VPMADDUBSW      Z10, Z2, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    8(R8), Z10
-	VPMADDUBSW      Z10, Z5, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    12(R8), Z10
-	VPMADDUBSW      Z10, Z3, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z10
-	VPMADDUBSW      Z10, Z8, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    20(R8), Z10
-	VPMADDUBSW      Z10, Z6, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    24(R8), Z10
-	VPMADDUBSW      Z10, Z9, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    28(R8), Z10
-	VPMADDUBSW      Z10, Z1, Z10
-	VPADDW          Z10, Z0, Z0
-	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2576(AX)
-	PREFETCHT0      2576(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x0b, Z0, Z7
-	VPSRLD          $0x1b, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5248(DX), Z0, Z10
-	VMOVDQU32       Z10, 5248(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z10
-	VPMADDUBSW      Z10, Z2, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    8(R8), Z10
-	VPMADDUBSW      Z10, Z5, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    12(R8), Z10
-	VPMADDUBSW      Z10, Z3, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z10
-	VPMADDUBSW      Z10, Z8, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    20(R8), Z10
-	VPMADDUBSW      Z10, Z6, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    24(R8), Z10
-	VPMADDUBSW      Z10, Z9, Z10
-	VPADDW          Z10, Z0, Z0
-	VBROADCASTSS    28(R8), Z10
-	VPMADDUBSW      Z10, Z1, Z10
-	VPADDW          Z10, Z0, Z0
-	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2640(AX)
-	PREFETCHT0      2640(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
@@ -23159,10 +22240,10 @@ label7:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPADDW          Z0, Z0, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5312(DX)
+	VMOVDQU32       Z0, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z10
@@ -23187,16 +22268,15 @@ label8:
 	VPMADDUBSW      Z10, Z1, Z10
 	VPADDW          Z10, Z0, Z0
 	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      2704(AX)
-	PREFETCHT0      2704(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2448(AX)
+	PREFETCHT0      2448(AX)(BX*1)
+	VBROADCASTI64X4 272(AX), Z0
+	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
@@ -23383,11 +22463,11 @@ label8:
 	VPADDW          Z0, Z0, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5312(DX), Z0, Z10
-	VMOVDQU32       Z10, 5312(DX)
+	VPTERNLOGD      $0xca, 5696(DX), Z0, Z10
+	VMOVDQU32       Z10, 5696(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z10
@@ -23412,16 +22492,16 @@ label9:
 	VPMADDUBSW      Z10, Z1, Z10
 	VPADDW          Z10, Z0, Z0
 	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2512(AX)
+	PREFETCHT0      2512(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
@@ -23607,10 +22687,10 @@ label9:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPADDW          Z0, Z0, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z10
@@ -23635,16 +22715,16 @@ label10:
 	VPMADDUBSW      Z10, Z1, Z10
 	VPADDW          Z10, Z0, Z0
 	VPMADDWD        Z7, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2576(AX)
+	PREFETCHT0      2576(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
@@ -23831,8 +22911,904 @@ label10:
 	VPADDW          Z0, Z0, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
 	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5376(DX), Z0, Z10
-	VMOVDQU32       Z10, 5376(DX)
+	VPTERNLOGD      $0xca, 5760(DX), Z0, Z10
+	VMOVDQU32       Z10, 5760(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z10
+	VPMADDUBSW      Z10, Z2, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    8(R8), Z10
+	VPMADDUBSW      Z10, Z5, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    12(R8), Z10
+	VPMADDUBSW      Z10, Z3, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z10
+	VPMADDUBSW      Z10, Z8, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    20(R8), Z10
+	VPMADDUBSW      Z10, Z6, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    24(R8), Z10
+	VPMADDUBSW      Z10, Z9, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    28(R8), Z10
+	VPMADDUBSW      Z10, Z1, Z10
+	VPADDW          Z10, Z0, Z0
+	VPMADDWD        Z7, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2640(AX)
+	PREFETCHT0      2640(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x05, Z0, Z7
+	VPSRLD          $0x0b, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5824(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z10
+	VPMADDUBSW      Z10, Z2, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    8(R8), Z10
+	VPMADDUBSW      Z10, Z5, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    12(R8), Z10
+	VPMADDUBSW      Z10, Z3, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z10
+	VPMADDUBSW      Z10, Z8, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    20(R8), Z10
+	VPMADDUBSW      Z10, Z6, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    24(R8), Z10
+	VPMADDUBSW      Z10, Z9, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    28(R8), Z10
+	VPMADDUBSW      Z10, Z1, Z10
+	VPADDW          Z10, Z0, Z0
+	VPMADDWD        Z7, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      2704(AX)
+	PREFETCHT0      2704(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x0b, Z0, Z7
+	VPSRLD          $0x1b, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, 5824(DX), Z0, Z10
+	VMOVDQU32       Z10, 5824(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z10
+	VPMADDUBSW      Z10, Z2, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    8(R8), Z10
+	VPMADDUBSW      Z10, Z5, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    12(R8), Z10
+	VPMADDUBSW      Z10, Z3, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z10
+	VPMADDUBSW      Z10, Z8, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    20(R8), Z10
+	VPMADDUBSW      Z10, Z6, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    24(R8), Z10
+	VPMADDUBSW      Z10, Z9, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    28(R8), Z10
+	VPMADDUBSW      Z10, Z1, Z10
+	VPADDW          Z10, Z0, Z0
+	VPMADDWD        Z7, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x05, Z0, Z7
+	VPSRLD          $0x0b, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5888(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z10
+	VPMADDUBSW      Z10, Z2, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    8(R8), Z10
+	VPMADDUBSW      Z10, Z5, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    12(R8), Z10
+	VPMADDUBSW      Z10, Z3, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z10
+	VPMADDUBSW      Z10, Z8, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    20(R8), Z10
+	VPMADDUBSW      Z10, Z6, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    24(R8), Z10
+	VPMADDUBSW      Z10, Z9, Z10
+	VPADDW          Z10, Z0, Z0
+	VBROADCASTSS    28(R8), Z10
+	VPMADDUBSW      Z10, Z1, Z10
+	VPADDW          Z10, Z0, Z0
+	VPMADDWD        Z7, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x0b, Z0, Z7
+	VPSRLD          $0x1b, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, 5888(DX), Z0, Z10
+	VMOVDQU32       Z10, 5888(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -23860,17 +23836,17 @@ label11:
 	VPMADDUBSW   Z10, Z1, Z10
 	VPADDW       Z10, Z0, Z0
 	VPMADDWD     Z7, Z0, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -23885,13 +23861,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -24047,7 +24023,7 @@ GLOBL constant43<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ1_MManyZMM(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
-TEXT ·mulIQ1_MManyZMM(SB), $9280-72
+TEXT ·mulIQ1_MManyZMM(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -24108,16 +24084,16 @@ label3:
 	VPMOVDW         Z0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant28<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 (AX), Z0
 	VINSERTI64X4    $0x01, (AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 256(AX), Z1
 	VINSERTI64X4    $0x01, 256(AX)(BX*1), Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 256(AX), Z1
@@ -24125,18 +24101,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 288(AX), Z1
 	VINSERTI64X4    $0x01, 288(AX)(BX*1), Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 288(AX), Z1
@@ -24144,18 +24120,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 128(AX), Z0
 	VINSERTI64X4    $0x01, 128(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 320(AX), Z1
 	VINSERTI64X4    $0x01, 320(AX)(BX*1), Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 160(AX), Z0
 	VINSERTI64X4    $0x01, 160(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 320(AX), Z1
@@ -24163,18 +24139,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 192(AX), Z0
 	VINSERTI64X4    $0x01, 192(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 352(AX), Z1
 	VINSERTI64X4    $0x01, 352(AX)(BX*1), Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 224(AX), Z0
 	VINSERTI64X4    $0x01, 224(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 352(AX), Z1
@@ -24182,914 +24158,11 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant2<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 384(AX), Z0
 	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x0e, Z0, Z7
-	VPSLLD          $0x01, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSHUFB         constant8<>+0(SB), Z7, Z10
-	VPSHUFB         constant9<>+0(SB), Z7, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z2, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z3, Z11
-	VPADDW          Z11, Z0, Z0
-	VPMADDWD        Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VBROADCASTSS    20(R8), Z12
-	VPMADDUBSW      Z12, Z6, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    24(R8), Z12
-	VPMADDUBSW      Z12, Z9, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    28(R8), Z12
-	VPMADDUBSW      Z12, Z1, Z12
-	VPADDW          Z12, Z11, Z11
-	VPMADDWD        Z7, Z11, Z11
-	VPADDD          Z11, Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2496(AX)
-	PREFETCHT0      2496(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x08, Z0, Z7
-	VPSRLD          $0x05, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSHUFB         constant8<>+0(SB), Z7, Z10
-	VPSHUFB         constant9<>+0(SB), Z7, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z2, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z3, Z11
-	VPADDW          Z11, Z0, Z0
-	VPMADDWD        Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VBROADCASTSS    20(R8), Z12
-	VPMADDUBSW      Z12, Z6, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    24(R8), Z12
-	VPMADDUBSW      Z12, Z9, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    28(R8), Z12
-	VPMADDUBSW      Z12, Z1, Z12
-	VPADDW          Z12, Z11, Z11
-	VPMADDWD        Z7, Z11, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2560(AX)
-	PREFETCHT0      2560(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x02, Z0, Z7
-	VPSRLD          $0x0f, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSHUFB         constant8<>+0(SB), Z7, Z10
-	VPSHUFB         constant9<>+0(SB), Z7, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z2, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z3, Z11
-	VPADDW          Z11, Z0, Z0
-	VPMADDWD        Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VBROADCASTSS    20(R8), Z12
-	VPMADDUBSW      Z12, Z6, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    24(R8), Z12
-	VPMADDUBSW      Z12, Z9, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    28(R8), Z12
-	VPMADDUBSW      Z12, Z1, Z12
-	VPADDW          Z12, Z11, Z11
-	VPMADDWD        Z7, Z11, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2624(AX)
-	PREFETCHT0      2624(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant2<>+0(SB), Z1
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x08, Z0, Z7
-	VPSRLD          $0x15, Z0, Z0
-	VMOVDQU32       constant20<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant42<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSHUFB         constant8<>+0(SB), Z7, Z10
-	VPSHUFB         constant9<>+0(SB), Z7, Z7
-	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z0
-	VPMADDUBSW      Z0, Z4, Z0
-	VBROADCASTSS    4(R8), Z11
-	VPMADDUBSW      Z11, Z2, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    8(R8), Z11
-	VPMADDUBSW      Z11, Z5, Z11
-	VPADDW          Z11, Z0, Z0
-	VBROADCASTSS    12(R8), Z11
-	VPMADDUBSW      Z11, Z3, Z11
-	VPADDW          Z11, Z0, Z0
-	VPMADDWD        Z10, Z0, Z0
-	VBROADCASTSS    16(R8), Z11
-	VPMADDUBSW      Z11, Z8, Z11
-	VBROADCASTSS    20(R8), Z12
-	VPMADDUBSW      Z12, Z6, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    24(R8), Z12
-	VPMADDUBSW      Z12, Z9, Z12
-	VPADDW          Z12, Z11, Z11
-	VBROADCASTSS    28(R8), Z12
-	VPMADDUBSW      Z12, Z1, Z12
-	VPADDW          Z12, Z11, Z11
-	VPMADDWD        Z7, Z11, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2688(AX)
-	PREFETCHT0      2688(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
@@ -25277,10 +24350,10 @@ label7:
 	VPSHUFB         constant8<>+0(SB), Z7, Z10
 	VPSHUFB         constant9<>+0(SB), Z7, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5440(DX)
+	VMOVDQU32       Z0, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z11
@@ -25306,16 +24379,15 @@ label8:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z7, Z11, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      2752(AX)
-	PREFETCHT0      2752(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2496(AX)
+	PREFETCHT0      2496(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
@@ -25503,10 +24575,10 @@ label8:
 	VPSHUFB         constant8<>+0(SB), Z7, Z10
 	VPSHUFB         constant9<>+0(SB), Z7, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5504(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z11
@@ -25532,16 +24604,16 @@ label9:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z7, Z11, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      2816(AX)
-	PREFETCHT0      2816(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2560(AX)
+	PREFETCHT0      2560(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
@@ -25729,10 +24801,10 @@ label9:
 	VPSHUFB         constant8<>+0(SB), Z7, Z10
 	VPSHUFB         constant9<>+0(SB), Z7, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5568(DX)
+	VMOVDQU32       Z0, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z0
 	VPMADDUBSW      Z0, Z4, Z0
 	VBROADCASTSS    4(R8), Z11
@@ -25758,16 +24830,16 @@ label10:
 	VPADDW          Z12, Z11, Z11
 	VPMADDWD        Z7, Z11, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      2880(AX)
-	PREFETCHT0      2880(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2624(AX)
+	PREFETCHT0      2624(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant2<>+0(SB), Z1
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
@@ -25955,7 +25027,911 @@ label10:
 	VPSHUFB         constant8<>+0(SB), Z7, Z10
 	VPSHUFB         constant9<>+0(SB), Z7, Z7
 	VPMULLW         constant43<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5632(DX)
+	VMOVDQU32       Z0, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z2, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z3, Z11
+	VPADDW          Z11, Z0, Z0
+	VPMADDWD        Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VBROADCASTSS    20(R8), Z12
+	VPMADDUBSW      Z12, Z6, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    24(R8), Z12
+	VPMADDUBSW      Z12, Z9, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    28(R8), Z12
+	VPMADDUBSW      Z12, Z1, Z12
+	VPADDW          Z12, Z11, Z11
+	VPMADDWD        Z7, Z11, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2688(AX)
+	PREFETCHT0      2688(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x0e, Z0, Z7
+	VPSLLD          $0x01, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSHUFB         constant8<>+0(SB), Z7, Z10
+	VPSHUFB         constant9<>+0(SB), Z7, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z2, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z3, Z11
+	VPADDW          Z11, Z0, Z0
+	VPMADDWD        Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VBROADCASTSS    20(R8), Z12
+	VPMADDUBSW      Z12, Z6, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    24(R8), Z12
+	VPMADDUBSW      Z12, Z9, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    28(R8), Z12
+	VPMADDUBSW      Z12, Z1, Z12
+	VPADDW          Z12, Z11, Z11
+	VPMADDWD        Z7, Z11, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      2752(AX)
+	PREFETCHT0      2752(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x08, Z0, Z7
+	VPSRLD          $0x05, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSHUFB         constant8<>+0(SB), Z7, Z10
+	VPSHUFB         constant9<>+0(SB), Z7, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z2, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z3, Z11
+	VPADDW          Z11, Z0, Z0
+	VPMADDWD        Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VBROADCASTSS    20(R8), Z12
+	VPMADDUBSW      Z12, Z6, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    24(R8), Z12
+	VPMADDUBSW      Z12, Z9, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    28(R8), Z12
+	VPMADDUBSW      Z12, Z1, Z12
+	VPADDW          Z12, Z11, Z11
+	VPMADDWD        Z7, Z11, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      2816(AX)
+	PREFETCHT0      2816(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x02, Z0, Z7
+	VPSRLD          $0x0f, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSHUFB         constant8<>+0(SB), Z7, Z10
+	VPSHUFB         constant9<>+0(SB), Z7, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z0
+	VPMADDUBSW      Z0, Z4, Z0
+	VBROADCASTSS    4(R8), Z11
+	VPMADDUBSW      Z11, Z2, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    8(R8), Z11
+	VPMADDUBSW      Z11, Z5, Z11
+	VPADDW          Z11, Z0, Z0
+	VBROADCASTSS    12(R8), Z11
+	VPMADDUBSW      Z11, Z3, Z11
+	VPADDW          Z11, Z0, Z0
+	VPMADDWD        Z10, Z0, Z0
+	VBROADCASTSS    16(R8), Z11
+	VPMADDUBSW      Z11, Z8, Z11
+	VBROADCASTSS    20(R8), Z12
+	VPMADDUBSW      Z12, Z6, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    24(R8), Z12
+	VPMADDUBSW      Z12, Z9, Z12
+	VPADDW          Z12, Z11, Z11
+	VBROADCASTSS    28(R8), Z12
+	VPMADDUBSW      Z12, Z1, Z12
+	VPADDW          Z12, Z11, Z11
+	VPMADDWD        Z7, Z11, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      2880(AX)
+	PREFETCHT0      2880(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant2<>+0(SB), Z1
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x08, Z0, Z7
+	VPSRLD          $0x15, Z0, Z0
+	VMOVDQU32       constant20<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant42<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSHUFB         constant8<>+0(SB), Z7, Z10
+	VPSHUFB         constant9<>+0(SB), Z7, Z7
+	VPMULLW         constant43<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -25984,21 +25960,21 @@ label11:
 	VPADDW       Z12, Z11, Z11
 	VPMADDWD     Z7, Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -26025,13 +26001,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12

@@ -4,7 +4,7 @@
 
 // func mulQ2_0ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ2_0ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ2_0ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -273,7 +273,7 @@ GLOBL constant2<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_0ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ4_0ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ4_0ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -450,7 +450,7 @@ GLOBL constant4<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_1ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ4_1ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ4_1ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -595,7 +595,7 @@ label5:
 
 // func mulQ5_0ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ5_0ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ5_0ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -811,7 +811,7 @@ GLOBL constant6<>(SB), RODATA|NOPTR, $64
 
 // func mulQ5_1ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ5_1ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ5_1ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -995,7 +995,7 @@ label5:
 
 // func mulQ8_0ManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ8_0ManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ8_0ManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -1172,7 +1172,7 @@ GLOBL constant8<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ4_NLManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ4_NLManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ4_NLManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -1330,7 +1330,7 @@ label5:
 
 // func mulQ2_KManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ2_KManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ2_KManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -1373,12 +1373,12 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant10<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	PREFETCHT0      2720(AX)
 	PREFETCHT0      2720(AX)(DX*1)
 	VBROADCASTI64X4 160(AX), Z0
@@ -1417,7 +1417,7 @@ label3:
 	VPSHUFB         constant11<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4224(CX)
+	VMOVDQU32       Z10, 4736(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -1442,7 +1442,7 @@ label4:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1493,7 +1493,7 @@ label4:
 	VPSHUFB         constant12<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4288(CX)
+	VMOVDQU32       Z10, 4800(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -1518,8 +1518,8 @@ label5:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1572,7 +1572,7 @@ label5:
 	VPSHUFB         constant11<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4352(CX)
+	VMOVDQU32       Z10, 4864(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -1597,8 +1597,8 @@ label6:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1649,7 +1649,7 @@ label6:
 	VPSHUFB         constant12<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4416(CX)
+	VMOVDQU32       Z10, 4928(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -1674,8 +1674,8 @@ label7:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1718,7 +1718,7 @@ label7:
 	VPSHUFB         constant11<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -1743,8 +1743,8 @@ label8:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1797,7 +1797,7 @@ label8:
 	VPSHUFB         constant12<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -1822,8 +1822,8 @@ label9:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1874,7 +1874,7 @@ label9:
 	VPSHUFB         constant11<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -1899,8 +1899,8 @@ label10:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z10, Z10
-	VPADDD          2048(R10), Z10, Z10
-	VMOVDQU32       Z10, 2048(R10)
+	VPADDD          2304(R10), Z10, Z10
+	VMOVDQU32       Z10, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -1953,7 +1953,7 @@ label10:
 	VPSHUFB         constant12<>+0(SB), Z10, Z10
 	VPSRLD          $0x04, Z10, Z10
 	VPANDD          constant3<>+0(SB), Z10, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -1978,21 +1978,21 @@ label11:
 	VPDPBUSD     Z11, Z7, Z12
 	VPMULLD      Z9, Z12, Z11
 	VPADDD       Z11, Z10, Z10
-	VPADDD       2048(R10), Z10, Z10
-	VMOVDQU32    Z10, 2048(R10)
+	VPADDD       2304(R10), Z10, Z10
+	VMOVDQU32    Z10, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4224(CX), Z0
-	VMOVDQU32    4288(CX), Z1
-	VMOVDQU32    4352(CX), Z2
-	VMOVDQU32    4416(CX), Z3
-	VMOVDQU32    4480(CX), Z4
-	VMOVDQU32    4544(CX), Z5
-	VMOVDQU32    4608(CX), Z6
-	VMOVDQU32    4672(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4736(CX), Z0
+	VMOVDQU32    4800(CX), Z1
+	VMOVDQU32    4864(CX), Z2
+	VMOVDQU32    4928(CX), Z3
+	VMOVDQU32    4992(CX), Z4
+	VMOVDQU32    5056(CX), Z5
+	VMOVDQU32    5120(CX), Z6
+	VMOVDQU32    5184(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -2019,14 +2019,14 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VCVTDQ2PS    2048(R10), Z10
+	VCVTDQ2PS    2304(R10), Z10
 	VMULPS       Z8, Z10, Z10
 	VCVTDQ2PS    Z9, Z9
-	VFMADD231PS  4160(CX), Z9, Z10
+	VFMADD231PS  4672(CX), Z9, Z10
 	VBROADCASTSS (DI), Z9
 	VFMADD213PS  (R10), Z9, Z10
 	VMOVUPS      Z10, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -2128,7 +2128,7 @@ GLOBL constant12<>(SB), RODATA|NOPTR, $64
 
 // func mulQ3_KManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ3_KManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ3_KManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -2171,7 +2171,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI64X4 784(AX), Z0
 	VINSERTI64X4    $0x01, 784(AX)(DX*1), Z0, Z0
 	VPANDD          constant3<>+0(SB), Z0, Z0
@@ -2181,7 +2181,7 @@ label3:
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant14<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 816(AX), Z0
 	VINSERTI64X4    $0x01, 816(AX)(DX*1), Z0, Z0
 	VPANDD          constant3<>+0(SB), Z0, Z0
@@ -2191,7 +2191,7 @@ label3:
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant14<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 784(AX), Z0
 	VINSERTI64X4    $0x01, 784(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -2201,7 +2201,7 @@ label3:
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant14<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 816(AX), Z0
 	VINSERTI64X4    $0x01, 816(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -2212,7 +2212,7 @@ label3:
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
 	VPSUBB          constant14<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	PREFETCHT0      2928(AX)
 	PREFETCHT0      2928(AX)(DX*1)
 	VBROADCASTI64X4 272(AX), Z0
@@ -2279,14 +2279,14 @@ label3:
 	VPSLLD          $0x02, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4160(CX), Z8
+	VMOVDQU32       4672(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4416(CX)
+	VMOVDQU32       Z8, 4928(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -2311,7 +2311,7 @@ label4:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2392,14 +2392,14 @@ label4:
 	VPSLLD          $0x01, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4160(CX), Z8
+	VMOVDQU32       4672(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4480(CX)
+	VMOVDQU32       Z8, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -2424,8 +2424,8 @@ label5:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2498,14 +2498,14 @@ label5:
 	VINSERTI64X4    $0x01, 240(AX)(DX*1), Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4544(CX)
+	VMOVDQU32       Z8, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -2530,8 +2530,8 @@ label6:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2612,14 +2612,14 @@ label6:
 	VPSRLD          $0x01, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4608(CX)
+	VMOVDQU32       Z8, 5120(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -2644,8 +2644,8 @@ label7:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2716,14 +2716,14 @@ label7:
 	VPSRLD          $0x02, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4672(CX)
+	VMOVDQU32       Z8, 5184(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -2748,8 +2748,8 @@ label8:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2830,14 +2830,14 @@ label8:
 	VPSRLD          $0x03, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4736(CX)
+	VMOVDQU32       Z8, 5248(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -2862,8 +2862,8 @@ label9:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -2944,14 +2944,14 @@ label9:
 	VPSRLD          $0x04, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4352(CX), Z8
+	VMOVDQU32       4864(CX), Z8
 	VPSHUFB         constant16<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4800(CX)
+	VMOVDQU32       Z8, 5312(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -2976,8 +2976,8 @@ label10:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3058,14 +3058,14 @@ label10:
 	VPSRLD          $0x05, Z8, Z8
 	VPANDD          constant15<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4352(CX), Z8
+	VMOVDQU32       4864(CX), Z8
 	VPSHUFB         constant18<>+0(SB), Z8, Z8
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant17<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4864(CX)
+	VMOVDQU32       Z8, 5376(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -3090,21 +3090,21 @@ label11:
 	VPDPBUSD     Z11, Z7, Z12
 	VPMULLD      Z9, Z12, Z11
 	VPADDD       Z11, Z8, Z8
-	VPADDD       2048(R10), Z8, Z8
-	VMOVDQU32    Z8, 2048(R10)
+	VPADDD       2304(R10), Z8, Z8
+	VMOVDQU32    Z8, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4416(CX), Z0
-	VMOVDQU32    4480(CX), Z1
-	VMOVDQU32    4544(CX), Z2
-	VMOVDQU32    4608(CX), Z3
-	VMOVDQU32    4672(CX), Z4
-	VMOVDQU32    4736(CX), Z5
-	VMOVDQU32    4800(CX), Z6
-	VMOVDQU32    4864(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4928(CX), Z0
+	VMOVDQU32    4992(CX), Z1
+	VMOVDQU32    5056(CX), Z2
+	VMOVDQU32    5120(CX), Z3
+	VMOVDQU32    5184(CX), Z4
+	VMOVDQU32    5248(CX), Z5
+	VMOVDQU32    5312(CX), Z6
+	VMOVDQU32    5376(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -3131,13 +3131,13 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
+	VPADDD       2304(R10), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (DI), Z10
 	VFMADD213PS  (R10), Z10, Z9
 	VMOVUPS      Z9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -3275,7 +3275,7 @@ GLOBL constant18<>(SB), RODATA|NOPTR, $64
 
 // func mulQ4_KManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ4_KManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ4_KManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -3318,16 +3318,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant10<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(DX*1), Z0, Z0
 	VPANDD          constant19<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPANDD          constant3<>+0(SB), Z0, Z0
@@ -3336,11 +3336,11 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(DX*1), Z0, Z0
 	VPANDD          constant19<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -3350,7 +3350,7 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4416(CX)
+	VMOVDQU32       Z0, 4928(CX)
 	PREFETCHT0      3200(AX)
 	PREFETCHT0      3264(AX)
 	PREFETCHT0      3200(AX)(DX*1)
@@ -3379,12 +3379,12 @@ label3:
 	VBROADCASTI64X4 352(AX), Z7
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant20<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant20<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4480(CX)
+	VMOVDQU32       Z9, 4992(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -3406,7 +3406,7 @@ label4:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3447,14 +3447,14 @@ label4:
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4480(CX), Z9, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VPTERNLOGD      $0xca, 4992(CX), Z9, Z10
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -3476,8 +3476,8 @@ label5:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3510,12 +3510,12 @@ label5:
 	VBROADCASTI64X4 608(AX), Z7
 	VINSERTI64X4    $0x01, 608(AX)(DX*1), Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant23<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant23<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4544(CX)
+	VMOVDQU32       Z9, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -3537,8 +3537,8 @@ label6:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3581,14 +3581,14 @@ label6:
 	VINSERTI64X4    $0x01, 608(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant24<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant24<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4544(CX), Z9, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VPTERNLOGD      $0xca, 5056(CX), Z9, Z10
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -3610,8 +3610,8 @@ label7:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3644,12 +3644,12 @@ label7:
 	VBROADCASTI64X4 864(AX), Z7
 	VINSERTI64X4    $0x01, 864(AX)(DX*1), Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant20<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant20<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4608(CX)
+	VMOVDQU32       Z9, 5120(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -3671,8 +3671,8 @@ label8:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3713,14 +3713,14 @@ label8:
 	VINSERTI64X4    $0x01, 864(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4608(CX), Z9, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VPTERNLOGD      $0xca, 5120(CX), Z9, Z10
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -3742,8 +3742,8 @@ label9:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3776,12 +3776,12 @@ label9:
 	VBROADCASTI64X4 1120(AX), Z7
 	VINSERTI64X4    $0x01, 1120(AX)(DX*1), Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant23<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant23<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4672(CX)
+	VMOVDQU32       Z9, 5184(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -3803,8 +3803,8 @@ label10:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -3847,14 +3847,14 @@ label10:
 	VINSERTI64X4    $0x01, 1120(AX)(DX*1), Z7, Z7
 	VPSRLD          $0x04, Z7, Z7
 	VPANDD          constant3<>+0(SB), Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant24<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant24<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4672(CX), Z9, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VPTERNLOGD      $0xca, 5184(CX), Z9, Z10
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -3876,17 +3876,17 @@ label11:
 	VBROADCASTSS 28(DI), Z9
 	VPDPBUSD     Z9, Z7, Z10
 	VPMULLD      Z8, Z10, Z9
-	VPADDD       2048(R10), Z9, Z9
-	VMOVDQU32    Z9, 2048(R10)
+	VPADDD       2304(R10), Z9, Z9
+	VMOVDQU32    Z9, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4480(CX), Z0
-	VMOVDQU32    4544(CX), Z1
-	VMOVDQU32    4608(CX), Z2
-	VMOVDQU32    4672(CX), Z3
-	VMOVDQU32    4096(CX), Z4
+	VMOVDQU32    4992(CX), Z0
+	VMOVDQU32    5056(CX), Z1
+	VMOVDQU32    5120(CX), Z2
+	VMOVDQU32    5184(CX), Z3
+	VMOVDQU32    4608(CX), Z4
 	MOVQ         CX, R10
 
 label12:
@@ -3901,14 +3901,14 @@ label12:
 	VBROADCASTSS 28(DI), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VCVTDQ2PS    2048(R10), Z6
+	VCVTDQ2PS    2304(R10), Z6
 	VMULPS       Z4, Z6, Z6
 	VCVTDQ2PS    Z5, Z5
-	VFMADD231PS  4160(CX), Z5, Z6
+	VFMADD231PS  4672(CX), Z5, Z6
 	VBROADCASTSS (DI), Z5
 	VFMADD213PS  (R10), Z5, Z6
 	VMOVUPS      Z6, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -4046,7 +4046,7 @@ GLOBL constant24<>(SB), RODATA|NOPTR, $64
 
 // func mulQ5_KManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ5_KManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ5_KManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -4089,16 +4089,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant10<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(CX)
+	VMOVDQU32       Z0, 4672(CX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(DX*1), Z0, Z0
 	VPANDD          constant19<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(CX)
+	VMOVDQU32       Z0, 4736(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPANDD          constant3<>+0(SB), Z0, Z0
@@ -4107,11 +4107,11 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4288(CX)
+	VMOVDQU32       Z0, 4800(CX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(DX*1), Z0, Z0
 	VPANDD          constant19<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(CX)
+	VMOVDQU32       Z0, 4864(CX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(DX*1), Z0, Z0
 	VPSRLD          $0x04, Z0, Z0
@@ -4121,7 +4121,7 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant13<>+0(SB), Z1, Z1
 	VPORD           Z1, Z0, Z0
-	VMOVDQU32       Z0, 4416(CX)
+	VMOVDQU32       Z0, 4928(CX)
 	PREFETCHT0      3456(AX)
 	PREFETCHT0      3520(AX)
 	PREFETCHT0      3456(AX)(DX*1)
@@ -4190,12 +4190,12 @@ label3:
 	VPSLLD          $0x04, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant20<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant20<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4480(CX)
+	VMOVDQU32       Z9, 4992(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -4217,7 +4217,7 @@ label4:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4300,14 +4300,14 @@ label4:
 	VPSLLD          $0x03, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4480(CX), Z9, Z10
-	VMOVDQU32       Z10, 4480(CX)
+	VPTERNLOGD      $0xca, 4992(CX), Z9, Z10
+	VMOVDQU32       Z10, 4992(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -4329,8 +4329,8 @@ label5:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4405,12 +4405,12 @@ label5:
 	VPSLLD          $0x02, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant23<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant23<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4544(CX)
+	VMOVDQU32       Z9, 5056(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -4432,8 +4432,8 @@ label6:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4516,14 +4516,14 @@ label6:
 	VPSLLD          $0x01, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4224(CX), Z8
+	VMOVDQU32       4736(CX), Z8
 	VPSHUFB         constant24<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4352(CX), Z9
+	VMOVDQU32       4864(CX), Z9
 	VPSHUFB         constant24<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4544(CX), Z9, Z10
-	VMOVDQU32       Z10, 4544(CX)
+	VPTERNLOGD      $0xca, 5056(CX), Z9, Z10
+	VMOVDQU32       Z10, 5056(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -4545,8 +4545,8 @@ label7:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4611,12 +4611,12 @@ label7:
 	VINSERTI64X4    $0x01, 352(AX)(DX*1), Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant20<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant20<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4608(CX)
+	VMOVDQU32       Z9, 5120(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -4638,8 +4638,8 @@ label8:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4722,14 +4722,14 @@ label8:
 	VPSRLD          $0x01, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant21<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant21<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4608(CX), Z9, Z10
-	VMOVDQU32       Z10, 4608(CX)
+	VPTERNLOGD      $0xca, 5120(CX), Z9, Z10
+	VMOVDQU32       Z10, 5120(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -4751,8 +4751,8 @@ label9:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4827,12 +4827,12 @@ label9:
 	VPSRLD          $0x02, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant23<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant23<>+0(SB), Z9, Z9
-	VMOVDQU32       Z9, 4672(CX)
+	VMOVDQU32       Z9, 5184(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -4854,8 +4854,8 @@ label10:
 	VBROADCASTSS    28(DI), Z9
 	VPDPBUSD        Z9, Z7, Z10
 	VPMULLD         Z8, Z10, Z9
-	VPADDD          2048(R10), Z9, Z9
-	VMOVDQU32       Z9, 2048(R10)
+	VPADDD          2304(R10), Z9, Z9
+	VMOVDQU32       Z9, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -4938,14 +4938,14 @@ label10:
 	VPSRLD          $0x03, Z8, Z8
 	VPANDD          constant5<>+0(SB), Z8, Z8
 	VPORD           Z8, Z7, Z7
-	VMOVDQU32       4288(CX), Z8
+	VMOVDQU32       4800(CX), Z8
 	VPSHUFB         constant24<>+0(SB), Z8, Z8
 	VPSRAD          $0x10, Z8, Z8
-	VMOVDQU32       4416(CX), Z9
+	VMOVDQU32       4928(CX), Z9
 	VPSHUFB         constant24<>+0(SB), Z9, Z9
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4672(CX), Z9, Z10
-	VMOVDQU32       Z10, 4672(CX)
+	VPTERNLOGD      $0xca, 5184(CX), Z9, Z10
+	VMOVDQU32       Z10, 5184(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -4967,17 +4967,17 @@ label11:
 	VBROADCASTSS 28(DI), Z9
 	VPDPBUSD     Z9, Z7, Z10
 	VPMULLD      Z8, Z10, Z9
-	VPADDD       2048(R10), Z9, Z9
-	VMOVDQU32    Z9, 2048(R10)
+	VPADDD       2304(R10), Z9, Z9
+	VMOVDQU32    Z9, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4480(CX), Z0
-	VMOVDQU32    4544(CX), Z1
-	VMOVDQU32    4608(CX), Z2
-	VMOVDQU32    4672(CX), Z3
-	VMOVDQU32    4096(CX), Z4
+	VMOVDQU32    4992(CX), Z0
+	VMOVDQU32    5056(CX), Z1
+	VMOVDQU32    5120(CX), Z2
+	VMOVDQU32    5184(CX), Z3
+	VMOVDQU32    4608(CX), Z4
 	MOVQ         CX, R10
 
 label12:
@@ -4992,14 +4992,14 @@ label12:
 	VBROADCASTSS 28(DI), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VCVTDQ2PS    2048(R10), Z6
+	VCVTDQ2PS    2304(R10), Z6
 	VMULPS       Z4, Z6, Z6
 	VCVTDQ2PS    Z5, Z5
-	VFMADD231PS  4160(CX), Z5, Z6
+	VFMADD231PS  4672(CX), Z5, Z6
 	VBROADCASTSS (DI), Z5
 	VFMADD213PS  (R10), Z5, Z6
 	VMOVUPS      Z6, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -5029,7 +5029,7 @@ label13:
 
 // func mulQ6_KManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulQ6_KManyZMMVNNI(SB), $9280-72
+TEXT ·mulQ6_KManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), CX
@@ -5072,7 +5072,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(DX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(CX)
+	VMOVDQU32       Z0, 4608(CX)
 	PREFETCHT0      3728(AX)
 	PREFETCHT0      3792(AX)
 	PREFETCHT0      3856(AX)
@@ -5151,7 +5151,7 @@ label3:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4160(CX)
+	VMOVDQU32       Z8, 4672(CX)
 	MOVQ            CX, R10
 
 label4:
@@ -5176,7 +5176,7 @@ label4:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5259,7 +5259,7 @@ label4:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4224(CX)
+	VMOVDQU32       Z8, 4736(CX)
 	MOVQ            CX, R10
 
 label5:
@@ -5284,8 +5284,8 @@ label5:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5370,7 +5370,7 @@ label5:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4288(CX)
+	VMOVDQU32       Z8, 4800(CX)
 	MOVQ            CX, R10
 
 label6:
@@ -5395,8 +5395,8 @@ label6:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5487,7 +5487,7 @@ label6:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4352(CX)
+	VMOVDQU32       Z8, 4864(CX)
 	MOVQ            CX, R10
 
 label7:
@@ -5512,8 +5512,8 @@ label7:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5596,7 +5596,7 @@ label7:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4416(CX)
+	VMOVDQU32       Z8, 4928(CX)
 	MOVQ            CX, R10
 
 label8:
@@ -5621,8 +5621,8 @@ label8:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5707,7 +5707,7 @@ label8:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4480(CX)
+	VMOVDQU32       Z8, 4992(CX)
 	MOVQ            CX, R10
 
 label9:
@@ -5732,8 +5732,8 @@ label9:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5816,7 +5816,7 @@ label9:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4544(CX)
+	VMOVDQU32       Z8, 5056(CX)
 	MOVQ            CX, R10
 
 label10:
@@ -5841,8 +5841,8 @@ label10:
 	VPDPBUSD        Z11, Z7, Z12
 	VPMULLD         Z9, Z12, Z11
 	VPADDD          Z11, Z8, Z8
-	VPADDD          2048(R10), Z8, Z8
-	VMOVDQU32       Z8, 2048(R10)
+	VPADDD          2304(R10), Z8, Z8
+	VMOVDQU32       Z8, 2304(R10)
 	ADDQ            $+32, DI
 	ADDQ            $+64, R10
 	CMPQ            R10, R8
@@ -5935,7 +5935,7 @@ label10:
 	VPSLLD          $0x10, Z8, Z10
 	VPSRAD          $0x10, Z10, Z10
 	VPMULLW         constant25<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4608(CX)
+	VMOVDQU32       Z8, 5120(CX)
 	MOVQ            CX, R10
 
 label11:
@@ -5960,21 +5960,21 @@ label11:
 	VPDPBUSD     Z11, Z7, Z12
 	VPMULLD      Z9, Z12, Z11
 	VPADDD       Z11, Z8, Z8
-	VPADDD       2048(R10), Z8, Z8
-	VMOVDQU32    Z8, 2048(R10)
+	VPADDD       2304(R10), Z8, Z8
+	VMOVDQU32    Z8, 2304(R10)
 	ADDQ         $+32, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label11
-	VMOVDQU32    4160(CX), Z0
-	VMOVDQU32    4224(CX), Z1
-	VMOVDQU32    4288(CX), Z2
-	VMOVDQU32    4352(CX), Z3
-	VMOVDQU32    4416(CX), Z4
-	VMOVDQU32    4480(CX), Z5
-	VMOVDQU32    4544(CX), Z6
-	VMOVDQU32    4608(CX), Z7
-	VMOVDQU32    4096(CX), Z8
+	VMOVDQU32    4672(CX), Z0
+	VMOVDQU32    4736(CX), Z1
+	VMOVDQU32    4800(CX), Z2
+	VMOVDQU32    4864(CX), Z3
+	VMOVDQU32    4928(CX), Z4
+	VMOVDQU32    4992(CX), Z5
+	VMOVDQU32    5056(CX), Z6
+	VMOVDQU32    5120(CX), Z7
+	VMOVDQU32    4608(CX), Z8
 	MOVQ         CX, R10
 
 label12:
@@ -6001,13 +6001,13 @@ label12:
 	VBROADCASTSS 60(DI), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R10), Z9, Z9
+	VPADDD       2304(R10), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (DI), Z10
 	VFMADD213PS  (R10), Z10, Z9
 	VMOVUPS      Z9, (R10)
-	ADDQ         $+64, DI
+	ADDQ         $+128, DI
 	ADDQ         $+64, R10
 	CMPQ         R10, R8
 	JNE          label12
@@ -6055,7 +6055,7 @@ GLOBL constant25<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ4_XSManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ4_XSManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ4_XSManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -6098,11 +6098,11 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI32X4 16(AX), Y0
 	VINSERTI32X4    $0x01, 16(AX)(BX*1), Y0, Y0
 	VPMOVZXWD       Y0, Z0
-	VMOVDQU32       Z0, 4160(DX)
+	VMOVDQU32       Z0, 4672(DX)
 	PREFETCHT0      3136(AX)
 	PREFETCHT0      3200(AX)
 	PREFETCHT0      3136(AX)(BX*1)
@@ -6155,7 +6155,7 @@ label3:
 	VBROADCASTI64X4 32(AX), Z8
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSLLD          $0x04, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6164,7 +6164,7 @@ label3:
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4224(DX)
+	VMOVDQU32       Z8, 4736(DX)
 	MOVQ            DX, R11
 
 label4:
@@ -6186,7 +6186,7 @@ label4:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6244,7 +6244,7 @@ label4:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x04, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSLLD          $0x02, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6254,8 +6254,8 @@ label4:
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4224(DX), Z8, Z10
-	VMOVDQU32       Z10, 4224(DX)
+	VPTERNLOGD      $0xca, 4736(DX), Z8, Z10
+	VMOVDQU32       Z10, 4736(DX)
 	MOVQ            DX, R11
 
 label5:
@@ -6277,8 +6277,8 @@ label5:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6336,7 +6336,7 @@ label5:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x08, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
 	VPSUBD          constant28<>+0(SB), Z8, Z8
@@ -6344,7 +6344,7 @@ label5:
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4288(DX)
+	VMOVDQU32       Z8, 4800(DX)
 	MOVQ            DX, R11
 
 label6:
@@ -6366,8 +6366,8 @@ label6:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6425,7 +6425,7 @@ label6:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x0c, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSRLD          $0x02, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6435,8 +6435,8 @@ label6:
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4288(DX), Z8, Z10
-	VMOVDQU32       Z10, 4288(DX)
+	VPTERNLOGD      $0xca, 4800(DX), Z8, Z10
+	VMOVDQU32       Z10, 4800(DX)
 	MOVQ            DX, R11
 
 label7:
@@ -6458,8 +6458,8 @@ label7:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6517,7 +6517,7 @@ label7:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x10, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSRLD          $0x04, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6526,7 +6526,7 @@ label7:
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4352(DX)
+	VMOVDQU32       Z8, 4864(DX)
 	MOVQ            DX, R11
 
 label8:
@@ -6548,8 +6548,8 @@ label8:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6607,7 +6607,7 @@ label8:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x14, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSRLD          $0x06, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6617,8 +6617,8 @@ label8:
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4352(DX), Z8, Z10
-	VMOVDQU32       Z10, 4352(DX)
+	VPTERNLOGD      $0xca, 4864(DX), Z8, Z10
+	VMOVDQU32       Z10, 4864(DX)
 	MOVQ            DX, R11
 
 label9:
@@ -6640,8 +6640,8 @@ label9:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6699,7 +6699,7 @@ label9:
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x18, Z8, Z8
 	VPANDD          constant26<>+0(SB), Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSRLD          $0x08, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6708,7 +6708,7 @@ label9:
 	VPSRAW          $0x08, Z8, Z8
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
-	VMOVDQU32       Z8, 4416(DX)
+	VMOVDQU32       Z8, 4928(DX)
 	MOVQ            DX, R11
 
 label10:
@@ -6730,8 +6730,8 @@ label10:
 	VBROADCASTSS    28(R8), Z8
 	VPDPBUSD        Z8, Z0, Z10
 	VPMULLD         Z9, Z10, Z8
-	VPADDD          2048(R11), Z8, Z8
-	VMOVDQU32       Z8, 2048(R11)
+	VPADDD          2304(R11), Z8, Z8
+	VMOVDQU32       Z8, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -6790,7 +6790,7 @@ label10:
 	VBROADCASTI64X4 32(AX), Z8
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z8, Z8
 	VPSRLD          $0x1c, Z8, Z8
-	VMOVDQU32       4160(DX), Z9
+	VMOVDQU32       4672(DX), Z9
 	VPSRLD          $0x0a, Z9, Z9
 	VPANDD          constant27<>+0(SB), Z9, Z9
 	VPORD           Z9, Z8, Z8
@@ -6800,8 +6800,8 @@ label10:
 	VPSRAD          $0x10, Z8, Z9
 	VPMULLW         constant8<>+0(SB), Z8, Z8
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 4416(DX), Z8, Z10
-	VMOVDQU32       Z10, 4416(DX)
+	VPTERNLOGD      $0xca, 4928(DX), Z8, Z10
+	VMOVDQU32       Z10, 4928(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -6823,17 +6823,17 @@ label11:
 	VBROADCASTSS 28(R8), Z8
 	VPDPBUSD     Z8, Z0, Z10
 	VPMULLD      Z9, Z10, Z8
-	VPADDD       2048(R11), Z8, Z8
-	VMOVDQU32    Z8, 2048(R11)
+	VPADDD       2304(R11), Z8, Z8
+	VMOVDQU32    Z8, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4224(DX), Z0
-	VMOVDQU32    4288(DX), Z1
-	VMOVDQU32    4352(DX), Z2
-	VMOVDQU32    4416(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    4736(DX), Z0
+	VMOVDQU32    4800(DX), Z1
+	VMOVDQU32    4864(DX), Z2
+	VMOVDQU32    4928(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -6848,13 +6848,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -6956,7 +6956,7 @@ GLOBL constant29<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_XXSManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ2_XXSManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ2_XXSManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -6999,7 +6999,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant30<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	PREFETCHT0      2576(AX)
 	PREFETCHT0      2576(AX)(BX*1)
 	VBROADCASTI64X4 48(AX), Z0
@@ -7217,7 +7217,7 @@ label3:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(DX)
+	VMOVDQU32       Z0, 4672(DX)
 	MOVQ            DX, R11
 
 label4:
@@ -7239,7 +7239,7 @@ label4:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7462,8 +7462,8 @@ label4:
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4160(DX), Z0, Z3
-	VMOVDQU32       Z3, 4160(DX)
+	VPTERNLOGD      $0xca, 4672(DX), Z0, Z3
+	VMOVDQU32       Z3, 4672(DX)
 	MOVQ            DX, R11
 
 label5:
@@ -7485,8 +7485,8 @@ label5:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7708,7 +7708,7 @@ label5:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	MOVQ            DX, R11
 
 label6:
@@ -7730,8 +7730,8 @@ label6:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -7954,8 +7954,8 @@ label6:
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4224(DX), Z0, Z3
-	VMOVDQU32       Z3, 4224(DX)
+	VPTERNLOGD      $0xca, 4736(DX), Z0, Z3
+	VMOVDQU32       Z3, 4736(DX)
 	MOVQ            DX, R11
 
 label7:
@@ -7977,8 +7977,8 @@ label7:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8200,7 +8200,7 @@ label7:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4288(DX)
+	VMOVDQU32       Z0, 4800(DX)
 	MOVQ            DX, R11
 
 label8:
@@ -8222,8 +8222,8 @@ label8:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8446,8 +8446,8 @@ label8:
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4288(DX), Z0, Z3
-	VMOVDQU32       Z3, 4288(DX)
+	VPTERNLOGD      $0xca, 4800(DX), Z0, Z3
+	VMOVDQU32       Z3, 4800(DX)
 	MOVQ            DX, R11
 
 label9:
@@ -8469,8 +8469,8 @@ label9:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8692,7 +8692,7 @@ label9:
 	VPORD           constant1<>+0(SB), Z0, Z0
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	MOVQ            DX, R11
 
 label10:
@@ -8714,8 +8714,8 @@ label10:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -8940,8 +8940,8 @@ label10:
 	VPSRAD          $0x10, Z0, Z2
 	VPMULLW         constant34<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4352(DX), Z0, Z3
-	VMOVDQU32       Z3, 4352(DX)
+	VPTERNLOGD      $0xca, 4864(DX), Z0, Z3
+	VMOVDQU32       Z3, 4864(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -8963,17 +8963,17 @@ label11:
 	VBROADCASTSS 28(R8), Z0
 	VPDPBUSD     Z0, Z1, Z3
 	VPMULLD      Z2, Z3, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4160(DX), Z0
-	VMOVDQU32    4224(DX), Z1
-	VMOVDQU32    4288(DX), Z2
-	VMOVDQU32    4352(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    4672(DX), Z0
+	VMOVDQU32    4736(DX), Z1
+	VMOVDQU32    4800(DX), Z2
+	VMOVDQU32    4864(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -8988,13 +8988,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -9114,7 +9114,7 @@ GLOBL constant34<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_XSManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ2_XSManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ2_XSManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -9157,7 +9157,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant30<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9166,9 +9166,9 @@ label3:
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9177,9 +9177,9 @@ label3:
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9188,9 +9188,9 @@ label3:
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9199,9 +9199,9 @@ label3:
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9210,9 +9210,9 @@ label3:
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9221,9 +9221,9 @@ label3:
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 432(AX), Z0
 	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9232,9 +9232,9 @@ label3:
 	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 496(AX), Z0
 	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
 	VPSRLD          $0x1c, Z0, Z0
@@ -9243,9 +9243,9 @@ label3:
 	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z0, Z0
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	PREFETCHT0      2640(AX)
 	PREFETCHT0      2640(AX)(BX*1)
 	VBROADCASTI64X4 48(AX), Z0
@@ -9262,1015 +9262,6 @@ label3:
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 528(AX), Z3
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2704(AX)
-	PREFETCHT0      2704(AX)(BX*1)
-	VBROADCASTI64X4 112(AX), Z0
-	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant31<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 176(AX), Z0
-	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant31<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2896(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	PREFETCHT0      2896(AX)(BX*1)
-	VBROADCASTI64X4 240(AX), Z0
-	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant31<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 528(AX), Z3
-	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x0b, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2960(AX)
-	PREFETCHT0      2960(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VPSLLD          $0x10, Z0, Z1
-	VPXORD          Z1, Z0, Z1
-	VPSLLD          $0x08, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPSLLD          $0x04, Z1, Z2
-	VPXORD          Z2, Z1, Z1
-	VPANDD          constant31<>+0(SB), Z1, Z1
-	VPXORD          Z1, Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -10476,10 +9467,10 @@ label7:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5440(DX)
+	VMOVDQU32       Z1, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -10501,16 +9492,15 @@ label8:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3024(AX)
-	PREFETCHT0      3024(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2704(AX)
+	PREFETCHT0      2704(AX)(BX*1)
+	VBROADCASTI64X4 112(AX), Z0
+	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -10521,8 +9511,8 @@ label8:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -10728,10 +9718,10 @@ label8:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5504(DX)
+	VMOVDQU32       Z1, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -10753,16 +9743,16 @@ label9:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3088(AX)
-	PREFETCHT0      3088(AX)(BX*1)
-	VBROADCASTI64X4 432(AX), Z0
-	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 176(AX), Z0
+	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -10773,8 +9763,8 @@ label9:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -10980,10 +9970,10 @@ label9:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5568(DX)
+	VMOVDQU32       Z1, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -11005,18 +9995,18 @@ label10:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3152(AX)
-	PREFETCHT0      3216(AX)
-	PREFETCHT0      3152(AX)(BX*1)
-	PREFETCHT0      3216(AX)(BX*1)
-	VBROADCASTI64X4 496(AX), Z0
-	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2896(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	PREFETCHT0      2896(AX)(BX*1)
+	VBROADCASTI64X4 240(AX), Z0
+	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
 	VPXORD          Z1, Z0, Z1
 	VPSLLD          $0x08, Z1, Z2
@@ -11027,8 +10017,8 @@ label10:
 	VPXORD          Z1, Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 560(AX), Z3
-	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 528(AX), Z3
+	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z3, Z3
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -11234,7 +10224,1017 @@ label10:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5632(DX)
+	VMOVDQU32       Z1, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2960(AX)
+	PREFETCHT0      2960(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant31<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x0d, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      3024(AX)
+	PREFETCHT0      3024(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant31<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3088(AX)
+	PREFETCHT0      3088(AX)(BX*1)
+	VBROADCASTI64X4 432(AX), Z0
+	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant31<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3152(AX)
+	PREFETCHT0      3216(AX)
+	PREFETCHT0      3152(AX)(BX*1)
+	PREFETCHT0      3216(AX)(BX*1)
+	VBROADCASTI64X4 496(AX), Z0
+	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	VPSLLD          $0x10, Z0, Z1
+	VPXORD          Z1, Z0, Z1
+	VPSLLD          $0x08, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPSLLD          $0x04, Z1, Z2
+	VPXORD          Z2, Z1, Z1
+	VPANDD          constant31<>+0(SB), Z1, Z1
+	VPXORD          Z1, Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 560(AX), Z3
+	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z3, Z3
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x0b, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -11259,21 +11259,21 @@ label11:
 	VPDPBUSD     Z11, Z0, Z12
 	VPMULLD      Z2, Z12, Z11
 	VPADDD       Z11, Z1, Z1
-	VPADDD       2048(R11), Z1, Z1
-	VMOVDQU32    Z1, 2048(R11)
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -11300,13 +11300,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -11372,7 +11372,7 @@ GLOBL constant36<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ2_SManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ2_SManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ2_SManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -11415,16 +11415,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant30<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 16(AX), Z0
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -11432,9 +11432,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 80(AX), Z0
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -11442,9 +11442,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -11452,18 +11452,18 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 144(AX), Z0
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
 	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -11471,9 +11471,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 208(AX), Z0
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -11481,9 +11481,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -11491,9 +11491,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant0<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	PREFETCHT0      2704(AX)
 	PREFETCHT0      2704(AX)(BX*1)
 	VBROADCASTI64X4 272(AX), Z0
@@ -11502,983 +11502,6 @@ label3:
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 592(AX), Z3
 	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2896(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	PREFETCHT0      2896(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2960(AX)
-	PREFETCHT0      2960(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 592(AX), Z3
-	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x03, Z0, Z6
-	VPANDD          constant32<>+0(SB), Z6, Z6
-	VPORD           Z6, Z4, Z4
-	VPANDD          Z2, Z4, Z6
-	VPSHUFB         Z6, Z1, Z6
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z5, Z5
-	VPANDD          Z2, Z5, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z5, Z5
-	VPANDD          Z2, Z5, Z5
-	VPSHUFB         Z5, Z1, Z5
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x01, Z0, Z10
-	VPANDD          constant32<>+0(SB), Z10, Z10
-	VPORD           Z10, Z8, Z8
-	VPANDD          Z2, Z8, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z9, Z0
-	VPANDD          Z2, Z0, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x0b, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPSLLD          $0x10, Z1, Z3
-	VPSRAD          $0x10, Z3, Z3
-	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z1, Z6, Z11
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z11
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z11
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z5, Z11
-	VPMULLD         Z3, Z11, Z1
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z10, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z0, Z12
-	VPMULLD         Z2, Z12, Z11
-	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      3024(AX)
-	PREFETCHT0      3024(AX)(BX*1)
-	VBROADCASTI64X4 400(AX), Z0
-	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -12684,10 +11707,10 @@ label7:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5440(DX)
+	VMOVDQU32       Z1, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -12709,22 +11732,19 @@ label8:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3088(AX)
-	PREFETCHT0      3152(AX)
-	PREFETCHT0      3088(AX)(BX*1)
-	PREFETCHT0      3152(AX)(BX*1)
-	VBROADCASTI64X4 432(AX), Z0
-	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -12930,10 +11950,10 @@ label8:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5504(DX)
+	VMOVDQU32       Z1, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -12955,20 +11975,22 @@ label9:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3216(AX)
-	PREFETCHT0      3216(AX)(BX*1)
-	VBROADCASTI64X4 464(AX), Z0
-	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2896(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	PREFETCHT0      2896(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -13174,10 +12196,10 @@ label9:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5568(DX)
+	VMOVDQU32       Z1, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z1, Z6, Z11
@@ -13199,22 +12221,20 @@ label10:
 	VPDPBUSD        Z11, Z0, Z12
 	VPMULLD         Z2, Z12, Z11
 	VPADDD          Z11, Z1, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3280(AX)
-	PREFETCHT0      3344(AX)
-	PREFETCHT0      3280(AX)(BX*1)
-	PREFETCHT0      3344(AX)(BX*1)
-	VBROADCASTI64X4 496(AX), Z0
-	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2960(AX)
+	PREFETCHT0      2960(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 624(AX), Z3
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	VBROADCASTI64X4 592(AX), Z3
+	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z3, Z3
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
 	SHRL            $0x10, R12
@@ -13420,7 +12440,987 @@ label10:
 	VPSLLD          $0x10, Z1, Z3
 	VPSRAD          $0x10, Z3, Z3
 	VPMULLW         constant34<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 5632(DX)
+	VMOVDQU32       Z1, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      3024(AX)
+	PREFETCHT0      3024(AX)(BX*1)
+	VBROADCASTI64X4 400(AX), Z0
+	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x0d, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      3088(AX)
+	PREFETCHT0      3152(AX)
+	PREFETCHT0      3088(AX)(BX*1)
+	PREFETCHT0      3152(AX)(BX*1)
+	VBROADCASTI64X4 432(AX), Z0
+	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3216(AX)
+	PREFETCHT0      3216(AX)(BX*1)
+	VBROADCASTI64X4 464(AX), Z0
+	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z1, Z6, Z11
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z11
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z11
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z5, Z11
+	VPMULLD         Z3, Z11, Z1
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z10, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z0, Z12
+	VPMULLD         Z2, Z12, Z11
+	VPADDD          Z11, Z1, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3280(AX)
+	PREFETCHT0      3344(AX)
+	PREFETCHT0      3280(AX)(BX*1)
+	PREFETCHT0      3344(AX)(BX*1)
+	VBROADCASTI64X4 496(AX), Z0
+	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 624(AX), Z3
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z3, Z3
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x03, Z0, Z6
+	VPANDD          constant32<>+0(SB), Z6, Z6
+	VPORD           Z6, Z4, Z4
+	VPANDD          Z2, Z4, Z6
+	VPSHUFB         Z6, Z1, Z6
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z5, Z5
+	VPANDD          Z2, Z5, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z5, Z5
+	VPANDD          Z2, Z5, Z5
+	VPSHUFB         Z5, Z1, Z5
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x01, Z0, Z10
+	VPANDD          constant32<>+0(SB), Z10, Z10
+	VPORD           Z10, Z8, Z8
+	VPANDD          Z2, Z8, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z9, Z0
+	VPANDD          Z2, Z0, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x0b, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPSRAD          $0x10, Z1, Z2
+	VPSLLD          $0x10, Z1, Z3
+	VPSRAD          $0x10, Z3, Z3
+	VPMULLW         constant34<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -13445,21 +13445,21 @@ label11:
 	VPDPBUSD     Z11, Z0, Z12
 	VPMULLD      Z2, Z12, Z11
 	VPADDD       Z11, Z1, Z1
-	VPADDD       2048(R11), Z1, Z1
-	VMOVDQU32    Z1, 2048(R11)
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -13486,13 +13486,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -13522,7 +13522,7 @@ label13:
 
 // func mulIQ3_XXSManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ3_XXSManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ3_XXSManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -13565,7 +13565,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant37<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	PREFETCHT0      2832(AX)
 	PREFETCHT0      2832(AX)(BX*1)
 	VBROADCASTI64X4 528(AX), Z0
@@ -13953,9 +13953,10 @@ label3:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4160(DX)
+	VMOVDQU32       Z0, 4672(DX)
 	MOVQ            DX, R11
 
 label4:
@@ -13977,7 +13978,7 @@ label4:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -14371,11 +14372,12 @@ label4:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4160(DX), Z0, Z3
-	VMOVDQU32       Z3, 4160(DX)
+	VPTERNLOGD      $0xca, 4672(DX), Z0, Z3
+	VMOVDQU32       Z3, 4672(DX)
 	MOVQ            DX, R11
 
 label5:
@@ -14397,8 +14399,8 @@ label5:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -14790,9 +14792,10 @@ label5:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	MOVQ            DX, R11
 
 label6:
@@ -14814,8 +14817,8 @@ label6:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -15209,11 +15212,12 @@ label6:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4224(DX), Z0, Z3
-	VMOVDQU32       Z3, 4224(DX)
+	VPTERNLOGD      $0xca, 4736(DX), Z0, Z3
+	VMOVDQU32       Z3, 4736(DX)
 	MOVQ            DX, R11
 
 label7:
@@ -15235,8 +15239,8 @@ label7:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -15630,9 +15634,10 @@ label7:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4288(DX)
+	VMOVDQU32       Z0, 4800(DX)
 	MOVQ            DX, R11
 
 label8:
@@ -15654,8 +15659,8 @@ label8:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -16047,11 +16052,12 @@ label8:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4288(DX), Z0, Z3
-	VMOVDQU32       Z3, 4288(DX)
+	VPTERNLOGD      $0xca, 4800(DX), Z0, Z3
+	VMOVDQU32       Z3, 4800(DX)
 	MOVQ            DX, R11
 
 label9:
@@ -16073,8 +16079,8 @@ label9:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -16468,9 +16474,10 @@ label9:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	MOVQ            DX, R11
 
 label10:
@@ -16492,8 +16499,8 @@ label10:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z3
 	VPMULLD         Z2, Z3, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
@@ -16887,11 +16894,12 @@ label10:
 	VPTERNLOGD      $0xca, Z0, Z2, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z0
 	VPORD           constant1<>+0(SB), Z0, Z0
-	VPSRAD          $0x10, Z0, Z2
+	VPADDW          Z0, Z0, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant38<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 4352(DX), Z0, Z3
-	VMOVDQU32       Z3, 4352(DX)
+	VPTERNLOGD      $0xca, 4864(DX), Z0, Z3
+	VMOVDQU32       Z3, 4864(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -16913,17 +16921,17 @@ label11:
 	VBROADCASTSS 28(R8), Z0
 	VPDPBUSD     Z0, Z1, Z3
 	VPMULLD      Z2, Z3, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    4160(DX), Z0
-	VMOVDQU32    4224(DX), Z1
-	VMOVDQU32    4288(DX), Z2
-	VMOVDQU32    4352(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    4672(DX), Z0
+	VMOVDQU32    4736(DX), Z1
+	VMOVDQU32    4800(DX), Z2
+	VMOVDQU32    4864(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -16938,13 +16946,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -17010,7 +17018,7 @@ GLOBL constant38<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ3_SManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ3_SManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ3_SManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -17053,16 +17061,16 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant9<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 16(AX), Z0
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
 	VINSERTI64X4    $0x01, 528(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 48(AX), Z0
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17070,9 +17078,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 80(AX), Z0
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17080,9 +17088,9 @@ label3:
 	VPSRLD          $0x01, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 112(AX), Z0
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17090,9 +17098,9 @@ label3:
 	VPSRLD          $0x05, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 144(AX), Z0
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17100,9 +17108,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 176(AX), Z0
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17110,9 +17118,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 208(AX), Z0
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17120,9 +17128,9 @@ label3:
 	VPSRLD          $0x03, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 240(AX), Z0
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 528(AX), Z1
@@ -17130,18 +17138,18 @@ label3:
 	VPSRLD          $0x07, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
 	VINSERTI64X4    $0x01, 560(AX)(BX*1), Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5184(DX)
+	VMOVDQU32       Z2, 5696(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17149,9 +17157,9 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5312(DX)
+	VMOVDQU32       Z2, 5824(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
+	VMOVDQU32       Z0, 5888(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17159,9 +17167,9 @@ label3:
 	VPSRLD          $0x01, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5440(DX)
+	VMOVDQU32       Z2, 5952(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5504(DX)
+	VMOVDQU32       Z0, 6016(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17169,9 +17177,9 @@ label3:
 	VPSRLD          $0x05, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5568(DX)
+	VMOVDQU32       Z2, 6080(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5632(DX)
+	VMOVDQU32       Z0, 6144(DX)
 	VBROADCASTI64X4 400(AX), Z0
 	VINSERTI64X4    $0x01, 400(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17179,9 +17187,9 @@ label3:
 	VPSRLD          $0x02, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5696(DX)
+	VMOVDQU32       Z2, 6208(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5760(DX)
+	VMOVDQU32       Z0, 6272(DX)
 	VBROADCASTI64X4 432(AX), Z0
 	VINSERTI64X4    $0x01, 432(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17189,9 +17197,9 @@ label3:
 	VPSRLD          $0x06, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5824(DX)
+	VMOVDQU32       Z2, 6336(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5888(DX)
+	VMOVDQU32       Z0, 6400(DX)
 	VBROADCASTI64X4 464(AX), Z0
 	VINSERTI64X4    $0x01, 464(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17199,9 +17207,9 @@ label3:
 	VPSRLD          $0x03, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5952(DX)
+	VMOVDQU32       Z2, 6464(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 6016(DX)
+	VMOVDQU32       Z0, 6528(DX)
 	VBROADCASTI64X4 496(AX), Z0
 	VINSERTI64X4    $0x01, 496(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 560(AX), Z1
@@ -17209,840 +17217,13 @@ label3:
 	VPSRLD          $0x07, Z1, Z1
 	VPANDD          constant36<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 6080(DX)
+	VMOVDQU32       Z2, 6592(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 6144(DX)
+	VMOVDQU32       Z0, 6656(DX)
 	PREFETCHT0      2928(AX)
 	PREFETCHT0      2928(AX)(BX*1)
 	VBROADCASTI64X4 592(AX), Z0
 	VINSERTI64X4    $0x01, 592(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 848(AX), Z3
-	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x04, Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPSLLD          $0x03, Z0, Z5
-	VPANDD          constant32<>+0(SB), Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPANDD          Z2, Z4, Z5
-	VPSHUFB         Z5, Z1, Z5
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPSLLD          $0x04, Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPANDD          Z2, Z6, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z2, Z6, Z6
-	VPSHUFB         Z6, Z1, Z6
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x04, Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPSLLD          $0x01, Z0, Z9
-	VPANDD          constant32<>+0(SB), Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPANDD          Z2, Z8, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z12
-	VBROADCASTSS    32(CX)(R12*4), Z13
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z12
-	VBROADCASTSS    32(CX)(R12*4), K1, Z13
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z12
-	VBROADCASTSS    32(CX)(R12*4), K2, Z13
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z12
-	VBROADCASTSS    32(CX)(R12*4), K3, Z13
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z12
-	VBROADCASTSS    32(CX)(R12*4), K4, Z13
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z12
-	VBROADCASTSS    32(CX)(R12*4), K5, Z13
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z12
-	VBROADCASTSS    32(CX)(R12*4), K6, Z13
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z12
-	VBROADCASTSS    32(CX)(R12*4), K7, Z13
-	VINSERTI64X4    $0x01, Y12, Z10, Z10
-	VINSERTI64X4    $0x01, Y13, Z11, Z11
-	VPSLLD          $0x04, Z11, Z11
-	VPORD           Z11, Z10, Z10
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z10, Z0
-	VPANDD          Z2, Z0, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x11, Z3, Z1
-	VPSLLD          $0x01, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPMULLW         constant39<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 6208(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z3, Z3, Z3
-	VPDPBUSD        Z1, Z5, Z3
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z3
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z3
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z6, Z3
-	VBROADCASTSS    16(R8), Z1
-	VPDPBUSD        Z1, Z9, Z3
-	VBROADCASTSS    20(R8), Z1
-	VPDPBUSD        Z1, Z8, Z3
-	VBROADCASTSS    24(R8), Z1
-	VPDPBUSD        Z1, Z10, Z3
-	VBROADCASTSS    28(R8), Z1
-	VPDPBUSD        Z1, Z0, Z3
-	VPMULLD         Z2, Z3, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2992(AX)
-	PREFETCHT0      3056(AX)
-	PREFETCHT0      2992(AX)(BX*1)
-	PREFETCHT0      3056(AX)(BX*1)
-	VBROADCASTI64X4 624(AX), Z0
-	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z0, Z0
-	VBROADCASTI64X4 (CX), Z1
-	VMOVDQU32       constant3<>+0(SB), Z2
-	VBROADCASTI64X4 848(AX), Z3
-	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	VINSERTI64X4    $0x01, Y6, Z4, Z4
-	VINSERTI64X4    $0x01, Y7, Z5, Z5
-	VPSLLD          $0x04, Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPSLLD          $0x03, Z0, Z5
-	VPANDD          constant32<>+0(SB), Z5, Z5
-	VPORD           Z5, Z4, Z4
-	VPANDD          Z2, Z4, Z5
-	VPSHUFB         Z5, Z1, Z5
-	VPSRLD          $0x04, Z4, Z4
-	VPANDD          Z2, Z4, Z4
-	VPSHUFB         Z4, Z1, Z4
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPSLLD          $0x04, Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPSLLD          $0x02, Z0, Z7
-	VPANDD          constant32<>+0(SB), Z7, Z7
-	VPORD           Z7, Z6, Z6
-	VPANDD          Z2, Z6, Z7
-	VPSHUFB         Z7, Z1, Z7
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z2, Z6, Z6
-	VPSHUFB         Z6, Z1, Z6
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	VINSERTI64X4    $0x01, Y10, Z8, Z8
-	VINSERTI64X4    $0x01, Y11, Z9, Z9
-	VPSLLD          $0x04, Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPSLLD          $0x01, Z0, Z9
-	VPANDD          constant32<>+0(SB), Z9, Z9
-	VPORD           Z9, Z8, Z8
-	VPANDD          Z2, Z8, Z9
-	VPSHUFB         Z9, Z1, Z9
-	VPSRLD          $0x04, Z8, Z8
-	VPANDD          Z2, Z8, Z8
-	VPSHUFB         Z8, Z1, Z8
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z10
-	VBROADCASTSS    32(CX)(R12*4), Z11
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z10
-	VBROADCASTSS    32(CX)(R12*4), K1, Z11
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z10
-	VBROADCASTSS    32(CX)(R12*4), K2, Z11
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z10
-	VBROADCASTSS    32(CX)(R12*4), K3, Z11
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z10
-	VBROADCASTSS    32(CX)(R12*4), K4, Z11
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z10
-	VBROADCASTSS    32(CX)(R12*4), K5, Z11
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z10
-	VBROADCASTSS    32(CX)(R12*4), K6, Z11
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z10
-	VBROADCASTSS    32(CX)(R12*4), K7, Z11
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z12
-	VBROADCASTSS    32(CX)(R12*4), Z13
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z12
-	VBROADCASTSS    32(CX)(R12*4), K1, Z13
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z12
-	VBROADCASTSS    32(CX)(R12*4), K2, Z13
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z12
-	VBROADCASTSS    32(CX)(R12*4), K3, Z13
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z12
-	VBROADCASTSS    32(CX)(R12*4), K4, Z13
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z12
-	VBROADCASTSS    32(CX)(R12*4), K5, Z13
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z12
-	VBROADCASTSS    32(CX)(R12*4), K6, Z13
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z12
-	VBROADCASTSS    32(CX)(R12*4), K7, Z13
-	VINSERTI64X4    $0x01, Y12, Z10, Z10
-	VINSERTI64X4    $0x01, Y13, Z11, Z11
-	VPSLLD          $0x04, Z11, Z11
-	VPORD           Z11, Z10, Z10
-	VPANDD          constant32<>+0(SB), Z0, Z0
-	VPORD           Z0, Z10, Z0
-	VPANDD          Z2, Z0, Z10
-	VPSHUFB         Z10, Z1, Z10
-	VPSRLD          $0x04, Z0, Z0
-	VPANDD          Z2, Z0, Z0
-	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x0d, Z3, Z1
-	VPSRLD          $0x03, Z3, Z2
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, Z2, Z1, Z3
-	VPANDD          constant33<>+0(SB), Z3, Z1
-	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
-	VPMULLW         constant39<>+0(SB), Z1, Z1
-	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6208(DX), Z1, Z3
-	VMOVDQU32       Z3, 6208(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z1
-	VXORPS          Z3, Z3, Z3
-	VPDPBUSD        Z1, Z5, Z3
-	VBROADCASTSS    4(R8), Z1
-	VPDPBUSD        Z1, Z4, Z3
-	VBROADCASTSS    8(R8), Z1
-	VPDPBUSD        Z1, Z7, Z3
-	VBROADCASTSS    12(R8), Z1
-	VPDPBUSD        Z1, Z6, Z3
-	VBROADCASTSS    16(R8), Z1
-	VPDPBUSD        Z1, Z9, Z3
-	VBROADCASTSS    20(R8), Z1
-	VPDPBUSD        Z1, Z8, Z3
-	VBROADCASTSS    24(R8), Z1
-	VPDPBUSD        Z1, Z10, Z3
-	VBROADCASTSS    28(R8), Z1
-	VPDPBUSD        Z1, Z0, Z3
-	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      3120(AX)
-	PREFETCHT0      3184(AX)
-	PREFETCHT0      3120(AX)(BX*1)
-	PREFETCHT0      3184(AX)(BX*1)
-	VBROADCASTI64X4 656(AX), Z0
-	VINSERTI64X4    $0x01, 656(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -18414,18 +17595,19 @@ label5:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x09, Z3, Z1
-	VPSRLD          $0x07, Z3, Z2
+	VPSLLD          $0x11, Z3, Z1
+	VPSLLD          $0x01, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 6272(DX)
+	VMOVDQU32       Z1, 6720(DX)
 	MOVQ            DX, R11
 
-label6:
+label4:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z3, Z3, Z3
 	VPDPBUSD        Z1, Z5, Z3
@@ -18444,18 +17626,17 @@ label6:
 	VBROADCASTSS    28(R8), Z1
 	VPDPBUSD        Z1, Z0, Z3
 	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      3248(AX)
-	PREFETCHT0      3312(AX)
-	PREFETCHT0      3248(AX)(BX*1)
-	PREFETCHT0      3312(AX)(BX*1)
-	VBROADCASTI64X4 688(AX), Z0
-	VINSERTI64X4    $0x01, 688(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2992(AX)
+	PREFETCHT0      3056(AX)
+	PREFETCHT0      2992(AX)(BX*1)
+	PREFETCHT0      3056(AX)(BX*1)
+	VBROADCASTI64X4 624(AX), Z0
+	VINSERTI64X4    $0x01, 624(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -18827,20 +18008,21 @@ label6:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x05, Z3, Z1
-	VPSRLD          $0x0b, Z3, Z2
+	VPSLLD          $0x0d, Z3, Z1
+	VPSRLD          $0x03, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6272(DX), Z1, Z3
-	VMOVDQU32       Z3, 6272(DX)
+	VPTERNLOGD      $0xca, 6720(DX), Z1, Z3
+	VMOVDQU32       Z3, 6720(DX)
 	MOVQ            DX, R11
 
-label7:
+label5:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z3, Z3, Z3
 	VPDPBUSD        Z1, Z5, Z3
@@ -18859,16 +18041,18 @@ label7:
 	VBROADCASTSS    28(R8), Z1
 	VPDPBUSD        Z1, Z0, Z3
 	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      3376(AX)
-	PREFETCHT0      3376(AX)(BX*1)
-	VBROADCASTI64X4 720(AX), Z0
-	VINSERTI64X4    $0x01, 720(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      3120(AX)
+	PREFETCHT0      3184(AX)
+	PREFETCHT0      3120(AX)(BX*1)
+	PREFETCHT0      3184(AX)(BX*1)
+	VBROADCASTI64X4 656(AX), Z0
+	VINSERTI64X4    $0x01, 656(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -19240,18 +18424,19 @@ label7:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSLLD          $0x01, Z3, Z1
-	VPSRLD          $0x0f, Z3, Z2
+	VPSLLD          $0x09, Z3, Z1
+	VPSRLD          $0x07, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 6336(DX)
+	VMOVDQU32       Z1, 6784(DX)
 	MOVQ            DX, R11
 
-label8:
+label6:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z3, Z3, Z3
 	VPDPBUSD        Z1, Z5, Z3
@@ -19270,18 +18455,18 @@ label8:
 	VBROADCASTSS    28(R8), Z1
 	VPDPBUSD        Z1, Z0, Z3
 	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      3440(AX)
-	PREFETCHT0      3504(AX)
-	PREFETCHT0      3440(AX)(BX*1)
-	PREFETCHT0      3504(AX)(BX*1)
-	VBROADCASTI64X4 752(AX), Z0
-	VINSERTI64X4    $0x01, 752(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      3248(AX)
+	PREFETCHT0      3312(AX)
+	PREFETCHT0      3248(AX)(BX*1)
+	PREFETCHT0      3312(AX)(BX*1)
+	VBROADCASTI64X4 688(AX), Z0
+	VINSERTI64X4    $0x01, 688(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -19653,20 +18838,21 @@ label8:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x03, Z3, Z1
-	VPSRLD          $0x13, Z3, Z2
+	VPSLLD          $0x05, Z3, Z1
+	VPSRLD          $0x0b, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6336(DX), Z1, Z3
-	VMOVDQU32       Z3, 6336(DX)
+	VPTERNLOGD      $0xca, 6784(DX), Z1, Z3
+	VMOVDQU32       Z3, 6784(DX)
 	MOVQ            DX, R11
 
-label9:
+label7:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z3, Z3, Z3
 	VPDPBUSD        Z1, Z5, Z3
@@ -19685,18 +18871,16 @@ label9:
 	VBROADCASTSS    28(R8), Z1
 	VPDPBUSD        Z1, Z0, Z3
 	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      3568(AX)
-	PREFETCHT0      3632(AX)
-	PREFETCHT0      3568(AX)(BX*1)
-	PREFETCHT0      3632(AX)(BX*1)
-	VBROADCASTI64X4 784(AX), Z0
-	VINSERTI64X4    $0x01, 784(AX)(BX*1), Z0, Z0
+	JNE             label7
+	PREFETCHT0      3376(AX)
+	PREFETCHT0      3376(AX)(BX*1)
+	VBROADCASTI64X4 720(AX), Z0
+	VINSERTI64X4    $0x01, 720(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -20068,18 +19252,19 @@ label9:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
-	VPSRLD          $0x07, Z3, Z1
-	VPSRLD          $0x17, Z3, Z2
+	VPSLLD          $0x01, Z3, Z1
+	VPSRLD          $0x0f, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
-	VMOVDQU32       Z1, 6400(DX)
+	VMOVDQU32       Z1, 6848(DX)
 	MOVQ            DX, R11
 
-label10:
+label8:
 	VBROADCASTSS    (R8), Z1
 	VXORPS          Z3, Z3, Z3
 	VPDPBUSD        Z1, Z5, Z3
@@ -20098,18 +19283,18 @@ label10:
 	VBROADCASTSS    28(R8), Z1
 	VPDPBUSD        Z1, Z0, Z3
 	VPMULLD         Z2, Z3, Z1
-	VPADDD          2048(R11), Z1, Z1
-	VMOVDQU32       Z1, 2048(R11)
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      3696(AX)
-	PREFETCHT0      3760(AX)
-	PREFETCHT0      3696(AX)(BX*1)
-	PREFETCHT0      3760(AX)(BX*1)
-	VBROADCASTI64X4 816(AX), Z0
-	VINSERTI64X4    $0x01, 816(AX)(BX*1), Z0, Z0
+	JNE             label8
+	PREFETCHT0      3440(AX)
+	PREFETCHT0      3504(AX)
+	PREFETCHT0      3440(AX)(BX*1)
+	PREFETCHT0      3504(AX)(BX*1)
+	VBROADCASTI64X4 752(AX), Z0
+	VINSERTI64X4    $0x01, 752(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 (CX), Z1
 	VMOVDQU32       constant3<>+0(SB), Z2
 	VBROADCASTI64X4 848(AX), Z3
@@ -20481,17 +19666,848 @@ label10:
 	VPSRLD          $0x04, Z0, Z0
 	VPANDD          Z2, Z0, Z0
 	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x03, Z3, Z1
+	VPSRLD          $0x13, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
+	VPMULLW         constant39<>+0(SB), Z1, Z1
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, 6848(DX), Z1, Z3
+	VMOVDQU32       Z3, 6848(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z3, Z3, Z3
+	VPDPBUSD        Z1, Z5, Z3
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z3
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z3
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z6, Z3
+	VBROADCASTSS    16(R8), Z1
+	VPDPBUSD        Z1, Z9, Z3
+	VBROADCASTSS    20(R8), Z1
+	VPDPBUSD        Z1, Z8, Z3
+	VBROADCASTSS    24(R8), Z1
+	VPDPBUSD        Z1, Z10, Z3
+	VBROADCASTSS    28(R8), Z1
+	VPDPBUSD        Z1, Z0, Z3
+	VPMULLD         Z2, Z3, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      3568(AX)
+	PREFETCHT0      3632(AX)
+	PREFETCHT0      3568(AX)(BX*1)
+	PREFETCHT0      3632(AX)(BX*1)
+	VBROADCASTI64X4 784(AX), Z0
+	VINSERTI64X4    $0x01, 784(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 848(AX), Z3
+	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
+	MOVL            6208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            6216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            6272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            6280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            6224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            6232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            6288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            6296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            6240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x04, Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPSLLD          $0x03, Z0, Z5
+	VPANDD          constant32<>+0(SB), Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPANDD          Z2, Z4, Z5
+	VPSHUFB         Z5, Z1, Z5
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	MOVL            6212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            6244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPSLLD          $0x04, Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPANDD          Z2, Z6, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z2, Z6, Z6
+	VPSHUFB         Z6, Z1, Z6
+	MOVL            6336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            6368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x04, Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPSLLD          $0x01, Z0, Z9
+	VPANDD          constant32<>+0(SB), Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPANDD          Z2, Z8, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	MOVL            6340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	MOVL            6372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z12
+	VBROADCASTSS    32(CX)(R12*4), Z13
+	MOVL            6380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z12
+	VBROADCASTSS    32(CX)(R12*4), K1, Z13
+	MOVL            6436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z12
+	VBROADCASTSS    32(CX)(R12*4), K2, Z13
+	MOVL            6444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z12
+	VBROADCASTSS    32(CX)(R12*4), K3, Z13
+	MOVL            6388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z12
+	VBROADCASTSS    32(CX)(R12*4), K4, Z13
+	MOVL            6396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z12
+	VBROADCASTSS    32(CX)(R12*4), K5, Z13
+	MOVL            6452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z12
+	VBROADCASTSS    32(CX)(R12*4), K6, Z13
+	MOVL            6460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z12
+	VBROADCASTSS    32(CX)(R12*4), K7, Z13
+	VINSERTI64X4    $0x01, Y12, Z10, Z10
+	VINSERTI64X4    $0x01, Y13, Z11, Z11
+	VPSLLD          $0x04, Z11, Z11
+	VPORD           Z11, Z10, Z10
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z10, Z0
+	VPANDD          Z2, Z0, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
+	VPSRLD          $0x07, Z3, Z1
+	VPSRLD          $0x17, Z3, Z2
+	VMOVDQU32       constant22<>+0(SB), Z3
+	VPTERNLOGD      $0xca, Z2, Z1, Z3
+	VPANDD          constant33<>+0(SB), Z3, Z1
+	VPORD           constant1<>+0(SB), Z1, Z1
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
+	VPMULLW         constant39<>+0(SB), Z1, Z1
+	VMOVDQU32       Z1, 6912(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z1
+	VXORPS          Z3, Z3, Z3
+	VPDPBUSD        Z1, Z5, Z3
+	VBROADCASTSS    4(R8), Z1
+	VPDPBUSD        Z1, Z4, Z3
+	VBROADCASTSS    8(R8), Z1
+	VPDPBUSD        Z1, Z7, Z3
+	VBROADCASTSS    12(R8), Z1
+	VPDPBUSD        Z1, Z6, Z3
+	VBROADCASTSS    16(R8), Z1
+	VPDPBUSD        Z1, Z9, Z3
+	VBROADCASTSS    20(R8), Z1
+	VPDPBUSD        Z1, Z8, Z3
+	VBROADCASTSS    24(R8), Z1
+	VPDPBUSD        Z1, Z10, Z3
+	VBROADCASTSS    28(R8), Z1
+	VPDPBUSD        Z1, Z0, Z3
+	VPMULLD         Z2, Z3, Z1
+	VPADDD          2304(R11), Z1, Z1
+	VMOVDQU32       Z1, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      3696(AX)
+	PREFETCHT0      3760(AX)
+	PREFETCHT0      3696(AX)(BX*1)
+	PREFETCHT0      3760(AX)(BX*1)
+	VBROADCASTI64X4 816(AX), Z0
+	VINSERTI64X4    $0x01, 816(AX)(BX*1), Z0, Z0
+	VBROADCASTI64X4 (CX), Z1
+	VMOVDQU32       constant3<>+0(SB), Z2
+	VBROADCASTI64X4 848(AX), Z3
+	VINSERTI64X4    $0x01, 848(AX)(BX*1), Z3, Z3
+	MOVL            6464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            6472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            6528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            6536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            6480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            6488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            6544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            6552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	MOVL            6496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	VINSERTI64X4    $0x01, Y6, Z4, Z4
+	VINSERTI64X4    $0x01, Y7, Z5, Z5
+	VPSLLD          $0x04, Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPSLLD          $0x03, Z0, Z5
+	VPANDD          constant32<>+0(SB), Z5, Z5
+	VPORD           Z5, Z4, Z4
+	VPANDD          Z2, Z4, Z5
+	VPSHUFB         Z5, Z1, Z5
+	VPSRLD          $0x04, Z4, Z4
+	VPANDD          Z2, Z4, Z4
+	VPSHUFB         Z4, Z1, Z4
+	MOVL            6468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            6476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            6532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            6540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            6484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            6492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            6548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            6556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            6500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPSLLD          $0x04, Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPSLLD          $0x02, Z0, Z7
+	VPANDD          constant32<>+0(SB), Z7, Z7
+	VPORD           Z7, Z6, Z6
+	VPANDD          Z2, Z6, Z7
+	VPSHUFB         Z7, Z1, Z7
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z2, Z6, Z6
+	VPSHUFB         Z6, Z1, Z6
+	MOVL            6592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            6600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            6656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            6664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            6608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            6616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            6672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            6680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	MOVL            6624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6696(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6704(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6712(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	VINSERTI64X4    $0x01, Y10, Z8, Z8
+	VINSERTI64X4    $0x01, Y11, Z9, Z9
+	VPSLLD          $0x04, Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPSLLD          $0x01, Z0, Z9
+	VPANDD          constant32<>+0(SB), Z9, Z9
+	VPORD           Z9, Z8, Z8
+	VPANDD          Z2, Z8, Z9
+	VPSHUFB         Z9, Z1, Z9
+	VPSRLD          $0x04, Z8, Z8
+	VPANDD          Z2, Z8, Z8
+	VPSHUFB         Z8, Z1, Z8
+	MOVL            6596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z10
+	VBROADCASTSS    32(CX)(R12*4), Z11
+	MOVL            6604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z10
+	VBROADCASTSS    32(CX)(R12*4), K1, Z11
+	MOVL            6660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z10
+	VBROADCASTSS    32(CX)(R12*4), K2, Z11
+	MOVL            6668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z10
+	VBROADCASTSS    32(CX)(R12*4), K3, Z11
+	MOVL            6612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z10
+	VBROADCASTSS    32(CX)(R12*4), K4, Z11
+	MOVL            6620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z10
+	VBROADCASTSS    32(CX)(R12*4), K5, Z11
+	MOVL            6676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z10
+	VBROADCASTSS    32(CX)(R12*4), K6, Z11
+	MOVL            6684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z10
+	VBROADCASTSS    32(CX)(R12*4), K7, Z11
+	MOVL            6628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z12
+	VBROADCASTSS    32(CX)(R12*4), Z13
+	MOVL            6636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z12
+	VBROADCASTSS    32(CX)(R12*4), K1, Z13
+	MOVL            6692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z12
+	VBROADCASTSS    32(CX)(R12*4), K2, Z13
+	MOVL            6700(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z12
+	VBROADCASTSS    32(CX)(R12*4), K3, Z13
+	MOVL            6644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z12
+	VBROADCASTSS    32(CX)(R12*4), K4, Z13
+	MOVL            6652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z12
+	VBROADCASTSS    32(CX)(R12*4), K5, Z13
+	MOVL            6708(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z12
+	VBROADCASTSS    32(CX)(R12*4), K6, Z13
+	MOVL            6716(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z12
+	VBROADCASTSS    32(CX)(R12*4), K7, Z13
+	VINSERTI64X4    $0x01, Y12, Z10, Z10
+	VINSERTI64X4    $0x01, Y13, Z11, Z11
+	VPSLLD          $0x04, Z11, Z11
+	VPORD           Z11, Z10, Z10
+	VPANDD          constant32<>+0(SB), Z0, Z0
+	VPORD           Z0, Z10, Z0
+	VPANDD          Z2, Z0, Z10
+	VPSHUFB         Z10, Z1, Z10
+	VPSRLD          $0x04, Z0, Z0
+	VPANDD          Z2, Z0, Z0
+	VPSHUFB         Z0, Z1, Z0
 	VPSRLD          $0x0b, Z3, Z1
 	VPSRLD          $0x1b, Z3, Z2
 	VMOVDQU32       constant22<>+0(SB), Z3
 	VPTERNLOGD      $0xca, Z2, Z1, Z3
 	VPANDD          constant33<>+0(SB), Z3, Z1
 	VPORD           constant1<>+0(SB), Z1, Z1
-	VPSRAD          $0x10, Z1, Z2
+	VPADDW          Z1, Z1, Z2
+	VPSRAD          $0x10, Z2, Z2
 	VPMULLW         constant39<>+0(SB), Z1, Z1
 	VMOVDQU32       constant22<>+0(SB), Z3
-	VPTERNLOGD      $0xca, 6400(DX), Z1, Z3
-	VMOVDQU32       Z3, 6400(DX)
+	VPTERNLOGD      $0xca, 6912(DX), Z1, Z3
+	VMOVDQU32       Z3, 6912(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -20513,17 +20529,17 @@ label11:
 	VBROADCASTSS 28(R8), Z1
 	VPDPBUSD     Z1, Z0, Z3
 	VPMULLD      Z2, Z3, Z1
-	VPADDD       2048(R11), Z1, Z1
-	VMOVDQU32    Z1, 2048(R11)
+	VPADDD       2304(R11), Z1, Z1
+	VMOVDQU32    Z1, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    6208(DX), Z0
-	VMOVDQU32    6272(DX), Z1
-	VMOVDQU32    6336(DX), Z2
-	VMOVDQU32    6400(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    6720(DX), Z0
+	VMOVDQU32    6784(DX), Z1
+	VMOVDQU32    6848(DX), Z2
+	VMOVDQU32    6912(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -20538,13 +20554,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -20592,7 +20608,7 @@ GLOBL constant39<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ1_SManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VL, AVX512VNNI, MMX+
-TEXT ·mulIQ1_SManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ1_SManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -20635,7 +20651,7 @@ label3:
 	VINSERTI32X4    $0x01, (AX)(BX*1), Y0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant30<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -20655,9 +20671,9 @@ label3:
 	VBROADCASTI64X4 16(AX), Z1
 	VINSERTI64X4    $0x01, 16(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -20677,9 +20693,9 @@ label3:
 	VBROADCASTI64X4 48(AX), Z1
 	VINSERTI64X4    $0x01, 48(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -20699,9 +20715,9 @@ label3:
 	VBROADCASTI64X4 80(AX), Z1
 	VINSERTI64X4    $0x01, 80(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 304(AX), Z0
 	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -20721,9 +20737,9 @@ label3:
 	VBROADCASTI64X4 112(AX), Z1
 	VINSERTI64X4    $0x01, 112(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -20743,9 +20759,9 @@ label3:
 	VBROADCASTI64X4 144(AX), Z1
 	VINSERTI64X4    $0x01, 144(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 336(AX), Z0
 	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -20765,9 +20781,9 @@ label3:
 	VBROADCASTI64X4 176(AX), Z1
 	VINSERTI64X4    $0x01, 176(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSLLD          $0x10, Z0, Z1
@@ -20787,9 +20803,9 @@ label3:
 	VBROADCASTI64X4 208(AX), Z1
 	VINSERTI64X4    $0x01, 208(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 368(AX), Z0
 	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
 	VPSRAD          $0x1f, Z0, Z1
@@ -20809,886 +20825,11 @@ label3:
 	VBROADCASTI64X4 240(AX), Z1
 	VINSERTI64X4    $0x01, 240(AX)(BX*1), Z1, Z1
 	VPUNPCKLBW      Z0, Z1, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z0, Z1, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 272(AX), Z0
 	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x05, Z0, Z7
-	VPSRLD          $0x0b, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z10, Z10, Z10
-	VPDPBUSD        Z0, Z4, Z10
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z10
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z10
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z10
-	VBROADCASTSS    16(R8), Z0
-	VPDPBUSD        Z0, Z8, Z10
-	VBROADCASTSS    20(R8), Z0
-	VPDPBUSD        Z0, Z6, Z10
-	VBROADCASTSS    24(R8), Z0
-	VPDPBUSD        Z0, Z9, Z10
-	VBROADCASTSS    28(R8), Z0
-	VPDPBUSD        Z0, Z1, Z10
-	VPMULLD         Z7, Z10, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2448(AX)
-	PREFETCHT0      2448(AX)(BX*1)
-	VBROADCASTI64X4 272(AX), Z0
-	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x0b, Z0, Z7
-	VPSRLD          $0x1b, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5184(DX), Z0, Z10
-	VMOVDQU32       Z10, 5184(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z10, Z10, Z10
-	VPDPBUSD        Z0, Z4, Z10
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z10
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z10
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z10
-	VBROADCASTSS    16(R8), Z0
-	VPDPBUSD        Z0, Z8, Z10
-	VBROADCASTSS    20(R8), Z0
-	VPDPBUSD        Z0, Z6, Z10
-	VBROADCASTSS    24(R8), Z0
-	VPDPBUSD        Z0, Z9, Z10
-	VBROADCASTSS    28(R8), Z0
-	VPDPBUSD        Z0, Z1, Z10
-	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2512(AX)
-	PREFETCHT0      2512(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x05, Z0, Z7
-	VPSRLD          $0x0b, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z10, Z10, Z10
-	VPDPBUSD        Z0, Z4, Z10
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z10
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z10
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z10
-	VBROADCASTSS    16(R8), Z0
-	VPDPBUSD        Z0, Z8, Z10
-	VBROADCASTSS    20(R8), Z0
-	VPDPBUSD        Z0, Z6, Z10
-	VBROADCASTSS    24(R8), Z0
-	VPDPBUSD        Z0, Z9, Z10
-	VBROADCASTSS    28(R8), Z0
-	VPDPBUSD        Z0, Z1, Z10
-	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2576(AX)
-	PREFETCHT0      2576(AX)(BX*1)
-	VBROADCASTI64X4 304(AX), Z0
-	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x0b, Z0, Z7
-	VPSRLD          $0x1b, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5248(DX), Z0, Z10
-	VMOVDQU32       Z10, 5248(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z10, Z10, Z10
-	VPDPBUSD        Z0, Z4, Z10
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z10
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z10
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z10
-	VBROADCASTSS    16(R8), Z0
-	VPDPBUSD        Z0, Z8, Z10
-	VBROADCASTSS    20(R8), Z0
-	VPDPBUSD        Z0, Z6, Z10
-	VBROADCASTSS    24(R8), Z0
-	VPDPBUSD        Z0, Z9, Z10
-	VBROADCASTSS    28(R8), Z0
-	VPDPBUSD        Z0, Z1, Z10
-	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2640(AX)
-	PREFETCHT0      2640(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
@@ -21875,10 +21016,10 @@ label7:
 	VPADDW          Z0, Z0, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5312(DX)
+	VMOVDQU32       Z0, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z10, Z10, Z10
 	VPDPBUSD        Z0, Z4, Z10
@@ -21897,16 +21038,15 @@ label8:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z10
 	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      2704(AX)
-	PREFETCHT0      2704(AX)(BX*1)
-	VBROADCASTI64X4 336(AX), Z0
-	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2448(AX)
+	PREFETCHT0      2448(AX)(BX*1)
+	VBROADCASTI64X4 272(AX), Z0
+	VINSERTI64X4    $0x01, 272(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
@@ -22094,11 +21234,11 @@ label8:
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5312(DX), Z0, Z10
-	VMOVDQU32       Z10, 5312(DX)
+	VPTERNLOGD      $0xca, 5696(DX), Z0, Z10
+	VMOVDQU32       Z10, 5696(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z10, Z10, Z10
 	VPDPBUSD        Z0, Z4, Z10
@@ -22117,16 +21257,16 @@ label9:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z10
 	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      2768(AX)
-	PREFETCHT0      2768(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2512(AX)
+	PREFETCHT0      2512(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
@@ -22313,10 +21453,10 @@ label9:
 	VPADDW          Z0, Z0, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z10, Z10, Z10
 	VPDPBUSD        Z0, Z4, Z10
@@ -22335,16 +21475,16 @@ label10:
 	VBROADCASTSS    28(R8), Z0
 	VPDPBUSD        Z0, Z1, Z10
 	VPMULLD         Z7, Z10, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      2832(AX)
-	PREFETCHT0      2832(AX)(BX*1)
-	VBROADCASTI64X4 368(AX), Z0
-	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2576(AX)
+	PREFETCHT0      2576(AX)(BX*1)
+	VBROADCASTI64X4 304(AX), Z0
+	VINSERTI64X4    $0x01, 304(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
@@ -22532,8 +21672,884 @@ label10:
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
 	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, 5376(DX), Z0, Z10
-	VMOVDQU32       Z10, 5376(DX)
+	VPTERNLOGD      $0xca, 5760(DX), Z0, Z10
+	VMOVDQU32       Z10, 5760(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z10, Z10, Z10
+	VPDPBUSD        Z0, Z4, Z10
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z10
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z10
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z10
+	VBROADCASTSS    16(R8), Z0
+	VPDPBUSD        Z0, Z8, Z10
+	VBROADCASTSS    20(R8), Z0
+	VPDPBUSD        Z0, Z6, Z10
+	VBROADCASTSS    24(R8), Z0
+	VPDPBUSD        Z0, Z9, Z10
+	VBROADCASTSS    28(R8), Z0
+	VPDPBUSD        Z0, Z1, Z10
+	VPMULLD         Z7, Z10, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2640(AX)
+	PREFETCHT0      2640(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x05, Z0, Z7
+	VPSRLD          $0x0b, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5824(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z10, Z10, Z10
+	VPDPBUSD        Z0, Z4, Z10
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z10
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z10
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z10
+	VBROADCASTSS    16(R8), Z0
+	VPDPBUSD        Z0, Z8, Z10
+	VBROADCASTSS    20(R8), Z0
+	VPDPBUSD        Z0, Z6, Z10
+	VBROADCASTSS    24(R8), Z0
+	VPDPBUSD        Z0, Z9, Z10
+	VBROADCASTSS    28(R8), Z0
+	VPDPBUSD        Z0, Z1, Z10
+	VPMULLD         Z7, Z10, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      2704(AX)
+	PREFETCHT0      2704(AX)(BX*1)
+	VBROADCASTI64X4 336(AX), Z0
+	VINSERTI64X4    $0x01, 336(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x0b, Z0, Z7
+	VPSRLD          $0x1b, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, 5824(DX), Z0, Z10
+	VMOVDQU32       Z10, 5824(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z10, Z10, Z10
+	VPDPBUSD        Z0, Z4, Z10
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z10
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z10
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z10
+	VBROADCASTSS    16(R8), Z0
+	VPDPBUSD        Z0, Z8, Z10
+	VBROADCASTSS    20(R8), Z0
+	VPDPBUSD        Z0, Z6, Z10
+	VBROADCASTSS    24(R8), Z0
+	VPDPBUSD        Z0, Z9, Z10
+	VBROADCASTSS    28(R8), Z0
+	VPDPBUSD        Z0, Z1, Z10
+	VPMULLD         Z7, Z10, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      2768(AX)
+	PREFETCHT0      2768(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x05, Z0, Z7
+	VPSRLD          $0x0b, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5888(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z10, Z10, Z10
+	VPDPBUSD        Z0, Z4, Z10
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z10
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z10
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z10
+	VBROADCASTSS    16(R8), Z0
+	VPDPBUSD        Z0, Z8, Z10
+	VBROADCASTSS    20(R8), Z0
+	VPDPBUSD        Z0, Z6, Z10
+	VBROADCASTSS    24(R8), Z0
+	VPDPBUSD        Z0, Z9, Z10
+	VBROADCASTSS    28(R8), Z0
+	VPDPBUSD        Z0, Z1, Z10
+	VPMULLD         Z7, Z10, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      2832(AX)
+	PREFETCHT0      2832(AX)(BX*1)
+	VBROADCASTI64X4 368(AX), Z0
+	VINSERTI64X4    $0x01, 368(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x0b, Z0, Z7
+	VPSRLD          $0x1b, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, 5888(DX), Z0, Z10
+	VMOVDQU32       Z10, 5888(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -22555,17 +22571,17 @@ label11:
 	VBROADCASTSS 28(R8), Z0
 	VPDPBUSD     Z0, Z1, Z10
 	VPMULLD      Z7, Z10, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    4096(DX), Z4
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    4608(DX), Z4
 	MOVQ         DX, R11
 
 label12:
@@ -22580,13 +22596,13 @@ label12:
 	VBROADCASTSS 28(R8), Z6
 	VPMADDWD     Z3, Z6, Z6
 	VPADDD       Z6, Z5, Z5
-	VPADDD       2048(R11), Z5, Z5
+	VPADDD       2304(R11), Z5, Z5
 	VCVTDQ2PS    Z5, Z5
 	VMULPS       Z4, Z5, Z5
 	VBROADCASTSS (R8), Z6
 	VFMADD213PS  (R11), Z6, Z5
 	VMOVUPS      Z5, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12
@@ -22742,7 +22758,7 @@ GLOBL constant46<>(SB), RODATA|NOPTR, $64
 
 // func mulIQ1_MManyZMMVNNI(weights *byte, panels int, blocks int, input *byte, count int, out *float32, stride int, table *byte, streamBytes int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·mulIQ1_MManyZMMVNNI(SB), $9280-72
+TEXT ·mulIQ1_MManyZMMVNNI(SB), $9792-72
 	MOVQ  weights+0(FP), AX
 	MOVQ  table+56(FP), CX
 	LEAQ  63(SP), DX
@@ -22803,16 +22819,16 @@ label3:
 	VPMOVDW         Z0, Y0
 	VCVTPH2PS       Y0, Z0
 	VMULPS          constant30<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 4096(DX)
+	VMOVDQU32       Z0, 4608(DX)
 	VBROADCASTI64X4 (AX), Z0
 	VINSERTI64X4    $0x01, (AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 256(AX), Z1
 	VINSERTI64X4    $0x01, 256(AX)(BX*1), Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4160(DX)
+	VMOVDQU32       Z2, 4672(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4224(DX)
+	VMOVDQU32       Z0, 4736(DX)
 	VBROADCASTI64X4 32(AX), Z0
 	VINSERTI64X4    $0x01, 32(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 256(AX), Z1
@@ -22820,18 +22836,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4288(DX)
+	VMOVDQU32       Z2, 4800(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4352(DX)
+	VMOVDQU32       Z0, 4864(DX)
 	VBROADCASTI64X4 64(AX), Z0
 	VINSERTI64X4    $0x01, 64(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 288(AX), Z1
 	VINSERTI64X4    $0x01, 288(AX)(BX*1), Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4416(DX)
+	VMOVDQU32       Z2, 4928(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4480(DX)
+	VMOVDQU32       Z0, 4992(DX)
 	VBROADCASTI64X4 96(AX), Z0
 	VINSERTI64X4    $0x01, 96(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 288(AX), Z1
@@ -22839,18 +22855,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4544(DX)
+	VMOVDQU32       Z2, 5056(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4608(DX)
+	VMOVDQU32       Z0, 5120(DX)
 	VBROADCASTI64X4 128(AX), Z0
 	VINSERTI64X4    $0x01, 128(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 320(AX), Z1
 	VINSERTI64X4    $0x01, 320(AX)(BX*1), Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4672(DX)
+	VMOVDQU32       Z2, 5184(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4736(DX)
+	VMOVDQU32       Z0, 5248(DX)
 	VBROADCASTI64X4 160(AX), Z0
 	VINSERTI64X4    $0x01, 160(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 320(AX), Z1
@@ -22858,18 +22874,18 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4800(DX)
+	VMOVDQU32       Z2, 5312(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4864(DX)
+	VMOVDQU32       Z0, 5376(DX)
 	VBROADCASTI64X4 192(AX), Z0
 	VINSERTI64X4    $0x01, 192(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 352(AX), Z1
 	VINSERTI64X4    $0x01, 352(AX)(BX*1), Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 4928(DX)
+	VMOVDQU32       Z2, 5440(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 4992(DX)
+	VMOVDQU32       Z0, 5504(DX)
 	VBROADCASTI64X4 224(AX), Z0
 	VINSERTI64X4    $0x01, 224(AX)(BX*1), Z0, Z0
 	VBROADCASTI64X4 352(AX), Z1
@@ -22877,902 +22893,11 @@ label3:
 	VPSRLD          $0x04, Z1, Z1
 	VPANDD          constant3<>+0(SB), Z1, Z1
 	VPUNPCKLBW      Z1, Z0, Z2
-	VMOVDQU32       Z2, 5056(DX)
+	VMOVDQU32       Z2, 5568(DX)
 	VPUNPCKHBW      Z1, Z0, Z0
-	VMOVDQU32       Z0, 5120(DX)
+	VMOVDQU32       Z0, 5632(DX)
 	VBROADCASTI64X4 384(AX), Z0
 	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4160(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4168(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4224(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4232(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4176(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4184(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4240(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4248(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4192(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4200(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4256(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4264(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4208(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4216(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4272(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4280(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4164(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4172(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4228(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4236(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4180(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4188(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4244(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4252(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4196(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4204(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4260(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4268(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4212(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4220(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4276(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4284(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x0e, Z0, Z7
-	VPSLLD          $0x01, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z10
-	VPSLLD          $0x10, Z7, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5184(DX)
-	MOVQ            DX, R11
-
-label4:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z0, Z4, Z11
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z11
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z11
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z11
-	VPMULLD         Z7, Z11, Z0
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z6, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z1, Z12
-	VPMULLD         Z10, Z12, Z11
-	VPADDD          Z11, Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label4
-	PREFETCHT0      2496(AX)
-	PREFETCHT0      2496(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4288(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4296(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4352(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4360(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4304(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4312(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4368(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4376(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4320(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4328(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4384(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4392(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4336(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4344(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4400(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4408(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4292(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4300(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4356(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4364(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4308(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4316(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4372(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4380(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4324(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4332(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4388(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4396(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4340(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4348(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4404(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4412(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSLLD          $0x08, Z0, Z7
-	VPSRLD          $0x05, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z10
-	VPSLLD          $0x10, Z7, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5248(DX)
-	MOVQ            DX, R11
-
-label5:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z0, Z4, Z11
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z11
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z11
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z11
-	VPMULLD         Z7, Z11, Z0
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z6, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z1, Z12
-	VPMULLD         Z10, Z12, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label5
-	PREFETCHT0      2560(AX)
-	PREFETCHT0      2560(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4416(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4424(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4480(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4488(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4432(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4440(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4496(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4504(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4448(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4456(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4512(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4520(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4464(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4472(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4528(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4536(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4420(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4428(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4484(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4492(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4436(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4444(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4500(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4508(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4452(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4460(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4516(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4524(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4468(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4476(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4532(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4540(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x02, Z0, Z7
-	VPSRLD          $0x0f, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z10
-	VPSLLD          $0x10, Z7, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5312(DX)
-	MOVQ            DX, R11
-
-label6:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z0, Z4, Z11
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z11
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z11
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z11
-	VPMULLD         Z7, Z11, Z0
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z6, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z1, Z12
-	VPMULLD         Z10, Z12, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label6
-	PREFETCHT0      2624(AX)
-	PREFETCHT0      2624(AX)(BX*1)
-	VBROADCASTI64X4 384(AX), Z0
-	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
-	VMOVDQU32       constant3<>+0(SB), Z1
-	MOVL            4544(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z2
-	VBROADCASTSS    32(CX)(R12*4), Z3
-	MOVL            4552(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z2
-	VBROADCASTSS    32(CX)(R12*4), K1, Z3
-	MOVL            4608(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z2
-	VBROADCASTSS    32(CX)(R12*4), K2, Z3
-	MOVL            4616(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z2
-	VBROADCASTSS    32(CX)(R12*4), K3, Z3
-	MOVL            4560(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z2
-	VBROADCASTSS    32(CX)(R12*4), K4, Z3
-	MOVL            4568(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z2
-	VBROADCASTSS    32(CX)(R12*4), K5, Z3
-	MOVL            4624(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z2
-	VBROADCASTSS    32(CX)(R12*4), K6, Z3
-	MOVL            4632(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z2
-	VBROADCASTSS    32(CX)(R12*4), K7, Z3
-	MOVL            4576(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z4
-	VBROADCASTSS    32(CX)(R12*4), Z5
-	MOVL            4584(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z4
-	VBROADCASTSS    32(CX)(R12*4), K1, Z5
-	MOVL            4640(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z4
-	VBROADCASTSS    32(CX)(R12*4), K2, Z5
-	MOVL            4648(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z4
-	VBROADCASTSS    32(CX)(R12*4), K3, Z5
-	MOVL            4592(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z4
-	VBROADCASTSS    32(CX)(R12*4), K4, Z5
-	MOVL            4600(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z4
-	VBROADCASTSS    32(CX)(R12*4), K5, Z5
-	MOVL            4656(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z4
-	VBROADCASTSS    32(CX)(R12*4), K6, Z5
-	MOVL            4664(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z4
-	VBROADCASTSS    32(CX)(R12*4), K7, Z5
-	VINSERTI64X4    $0x01, Y4, Z2, Z2
-	VINSERTI64X4    $0x01, Y5, Z3, Z3
-	VPANDD          Z1, Z2, Z4
-	VPSRLD          $0x04, Z2, Z2
-	VPANDD          Z1, Z2, Z2
-	VPANDD          Z1, Z3, Z5
-	VPSRLD          $0x04, Z3, Z3
-	VPANDD          Z1, Z3, Z3
-	MOVL            4548(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z6
-	VBROADCASTSS    32(CX)(R12*4), Z7
-	MOVL            4556(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z6
-	VBROADCASTSS    32(CX)(R12*4), K1, Z7
-	MOVL            4612(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z6
-	VBROADCASTSS    32(CX)(R12*4), K2, Z7
-	MOVL            4620(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z6
-	VBROADCASTSS    32(CX)(R12*4), K3, Z7
-	MOVL            4564(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z6
-	VBROADCASTSS    32(CX)(R12*4), K4, Z7
-	MOVL            4572(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z6
-	VBROADCASTSS    32(CX)(R12*4), K5, Z7
-	MOVL            4628(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z6
-	VBROADCASTSS    32(CX)(R12*4), K6, Z7
-	MOVL            4636(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z6
-	VBROADCASTSS    32(CX)(R12*4), K7, Z7
-	MOVL            4580(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), Z8
-	VBROADCASTSS    32(CX)(R12*4), Z9
-	MOVL            4588(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K1, Z8
-	VBROADCASTSS    32(CX)(R12*4), K1, Z9
-	MOVL            4644(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K2, Z8
-	VBROADCASTSS    32(CX)(R12*4), K2, Z9
-	MOVL            4652(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K3, Z8
-	VBROADCASTSS    32(CX)(R12*4), K3, Z9
-	MOVL            4596(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K4, Z8
-	VBROADCASTSS    32(CX)(R12*4), K4, Z9
-	MOVL            4604(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K5, Z8
-	VBROADCASTSS    32(CX)(R12*4), K5, Z9
-	MOVL            4660(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K6, Z8
-	VBROADCASTSS    32(CX)(R12*4), K6, Z9
-	MOVL            4668(DX), R12
-	MOVWLZX         R12, R11
-	SHRL            $0x10, R12
-	VBROADCASTSS    32(CX)(R11*4), K7, Z8
-	VBROADCASTSS    32(CX)(R12*4), K7, Z9
-	VINSERTI64X4    $0x01, Y8, Z6, Z6
-	VINSERTI64X4    $0x01, Y9, Z7, Z7
-	VPANDD          Z1, Z6, Z8
-	VPSRLD          $0x04, Z6, Z6
-	VPANDD          Z1, Z6, Z6
-	VPANDD          Z1, Z7, Z9
-	VPSRLD          $0x04, Z7, Z7
-	VPANDD          Z1, Z7, Z1
-	VPSRLD          $0x08, Z0, Z7
-	VPSRLD          $0x15, Z0, Z0
-	VMOVDQU32       constant22<>+0(SB), Z10
-	VPTERNLOGD      $0xca, Z0, Z7, Z10
-	VPANDD          constant45<>+0(SB), Z10, Z0
-	VPORD           constant1<>+0(SB), Z0, Z0
-	VPADDW          Z0, Z0, Z7
-	VPSRAD          $0x10, Z7, Z10
-	VPSLLD          $0x10, Z7, Z7
-	VPSRAD          $0x10, Z7, Z7
-	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5376(DX)
-	MOVQ            DX, R11
-
-label7:
-	VBROADCASTSS    (R8), Z0
-	VXORPS          Z11, Z11, Z11
-	VPDPBUSD        Z0, Z4, Z11
-	VBROADCASTSS    4(R8), Z0
-	VPDPBUSD        Z0, Z2, Z11
-	VBROADCASTSS    8(R8), Z0
-	VPDPBUSD        Z0, Z5, Z11
-	VBROADCASTSS    12(R8), Z0
-	VPDPBUSD        Z0, Z3, Z11
-	VPMULLD         Z7, Z11, Z0
-	VBROADCASTSS    16(R8), Z11
-	VXORPS          Z12, Z12, Z12
-	VPDPBUSD        Z11, Z8, Z12
-	VBROADCASTSS    20(R8), Z11
-	VPDPBUSD        Z11, Z6, Z12
-	VBROADCASTSS    24(R8), Z11
-	VPDPBUSD        Z11, Z9, Z12
-	VBROADCASTSS    28(R8), Z11
-	VPDPBUSD        Z11, Z1, Z12
-	VPMULLD         Z10, Z12, Z11
-	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
-	ADDQ            $+32, R8
-	ADDQ            $+64, R11
-	CMPQ            R11, R9
-	JNE             label7
-	PREFETCHT0      2688(AX)
-	PREFETCHT0      2688(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4672(DX), R12
 	MOVWLZX         R12, R11
@@ -23961,10 +23086,10 @@ label7:
 	VPSLLD          $0x10, Z7, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5440(DX)
+	VMOVDQU32       Z0, 5696(DX)
 	MOVQ            DX, R11
 
-label8:
+label4:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z0, Z4, Z11
@@ -23986,16 +23111,15 @@ label8:
 	VPDPBUSD        Z11, Z1, Z12
 	VPMULLD         Z10, Z12, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label8
-	PREFETCHT0      2752(AX)
-	PREFETCHT0      2752(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label4
+	PREFETCHT0      2496(AX)
+	PREFETCHT0      2496(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4800(DX), R12
 	MOVWLZX         R12, R11
@@ -24184,10 +23308,10 @@ label8:
 	VPSLLD          $0x10, Z7, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5504(DX)
+	VMOVDQU32       Z0, 5760(DX)
 	MOVQ            DX, R11
 
-label9:
+label5:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z0, Z4, Z11
@@ -24209,16 +23333,16 @@ label9:
 	VPDPBUSD        Z11, Z1, Z12
 	VPMULLD         Z10, Z12, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label9
-	PREFETCHT0      2816(AX)
-	PREFETCHT0      2816(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label5
+	PREFETCHT0      2560(AX)
+	PREFETCHT0      2560(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            4928(DX), R12
 	MOVWLZX         R12, R11
@@ -24407,10 +23531,10 @@ label9:
 	VPSLLD          $0x10, Z7, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5568(DX)
+	VMOVDQU32       Z0, 5824(DX)
 	MOVQ            DX, R11
 
-label10:
+label6:
 	VBROADCASTSS    (R8), Z0
 	VXORPS          Z11, Z11, Z11
 	VPDPBUSD        Z0, Z4, Z11
@@ -24432,16 +23556,16 @@ label10:
 	VPDPBUSD        Z11, Z1, Z12
 	VPMULLD         Z10, Z12, Z11
 	VPADDD          Z11, Z0, Z0
-	VPADDD          2048(R11), Z0, Z0
-	VMOVDQU32       Z0, 2048(R11)
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
 	ADDQ            $+32, R8
 	ADDQ            $+64, R11
 	CMPQ            R11, R9
-	JNE             label10
-	PREFETCHT0      2880(AX)
-	PREFETCHT0      2880(AX)(BX*1)
-	VBROADCASTI64X4 416(AX), Z0
-	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	JNE             label6
+	PREFETCHT0      2624(AX)
+	PREFETCHT0      2624(AX)(BX*1)
+	VBROADCASTI64X4 384(AX), Z0
+	VINSERTI64X4    $0x01, 384(AX)(BX*1), Z0, Z0
 	VMOVDQU32       constant3<>+0(SB), Z1
 	MOVL            5056(DX), R12
 	MOVWLZX         R12, R11
@@ -24630,7 +23754,899 @@ label10:
 	VPSLLD          $0x10, Z7, Z7
 	VPSRAD          $0x10, Z7, Z7
 	VPMULLW         constant46<>+0(SB), Z0, Z0
-	VMOVDQU32       Z0, 5632(DX)
+	VMOVDQU32       Z0, 5888(DX)
+	MOVQ            DX, R11
+
+label7:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z0, Z4, Z11
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z11
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z11
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z11
+	VPMULLD         Z7, Z11, Z0
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z6, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z1, Z12
+	VPMULLD         Z10, Z12, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label7
+	PREFETCHT0      2688(AX)
+	PREFETCHT0      2688(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5184(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5192(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5248(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5256(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5200(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5208(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5264(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5272(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5216(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5224(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5280(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5288(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5232(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5240(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5296(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5304(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5188(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5196(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5252(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5260(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5204(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5212(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5268(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5276(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5220(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5228(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5284(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5292(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5236(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5244(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5300(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5308(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x0e, Z0, Z7
+	VPSLLD          $0x01, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z10
+	VPSLLD          $0x10, Z7, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 5952(DX)
+	MOVQ            DX, R11
+
+label8:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z0, Z4, Z11
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z11
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z11
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z11
+	VPMULLD         Z7, Z11, Z0
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z6, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z1, Z12
+	VPMULLD         Z10, Z12, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label8
+	PREFETCHT0      2752(AX)
+	PREFETCHT0      2752(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5312(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5320(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5376(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5384(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5328(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5336(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5392(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5400(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5344(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5352(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5408(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5416(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5360(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5368(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5424(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5432(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5316(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5324(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5380(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5388(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5332(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5340(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5396(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5404(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5348(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5356(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5412(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5420(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5364(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5372(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5428(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5436(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSLLD          $0x08, Z0, Z7
+	VPSRLD          $0x05, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z10
+	VPSLLD          $0x10, Z7, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6016(DX)
+	MOVQ            DX, R11
+
+label9:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z0, Z4, Z11
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z11
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z11
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z11
+	VPMULLD         Z7, Z11, Z0
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z6, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z1, Z12
+	VPMULLD         Z10, Z12, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label9
+	PREFETCHT0      2816(AX)
+	PREFETCHT0      2816(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5440(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5448(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5504(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5512(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5456(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5464(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5520(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5528(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5472(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5480(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5536(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5544(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5488(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5496(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5552(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5560(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5444(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5452(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5508(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5516(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5460(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5468(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5524(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5532(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5476(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5484(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5540(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5548(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5492(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5500(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5556(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5564(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x02, Z0, Z7
+	VPSRLD          $0x0f, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z10
+	VPSLLD          $0x10, Z7, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6080(DX)
+	MOVQ            DX, R11
+
+label10:
+	VBROADCASTSS    (R8), Z0
+	VXORPS          Z11, Z11, Z11
+	VPDPBUSD        Z0, Z4, Z11
+	VBROADCASTSS    4(R8), Z0
+	VPDPBUSD        Z0, Z2, Z11
+	VBROADCASTSS    8(R8), Z0
+	VPDPBUSD        Z0, Z5, Z11
+	VBROADCASTSS    12(R8), Z0
+	VPDPBUSD        Z0, Z3, Z11
+	VPMULLD         Z7, Z11, Z0
+	VBROADCASTSS    16(R8), Z11
+	VXORPS          Z12, Z12, Z12
+	VPDPBUSD        Z11, Z8, Z12
+	VBROADCASTSS    20(R8), Z11
+	VPDPBUSD        Z11, Z6, Z12
+	VBROADCASTSS    24(R8), Z11
+	VPDPBUSD        Z11, Z9, Z12
+	VBROADCASTSS    28(R8), Z11
+	VPDPBUSD        Z11, Z1, Z12
+	VPMULLD         Z10, Z12, Z11
+	VPADDD          Z11, Z0, Z0
+	VPADDD          2304(R11), Z0, Z0
+	VMOVDQU32       Z0, 2304(R11)
+	ADDQ            $+32, R8
+	ADDQ            $+64, R11
+	CMPQ            R11, R9
+	JNE             label10
+	PREFETCHT0      2880(AX)
+	PREFETCHT0      2880(AX)(BX*1)
+	VBROADCASTI64X4 416(AX), Z0
+	VINSERTI64X4    $0x01, 416(AX)(BX*1), Z0, Z0
+	VMOVDQU32       constant3<>+0(SB), Z1
+	MOVL            5568(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z2
+	VBROADCASTSS    32(CX)(R12*4), Z3
+	MOVL            5576(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z2
+	VBROADCASTSS    32(CX)(R12*4), K1, Z3
+	MOVL            5632(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z2
+	VBROADCASTSS    32(CX)(R12*4), K2, Z3
+	MOVL            5640(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z2
+	VBROADCASTSS    32(CX)(R12*4), K3, Z3
+	MOVL            5584(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z2
+	VBROADCASTSS    32(CX)(R12*4), K4, Z3
+	MOVL            5592(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z2
+	VBROADCASTSS    32(CX)(R12*4), K5, Z3
+	MOVL            5648(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z2
+	VBROADCASTSS    32(CX)(R12*4), K6, Z3
+	MOVL            5656(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z2
+	VBROADCASTSS    32(CX)(R12*4), K7, Z3
+	MOVL            5600(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z4
+	VBROADCASTSS    32(CX)(R12*4), Z5
+	MOVL            5608(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z4
+	VBROADCASTSS    32(CX)(R12*4), K1, Z5
+	MOVL            5664(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z4
+	VBROADCASTSS    32(CX)(R12*4), K2, Z5
+	MOVL            5672(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z4
+	VBROADCASTSS    32(CX)(R12*4), K3, Z5
+	MOVL            5616(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z4
+	VBROADCASTSS    32(CX)(R12*4), K4, Z5
+	MOVL            5624(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z4
+	VBROADCASTSS    32(CX)(R12*4), K5, Z5
+	MOVL            5680(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z4
+	VBROADCASTSS    32(CX)(R12*4), K6, Z5
+	MOVL            5688(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z4
+	VBROADCASTSS    32(CX)(R12*4), K7, Z5
+	VINSERTI64X4    $0x01, Y4, Z2, Z2
+	VINSERTI64X4    $0x01, Y5, Z3, Z3
+	VPANDD          Z1, Z2, Z4
+	VPSRLD          $0x04, Z2, Z2
+	VPANDD          Z1, Z2, Z2
+	VPANDD          Z1, Z3, Z5
+	VPSRLD          $0x04, Z3, Z3
+	VPANDD          Z1, Z3, Z3
+	MOVL            5572(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z6
+	VBROADCASTSS    32(CX)(R12*4), Z7
+	MOVL            5580(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z6
+	VBROADCASTSS    32(CX)(R12*4), K1, Z7
+	MOVL            5636(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z6
+	VBROADCASTSS    32(CX)(R12*4), K2, Z7
+	MOVL            5644(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z6
+	VBROADCASTSS    32(CX)(R12*4), K3, Z7
+	MOVL            5588(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z6
+	VBROADCASTSS    32(CX)(R12*4), K4, Z7
+	MOVL            5596(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z6
+	VBROADCASTSS    32(CX)(R12*4), K5, Z7
+	MOVL            5652(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z6
+	VBROADCASTSS    32(CX)(R12*4), K6, Z7
+	MOVL            5660(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z6
+	VBROADCASTSS    32(CX)(R12*4), K7, Z7
+	MOVL            5604(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), Z8
+	VBROADCASTSS    32(CX)(R12*4), Z9
+	MOVL            5612(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K1, Z8
+	VBROADCASTSS    32(CX)(R12*4), K1, Z9
+	MOVL            5668(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K2, Z8
+	VBROADCASTSS    32(CX)(R12*4), K2, Z9
+	MOVL            5676(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K3, Z8
+	VBROADCASTSS    32(CX)(R12*4), K3, Z9
+	MOVL            5620(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K4, Z8
+	VBROADCASTSS    32(CX)(R12*4), K4, Z9
+	MOVL            5628(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K5, Z8
+	VBROADCASTSS    32(CX)(R12*4), K5, Z9
+	MOVL            5684(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K6, Z8
+	VBROADCASTSS    32(CX)(R12*4), K6, Z9
+	MOVL            5692(DX), R12
+	MOVWLZX         R12, R11
+	SHRL            $0x10, R12
+	VBROADCASTSS    32(CX)(R11*4), K7, Z8
+	VBROADCASTSS    32(CX)(R12*4), K7, Z9
+	VINSERTI64X4    $0x01, Y8, Z6, Z6
+	VINSERTI64X4    $0x01, Y9, Z7, Z7
+	VPANDD          Z1, Z6, Z8
+	VPSRLD          $0x04, Z6, Z6
+	VPANDD          Z1, Z6, Z6
+	VPANDD          Z1, Z7, Z9
+	VPSRLD          $0x04, Z7, Z7
+	VPANDD          Z1, Z7, Z1
+	VPSRLD          $0x08, Z0, Z7
+	VPSRLD          $0x15, Z0, Z0
+	VMOVDQU32       constant22<>+0(SB), Z10
+	VPTERNLOGD      $0xca, Z0, Z7, Z10
+	VPANDD          constant45<>+0(SB), Z10, Z0
+	VPORD           constant1<>+0(SB), Z0, Z0
+	VPADDW          Z0, Z0, Z7
+	VPSRAD          $0x10, Z7, Z10
+	VPSLLD          $0x10, Z7, Z7
+	VPSRAD          $0x10, Z7, Z7
+	VPMULLW         constant46<>+0(SB), Z0, Z0
+	VMOVDQU32       Z0, 6144(DX)
 	MOVQ            DX, R11
 
 label11:
@@ -24655,21 +24671,21 @@ label11:
 	VPDPBUSD     Z11, Z1, Z12
 	VPMULLD      Z10, Z12, Z11
 	VPADDD       Z11, Z0, Z0
-	VPADDD       2048(R11), Z0, Z0
-	VMOVDQU32    Z0, 2048(R11)
+	VPADDD       2304(R11), Z0, Z0
+	VMOVDQU32    Z0, 2304(R11)
 	ADDQ         $+32, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label11
-	VMOVDQU32    5184(DX), Z0
-	VMOVDQU32    5248(DX), Z1
-	VMOVDQU32    5312(DX), Z2
-	VMOVDQU32    5376(DX), Z3
-	VMOVDQU32    5440(DX), Z4
-	VMOVDQU32    5504(DX), Z5
-	VMOVDQU32    5568(DX), Z6
-	VMOVDQU32    5632(DX), Z7
-	VMOVDQU32    4096(DX), Z8
+	VMOVDQU32    5696(DX), Z0
+	VMOVDQU32    5760(DX), Z1
+	VMOVDQU32    5824(DX), Z2
+	VMOVDQU32    5888(DX), Z3
+	VMOVDQU32    5952(DX), Z4
+	VMOVDQU32    6016(DX), Z5
+	VMOVDQU32    6080(DX), Z6
+	VMOVDQU32    6144(DX), Z7
+	VMOVDQU32    4608(DX), Z8
 	MOVQ         DX, R11
 
 label12:
@@ -24696,13 +24712,13 @@ label12:
 	VBROADCASTSS 60(R8), Z10
 	VPMADDWD     Z7, Z10, Z10
 	VPADDD       Z10, Z9, Z9
-	VPADDD       2048(R11), Z9, Z9
+	VPADDD       2304(R11), Z9, Z9
 	VCVTDQ2PS    Z9, Z9
 	VMULPS       Z8, Z9, Z9
 	VBROADCASTSS (R8), Z10
 	VFMADD213PS  (R11), Z10, Z9
 	VMOVUPS      Z9, (R11)
-	ADDQ         $+64, R8
+	ADDQ         $+128, R8
 	ADDQ         $+64, R11
 	CMPQ         R11, R9
 	JNE          label12

@@ -14,8 +14,8 @@ import (
 //go:generate go run -C gen . ..
 
 const (
-	// MaxTokens is the most that MulQuantised takes at once.
-	MaxTokens = 32
+	// BundleTokens are rounded side by side; see Rounded.
+	BundleTokens = 36
 	// StripRows is what the first row of a strip must be a multiple of.
 	StripRows = 16
 )

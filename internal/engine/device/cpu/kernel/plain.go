@@ -32,6 +32,7 @@ func (*plain) Unpack(rows []byte, m Matrix) { copy(rows, m.Data[:m.Rows*m.Type.R
 func (*plain) Row(dst []float32, m Matrix, i int) { m.Type.Decode(dst[:m.Cols], m.Strip(i, 1).Data) }
 
 func (*plain) Round(dst Rounded, token int, x []float32) {
+	dst, token = dst.bundle(token, len(x))
 	for first := 0; first < len(x); first += int(dst.Group) {
 		values, trailer := x[first:][:dst.Group], dst.trailer(token, first)
 		var largest float32
@@ -41,16 +42,36 @@ func (*plain) Round(dst Rounded, token int, x []float32) {
 		clear(trailer)
 		le.PutUint32(trailer, math.Float32bits(largest*(1.0/127)))
 		factor := 127 / max(largest, 1e-30)
-		for i, v := range values {
-			code := int16(math.RoundToEven(float64(v * factor)))
-			dst.codes(token, first+i&^(tileValues-1))[i%tileValues] = byte(code)
-			addTo := func(field int) { le.PutUint16(trailer[field:], le.Uint16(trailer[field:])+uint16(code)) }
-			if dst.Group == SmallGroup {
-				addTo(laneSumsField + i&2)
-			} else {
-				addTo(tileSumsField + i/32*2)
-				addTo(halfSumsField + i/16*2)
+		for tile := range len(values) / tileValues {
+			codes := dst.codes(token, first+tile*tileValues)
+			for i := range codes {
+				codes[i] = byte(int16(math.RoundToEven(float64(values[tile*tileValues+i] * factor))))
 			}
+			addSums(trailer, dst.Group, tile, codes)
+		}
+	}
+}
+
+// addSums enters a tile's codes in their group's trailer.
+func addSums(trailer []byte, group Group, tile int, codes *[tileValues]byte) {
+	add := func(field int, n int16) { le.PutUint16(trailer[field:], le.Uint16(trailer[field:])+uint16(n)) }
+	var sums, magnitudes [2][2]int16 // by half and lane
+	for i, b := range codes {
+		code := int16(int8(b))
+		sums[i/16][i/2%2] += code
+		magnitudes[i/16][i/2%2] += max(code, -code)
+	}
+	for half := range sums {
+		for lane, sum := range sums[half] {
+			if group == SmallGroup {
+				add(laneSumsField+2*lane, sum)
+				continue
+			}
+			add(tileSumsField+2*tile, sum)
+			add(halfSumsField+4*tile+2*half, sum)
+			add(excessField+8*tile+4*half+2*lane, commonCentre*sum)
+			largest := trailer[magnitudesField+2*lane:]
+			le.PutUint16(largest, max(le.Uint16(largest), uint16(magnitudes[half][lane])))
 		}
 	}
 }
@@ -62,10 +83,11 @@ func (r Rounded) scale(token, col int) float32 {
 func (p *plain) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 	// Widening the activations once is far cheaper than reading codes for each row.
 	p.widened = slices.Grow(p.widened[:0], x.Tokens*m.Cols)
-	for t := range x.Tokens {
+	for token := range x.Tokens {
+		bundle, t := x.bundle(token, m.Cols)
 		for col := 0; col < m.Cols; col += tileValues {
-			scale := x.scale(t, col)
-			for _, code := range x.codes(t, col) {
+			scale := bundle.scale(t, col)
+			for _, code := range bundle.codes(t, col) {
 				p.widened = append(p.widened, scale*float32(int8(code)))
 			}
 		}

@@ -12,12 +12,14 @@ type avx2 struct {
 	plain
 	products *products
 	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats does the same for float weights.
-	zmmProducts *products
-	zmmFloats   bool
-	tables      map[quant.Type][]byte
-	row         []byte
+	zmmProducts   *products
+	zmmFloats     bool
+	tables        map[quant.Type][]byte
+	row, expanded []byte
+	// overflows marks the bundles that are too large for the expanded kernels' sums, which is rare.
+	overflows []bool
 	// ragged takes the results of a panel whose last rows are padding.
-	ragged   [MaxTokens * lanes]float32
+	ragged   [BundleTokens * lanes]float32
 	lastKeys [keysAtOnce]*byte
 	// widenedRows lists the rows of a tile of an int8 cache, as floats.
 	widenedRows []*byte
@@ -27,6 +29,9 @@ type avx2 struct {
 // Several streams of reads bring a core more than one does. Quantised kernels change stream only between blocks, and
 // gain nothing from more than two, which is also the number of panels in a 512-bit vector.
 const quantisedStreams = 2
+
+// reusedBytes of weights stay in the second-level cache while several bundles pass over them.
+const reusedBytes = 256 << 10
 
 // quantisedKernel takes count tokens, or one token and count streams of panels, which are streamBytes apart. A 512-bit
 // kernel takes count tokens and two streams.
@@ -39,6 +44,8 @@ type kernelsByType [quant.Q2_0 + 1]quantisedKernel
 type products struct {
 	one, many kernelsByType
 	spin      func(rounds int)
+	// expands is set if many tokens go faster by mulExpanded.
+	expands bool
 }
 
 func (*avx2) Round(dst Rounded, token int, x []float32) {
@@ -46,18 +53,34 @@ func (*avx2) Round(dst Rounded, token int, x []float32) {
 	if dst.Group == WideGroup {
 		round = roundWide
 	}
+	dst, token = dst.bundle(token, len(x))
 	_ = dst.trailer(token, len(x)-1)
 	round(&dst.codes(token, 0)[0], &dst.trailer(token, 0)[0], dst.Tokens, &x[0], len(x)/int(dst.Group))
 }
 
 func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
-	tokens := x.Tokens
 	// Assembly checks no bounds.
-	_ = [MaxTokens]struct{}{}[tokens-1]
-	_ = out[(tokens-1)*stride+m.Rows-1]
-	_ = x.Data[GroupFor(m.Type).Bytes(m.Cols*tokens)-1]
+	_ = out[(x.Tokens-1)*stride+m.Rows-1]
+	_ = x.Data[GroupFor(m.Type).Bytes(m.Cols*x.Tokens)-1]
 	_ = m.Data[PackedBytes(m.Type, m.Rows, m.Cols)-1]
 
+	first, step := 0, m.Rows
+	if k.products.expands && k.zmmProducts == nil {
+		first = k.mulExpanded(out, stride, m, x)
+	}
+	if x.Tokens > BundleTokens {
+		step = max(1, reusedBytes/m.Type.RowBytes(m.Cols)/StripRows) * StripRows
+	}
+	for row := first; row < m.Rows; row += step {
+		for token := 0; token < x.Tokens; token += BundleTokens {
+			bundle, _ := x.bundle(token, m.Cols)
+			k.mulBundle(out[token*stride+row:], stride, m.Strip(row, step), bundle)
+		}
+	}
+}
+
+func (k *avx2) mulBundle(out []float32, stride int, m Matrix, x Rounded) {
+	tokens := x.Tokens
 	kernel := k.products.many[m.Type]
 	if tokens == 1 {
 		kernel = k.products.one[m.Type]

@@ -71,7 +71,7 @@ func TestProductsMatchExactArithmetic(t *testing.T) {
 	eachType(t, func(t *testing.T, k Set, rng *rand.Rand, typ quant.Type) {
 		t.Helper()
 		// 301 rows of 768 reach every entry of the largest codebook, with either sign.
-		for _, size := range [][2]int{{301, 1}, {301, 2}, {3, 7}, {21, MaxTokens}} {
+		for _, size := range [][2]int{{301, 1}, {301, 2}, {3, 7}, {21, BundleTokens}, {53, 2*BundleTokens + 5}} {
 			rows, cols := size[0], columnsFor(typ)
 			stored := quanttest.Weights(rng, typ, rows*cols, 1)
 			checkProduct(t, k, typ, rows, stored, quanttest.Floats(rng, size[1]*cols))
@@ -95,6 +95,32 @@ func TestNarrowSumsDoNotOverflow(t *testing.T) {
 		largest := append(slices.Repeat([]float32{1}, n), slices.Repeat([]float32{-1}, n)...)
 		checkProduct(t, k, typ, 256, stored, largest)
 		checkProduct(t, k, typ, 256, stored, largest[:n])
+		checkProduct(t, k, typ, 256, stored, slices.Repeat(largest, 4))
+	})
+}
+
+// Products of 43 with 8 activations fit in 16 bits while those add up to at most 762.
+func TestSumsAtTheEdgeOfSixteenBits(t *testing.T) {
+	const rows, cols, tokens = 16, 256, BundleTokens + 7
+	eachVariant(t, func(t *testing.T, k Set, rng *rand.Rand) {
+		t.Helper()
+		block := bytes.Repeat([]byte{0xff}, quant.IQ2_S.BlockBytes()) // the codebook's last entry is all 43
+		quanttest.SetScale(block, quant.IQ2_S, func() float32 { return 0.3 })
+		for _, sum := range []float32{762, 763, -762, -763} {
+			for first := 0; first < cols; first += 16 {
+				for lane := range 2 {
+					x := quanttest.Floats(rng, tokens*cols)
+					token := x[rng.IntN(tokens)*cols:][:cols]
+					clear(token)
+					token[(first+16)%cols] = 127
+					for _, i := range []int{0, 1, 4, 5, 8, 9, 12, 13} {
+						token[first+2*lane+i] = float32(int(sum) / 8)
+					}
+					token[first+2*lane] += float32(int(sum) % 8)
+					checkProduct(t, k, quant.IQ2_S, rows, bytes.Repeat(block, rows), x)
+				}
+			}
+		}
 	})
 }
 
@@ -103,7 +129,7 @@ func TestProductsDoNotDependOnTheBatchOrTheStrip(t *testing.T) {
 		t.Helper()
 		rows, cols := 117, columnsFor(typ)
 		m := packed(k, typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
-		x := quanttest.Floats(rng, MaxTokens*cols)
+		x := quanttest.Floats(rng, (BundleTokens+3)*cols)
 		all := multiply(k, m, x)
 		for tokens := 1; tokens <= 8; tokens++ {
 			if !slices.Equal(multiply(k, m, x[cols:][:tokens*cols]), all[rows:][:tokens*rows]) {
@@ -182,7 +208,7 @@ func BenchmarkProduct(b *testing.B) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for _, typ := range quant.Types() {
 		stored := quanttest.Weights(rng, typ, rows*cols, 1)
-		for _, tokens := range []int{1, 2, 4, 10, MaxTokens} {
+		for _, tokens := range []int{1, 2, 4, 10, BundleTokens, 5 * BundleTokens} {
 			for _, v := range append(allWidths(), Plain) {
 				b.Run(fmt.Sprint(typ, "/", tokens, "/", v), func(b *testing.B) {
 					k, out, x := v.New(), make([]float32, tokens*rows), quanttest.Floats(rng, tokens*cols)

@@ -25,12 +25,14 @@ const (
 	tileValues = 32
 	// A small group has two sums: of the codes whose index has bit 1 clear, and of the rest.
 	laneSumsField, smallTrailer = 4, 8
-	// A wide group has the sum of each 32 codes, and of each 16.
-	tileSumsField, halfSumsField, wideTrailer = 16, 32, 64
+	// A wide group has the sum of each 32 codes, and of each 16. For each 16 it also has the two sums that a small group
+	// has, times commonCentre and wrapped round; and over them all, the largest two such sums of magnitudes.
+	tileSumsField, halfSumsField, excessField, magnitudesField = 16, 32, 64, 4
+	wideTrailer, commonCentre                                  = 128, 64
 )
 
-// Rounded is up to MaxTokens rows of activations as int8. For each group it has the first 32 codes of every token,
-// then any further 32 likewise, and then every token's trailer: the order in which kernels read them.
+// Rounded is rows of activations as int8, in bundles of BundleTokens. For each group, a bundle has the first 32 codes
+// of every token, then any further 32 likewise, and then every token's trailer: the order in which kernels read them.
 type Rounded struct {
 	Group  Group
 	Tokens int
@@ -47,7 +49,13 @@ func (g Group) trailerBytes() int {
 // Bytes is the size of n rounded activations.
 func (g Group) Bytes(n int) int { return n / int(g) * (int(g) + g.trailerBytes()) }
 
-// codes returns the 32 codes of a token from a column on.
+// bundle returns the one that has a token, and the token's place in it.
+func (r Rounded) bundle(token, cols int) (Rounded, int) {
+	first := token / BundleTokens * BundleTokens
+	return Rounded{r.Group, min(BundleTokens, r.Tokens-first), r.Data[r.Group.Bytes(first*cols):]}, token - first
+}
+
+// codes returns the 32 codes of a bundle's token from a column on.
 func (r Rounded) codes(token, col int) *[tileValues]byte {
 	return (*[tileValues]byte)(r.Data[r.Tokens*(r.Group.Bytes(col)+col%int(r.Group))+token*tileValues:])
 }

@@ -30,13 +30,13 @@ func appendEntries(table []byte, book *quant.Codebook, nibble func(value int8) i
 }
 
 // magnitudeTable numbers a codebook's magnitudes, of which there are at most 8. Their levels, and after them the
-// negated ones, are raised by the largest so that none is negative.
-func magnitudeTable(book *quant.Codebook) []byte {
+// negated ones, are raised by the largest so that none is negative, and are counted in the given steps.
+func magnitudeTable(book *quant.Codebook, step int8) []byte {
 	magnitudes := slices.Compact(slices.Sorted(slices.Values(book.Values)))
 	var levels [16]int8
 	for i, magnitude := range magnitudes {
-		levels[i] = slices.Max(magnitudes) + magnitude
-		levels[8+i] = slices.Max(magnitudes) - magnitude
+		levels[i] = (slices.Max(magnitudes) + magnitude) / step
+		levels[8+i] = (slices.Max(magnitudes) - magnitude) / step
 	}
 	if len(magnitudes) <= 4 {
 		copy(levels[4:8], levels[8:]) // their sign may be in either of a nibble's top bits
@@ -55,11 +55,11 @@ func unpackerTables() map[quant.Type][]byte {
 	return map[quant.Type][]byte{
 		quant.IQ4_NL:  iq4,
 		quant.IQ4_XS:  iq4,
-		quant.IQ2_XXS: magnitudeTable(quant.IQ2XXSCodebook),
-		quant.IQ2_XS:  magnitudeTable(quant.IQ2XSCodebook),
-		quant.IQ2_S:   magnitudeTable(quant.IQ2SCodebook),
-		quant.IQ3_XXS: magnitudeTable(quant.IQ3XXSCodebook),
-		quant.IQ3_S:   magnitudeTable(quant.IQ3SCodebook),
+		quant.IQ2_XXS: magnitudeTable(quant.IQ2XXSCodebook, 1),
+		quant.IQ2_XS:  magnitudeTable(quant.IQ2XSCodebook, 1),
+		quant.IQ2_S:   magnitudeTable(quant.IQ2SCodebook, 1),
+		quant.IQ3_XXS: magnitudeTable(quant.IQ3XXSCodebook, 2),
+		quant.IQ3_S:   magnitudeTable(quant.IQ3SCodebook, 2),
 		quant.IQ1_S:   iq1,
 		quant.IQ1_M:   iq1,
 	}

@@ -46,7 +46,7 @@ func TestSIMDVariantsGiveTheSameBits(t *testing.T) {
 		for _, rows := range []int{16, 40, 64, 125} {
 			cols := columnsFor(typ)
 			m := packed(firstSIMD(t), typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
-			for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 29, MaxTokens} {
+			for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 29, BundleTokens + 1} {
 				x := quanttest.Floats(rng, tokens*cols)
 				want := multiply(variants[0].New(), m, x)
 				for _, v := range variants[1:] {

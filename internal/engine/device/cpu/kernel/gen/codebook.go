@@ -18,8 +18,8 @@ func codebookFormats() []blockFormat {
 		{"IQ2_XXS", 256, 1, 16, 2 * largestIQ2, openIQ2_XXS},
 		{"IQ2_XS", 256, 1, 18, 2 * largestIQ2, openIQ2_XS},
 		{"IQ2_S", 256, 1, 20, 2 * largestIQ2, openIQ2_S},
-		{"IQ3_XXS", 256, 1, 24, 2 * largestIQ3XXS, openIQ3_XXS},
-		{"IQ3_S", 256, 1, 27, 2 * largestIQ3S, openIQ3_S},
+		{"IQ3_XXS", 256, 1, 24, largestIQ3XXS, openIQ3_XXS},
+		{"IQ3_S", 256, 1, 27, largestIQ3S, openIQ3_S},
 		{"IQ1_S", 256, 1, 12, 9, openIQ1_S},
 		{"IQ1_M", 256, 0, 14, 9, openIQ1_M},
 	}
@@ -242,7 +242,8 @@ func openIQ3_XXS(b *block) func(int) tile {
 	loads := b.byteIndices(2*tilesPerBlock, 1)
 	return func(index int) tile {
 		signs := b.dword(16 + index)
-		return b.signedFours(loads, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ3XXS)
+		t := b.signedFours(loads, index, withParity(signs))
+		return t.centred(oddPair(signs, 28, 28, 4), largestIQ3XXS).inStepsOfTwo()
 	}
 }
 
@@ -253,20 +254,15 @@ func openIQ3_S(b *block) func(int) tile {
 	})
 	return func(index int) tile {
 		t := b.signedFours(loads, index, b.dword(18+index))
-		return t.centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S)
+		return t.centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S).inStepsOfTwo()
 	}
 }
 
 // shiftedLevels makes a tile of the IQ1 table, which has the shift's sign as the top bit of its index. Its nibbles
 // are 4·value + 4.5, so in eighths a value is 2·code − 9.
 func shiftedLevels(fetch func(index, group int) vec, index int, scales func() vec) tile {
-	t := nibbles(func(group int) vec { return fetch(index, group) }, func(v vec) vec { return v }).centred(scales, 9)
-	single := t.factors
-	t.factors = func() op {
-		pair := single()
-		return addWords(pair, pair)
-	}
-	return t
+	t := nibbles(func(group int) vec { return fetch(index, group) }, func(v vec) vec { return v })
+	return t.centred(scales, 9).inStepsOfTwo()
 }
 
 func openIQ1_S(b *block) func(int) tile {

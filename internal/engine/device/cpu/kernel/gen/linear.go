@@ -56,6 +56,18 @@ func (t tile) centred(factors func() vec, centre int) tile {
 		return pair
 	}
 	t.offsets = func() op { return applyAny(asm.VPMULLW, pair, eachWord(-centre)) }
+	t.centre = centre
+	return t
+}
+
+// inStepsOfTwo makes a centred tile's weights unit·factor·(2·code − centre). Smaller codes allow longer runs.
+func (t tile) inStepsOfTwo() tile {
+	single := t.factors
+	t.factors = func() op {
+		pair := single()
+		return addWords(pair, pair)
+	}
+	t.centre /= 2
 	return t
 }
 

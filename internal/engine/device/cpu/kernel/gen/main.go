@@ -40,6 +40,7 @@ func main() {
 	sources := []source{
 		{name: "float", emit: floatProducts},
 		{name: "floatzmm", emit: zmmFloatProducts, zmm: true},
+		{name: "expanded", emit: expandedProducts},
 		{name: "vector", emit: vectorKernels},
 		{name: "mixer", emit: mixerKernels},
 		{name: "patches", emit: patchKernels},
@@ -52,7 +53,8 @@ func main() {
 	}
 	path := func(name string) string { return filepath.Join(flag.Arg(0), "gen_"+name+"_amd64") }
 	for _, s := range sources {
-		if !wanted.MatchString(s.name) {
+		// The tables need the layouts that come out of writing the expanders.
+		if !wanted.MatchString(s.name) && s.name != "expanded" {
 			continue
 		}
 		if err := s.write(path(s.name)); err != nil {
@@ -83,6 +85,9 @@ func kernelTables(sets []isa, standIn bool) []byte {
 	text := fmt.Appendf(nil, tablesHeader, standIn)
 	for _, set := range sets {
 		text = fmt.Appendf(text, "\nvar products%[1]s = products{\nspin: spinIntegers%[1]s,\n", set.name)
+		if set.dotBytes == nil && !set.zmm {
+			text = append(text, "expands: true,\n"...)
+		}
 		for _, form := range []string{"One", "Many"} {
 			if form == "One" && set.zmm {
 				continue
@@ -99,7 +104,7 @@ func kernelTables(sets []isa, standIn bool) []byte {
 	for _, f := range quantisedFormats() {
 		text = fmt.Appendf(text, "quant.%[1]s: {pack%[1]s, unpack%[1]s},\n", f.name)
 	}
-	return append(text, "}\n"...)
+	return append(append(text, "}\n"...), expandedTable()...)
 }
 
 // highRegister finds the registers that only AVX-512 has, to which avo turns when it runs out of others.

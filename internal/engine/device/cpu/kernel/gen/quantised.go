@@ -17,13 +17,14 @@ const (
 	tileValues = 32
 	wideValues = 256
 
-	scaleField                                = 0
-	laneSumsField, smallTrailer               = 4, 8
-	tileSumsField, halfSumsField, wideTrailer = 16, 32, 64
+	scaleField                              = 0
+	laneSumsField, smallTrailer             = 4, 8
+	magnitudesField, tileSumsField          = 4, 16
+	halfSumsField, excessField, wideTrailer = 32, 64, 128
 )
 
 const (
-	maxTokens = 32 // kernel.MaxTokens
+	maxTokens = 36 // kernel.BundleTokens
 	// prefetchDistance covers the latency of memory at the speed at which one core reads. Each of several streams moves
 	// slower, and needs only streamPrefetchDistance.
 	prefetchDistance, streamPrefetchDistance = 2048, 512
@@ -50,7 +51,8 @@ type tile struct {
 
 	// In a small block, a weight is scale·(code − centre) + minimum. The centre is 0 or a power of two.
 	scale, minimum func() op
-	centre         int
+	// In a block of 256, the offsets already take the centre off.
+	centre int
 
 	// In a block of 256, these are pairs of 16-bit numbers, for the two halves of the tile or twice the same. A weight
 	// is unit·(factor·code + offset), or if the block has an offsetUnit, unit·factor·code + offsetUnit·offset.
@@ -288,13 +290,17 @@ func (b *block) centredSum(sum vec, centre int, laneSums mem, ones vec) vec {
 		return sum
 	case centre > 0:
 		// The sum may have wrapped round, but once centred it is in range again.
-		sums := broadcast(laneSums)
-		if centre > 1 {
-			sums = applyAny(asm.VPSLLW, sums, imm(bits.Len(uint(centre))-1))
-		}
-		sum = applyAny(asm.VPSUBW, sum, sums)
+		sum = applyAny(asm.VPSUBW, sum, timesCentre(laneSums, centre))
 	}
 	return dotWords(sum, ones)
+}
+
+// timesCentre multiplies two 16-bit sums by a power of two, in every lane.
+func timesCentre(sums op, centre int) vec {
+	if centre == 1 {
+		return broadcast(sums)
+	}
+	return applyAny(asm.VPSLLW, broadcast(sums), imm(bits.Len(uint(centre))-1))
 }
 
 func (b *block) addSmallTile(tokens tokenLoop, t tile) {
@@ -345,6 +351,17 @@ func (b *block) addWideTile(tokens tokenLoop, t tile, index int, offsets []op) [
 	t, codes := b.unsigned(t)
 	codes = tokens.hold(b, codes)
 	factors, scale := b.halfFactors(inRegister(t.factors()))
+	offsets = b.collectOffsets(offsets, t, index)
+	tileSum := b.withoutBias(func(token token) (whole vec) {
+		b.runSums(codes, token, func(j int, sum vec) { whole = accumulate(addInt, whole, scale(sum, factors[j/4])) })
+		return whole
+	})
+	tokens.each(0, func(token token) { token.addWhole(tileSum(token), index == 0) })
+	return offsets
+}
+
+// collectOffsets adds a tile's offsets to those of its block. Two tiles share a vector unless each half has its own.
+func (b *block) collectOffsets(offsets []op, t tile, index int) []op {
 	switch {
 	case t.offsets == nil:
 	case b.byHalves || index%2 == 0:
@@ -352,12 +369,19 @@ func (b *block) addWideTile(tokens tokenLoop, t tile, index int, offsets []op) [
 	default:
 		move(blendWords(offsets[index/2], t.offsets()), offsets[index/2])
 	}
-	tileSum := b.withoutBias(func(token token) (whole vec) {
-		b.runSums(codes, token, func(j int, sum vec) { whole = accumulate(addInt, whole, scale(sum, factors[j/4])) })
-		return whole
-	})
-	tokens.each(0, func(token token) { token.addWhole(tileSum(token), index == 0) })
 	return offsets
+}
+
+// blockResult turns a wide block's sums into floats. The shift, which is the sum for the offsets, may be nil.
+func blockResult(whole op, shift vec, unit, offsetUnit op) vec {
+	if shift != nil && offsetUnit == nil {
+		whole = addInt(shift, whole)
+	}
+	result := mul(toFloat(whole), unit)
+	if offsetUnit != nil {
+		mulAdd(result, toFloat(shift), offsetUnit)
+	}
+	return result
 }
 
 func (b *block) finishWide(tokens tokenLoop, offsets []op) {
@@ -374,14 +398,7 @@ func (b *block) finishWide(tokens tokenLoop, offsets []op) {
 		for i, pair := range offsets {
 			shift = accumulate(addInt, shift, dotWords(broadcast(token.trailer.Offset(field+4*i)), pair))
 		}
-		whole := token.whole()
-		if shift != nil && b.offsetUnit == nil {
-			whole = addInt(shift, whole)
-		}
-		result := mul(toFloat(whole), unit)
-		if b.offsetUnit != nil {
-			mulAdd(result, toFloat(shift), b.offsetUnit)
-		}
+		result := blockResult(token.whole(), shift, unit, b.offsetUnit)
 		token.addProduct(result, broadcast(token.trailer.Offset(scaleField)))
 	})
 }

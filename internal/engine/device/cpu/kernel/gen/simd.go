@@ -117,7 +117,8 @@ func eachWord(x int) op      { return eachDword(uint32(uint16(x)) * 0x00010001) 
 func eachByte(x int) op      { return eachDword(uint32(uint8(x)) * 0x01010101) }
 func eachFloat(x float32) op { return eachDword(math.Float32bits(x)) }
 
-func imm(n int) op { return operand.U8(n) }
+func imm(n int) op   { return operand.U8(n) }
+func imm32(n int) op { return operand.U32(n) }
 
 func at(base reg.Register, offset int) mem { return mem{Base: base, Disp: offset} }
 
@@ -232,6 +233,12 @@ func lookUp(table, index op) vec { return applyAny(asm.VPSHUFB, table, index) }
 // mulAdd adds a·b to sum, in place.
 func mulAdd(sum vec, a, b op) { asm.VFMADD231PS(b, inRegister(a), sum) }
 
+// addProductTo adds a·b to a sum in memory, and overwrites a.
+func addProductTo(sum mem, a, b vec) {
+	asm.VFMADD213PS(sum, b, a)
+	asm.VMOVUPS(a, sum)
+}
+
 func zero() vec {
 	v := newVector()
 	asm.VXORPS(v, v, v)
@@ -289,7 +296,11 @@ func byteOrder(from ...int) (index [8]uint32) {
 func fold(x vec, combine func(a, b op) vec) vec {
 	swapped := asm.YMM()
 	asm.VPERM2F128(imm(1), x, x, swapped)
-	x = combine(x, swapped)
+	return foldHalves(combine(x, swapped), combine)
+}
+
+// foldHalves combines the four lanes of each half of x, and leaves the result in each of them.
+func foldHalves(x vec, combine func(a, b op) vec) vec {
 	x = combine(x, applyAny(asm.VPSHUFD, x, imm(0b01_00_11_10)))
 	return combine(x, applyAny(asm.VPSHUFD, x, imm(0b10_11_00_01)))
 }

@@ -155,11 +155,8 @@ func (m *manyTokens) each(trailerBytes int, body func(token)) {
 		whole := sum.Offset(maxTokens * registerBytes())
 		body(token{
 			codes: at(codes, 0), trailer: at(trailer, 0),
-			addProduct: func(a, b vec) {
-				asm.VFMADD213PS(sum, b, a)
-				asm.VMOVUPS(a, sum)
-			},
-			whole: func() op { return whole },
+			addProduct: func(a, b vec) { addProductTo(sum, a, b) },
+			whole:      func() op { return whole },
 			addWhole: func(x vec, first bool) {
 				if !first {
 					x = addInt(x, whole)

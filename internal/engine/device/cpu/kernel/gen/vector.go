@@ -160,7 +160,7 @@ func round(tiles, trailerBytes int) {
 	// Magnitudes are compared as integers, so that a NaN wins and reaches the scale.
 	larger := func(a, b op) vec { return applyAny(asm.VPMAXSD, a, b) }
 	repeat(argument("blocks"), func() {
-		var largest vec
+		var largest, magnitudes vec
 		for i := range 4 * tiles {
 			largest = accumulate(larger, largest, and(at(x, i*vectorBytes), eachDword(1<<31-1)))
 		}
@@ -177,19 +177,31 @@ func round(tiles, trailerBytes int) {
 			bytes = applyAny(asm.VPERMD, constant([8]uint32{0, 4, 1, 5, 2, 6, 3, 7}), bytes)
 			asm.VMOVDQU(bytes, at(codes, 0))
 			if tiles == 1 {
-				sums := fold(applyAny(asm.VPMADDUBSW, eachByte(1), bytes), addWords)
-				asm.VMOVSS(sums.AsX(), at(trailer, laneSumsField))
+				asm.VMOVSS(fold(pairSums(bytes), addWords).AsX(), at(trailer, laneSumsField))
 			} else {
-				high := shift(addInt(values[2], values[3]), 16)
-				halves := blendWords(addInt(values[0], values[1]), high)
-				halves = fold(halves, addWords)
-				asm.VMOVSS(halves.AsX(), at(trailer, halfSumsField+4*tile))
-				asm.VPEXTRW(imm(0), dotWords(halves, eachWord(1)).AsX(), at(trailer, tileSumsField+2*tile))
+				storeWideSums(trailer, tile, bytes)
+				magnitudes = accumulate(largerWords, magnitudes, foldHalves(pairSums(convert(asm.VPABSB, bytes)), addWords))
 			}
 			advance(x, 4*vectorBytes)
 			asm.ADDQ(tileStride, codes)
 		}
+		if magnitudes != nil {
+			asm.VMOVSS(fold(magnitudes, largerWords).AsX(), at(trailer, magnitudesField))
+		}
 		asm.ADDQ(trailersBytes, codes)
 		asm.ADDQ(blockStride, trailer)
 	})
+}
+
+func pairSums(bytes vec) vec { return applyAny(asm.VPMADDUBSW, eachByte(1), bytes) }
+
+func largerWords(a, b op) vec { return applyAny(asm.VPMAXSW, a, b) }
+
+// storeWideSums fills in a tile's sums in a wide group's trailer.
+func storeWideSums(trailer gp, tile int, bytes vec) {
+	laneSums := applyAny(asm.VPERMD, constant([8]uint32{0, 4}), foldHalves(pairSums(bytes), addWords))
+	asm.VMOVQ(applyAny(asm.VPMULLW, laneSums, eachWord(commonCentre)).AsX(), at(trailer, excessField+8*tile))
+	halves := apply(asm.VPHADDW, laneSums, laneSums)
+	asm.VMOVSS(halves.AsX(), at(trailer, halfSumsField+4*tile))
+	asm.VPEXTRW(imm(0), dotWords(halves, eachWord(1)).AsX(), at(trailer, tileSumsField+2*tile))
 }
