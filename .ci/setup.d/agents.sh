@@ -6,8 +6,4 @@ install claude node_modules/@anthropic-ai/claude-code-linux-x64 @anthropic-ai/cl
 install codex node_modules/@openai/codex/vendor/x86_64-unknown-linux-musl/bin @openai/codex@0.177.3-linux-x64
 
 PATH=$PATH:/usr/sbin
-command -v haproxy >/dev/null || (
-	as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
-	as_root apt-get update -qq
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends haproxy >/dev/null
-)
+install_debian haproxy

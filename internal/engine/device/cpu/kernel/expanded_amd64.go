@@ -72,19 +72,23 @@ func (k *avx2) mulExpanded(out []float32, stride int, m Matrix, x Rounded) int {
 
 // expand unpacks m, after which come nextRows more rows.
 func (k *avx2) expand(m Matrix, panelBytes, nextRows int) expandedStrip {
-	const cacheLine = 64
 	s := expandedStrip{expansion: &expansions[m.Type], panelBytes: panelBytes, rows: m.Rows, cols: m.Cols}
-	size := m.Rows/lanes*panelBytes + cacheLine
-	k.expanded = slices.Grow(k.expanded[:0], size)[:size]
-	s.data = k.expanded[-address(k.expanded)%cacheLine:]
-
-	rowBytes, table := m.Type.RowBytes(m.Cols), unsafe.SliceData(k.tables[m.Type])
+	s.data = aligned(&k.expanded, m.Rows/lanes*panelBytes)
+	rowBytes, table := m.Type.RowBytes(m.Cols), k.tables.loads[m.Type]
 	for row := 0; row < m.Rows; row += lanes {
 		s.expand(&s.data[row/lanes*panelBytes], &m.Data[row*rowBytes], m.Cols/m.Type.BlockValues(), table)
 	}
 	s.later = address(m.Data) + uintptr(m.Rows*rowBytes)
 	s.end = s.later + uintptr(nextRows*rowBytes)
 	return s
+}
+
+const cacheLine = 64
+
+// aligned returns n bytes of *room that begin on a cache line, and grows it if need be.
+func aligned(room *[]byte, n int) []byte {
+	*room = slices.Grow((*room)[:0], n+cacheLine)[:n+cacheLine]
+	return (*room)[-address(*room)%cacheLine:][:n]
 }
 
 func address(data []byte) uintptr { return uintptr(unsafe.Pointer(&data[0])) }

@@ -167,36 +167,35 @@ TEXT ·scoreF16By1(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), CX
-	MOVQ width+24(FP), DX
-	SHLQ $0x02, DX
-	MOVQ rows+32(FP), DX
-	MOVQ fours+40(FP), BX
+	SHLQ $0x02, CX
+	MOVQ rows+32(FP), CX
+	MOVQ fours+40(FP), DX
 
 label1:
-	MOVQ   (DX), SI
-	MOVQ   8(DX), DI
-	MOVQ   16(DX), R8
-	MOVQ   24(DX), R9
-	MOVQ   queries+16(FP), R10
+	MOVQ   (CX), BX
+	MOVQ   8(CX), SI
+	MOVQ   16(CX), DI
+	MOVQ   24(CX), R8
+	MOVQ   queries+16(FP), R9
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	XORQ   R11, R11
+	XORQ   R10, R10
 
 label2:
-	VMOVDQU      (R10), Y4
-	VCVTPH2PS    (SI)(R11*2), Y5
+	VMOVDQU      (R9), Y4
+	VCVTPH2PS    (BX)(R10*2), Y5
 	VFMADD231PS  Y4, Y5, Y0
-	VCVTPH2PS    (DI)(R11*2), Y5
+	VCVTPH2PS    (SI)(R10*2), Y5
 	VFMADD231PS  Y4, Y5, Y1
-	VCVTPH2PS    (R8)(R11*2), Y5
+	VCVTPH2PS    (DI)(R10*2), Y5
 	VFMADD231PS  Y4, Y5, Y2
-	VCVTPH2PS    (R9)(R11*2), Y5
+	VCVTPH2PS    (R8)(R10*2), Y5
 	VFMADD231PS  Y4, Y5, Y3
-	ADDQ         $+32, R10
-	ADDQ         $+8, R11
-	CMPQ         R11, CX
+	ADDQ         $+32, R9
+	ADDQ         $+8, R10
+	CMPQ         R10, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -205,8 +204,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)
 	ADDQ         $+16, AX
-	ADDQ         $+32, DX
-	DECQ         BX
+	ADDQ         $+32, CX
+	DECQ         DX
 	JNZ          label1
 	VZEROUPPER
 	RET
@@ -284,17 +283,16 @@ TEXT ·scoreF16By2(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), DX
-	MOVQ width+24(FP), BX
-	SHLQ $0x02, BX
-	MOVQ rows+32(FP), SI
-	MOVQ fours+40(FP), DI
+	SHLQ $0x02, DX
+	MOVQ rows+32(FP), BX
+	MOVQ fours+40(FP), SI
 
 label1:
-	MOVQ   (SI), R8
-	MOVQ   8(SI), R9
-	MOVQ   16(SI), R10
-	MOVQ   24(SI), R11
-	MOVQ   queries+16(FP), R12
+	MOVQ   (BX), DI
+	MOVQ   8(BX), R8
+	MOVQ   16(BX), R9
+	MOVQ   24(BX), R10
+	MOVQ   queries+16(FP), R11
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -303,26 +301,26 @@ label1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	XORQ   R13, R13
+	XORQ   R12, R12
 
 label2:
-	VMOVDQU      (R12), Y8
-	VMOVDQU      (R12)(BX*1), Y9
-	VCVTPH2PS    (R8)(R13*2), Y10
+	VMOVDQU      (R11), Y8
+	VMOVDQU      (R11)(DX*1), Y9
+	VCVTPH2PS    (DI)(R12*2), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y4
-	VCVTPH2PS    (R9)(R13*2), Y10
+	VCVTPH2PS    (R8)(R12*2), Y10
 	VFMADD231PS  Y8, Y10, Y1
 	VFMADD231PS  Y9, Y10, Y5
-	VCVTPH2PS    (R10)(R13*2), Y10
+	VCVTPH2PS    (R9)(R12*2), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y6
-	VCVTPH2PS    (R11)(R13*2), Y10
+	VCVTPH2PS    (R10)(R12*2), Y10
 	VFMADD231PS  Y8, Y10, Y3
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         $+32, R12
-	ADDQ         $+8, R13
-	CMPQ         R13, DX
+	ADDQ         $+32, R11
+	ADDQ         $+8, R12
+	CMPQ         R12, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -337,8 +335,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)(CX*1)
 	ADDQ         $+16, AX
-	ADDQ         $+32, SI
-	DECQ         DI
+	ADDQ         $+32, BX
+	DECQ         SI
 	JNZ          label1
 	VZEROUPPER
 	RET
@@ -433,17 +431,16 @@ TEXT ·scoreF16By3(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), DX
-	MOVQ width+24(FP), BX
-	SHLQ $0x02, BX
-	MOVQ rows+32(FP), SI
-	MOVQ fours+40(FP), DI
+	SHLQ $0x02, DX
+	MOVQ rows+32(FP), BX
+	MOVQ fours+40(FP), SI
 
 label1:
-	MOVQ   (SI), R8
-	MOVQ   8(SI), R9
-	MOVQ   16(SI), R10
-	MOVQ   24(SI), R11
-	MOVQ   queries+16(FP), R12
+	MOVQ   (BX), DI
+	MOVQ   8(BX), R8
+	MOVQ   16(BX), R9
+	MOVQ   24(BX), R10
+	MOVQ   queries+16(FP), R11
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -456,31 +453,31 @@ label1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	XORQ   R13, R13
+	XORQ   R12, R12
 
 label2:
-	VMOVDQU      (R12), Y12
-	VMOVDQU      (R12)(BX*1), Y13
-	VMOVDQU      (R12)(BX*2), Y14
-	VCVTPH2PS    (R8)(R13*2), Y15
+	VMOVDQU      (R11), Y12
+	VMOVDQU      (R11)(DX*1), Y13
+	VMOVDQU      (R11)(DX*2), Y14
+	VCVTPH2PS    (DI)(R12*2), Y15
 	VFMADD231PS  Y12, Y15, Y0
 	VFMADD231PS  Y13, Y15, Y4
 	VFMADD231PS  Y14, Y15, Y8
-	VCVTPH2PS    (R9)(R13*2), Y15
+	VCVTPH2PS    (R8)(R12*2), Y15
 	VFMADD231PS  Y12, Y15, Y1
 	VFMADD231PS  Y13, Y15, Y5
 	VFMADD231PS  Y14, Y15, Y9
-	VCVTPH2PS    (R10)(R13*2), Y15
+	VCVTPH2PS    (R9)(R12*2), Y15
 	VFMADD231PS  Y12, Y15, Y2
 	VFMADD231PS  Y13, Y15, Y6
 	VFMADD231PS  Y14, Y15, Y10
-	VCVTPH2PS    (R11)(R13*2), Y15
+	VCVTPH2PS    (R10)(R12*2), Y15
 	VFMADD231PS  Y12, Y15, Y3
 	VFMADD231PS  Y13, Y15, Y7
 	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         $+32, R12
-	ADDQ         $+8, R13
-	CMPQ         R13, DX
+	ADDQ         $+32, R11
+	ADDQ         $+8, R12
+	CMPQ         R12, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -501,8 +498,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)(CX*2)
 	ADDQ         $+16, AX
-	ADDQ         $+32, SI
-	DECQ         DI
+	ADDQ         $+32, BX
+	DECQ         SI
 	JNZ          label1
 	VZEROUPPER
 	RET
@@ -614,36 +611,35 @@ TEXT ·scoreF32By1(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), CX
-	MOVQ width+24(FP), DX
-	SHLQ $0x02, DX
-	MOVQ rows+32(FP), DX
-	MOVQ fours+40(FP), BX
+	SHLQ $0x02, CX
+	MOVQ rows+32(FP), CX
+	MOVQ fours+40(FP), DX
 
 label1:
-	MOVQ   (DX), SI
-	MOVQ   8(DX), DI
-	MOVQ   16(DX), R8
-	MOVQ   24(DX), R9
-	MOVQ   queries+16(FP), R10
+	MOVQ   (CX), BX
+	MOVQ   8(CX), SI
+	MOVQ   16(CX), DI
+	MOVQ   24(CX), R8
+	MOVQ   queries+16(FP), R9
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	XORQ   R11, R11
+	XORQ   R10, R10
 
 label2:
-	VMOVDQU      (R10), Y4
-	VMOVDQU      (SI)(R11*4), Y5
+	VMOVDQU      (R9), Y4
+	VMOVDQU      (BX)(R10*4), Y5
 	VFMADD231PS  Y4, Y5, Y0
-	VMOVDQU      (DI)(R11*4), Y5
+	VMOVDQU      (SI)(R10*4), Y5
 	VFMADD231PS  Y4, Y5, Y1
-	VMOVDQU      (R8)(R11*4), Y5
+	VMOVDQU      (DI)(R10*4), Y5
 	VFMADD231PS  Y4, Y5, Y2
-	VMOVDQU      (R9)(R11*4), Y5
+	VMOVDQU      (R8)(R10*4), Y5
 	VFMADD231PS  Y4, Y5, Y3
-	ADDQ         $+32, R10
-	ADDQ         $+8, R11
-	CMPQ         R11, CX
+	ADDQ         $+32, R9
+	ADDQ         $+8, R10
+	CMPQ         R10, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -652,8 +648,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)
 	ADDQ         $+16, AX
-	ADDQ         $+32, DX
-	DECQ         BX
+	ADDQ         $+32, CX
+	DECQ         DX
 	JNZ          label1
 	VZEROUPPER
 	RET
@@ -731,17 +727,16 @@ TEXT ·scoreF32By2(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), DX
-	MOVQ width+24(FP), BX
-	SHLQ $0x02, BX
-	MOVQ rows+32(FP), SI
-	MOVQ fours+40(FP), DI
+	SHLQ $0x02, DX
+	MOVQ rows+32(FP), BX
+	MOVQ fours+40(FP), SI
 
 label1:
-	MOVQ   (SI), R8
-	MOVQ   8(SI), R9
-	MOVQ   16(SI), R10
-	MOVQ   24(SI), R11
-	MOVQ   queries+16(FP), R12
+	MOVQ   (BX), DI
+	MOVQ   8(BX), R8
+	MOVQ   16(BX), R9
+	MOVQ   24(BX), R10
+	MOVQ   queries+16(FP), R11
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -750,26 +745,26 @@ label1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	XORQ   R13, R13
+	XORQ   R12, R12
 
 label2:
-	VMOVDQU      (R12), Y8
-	VMOVDQU      (R12)(BX*1), Y9
-	VMOVDQU      (R8)(R13*4), Y10
+	VMOVDQU      (R11), Y8
+	VMOVDQU      (R11)(DX*1), Y9
+	VMOVDQU      (DI)(R12*4), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y4
-	VMOVDQU      (R9)(R13*4), Y10
+	VMOVDQU      (R8)(R12*4), Y10
 	VFMADD231PS  Y8, Y10, Y1
 	VFMADD231PS  Y9, Y10, Y5
-	VMOVDQU      (R10)(R13*4), Y10
+	VMOVDQU      (R9)(R12*4), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y6
-	VMOVDQU      (R11)(R13*4), Y10
+	VMOVDQU      (R10)(R12*4), Y10
 	VFMADD231PS  Y8, Y10, Y3
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         $+32, R12
-	ADDQ         $+8, R13
-	CMPQ         R13, DX
+	ADDQ         $+32, R11
+	ADDQ         $+8, R12
+	CMPQ         R12, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -784,8 +779,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)(CX*1)
 	ADDQ         $+16, AX
-	ADDQ         $+32, SI
-	DECQ         DI
+	ADDQ         $+32, BX
+	DECQ         SI
 	JNZ          label1
 	VZEROUPPER
 	RET
@@ -880,17 +875,16 @@ TEXT ·scoreF32By3(SB), $0-48
 	MOVQ stride+8(FP), CX
 	SHLQ $0x02, CX
 	MOVQ width+24(FP), DX
-	MOVQ width+24(FP), BX
-	SHLQ $0x02, BX
-	MOVQ rows+32(FP), SI
-	MOVQ fours+40(FP), DI
+	SHLQ $0x02, DX
+	MOVQ rows+32(FP), BX
+	MOVQ fours+40(FP), SI
 
 label1:
-	MOVQ   (SI), R8
-	MOVQ   8(SI), R9
-	MOVQ   16(SI), R10
-	MOVQ   24(SI), R11
-	MOVQ   queries+16(FP), R12
+	MOVQ   (BX), DI
+	MOVQ   8(BX), R8
+	MOVQ   16(BX), R9
+	MOVQ   24(BX), R10
+	MOVQ   queries+16(FP), R11
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -903,31 +897,31 @@ label1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	XORQ   R13, R13
+	XORQ   R12, R12
 
 label2:
-	VMOVDQU      (R12), Y12
-	VMOVDQU      (R12)(BX*1), Y13
-	VMOVDQU      (R12)(BX*2), Y14
-	VMOVDQU      (R8)(R13*4), Y15
+	VMOVDQU      (R11), Y12
+	VMOVDQU      (R11)(DX*1), Y13
+	VMOVDQU      (R11)(DX*2), Y14
+	VMOVDQU      (DI)(R12*4), Y15
 	VFMADD231PS  Y12, Y15, Y0
 	VFMADD231PS  Y13, Y15, Y4
 	VFMADD231PS  Y14, Y15, Y8
-	VMOVDQU      (R9)(R13*4), Y15
+	VMOVDQU      (R8)(R12*4), Y15
 	VFMADD231PS  Y12, Y15, Y1
 	VFMADD231PS  Y13, Y15, Y5
 	VFMADD231PS  Y14, Y15, Y9
-	VMOVDQU      (R10)(R13*4), Y15
+	VMOVDQU      (R9)(R12*4), Y15
 	VFMADD231PS  Y12, Y15, Y2
 	VFMADD231PS  Y13, Y15, Y6
 	VFMADD231PS  Y14, Y15, Y10
-	VMOVDQU      (R11)(R13*4), Y15
+	VMOVDQU      (R10)(R12*4), Y15
 	VFMADD231PS  Y12, Y15, Y3
 	VFMADD231PS  Y13, Y15, Y7
 	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         $+32, R12
-	ADDQ         $+8, R13
-	CMPQ         R13, DX
+	ADDQ         $+32, R11
+	ADDQ         $+8, R12
+	CMPQ         R12, width+24(FP)
 	JNE          label2
 	VHADDPS      Y1, Y0, Y0
 	VHADDPS      Y3, Y2, Y1
@@ -948,8 +942,8 @@ label2:
 	VADDPS       X0, X1, X1
 	VMOVUPS      X1, (AX)(CX*2)
 	ADDQ         $+16, AX
-	ADDQ         $+32, SI
-	DECQ         DI
+	ADDQ         $+32, BX
+	DECQ         SI
 	JNZ          label1
 	VZEROUPPER
 	RET

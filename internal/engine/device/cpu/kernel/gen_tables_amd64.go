@@ -204,6 +204,24 @@ var productsZMMVNNI = products{
 	},
 }
 
+var productsZMMVBMI = products{
+	spin: spinIntegersZMMVBMI,
+	one: kernelsByType{
+		quant.IQ2_XXS: mulIQ2_XXSOneZMMVBMI,
+		quant.IQ2_XS:  mulIQ2_XSOneZMMVBMI,
+		quant.IQ2_S:   mulIQ2_SOneZMMVBMI,
+		quant.IQ3_XXS: mulIQ3_XXSOneZMMVBMI,
+		quant.IQ3_S:   mulIQ3_SOneZMMVBMI,
+	},
+	many: kernelsByType{
+		quant.IQ2_XXS: mulIQ2_XXSManyZMMVBMI,
+		quant.IQ2_XS:  mulIQ2_XSManyZMMVBMI,
+		quant.IQ2_S:   mulIQ2_SManyZMMVBMI,
+		quant.IQ3_XXS: mulIQ3_XXSManyZMMVBMI,
+		quant.IQ3_S:   mulIQ3_SManyZMMVBMI,
+	},
+}
+
 var packers = [...]packer{
 	quant.Q2_0:    {packQ2_0, unpackQ2_0},
 	quant.Q4_0:    {packQ4_0, unpackQ4_0},

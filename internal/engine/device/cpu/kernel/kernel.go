@@ -7,6 +7,7 @@ package kernel
 
 import (
 	"slices"
+	"strings"
 
 	"strata/internal/files/quant"
 )
@@ -131,20 +132,36 @@ type Variant struct {
 	New    func() Set
 }
 
-// Width is set for the products of several tokens that use 512-bit registers.
-type Width struct{ Float, Quantised bool }
+// Width says which work uses 512-bit registers.
+type Width struct {
+	// Float is for the float products of several tokens, attention and DeltaNet. Quantised is for the quantised
+	// products of several tokens.
+	Float, Quantised bool
+	// OneToken has the codebook types whose products with one token use them.
+	OneToken TypeSet
+}
+
+// TypeSet says of each type whether it is a member.
+type TypeSet [quant.Q2_0 + 1]bool
 
 // String describes the variant to a user.
 func (v Variant) String() string {
-	switch v.Width {
-	case Width{Float: true, Quantised: true}:
-		return v.Name + " with 512-bit products"
-	case Width{Float: true}:
-		return v.Name + " with 512-bit float products"
-	case Width{Quantised: true}:
-		return v.Name + " with 512-bit quantised products"
+	var wide []string
+	switch {
+	case v.Width.Float && v.Width.Quantised:
+		wide = append(wide, "products")
+	case v.Width.Float:
+		wide = append(wide, "float products")
+	case v.Width.Quantised:
+		wide = append(wide, "quantised products")
 	}
-	return v.Name
+	if v.Width.OneToken != (TypeSet{}) {
+		wide = append(wide, "look-ups")
+	}
+	if len(wide) == 0 {
+		return v.Name
+	}
+	return v.Name + " with 512-bit " + strings.Join(wide, " and ")
 }
 
 // Plain runs anywhere.

@@ -1,8 +1,6 @@
 package kernel
 
 import (
-	"unsafe"
-
 	"strata/internal/files/quant"
 )
 
@@ -11,10 +9,13 @@ import (
 type avx2 struct {
 	plain
 	products *products
-	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats does the same for float weights.
-	zmmProducts   *products
-	zmmFloats     bool
-	tables        map[quant.Type][]byte
+	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats does the same for all float arithmetic.
+	zmmProducts *products
+	zmmFloats   bool
+	// permuting, if not nil, replaces zmmProducts for the types that it has, and products for those in oneToken.
+	permuting     *products
+	oneToken      TypeSet
+	tables        *unpackerTables
 	row, expanded []byte
 	// overflows marks the bundles that are too large for the expanded kernels' sums, which is rare.
 	overflows []bool
@@ -80,21 +81,20 @@ func (k *avx2) MulQuantised(out []float32, stride int, m Matrix, x Rounded) {
 }
 
 func (k *avx2) mulBundle(out []float32, stride int, m Matrix, x Rounded) {
-	tokens := x.Tokens
+	tokens, input, table := x.Tokens, &x.Data[0], k.tables.loads[m.Type]
 	kernel := k.products.many[m.Type]
 	if tokens == 1 {
 		kernel = k.products.one[m.Type]
 	}
-	table, input := unsafe.SliceData(k.tables[m.Type]), &x.Data[0]
 	blocks, rowBytes := m.Cols/m.Type.BlockValues(), m.Type.RowBytes(m.Cols)
 	first, whole := 0, m.Rows/lanes*lanes
 	rows := whole / (quantisedStreams * lanes) * lanes // in each stream
-	switch {
+	switch zmm, zmmTable := k.zmmKernel(m.Type, tokens); {
+	case rows > 0 && zmm != nil:
+		zmm(&m.Data[0], rows/lanes, blocks, input, tokens, &out[0], stride, zmmTable, rows*rowBytes)
+		first = quantisedStreams * rows
 	case rows > 0 && tokens == 1:
 		kernel(&m.Data[0], rows/lanes, blocks, input, quantisedStreams, &out[0], rows, table, rows*rowBytes)
-		first = quantisedStreams * rows
-	case rows > 0 && k.zmmProducts != nil:
-		k.zmmProducts.many[m.Type](&m.Data[0], rows/lanes, blocks, input, tokens, &out[0], stride, table, rows*rowBytes)
 		first = quantisedStreams * rows
 	}
 	if first < whole {
@@ -104,6 +104,19 @@ func (k *avx2) mulBundle(out []float32, stride int, m Matrix, x Rounded) {
 		kernel(&m.Data[whole*rowBytes], 1, blocks, input, tokens, &k.ragged[0], lanes, table, 0)
 		k.copyRagged(out[whole:], stride, m.Rows-whole, lanes, tokens)
 	}
+}
+
+// zmmKernel gives the 512-bit kernel for a product and its table, or nil.
+func (k *avx2) zmmKernel(t quant.Type, tokens int) (quantisedKernel, *byte) {
+	switch {
+	case tokens == 1 && k.oneToken[t]:
+		return k.permuting.one[t], k.tables.permutes[t]
+	case tokens == 1 || k.zmmProducts == nil:
+		return nil, nil
+	case k.permuting != nil && k.permuting.many[t] != nil:
+		return k.permuting.many[t], k.tables.permutes[t]
+	}
+	return k.zmmProducts.many[t], k.tables.loads[t]
 }
 
 func (k *avx2) copyRagged(out []float32, stride, rows, height, tokens int) {

@@ -9,8 +9,8 @@ import (
 // instructionSet is a variant before its width is chosen.
 type instructionSet struct {
 	name string
-	// zmmProducts is nil if the processor can't run them.
-	products, zmmProducts *products
+	// All but products are nil if the processor can't run them.
+	products, zmmProducts, permuting *products
 }
 
 // instructionSets lists those that this processor can run, the fastest first.
@@ -20,27 +20,31 @@ func instructionSets() (sets []instructionSet) {
 	if !x86.HasAVX2 || !x86.HasFMA {
 		return nil
 	}
-	var zmm, zmmVNNI *products
+	var zmm, zmmVNNI, permuting *products
 	if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL {
 		zmm = &productsZMM
 		if x86.HasAVX512VNNI || standIn {
 			zmmVNNI = &productsZMMVNNI
 		}
+		if x86.HasAVX512VNNI && x86.HasAVX512VBMI {
+			permuting = &productsZMMVBMI
+		}
 	}
 	if x86.HasAVXVNNI || standIn {
-		sets = append(sets, instructionSet{"AVX-VNNI", &productsAVXVNNI, zmmVNNI})
+		sets = append(sets, instructionSet{"AVX-VNNI", &productsAVXVNNI, zmmVNNI, permuting})
 	}
 	if x86.HasAVX512VNNI && x86.HasAVX512VL || standIn {
-		sets = append(sets, instructionSet{"AVX-512 VNNI", &productsAVX512VNNI, zmmVNNI})
+		sets = append(sets, instructionSet{"AVX-512 VNNI", &productsAVX512VNNI, zmmVNNI, permuting})
 	}
-	return append(sets, instructionSet{"AVX2", &productsAVX2, zmm})
+	return append(sets, instructionSet{"AVX2", &productsAVX2, zmm, nil})
 }
 
-var sharedTables = sync.OnceValue(unpackerTables)
+var sharedTables = sync.OnceValue(newUnpackerTables)
 
 func (s instructionSet) variant(width Width) Variant {
 	return Variant{Name: s.name, Width: width, Panels: true, New: func() Set {
 		k := &avx2{products: s.products, zmmFloats: width.Float, tables: sharedTables()}
+		k.permuting, k.oneToken = s.permuting, width.OneToken
 		if width.Quantised {
 			k.zmmProducts = s.zmmProducts
 		}
@@ -53,7 +57,11 @@ func (s instructionSet) widths() []Variant {
 	if s.zmmProducts == nil {
 		return []Variant{s.variant(Width{})}
 	}
-	return []Variant{s.variant(Width{}), s.variant(Width{Float: true, Quantised: true})}
+	widest := Width{Float: true, Quantised: true}
+	for t := range signedCodebooks {
+		widest.OneToken[t] = s.permuting != nil
+	}
+	return []Variant{s.variant(Width{}), s.variant(widest)}
 }
 
 var simdVariants = sync.OnceValue(func() (variants []Variant) {

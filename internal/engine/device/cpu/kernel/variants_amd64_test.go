@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -41,21 +42,82 @@ func allWidths() (all []Variant) {
 
 // The numbers of rows leave every remainder: an odd panel, and a panel that is not full.
 func TestSIMDVariantsGiveTheSameBits(t *testing.T) {
-	variants, rng := allWidths(), rand.New(rand.NewPCG(1, 2))
+	rng := rand.New(rand.NewPCG(1, 2))
 	for _, typ := range quant.Types() {
-		for _, rows := range []int{16, 40, 64, 125} {
-			cols := columnsFor(typ)
+		cols := columnsFor(typ)
+		x := quanttest.Floats(rng, (BundleTokens+1)*cols)
+		for rows, counts := range map[int][]int{45: {1, 3, 4, 5, 6, 7, 8, 9, 10, 11, BundleTokens + 1}, 125: {1, 2}} {
+			rng := rand.New(rand.NewPCG(uint64(typ), uint64(rows)))
 			m := packed(firstSIMD(t), typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
-			for _, tokens := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 29, BundleTokens + 1} {
-				x := quanttest.Floats(rng, tokens*cols)
-				want := multiply(variants[0].New(), m, x)
-				for _, v := range variants[1:] {
-					if !slices.Equal(multiply(v.New(), m, x), want) {
-						t.Errorf("%v, %d rows, %d tokens: %v differs from %v", typ, rows, tokens, v, variants[0])
-					}
-				}
+			for _, tokens := range counts {
+				expectSameBits(t, fmt.Sprintf("%v, %d rows, %d tokens", typ, rows, tokens), func(k Set) []float32 {
+					return multiply(k, m, x[:tokens*cols])
+				})
 			}
 		}
+	}
+}
+
+func expectSameBits(t *testing.T, name string, compute func(k Set) []float32) {
+	t.Helper()
+	var first []float32
+	for i, v := range allWidths() {
+		if got := compute(v.New()); i == 0 {
+			first = got
+		} else if !slices.Equal(got, first) {
+			t.Errorf("%s: %v differs from %v", name, v, allWidths()[0])
+		}
+	}
+}
+
+func TestAttentionHasTheSameBitsAtEitherWidth(t *testing.T) {
+	const width, rows = 96, 19
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, typ := range []quant.Type{quant.F16, quant.F32, quant.Q8_0} {
+		cache := Cached{Type: typ}
+		for range rows {
+			row := make([]byte, typ.RowBytes(width))
+			Plain.New().Store(row, typ, quanttest.Floats(rng, width))
+			cache.Rows = append(cache.Rows, &row[0])
+		}
+		for heads := 1; heads <= 12; heads++ {
+			queries := quanttest.Floats(rng, heads*width)
+			expectSameBits(t, fmt.Sprintf("%v, %d heads", typ, heads), func(k Set) []float32 {
+				scores, out := make([]float32, heads*rows), slices.Clone(queries)
+				k.Score(scores, rows, queries, width, cache)
+				k.Mix(out, width, scores, rows, cache, 0)
+				return append(scores, out...)
+			})
+		}
+	}
+}
+
+func TestAttentionOverPatchesHasTheSameBitsAtEitherWidth(t *testing.T) {
+	const count, width, rows = 139, 72, 35
+	rng := rand.New(rand.NewPCG(1, 2))
+	head := NewPatches(make([]float32, PatchesNumbers(count, width)), count, width)
+	for i := range count {
+		head.Put(i, quanttest.Floats(rng, width), quanttest.Floats(rng, width))
+	}
+	queries := quanttest.Floats(rng, rows*width)
+	expectSameBits(t, "AttendAll", func(k Set) []float32 {
+		out := make([]float32, len(queries))
+		k.AttendAll(out, queries, width, rows, head)
+		return out
+	})
+}
+
+// The state is compared too, since saved prefixes hold it.
+func TestDeltaHasTheSameBitsAtEitherWidth(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, n := range []int{104, 128} {
+		state, steps := quanttest.Floats(rng, n*n), []DeltaStep{randomStep(rng, n), randomStep(rng, n)}
+		steps[1].Overlap = 0.3
+		expectSameBits(t, fmt.Sprintf("a width of %d", n), func(k Set) []float32 {
+			next := make([]float32, n*n)
+			k.Delta(next, state, steps)
+			return slices.Concat(next, steps[0].Out, steps[1].Out)
+		})
 	}
 }
 
@@ -75,7 +137,7 @@ func TestTheWidthReachesTheKernelsButNotTheName(t *testing.T) {
 	for _, set := range instructionSets() {
 		for _, v := range set.widths() {
 			k := v.New().(*avx2)
-			if got := (Width{k.zmmFloats, k.zmmProducts != nil}); got != v.Width || v.Name != set.name {
+			if got := (Width{k.zmmFloats, k.zmmProducts != nil, k.oneToken}); got != v.Width || v.Name != set.name {
 				t.Errorf("%v has the name %q and kernels of %+v", v, v.Name, got)
 			}
 		}

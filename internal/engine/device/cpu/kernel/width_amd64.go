@@ -19,7 +19,8 @@ func (v Variant) agreesWith(narrow Variant) bool {
 	x := quanttest.Floats(rng, tokens*cols)
 	for _, t := range quant.Types() {
 		m := packed(reference, t, rows, cols, quanttest.Weights(rng, t, rows*cols, 1))
-		if !slices.Equal(multiply(tested, m, x), multiply(reference, m, x)) {
+		want := multiply(reference, m, x)
+		if !slices.Equal(multiply(tested, m, x), want) || !slices.Equal(multiply(tested, m, x[:cols]), want[:rows]) {
 			slog.Warn(fmt.Sprintf("the 512-bit %s kernel for %v gives wrong results, so 256-bit kernels are used",
 				v.Name, t))
 			return false
@@ -28,29 +29,35 @@ func (v Variant) agreesWith(narrow Variant) bool {
 	return true
 }
 
-// fasterWidth times a float and a quantised product at each width, in a few milliseconds. Some processors run 512-bit
+// fasterWidth times a float product, a quantised one and each codebook's at each width, in a few milliseconds. Some processors run 512-bit
 // instructions at half the rate, and then gain little or lose.
 func fasterWidth(narrow, wide Variant) Width {
 	// A smaller gain could be lost to the lower clock that some processors keep for a while after such instructions.
 	const worthwhile = 0.95
+	const tokens = 24
 	// The 256-bit kernels go first for the same reason.
-	narrowFloat, narrowQuantised := productTime(narrow, quant.BF16), productTime(narrow, quant.Q4_K)
-	wideFloat, wideQuantised := productTime(wide, quant.BF16), productTime(wide, quant.Q4_K)
-	return Width{
+	narrowFloat, narrowQuantised := productTime(narrow, quant.BF16, tokens), productTime(narrow, quant.Q4_K, tokens)
+	wideFloat, wideQuantised := productTime(wide, quant.BF16, tokens), productTime(wide, quant.Q4_K, tokens)
+	width := Width{
 		Float:     wideFloat.Seconds() < worthwhile*narrowFloat.Seconds(),
 		Quantised: wideQuantised.Seconds() < worthwhile*narrowQuantised.Seconds(),
 	}
+	for t := range signedCodebooks {
+		width.OneToken[t] = wide.Width.OneToken[t] &&
+			productTime(wide, t, 1).Seconds() < worthwhile*productTime(narrow, t, 1).Seconds()
+	}
+	return width
 }
 
 // productTime is the best time of a small product. The trials outlast the half millisecond that a processor may take to
 // bring its 512-bit units up to speed.
-func productTime(v Variant, t quant.Type) time.Duration {
-	const rows, cols, tokens, trials = 32, 512, 24, 150
+func productTime(v Variant, t quant.Type, tokens int) time.Duration {
+	const rows, cols, leastTrials, leastTime = 32, 512, 3, 1500 * time.Microsecond
 	rng, k := rand.New(rand.NewPCG(1, 2)), v.New()
 	m := packed(k, t, rows, cols, quanttest.Weights(rng, t, rows*cols, 1))
 	product := prepareProduct(k, make([]float32, tokens*rows), m, quanttest.Floats(rng, tokens*cols))
-	best := time.Hour
-	for range trials {
+	best, start := time.Hour, clock.Now()
+	for trial := 0; trial < leastTrials || clock.Since(start) < leastTime; trial++ {
 		began := clock.Now()
 		product()
 		best = min(best, clock.Since(began))

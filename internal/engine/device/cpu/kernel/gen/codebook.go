@@ -14,14 +14,19 @@ const (
 )
 
 func codebookFormats() []blockFormat {
+	return append(signedCodebookFormats(),
+		blockFormat{"IQ1_S", 256, 1, 12, 9, openIQ1_S},
+		blockFormat{"IQ1_M", 256, 0, 14, 9, openIQ1_M})
+}
+
+// signedCodebookFormats have codebooks of magnitudes, which are small enough for permutes.
+func signedCodebookFormats() []blockFormat {
 	return []blockFormat{
 		{"IQ2_XXS", 256, 1, 16, 2 * largestIQ2, openIQ2_XXS},
 		{"IQ2_XS", 256, 1, 18, 2 * largestIQ2, openIQ2_XS},
 		{"IQ2_S", 256, 1, 20, 2 * largestIQ2, openIQ2_S},
 		{"IQ3_XXS", 256, 1, 24, largestIQ3XXS, openIQ3_XXS},
 		{"IQ3_S", 256, 1, 27, largestIQ3S, openIQ3_S},
-		{"IQ1_S", 256, 1, 12, 9, openIQ1_S},
-		{"IQ1_M", 256, 0, 14, 9, openIQ1_M},
 	}
 }
 
@@ -45,7 +50,7 @@ func (b *block) byteIndices(n, step int) []indices {
 }
 
 // wideIndices joins the low and high bytes of n dwords' indices on the stack, well ahead of their use.
-func (b *block) wideIndices(n int, bytes func(i int) (low, high op)) []indices {
+func (b *block) wideIndices(n int, bytes indexBytes) []indices {
 	all := make([]indices, n)
 	for i := range all {
 		low, high := bytes(i)
@@ -163,8 +168,8 @@ func (b *block) fewSignedLevels(fetch func(index, group int) vec, index int, sig
 	}}
 }
 
-// signedFours is signedLevels for a codebook of 4 values an entry, where each look-up fills a lane.
-func (b *block) signedFours(loads []indices, index int, signs op) tile {
+// laneLevels is signedLevels for a codebook of 4 values an entry, where each look-up fills a lane.
+func (b *block) laneLevels(loads []indices, index int, signs op) tile {
 	if zmm {
 		return b.signedLevels(b.fours(loads), index, signs)
 	}
@@ -198,12 +203,37 @@ func oddPair(x op, first, second, width int) func() vec {
 	}
 }
 
+// signedEights gives the tiles of a codebook of 8 values an entry, by loads or by permutes.
+func (b *block) signedEights(entries int, indices indexBytes) tileSource {
+	if b.isa.permutes {
+		return b.permutedEights(entries, indices)
+	}
+	loads := b.byteIndices(tilesPerBlock, 2)
+	if entries > 256 {
+		loads = b.wideIndices(tilesPerBlock, indices)
+	}
+	fetch := b.eights(loads)
+	return func(index int, signs op) tile { return b.fewSignedLevels(fetch, index, signs) }
+}
+
+// signedFours is signedEights for a codebook of 4 values an entry.
+func (b *block) signedFours(entries int, indices indexBytes) tileSource {
+	if b.isa.permutes {
+		return b.permutedFours(entries, indices)
+	}
+	loads := b.byteIndices(2*tilesPerBlock, 1)
+	if entries > 256 {
+		loads = b.wideIndices(2*tilesPerBlock, indices)
+	}
+	return func(index int, signs op) tile { return b.laneLevels(loads, index, signs) }
+}
+
 func openIQ2_XXS(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1.0/8)
-	fetch := b.eights(b.byteIndices(tilesPerBlock, 2))
+	tiles := b.signedEights(256, func(i int) (low, high op) { return b.dword(2 * i), nil })
 	return func(index int) tile {
 		signs := b.dword(2*index + 1)
-		return b.fewSignedLevels(fetch, index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ2)
+		return tiles(index, withParity(signs)).centred(oddPair(signs, 28, 28, 4), largestIQ2)
 	}
 }
 
@@ -215,13 +245,13 @@ func (b *block) nibbleScales(first, index int) func() vec {
 func openIQ2_XS(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1.0/8)
 	b.byHalves = true
-	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	tiles := b.signedEights(512, func(i int) (low, high op) {
 		// The product moves bit k to bit 8k.
 		ninthBits := applyAny(asm.VPMULLD, bitsOf(b.dword(2*i+1), 28, 4), eachDword(0x00204081))
 		return b.dword(2 * i), and(ninthBits, eachByte(1))
-	}))
+	})
 	return func(index int) tile {
-		t := b.fewSignedLevels(fetch, index, withParity(b.dword(2*index+1)))
+		t := tiles(index, withParity(b.dword(2*index+1)))
 		return t.centred(b.nibbleScales(16, index), largestIQ2)
 	}
 }
@@ -229,31 +259,31 @@ func openIQ2_XS(b *block) func(int) tile {
 func openIQ2_S(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1.0/8)
 	b.byHalves = true
-	fetch := b.eights(b.wideIndices(tilesPerBlock, func(i int) (low, high op) {
+	tiles := b.signedEights(1024, func(i int) (low, high op) {
 		return b.dword(i), byteField(b.dword(16+i/4), i%4*2, 2, 0)
-	}))
+	})
 	return func(index int) tile {
-		return b.fewSignedLevels(fetch, index, b.dword(8+index)).centred(b.nibbleScales(18, index), largestIQ2)
+		return tiles(index, b.dword(8+index)).centred(b.nibbleScales(18, index), largestIQ2)
 	}
 }
 
 func openIQ3_XXS(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1.0/4)
-	loads := b.byteIndices(2*tilesPerBlock, 1)
+	tiles := b.signedFours(256, func(i int) (low, high op) { return b.dword(i), nil })
 	return func(index int) tile {
 		signs := b.dword(16 + index)
-		t := b.signedFours(loads, index, withParity(signs))
+		t := tiles(index, withParity(signs))
 		return t.centred(oddPair(signs, 28, 28, 4), largestIQ3XXS).inStepsOfTwo()
 	}
 }
 
 func openIQ3_S(b *block) func(int) tile {
 	b.unit = b.takeUnit(0, 1)
-	loads := b.wideIndices(2*tilesPerBlock, func(i int) (low, high op) {
+	tiles := b.signedFours(512, func(i int) (low, high op) {
 		return b.dword(i), spreadBit(b.dword(16+i/8), i%8, 0)
 	})
 	return func(index int) tile {
-		t := b.signedFours(loads, index, b.dword(18+index))
+		t := tiles(index, b.dword(18+index))
 		return t.centred(oddPair(b.dword(26), 4*index, 4*index, 4), largestIQ3S).inStepsOfTwo()
 	}
 }

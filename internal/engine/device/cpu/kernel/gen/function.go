@@ -74,6 +74,12 @@ func address(m mem) gp {
 
 func advance(r reg.Register, bytes int) { asm.ADDQ(operand.I32(bytes), r) }
 
+func advanceAll(registers []gp, bytes int) {
+	for _, r := range registers {
+		advance(r, bytes)
+	}
+}
+
 func newLabel() operand.LabelRef {
 	labels++
 	return operand.LabelRef(fmt.Sprintf("label%d", labels))

@@ -43,6 +43,7 @@ func main() {
 		{name: "expanded", emit: expandedProducts},
 		{name: "vector", emit: vectorKernels},
 		{name: "mixer", emit: mixerKernels},
+		{name: "mixerzmm", emit: zmmMixerKernels, zmm: true},
 		{name: "patches", emit: patchKernels},
 		{name: "limit", emit: limitKernels},
 		{name: "pack", emit: packKernels},
@@ -89,11 +90,11 @@ func kernelTables(sets []isa, standIn bool) []byte {
 			text = append(text, "expands: true,\n"...)
 		}
 		for _, form := range []string{"One", "Many"} {
-			if form == "One" && set.zmm {
+			if form == "One" && !set.takesOneToken() {
 				continue
 			}
 			text = fmt.Appendf(text, "%s: kernelsByType{\n", strings.ToLower(form))
-			for _, f := range quantisedFormats() {
+			for _, f := range set.formats() {
 				text = fmt.Appendf(text, "quant.%[1]s: mul%[1]s%[2]s%[3]s,\n", f.name, form, set.name)
 			}
 			text = append(text, "},\n"...)

@@ -4,24 +4,37 @@ import "fmt"
 
 // Kernels for attention over rows of the KV cache, and for DeltaNet.
 
-// maxHeads is as many as the registers hold sums for, at 4 vectors a head.
-const maxHeads = 3
+const (
+	// maxHeads is as many as the registers hold sums for, at 4 vectors a head.
+	maxHeads = 3
+
+	deltaSignature = "(next, state, query, key *float32, n int, value, out *float32, decay, rate, overlap float32)"
+	scoreSignature = "(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)"
+	mixSignature   = "(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)"
+)
+
+var rowFormats = []rowFormat{{"F16", 2, fromHalves}, {"F32", 4, inRegister}}
+
+// zmmMixerKernels take twice the heads, in pairs, or twice the columns. Each lane does what it does with 256 bits.
+func zmmMixerKernels() {
+	function("deltaStrips64ZMM", deltaSignature, func() { deltaStrip(4) })
+	for _, f := range rowFormats {
+		for heads := 2; heads <= 2*maxHeads; heads += 2 {
+			function(fmt.Sprintf("score%sBy%dZMM", f.name, heads), scoreSignature, func() { score(f, heads) })
+			function(fmt.Sprintf("mix64%sBy%dZMM", f.name, heads), mixSignature, func() { mix(f, heads, 4) })
+		}
+	}
+}
 
 func mixerKernels() {
 	for _, vectors := range []int{4, 1} {
-		function(fmt.Sprintf("deltaStrip%d", vectors*lanes),
-			"(next, state, query, key *float32, n int, value, out *float32, decay, rate, overlap float32)",
-			func() { deltaStrip(vectors) })
+		function(fmt.Sprintf("deltaStrip%d", vectors*lanes), deltaSignature, func() { deltaStrip(vectors) })
 	}
-	for _, f := range []rowFormat{{"F16", 2, fromHalves}, {"F32", 4, inRegister}} {
+	for _, f := range rowFormats {
 		for heads := 1; heads <= maxHeads; heads++ {
-			function(fmt.Sprintf("score%sBy%d", f.name, heads),
-				"(scores *float32, stride int, queries *float32, width int, rows **byte, fours int)",
-				func() { score(f, heads) })
+			function(fmt.Sprintf("score%sBy%d", f.name, heads), scoreSignature, func() { score(f, heads) })
 			for _, vectors := range []int{4, 1} {
-				function(fmt.Sprintf("mix%d%sBy%d", vectors*lanes, f.name, heads),
-					"(out *float32, width int, weights *float32, stride int, rows **byte, n, offset int)",
-					func() { mix(f, heads, vectors) })
+				function(fmt.Sprintf("mix%d%sBy%d", vectors*lanes, f.name, heads), mixSignature, func() { mix(f, heads, vectors) })
 			}
 		}
 	}
@@ -54,12 +67,26 @@ func widenRows() {
 
 // deltaStrip takes one step on a strip of the state's columns. The first pass forms both products with the old
 // state; the output then follows from them and from overlap, the product of the query and the key.
+// With 512 bits it takes two strips, since one has too few sums to hide their latency.
 func deltaStrip(vectors int) {
+	rowBytes := vectors * vectorBytes
+	// column is a row's i-th vector.
+	column := func(row mem, i int) mem { return row.Offset(i * vectorBytes) }
+	if zmm {
+		second := asm.GP64()
+		asm.IMUL3Q(imm32(rowBytes), argument("n"), second)
+		column = func(row mem, i int) mem {
+			if i >= vectors/2 {
+				row = row.Idx(second, 1)
+			}
+			return row.Offset(i % (vectors / 2) * registerBytes())
+		}
+	}
 	eachRow := func(body func(row mem, query, key mem)) {
 		state, query, key := argument("state"), argument("query"), argument("key")
 		repeat(argument("n"), func() {
 			body(at(state, 0), at(query, 0), at(key, 0))
-			advance(state, vectors*vectorBytes)
+			advance(state, rowBytes)
 			advance(query, 4)
 			advance(key, 4)
 		})
@@ -67,11 +94,11 @@ func deltaStrip(vectors int) {
 	recalled, answered := zeros(vectors), zeros(vectors)
 	eachRow(func(row mem, query, key mem) {
 		q, k := broadcast(query), broadcast(key)
-		for line := 0; line < vectors*vectorBytes; line += cacheLine {
-			asm.PREFETCHT0(row.Offset(prefetchDistance + line))
+		for i := 0; i < vectors; i += cacheLine / registerBytes() {
+			asm.PREFETCHT0(column(row, i).Offset(prefetchDistance))
 		}
 		for i := range vectors {
-			s := inRegister(row.Offset(i * vectorBytes))
+			s := inRegister(column(row, i))
 			mulAdd(recalled[i], s, k)
 			mulAdd(answered[i], s, q)
 		}
@@ -80,27 +107,27 @@ func deltaStrip(vectors int) {
 	value, out := argument("value"), argument("out")
 	changes := make([]vec, vectors)
 	for i := range changes {
-		changes[i] = mul(sub(at(value, i*vectorBytes), mul(recalled[i], decay)), rate)
+		changes[i] = mul(sub(at(value, i*registerBytes()), mul(recalled[i], decay)), rate)
 		result := mul(answered[i], decay)
 		mulAdd(result, changes[i], overlap)
-		asm.VMOVUPS(result, at(out, i*vectorBytes))
+		asm.VMOVUPS(result, at(out, i*registerBytes()))
 	}
 	next := argument("next")
 	eachRow(func(row mem, _, key mem) {
 		k := broadcast(key)
 		for i, change := range changes {
-			s := mul(decay, row.Offset(i*vectorBytes))
+			s := mul(decay, column(row, i))
 			mulAdd(s, k, change)
-			asm.VMOVUPS(s, at(next, i*vectorBytes))
+			asm.VMOVUPS(s, column(at(next, 0), i))
 		}
-		advance(next, vectors*vectorBytes)
+		advance(next, rowBytes)
 	})
 }
 
-// score multiplies each head's query with rows, four at a time.
+// score multiplies each head's query with rows, four at a time. A 512-bit vector has two heads.
 func score(f rowFormat, heads int) {
 	scores, bases := rowsAt(argument("scores"), strideArgument("stride"), heads)
-	columns, width, rows := argument("width"), strideArgument("width"), argument("rows")
+	width, rows, together := strideArgument("width"), argument("rows"), registerBytes()/vectorBytes
 	repeat(argument("fours"), func() {
 		var keys [4]gp
 		for i := range keys {
@@ -108,35 +135,74 @@ func score(f rowFormat, heads int) {
 			asm.MOVQ(at(rows, 8*i), keys[i])
 		}
 		queries, queryBases := rowsAt(argument("queries"), width, heads)
-		sums, column := zeros(4*heads), asm.GP64()
+		sums, column := zeros(4*heads/together), asm.GP64()
 		asm.XORQ(column, column)
 		top := here()
-		q := make([]vec, heads)
+		q := make([]vec, heads/together)
 		for h := range q {
-			q[h] = inRegister(queries[h])
+			q[h] = repeated(queries[together*h])
+			if zmm {
+				q[h] = joined(q[h], queries[2*h+1])
+			}
 		}
 		for i, key := range keys {
-			k := f.load(mem{Base: key, Index: column, Scale: uint8(f.valueBytes)})
+			k := f.repeated(mem{Base: key, Index: column, Scale: uint8(f.valueBytes)})
 			for h := range q {
 				mulAdd(sums[4*h+i], k, q[h])
 			}
 		}
-		advance(queryBases[0], vectorBytes)
+		advanceAll(queryBases, vectorBytes)
 		advance(column, lanes)
-		asm.CMPQ(column, columns)
+		asm.CMPQ(column, slot(asm.Param("width")))
 		asm.JNE(top)
 
-		for h := range heads {
+		for h := range q {
 			s := sums[4*h:]
-			halves := apply(asm.VHADDPS, apply(asm.VHADDPS, s[0], s[1]), apply(asm.VHADDPS, s[2], s[3]))
-			upper := asm.XMM()
-			asm.VEXTRACTF128(imm(1), halves, upper)
-			asm.VADDPS(halves.AsX(), upper, upper)
-			asm.VMOVUPS(upper, scores[h])
+			storeScores(scores[together*h:], addPairs(addPairs(s[0], s[1]), addPairs(s[2], s[3])))
 		}
-		advance(bases[0], 4*4)
+		advanceAll(bases, 4*4)
 		advance(rows, 4*8)
 	})
+}
+
+// repeated loads 8 numbers, into both halves of a 512-bit vector.
+func (f rowFormat) repeated(m mem) vec {
+	switch {
+	case !zmm:
+		return f.load(m)
+	case f.valueBytes == 4:
+		return repeated(m)
+	}
+	both := asm.YMM()
+	asm.VBROADCASTI32X4(m, both)
+	return fromHalves(both)
+}
+
+// addPairs is VHADDPS, which has no 512-bit form.
+func addPairs(a, b vec) vec {
+	if !zmm {
+		return apply(asm.VHADDPS, a, b)
+	}
+	even, odd := newVector(), newVector()
+	asm.VSHUFPS(imm(0b10_00_10_00), b, a, even)
+	asm.VSHUFPS(imm(0b11_01_11_01), b, a, odd)
+	return add(even, odd)
+}
+
+// storeScores adds the two halves of each head's 8 lanes.
+func storeScores(scores []mem, halves vec) {
+	if !zmm {
+		upper := asm.XMM()
+		asm.VEXTRACTF128(imm(1), halves, upper)
+		asm.VADDPS(halves.AsX(), upper, upper)
+		asm.VMOVUPS(upper, scores[0])
+		return
+	}
+	swapped := newVector()
+	asm.VSHUFF32X4(imm(0b10_11_00_01), halves, halves, swapped)
+	both := add(halves, swapped)
+	asm.VEXTRACTF32X4(imm(0), both, scores[0])
+	asm.VEXTRACTF32X4(imm(2), both, scores[1])
 }
 
 // mix adds a weighted sum of a strip of the rows to each head's output.
@@ -144,7 +210,7 @@ func mix(f rowFormat, heads, vectors int) {
 	outs, _ := rowsAt(argument("out"), strideArgument("width"), heads)
 	weights, bases := rowsAt(argument("weights"), strideArgument("stride"), heads)
 	rows, offset := argument("rows"), argument("offset")
-	result := func(i int) mem { return outs[i/vectors].Offset(i % vectors * vectorBytes) }
+	result := func(i int) mem { return outs[i/vectors].Offset(i % vectors * registerBytes()) }
 	sums := make([]vec, heads*vectors)
 	for i := range sums {
 		sums[i] = inRegister(result(i))
@@ -157,12 +223,12 @@ func mix(f rowFormat, heads, vectors int) {
 			w[h] = broadcast(weights[h])
 		}
 		for i := range vectors {
-			v := f.load(mem{Base: row, Index: offset, Scale: 1, Disp: i * lanes * f.valueBytes})
+			v := f.load(mem{Base: row, Index: offset, Scale: 1, Disp: i * registerBytes() / 4 * f.valueBytes})
 			for h := range w {
 				mulAdd(sums[h*vectors+i], v, w[h])
 			}
 		}
-		advance(bases[0], 4)
+		advanceAll(bases, 4)
 		advance(rows, 8)
 	})
 	for i, sum := range sums {

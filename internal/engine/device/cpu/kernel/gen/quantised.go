@@ -124,14 +124,18 @@ func quantisedFormats() []blockFormat { return append(linearFormats(), codebookF
 func quantisedProducts(set isa) {
 	const signature = "(weights *byte, panels, blocks int, input *byte, count int, out *float32, stride int, " +
 		"table *byte, streamBytes int)"
-	for _, f := range quantisedFormats() {
+	for _, f := range set.formats() {
 		name := func(form string) string { return "mul" + f.name + form + set.name }
 		one := func() { panelProduct(set, f, &oneToken{}, streamPrefetchDistance) }
 		many := func() { panelProduct(set, f, &manyTokens{}, prefetchDistance) }
-		if !zmm {
+		if set.takesOneToken() {
 			function(name("One"), signature, func() { holdConstants(set.spareRegisters, one) })
 		}
-		function(name("Many"), signature, many)
+		if set.permutes {
+			function(name("Many"), signature, func() { holdConstants(set.spareRegisters/2, many) })
+		} else {
+			function(name("Many"), signature, many)
+		}
 	}
 	spinIntegers(set)
 }
@@ -141,6 +145,8 @@ func panelProduct(set isa, f blockFormat, tokens tokenLoop, ahead int) {
 	b.stack = alignedStack(registerBytes() * (2*maxTokens + maxSpills))
 	if zmm {
 		b.second = argument("streamBytes")
+	}
+	if zmm && !set.permutes {
 		for row := 1; row < lanes; row++ {
 			b.rowMasks[row] = laneMask(1 << row)
 		}
@@ -258,7 +264,10 @@ func (b *block) runSums(tile operands, token token, take func(j int, sum vec)) {
 	var sum vec
 	for j := range lanes {
 		code, signs := tile(j)
-		x := token.activations(j, signs)
+		var x op = token.codes.Offset(4 * j)
+		if !b.isa.broadcasts {
+			x = token.activations(j, signs)
+		}
 		if b.isa.dotBytes == nil {
 			sum = accumulate(addWords, sum, applyAny(asm.VPMADDUBSW, code, x))
 		} else {

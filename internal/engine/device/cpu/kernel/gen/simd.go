@@ -203,6 +203,13 @@ func blendWords(low, high op) vec {
 	return dst
 }
 
+// keepBits keeps the bits of x that are set in mask, and overwrites the rest with those of other. It needs AVX-512.
+func keepBits(x vec, mask, other op) vec {
+	const firstIfThirdElseSecond = 0xe4
+	asm.VPTERNLOGD(imm(firstIfThirdElseSecond), mask, inRegister(other), x)
+	return x
+}
+
 // lowWords narrows lanes that hold 16 bits, so that they fill half a vector.
 func lowWords(x vec) op {
 	if !zmm {

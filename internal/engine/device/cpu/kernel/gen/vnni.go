@@ -10,19 +10,22 @@ import (
 // isa is an instruction set that the quantised products are written for. All give the same bits.
 type isa struct {
 	name string
-	// zmm is set for 512-bit registers. Such a set has no kernels for one token, which is bound by memory.
+	// zmm is set for 512-bit registers.
 	zmm bool
+	// permutes is set for the look-ups of permutes.go. Such a set has only the types that they serve.
+	permutes bool
 	// spareRegisters are those that no unpacker needs when there is one token, and so can hold constants.
 	spareRegisters int
 	// dotBytes adds the products of each four unsigned and signed bytes to a sum. AVX2 has no such instruction.
 	dotBytes func(sum vec, unsigned, signed op)
+	// broadcasts is set if dotBytes can take its signed bytes from one dword in memory.
+	broadcasts bool
 	// finish, if set, edits the assembly.
 	finish func([]byte) []byte
 }
 
 func instructionSets(standIn bool) []isa {
-	dot := func(sum vec, unsigned, signed op) { asm.VPDPBUSD(signed, inRegister(unsigned), sum) }
-	spare := 4
+	dot, spare := dotBytes, 4
 	if standIn {
 		dot = dotBytesWithoutVNNI
 		spare = 2
@@ -30,9 +33,28 @@ func instructionSets(standIn bool) []isa {
 	return []isa{
 		{name: "AVX2", spareRegisters: spare},
 		{name: "AVXVNNI", spareRegisters: spare, dotBytes: dot, finish: encodeAsVEX},
-		{name: "AVX512VNNI", spareRegisters: spare, dotBytes: dot},
+		{name: "AVX512VNNI", spareRegisters: spare, dotBytes: dot, broadcasts: !standIn},
 		{name: "ZMM", zmm: true},
-		{name: "ZMMVNNI", zmm: true, dotBytes: dot},
+		{name: "ZMMVNNI", zmm: true, dotBytes: dot, broadcasts: !standIn},
+		{name: "ZMMVBMI", zmm: true, permutes: true, spareRegisters: 3 * spare, dotBytes: dot, broadcasts: !standIn},
+	}
+}
+
+func (s isa) formats() []blockFormat {
+	if s.permutes {
+		return signedCodebookFormats()
+	}
+	return quantisedFormats()
+}
+
+// takesOneToken is false where wider registers can't help one token, which is bound by memory or by plain loads.
+func (s isa) takesOneToken() bool { return !s.zmm || s.permutes }
+
+func dotBytes(sum vec, unsigned, signed op) {
+	if _, inMemory := signed.(mem); inMemory {
+		asm.VPDPBUSD_BCST(signed, inRegister(unsigned), sum)
+	} else {
+		asm.VPDPBUSD(signed, inRegister(unsigned), sum)
 	}
 }
 
