@@ -42,6 +42,7 @@ func (l *loop) draft() error {
 	for _, j := range l.drafting {
 		drafted := j.beforePad(j.drafter.Tokens())
 		j.window = append(append(j.window, j.lastToken()), drafted...)
+		j.windowDue = clock.Now() + clock.Time(l.lastStep/gatherDivisor)
 		j.tokens = slices.Grow(j.tokens, len(drafted)) // so that the next line copies nothing
 		l.askForRows(j, append(j.tokens, drafted...), len(j.tokens))
 	}

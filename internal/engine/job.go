@@ -13,6 +13,7 @@ import (
 	"strata/internal/engine/model"
 	"strata/internal/engine/ple"
 	"strata/internal/engine/prefix"
+	"strata/internal/sys/clock"
 	"strata/internal/sys/mailbox"
 	"strata/internal/text/grammar"
 	"strata/internal/text/sample"
@@ -39,6 +40,8 @@ type job struct {
 	saved    int // the length of its latest save
 	// window is the next decode step's tokens, once they are drafted: the answer's latest, and the draft.
 	window []int32
+	// windowDue is when the next step stops waiting for the window's rows of the table.
+	windowDue clock.Time
 	// prefill is the long one that it is in the middle of, and detached is set if the request has ended meanwhile.
 	prefill  *prefill
 	detached bool

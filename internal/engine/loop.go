@@ -37,8 +37,11 @@ type loop struct {
 	decodeCredit time.Duration
 	// rowsSince is when the answers in the next step began to wait for their rows of the table.
 	rowsSince clock.Time
+	// lastStep is how long the latest step took.
+	lastStep time.Duration
 
 	// Scratch space.
+	timer          *time.Timer
 	jobs, drafting []*job
 	draftTokens    []model.DraftToken
 	rowList        []int64
@@ -52,6 +55,8 @@ type batch struct {
 	rows  int
 	// prompts counts the jobs that are prefilling.
 	prompts int
+	// gatherFor is how much longer the step should wait for answers whose rows of the table are on their way.
+	gatherFor time.Duration
 }
 
 func (b *batch) reset() { *b = batch{jobs: b.jobs[:0], parts: b.parts[:0]} }
@@ -74,6 +79,7 @@ func newLoop(e *Engine, b *backend.Backend) *loop {
 		Engine: e, backend: b, runner: model.NewRunner(e.model, e.options.WrapDevice(b.Device), e.compute),
 		budget: cmp.Or(e.settings.CacheRAM, b.Plan.CacheRAM),
 		busy:   e.board.Add(progress.Compute, "scheduling and sampling", "steps"),
+		timer:  time.NewTimer(contract.Forever),
 	}
 	l.pictures.recent.limit = contract.HeldPictureTokens(e.settings.PictureTokens)
 	l.pictures.reads = e.board.Add(progress.Drive, "loading the vision tower", "bytes")
@@ -129,7 +135,7 @@ func (l *loop) iterate(ctx context.Context) (idleFor time.Duration, err error) {
 	}
 
 	prefilling := len(l.prefills) > 0 && l.lastPrefill().wanted()
-	decoding := len(l.next.jobs) > l.next.prompts
+	decoding := len(l.next.jobs) > l.next.prompts || l.next.gatherFor > 0
 	if !decoding || !prefilling && !encoding && l.decodeCredit < 0 {
 		l.decodeCredit = 0
 	}
@@ -141,6 +147,8 @@ func (l *loop) iterate(ctx context.Context) (idleFor time.Duration, err error) {
 		return 0, l.stepPicture()
 	case longWorkIsDue && prefilling:
 		return 0, l.stepPrefill()
+	case l.next.gatherFor > 0 && l.next.prompts == 0:
+		return l.next.gatherFor, nil
 	case len(l.next.jobs) > 0:
 		return 0, l.step(ctx)
 	}
@@ -156,7 +164,9 @@ func (l *loop) chargePrefill(took time.Duration) {
 func (l *loop) sleep(ctx context.Context, limit time.Duration) {
 	var timeUp <-chan time.Time
 	if limit != contract.Forever {
-		timeUp = time.After(limit)
+		l.timer.Reset(limit)
+		defer l.timer.Stop()
+		timeUp = l.timer.C
 	}
 	select {
 	case <-ctx.Done():

@@ -8,6 +8,7 @@ import (
 	"strata/internal/contract"
 	"strata/internal/engine/device"
 	"strata/internal/engine/model"
+	"strata/internal/sys/clock"
 )
 
 const (
@@ -23,6 +24,9 @@ const (
 	maxTakenBack = device.MaxTentative
 	// mostAwaited tokens' rows fit in the table's look-ahead, so they can all arrive before any is taken.
 	mostAwaited = 16384
+	// A step waits for an answer's rows of the table, for the last step's time divided by gatherDivisor. They arrive a
+	// moment apart, and answers that missed each other once would take turns from then on.
+	gatherDivisor = 8
 )
 
 // rowPatience is how long a prompt waits for a whole chunk's rows of the table, before it goes on with those that have
@@ -61,6 +65,8 @@ func (l *loop) schedule() (idleFor time.Duration) {
 		if j.decoding() {
 			if rows := len(j.window); ready >= rows {
 				l.next.add(j, model.Part{Tokens: j.window, Outputs: rows, Tentative: rows - 1})
+			} else {
+				l.next.gatherFor = max(l.next.gatherFor, j.windowDue.Sub(clock.Now()))
 			}
 			continue
 		}

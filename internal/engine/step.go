@@ -30,13 +30,14 @@ func (l *loop) step(ctx context.Context) error {
 		return err
 	}
 	l.commitAll(&l.next, pass, l.backend.ExpertHits()-hitsBefore, err)
+	l.lastStep = clock.Since(began)
 
 	if l.next.prompts > 0 {
-		l.chargePrefill(clock.Since(began))
+		l.chargePrefill(l.lastStep)
 		return nil
 	}
 	l.costs.Step(l.next.rows, clock.Since(l.rowsSince))
-	l.decodeCredit -= clock.Since(began)
+	l.decodeCredit -= l.lastStep
 	l.rowsSince = clock.Now()
 	return nil
 }
