@@ -21,7 +21,7 @@ const (
 // Limits are the best rates that the machine showed with nothing else to do. They are zero without SIMD kernels.
 type Limits struct {
 	BytesPerSecond float64 `json:"bytes_per_s"`
-	// Multiply-adds a second: of int8 with 32-bit sums, and of float32.
+	// Multiply-adds a second: of int8 with the quickest instructions, and of float32.
 	IntMadds   float64 `json:"int8_madds_per_s"`
 	FloatMadds float64 `json:"float_madds_per_s"`
 	// MatrixMadds are those of a GPU's cooperative matrices.

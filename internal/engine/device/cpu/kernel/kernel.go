@@ -117,7 +117,7 @@ type Limits interface {
 	// Stream reads data as fast as one core can.
 	Stream(data []byte)
 	// Spin does multiply-adds in registers, with the instructions that the set's products use: of float32, or of int8
-	// with 32-bit sums.
+	// with the narrowest sums, which have 32 bits with VNNI and 16 without.
 	Spin(float bool, madds int)
 }
 

@@ -30,7 +30,7 @@ func spinIntegers(set isa) {
 		if set.dotBytes != nil {
 			set.dotBytes(sum, x, x)
 		} else {
-			asm.VPADDD(dotWords(applyAny(asm.VPMADDUBSW, x, x), x), sum, sum)
+			asm.VPADDW(applyAny(asm.VPMADDUBSW, x, x), sum, sum)
 		}
 	})
 }
