@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Runs the AVX-512 kernels on a Tiger Lake that Bochs emulates, which has VNNI and VBMI. The emulator is about a hundred
+# Runs the AVX-512 kernels on a Tiger Lake that Bochs emulates, which has VNNI and VBMI. The emulator is some hundred
 # times slower than a processor, so the tests are those that compare bits with the AVX2 kernels, and check bounds.
+# An argument is a pattern for other tests.
 set -euo pipefail
-: "${STRATA_CI_LINUX:?is the kernel image to boot; see .ci/setup.d/bochs.sh}"
+linux=${STRATA_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/strata-ci}/linux/image
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -10,7 +11,7 @@ mkdir "$work/root" "$work/disc"
 
 go test -vet=off -c -ldflags='-s -w' -o "$work/root/kernels" ./internal/engine/device/cpu/kernel
 cp /bin/busybox "$work/root"
-cp "$STRATA_CI_LINUX" "$work/disc/linux"
+cp "$linux" "$work/disc/linux"
 cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 "$work/disc"
 cd "$work"
 
@@ -52,5 +53,5 @@ echo continue >debugger
 TERM=vt100 timeout --signal KILL 900 bochs-bin -q -f bochsrc -rc debugger </dev/null >/dev/null 2>&1 || true
 
 tr -d '\r' <console | grep -vE '^ *(=== RUN| --- PASS)'
-grep -q 'AVX-512 VNNI with 512-bit products and look-ups' console
+(($# > 0)) || grep -q 'AVX-512 VNNI with 512-bit products and look-ups' console
 grep -q '^exit status 0' console

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests the VNNI kernels on a processor that may lack the instruction: their logic with an exact stand-in for it, and
-# the hand-made AVX-VNNI encoding against a disassembler. The 512-bit ones run only where the processor has AVX-512.
+# the hand-made AVX-VNNI encoding against a disassembler. avx512.sh runs the AVX-512 ones, in an emulator.
 set -euo pipefail
 cd "$(dirname "$0")/../../internal/engine/device/cpu/kernel"
 work=$(mktemp -d)

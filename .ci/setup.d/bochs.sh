@@ -10,4 +10,3 @@ install_linux() (
 	rm ./*.deb
 )
 install linux . linux-image-cloud-amd64
-export STRATA_CI_LINUX=$tools/linux/image

@@ -51,7 +51,11 @@ func TestAnswersShareTheirStepsThoughTheirRowsArriveApart(t *testing.T) {
 		e, slow, drive := startSlow(t)
 		e.ask(randomAnswer(9, 1))
 		drive.Set(storagetest.Faults{ReadsPerSecond: 20_000})
-		e.askAtOnce([]contract.Request{randomAnswer(1, 10), randomAnswer(2, 10), randomAnswer(3, 10), randomAnswer(4, 10)})
+		var requests []contract.Request
+		for seed := range 4 {
+			requests = append(requests, randomAnswer(seed, 10))
+		}
+		e.askAtOnce(requests)
 		// Ten steps would do if all four began together. They may begin one after another.
 		if passes := slow.rows[1:]; len(passes) > 13 {
 			t.Errorf("40 tokens took passes of %v rows", passes)

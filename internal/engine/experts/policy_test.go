@@ -62,6 +62,9 @@ func TestTheTracesAreLikeTheReportedOnes(t *testing.T) {
 
 // With -v this prints the table in docs/memory-internals.md. The policy was tuned on other seeds.
 func TestThePolicyCostsLessThanItsRivals(t *testing.T) {
+	if testing.Short() {
+		t.Skip("long arithmetic on one goroutine")
+	}
 	for _, h := range []struct {
 		name string
 		habits

@@ -75,6 +75,9 @@ func TestAFullDiskGetsTheBestThatItHasRoomFor(t *testing.T) {
 }
 
 func TestALittleLessRAMChangesLittle(t *testing.T) {
+	if testing.Short() {
+		t.Skip("long arithmetic on one goroutine")
+	}
 	rng := rand.New(rand.NewPCG(1, 2))
 	for _, vram := range []int64{0, 0, 8, 12, 24} {
 		pc := testPC(128, vram, 1+5*rng.Float64())

@@ -75,6 +75,9 @@ func expertBytes(m *Model) map[quant.Type]int64 {
 }
 
 func TestEveryReleaseHasItsPublishedSize(t *testing.T) {
+	if testing.Short() {
+		t.Skip("long arithmetic on one goroutine")
+	}
 	for _, release := range hub.Catalogue() {
 		if !strings.HasPrefix(release.Name, family) {
 			continue

@@ -90,10 +90,10 @@ func (d *Device) stripRows(leftBytes, rowBytes, limitBytes int) int {
 
 // productJob multiplies one input by several matrices, which share its rounding.
 type productJob struct {
-	x, out     grid
-	room       [len(groups)]arena.Scratch[byte]
-	rounded    [len(groups)][]byte
-	pieces     []productPiece
+	x, out  grid
+	room    [len(groups)]arena.Scratch[byte]
+	rounded [len(groups)][]byte
+	pieces  []productPiece
 }
 
 type productPiece struct {

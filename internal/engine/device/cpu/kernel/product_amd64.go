@@ -9,7 +9,7 @@ import (
 type avx2 struct {
 	plain
 	products *products
-	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats does the same for all float arithmetic.
+	// zmmProducts, if not nil, replaces products for several tokens, and zmmFloats widens float arithmetic.
 	zmmProducts *products
 	zmmFloats   bool
 	// permuting, if not nil, replaces zmmProducts for the types that it has, and products for those in oneToken.

@@ -25,8 +25,9 @@ const (
 	tileValues = 32
 	// A small group has two sums: of the codes whose index has bit 1 clear, and of the rest.
 	laneSumsField, smallTrailer = 4, 8
-	// A wide group has the sum of each 32 codes, and of each 16. For each 16 it also has the two sums that a small group
-	// has, times commonCentre and wrapped round; and over them all, the largest two such sums of magnitudes.
+	// A wide group has the sum of each 32 codes, and of each 16.
+	// The excess is, for each 16, the two sums that a small group has, times commonCentre and wrapped round.
+	// The magnitudes are the largest of each of those two sums, taken over the codes' magnitudes.
 	tileSumsField, halfSumsField, excessField, magnitudesField = 16, 32, 64, 4
 	wideTrailer, commonCentre                                  = 128, 64
 )

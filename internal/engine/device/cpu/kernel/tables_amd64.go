@@ -83,7 +83,8 @@ func (book signedCodebook) loadTable() []byte {
 	if len(magnitudes) <= 4 {
 		copy(levels[4:8], levels[8:]) // their sign may be in either of a nibble's top bits
 	}
-	return appendEntries(levelTable(levels), book.Codebook, func(value int8) int { return slices.Index(magnitudes, value) })
+	number := func(value int8) int { return slices.Index(magnitudes, value) }
+	return appendEntries(levelTable(levels), book.Codebook, number)
 }
 
 // shiftedTable has the IQ1 codebook shifted up, then shifted down.

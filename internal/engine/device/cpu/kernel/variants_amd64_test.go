@@ -46,8 +46,11 @@ func TestSIMDVariantsGiveTheSameBits(t *testing.T) {
 	for _, typ := range quant.Types() {
 		cols := columnsFor(typ)
 		x := quanttest.Floats(rng, (BundleTokens+1)*cols)
-		for rows, counts := range map[int][]int{45: {1, 3, 4, 5, 6, 7, 8, 9, 10, 11, BundleTokens + 1}, 125: {1, 2}} {
-			rng := rand.New(rand.NewPCG(uint64(typ), uint64(rows)))
+		for _, rows := range []int{16, 45, 64, 125} {
+			counts := []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 29, BundleTokens + 1}
+			if testing.Short() && rows != 45 {
+				counts = counts[:2]
+			}
 			m := packed(firstSIMD(t), typ, rows, cols, quanttest.Weights(rng, typ, rows*cols, 1))
 			for _, tokens := range counts {
 				expectSameBits(t, fmt.Sprintf("%v, %d rows, %d tokens", typ, rows, tokens), func(k Set) []float32 {
@@ -86,7 +89,7 @@ func TestAttentionHasTheSameBitsAtEitherWidth(t *testing.T) {
 				scores, out := make([]float32, heads*rows), slices.Clone(queries)
 				k.Score(scores, rows, queries, width, cache)
 				k.Mix(out, width, scores, rows, cache, 0)
-				return append(scores, out...)
+				return slices.Concat(scores, out)
 			})
 		}
 	}

@@ -29,8 +29,8 @@ func (v Variant) agreesWith(narrow Variant) bool {
 	return true
 }
 
-// fasterWidth times a float product, a quantised one and each codebook's at each width, in a few milliseconds. Some processors run 512-bit
-// instructions at half the rate, and then gain little or lose.
+// fasterWidth times a float product, a quantised one and each codebook's at each width, in a few milliseconds.
+// Some processors run 512-bit instructions at half the rate, and then gain little or lose.
 func fasterWidth(narrow, wide Variant) Width {
 	// A smaller gain could be lost to the lower clock that some processors keep for a while after such instructions.
 	const worthwhile = 0.95

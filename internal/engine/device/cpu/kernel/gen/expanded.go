@@ -75,7 +75,8 @@ func expandedProducts() {
 	}
 	for _, form := range forms {
 		for tokens := 1; tokens <= expandedTokens; tokens++ {
-			function(fmt.Sprintf("mul%sBy%d", form.name(), tokens), signature, func() { multiplyExpanded(form, tokens) })
+			name := fmt.Sprintf("mul%sBy%d", form.name(), tokens)
+			function(name, signature, func() { multiplyExpanded(form, tokens) })
 		}
 	}
 }

@@ -34,7 +34,8 @@ func mixerKernels() {
 		for heads := 1; heads <= maxHeads; heads++ {
 			function(fmt.Sprintf("score%sBy%d", f.name, heads), scoreSignature, func() { score(f, heads) })
 			for _, vectors := range []int{4, 1} {
-				function(fmt.Sprintf("mix%d%sBy%d", vectors*lanes, f.name, heads), mixSignature, func() { mix(f, heads, vectors) })
+				name := fmt.Sprintf("mix%d%sBy%d", vectors*lanes, f.name, heads)
+				function(name, mixSignature, func() { mix(f, heads, vectors) })
 			}
 		}
 	}

@@ -180,7 +180,8 @@ func round(tiles, trailerBytes int) {
 				asm.VMOVSS(fold(pairSums(bytes), addWords).AsX(), at(trailer, laneSumsField))
 			} else {
 				storeWideSums(trailer, tile, bytes)
-				magnitudes = accumulate(largerWords, magnitudes, foldHalves(pairSums(convert(asm.VPABSB, bytes)), addWords))
+				sums := foldHalves(pairSums(convert(asm.VPABSB, bytes)), addWords)
+				magnitudes = accumulate(largerWords, magnitudes, sums)
 			}
 			advance(x, 4*vectorBytes)
 			asm.ADDQ(tileStride, codes)
