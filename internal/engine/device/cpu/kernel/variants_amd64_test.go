@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"golang.org/x/sys/cpu"
 
@@ -134,6 +135,17 @@ func TestOnlyAWrongWidthIsRejected(t *testing.T) {
 			t.Errorf("a wrong form of %v was accepted", v)
 		}
 	}
+}
+
+func TestTimingEndsAndChoosesNothingWhenTheClockStandsStill(t *testing.T) {
+	firstSIMD(t)
+	synctest.Test(t, func(t *testing.T) {
+		t.Helper()
+		widths := instructionSets()[0].widths()
+		if got := fasterWidth(widths[0], widths[len(widths)-1]); got != (Width{}) {
+			t.Errorf("chose %+v", got)
+		}
+	})
 }
 
 func TestTheWidthReachesTheKernelsButNotTheName(t *testing.T) {

@@ -52,12 +52,17 @@ func fasterWidth(narrow, wide Variant) Width {
 // productTime is the best time of a small product. The trials outlast the half millisecond that a processor may take to
 // bring its 512-bit units up to speed.
 func productTime(v Variant, t quant.Type, tokens int) time.Duration {
-	const rows, cols, leastTrials, leastTime = 32, 512, 3, 1500 * time.Microsecond
+	const rows, cols, enough = 32, 512, 1500 * time.Microsecond
+	// The upper bound is for a clock that stands still, as it does in tests with simulated time.
+	const leastTrials, mostTrials = 3, 2000
 	rng, k := rand.New(rand.NewPCG(1, 2)), v.New()
 	m := packed(k, t, rows, cols, quanttest.Weights(rng, t, rows*cols, 1))
 	product := prepareProduct(k, make([]float32, tokens*rows), m, quanttest.Floats(rng, tokens*cols))
 	best, start := time.Hour, clock.Now()
-	for trial := 0; trial < leastTrials || clock.Since(start) < leastTime; trial++ {
+	for trial := range mostTrials {
+		if trial >= leastTrials && clock.Since(start) > enough {
+			break
+		}
 		began := clock.Now()
 		product()
 		best = min(best, clock.Since(began))
