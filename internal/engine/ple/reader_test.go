@@ -98,6 +98,7 @@ func TestDecodeStepsJumpTheQueue(t *testing.T) {
 		table, _ := r.open(Options{Mode: contract.TableDirect})
 		promptRows := r.fresh(5000)
 		prompt, decoder := r.ask(table, promptRows), r.ask(table, nil)
+		synctest.Wait() // the prompt's first reads reach the drive before the first step's
 		for step := range 20 {
 			before := table.Stats().Reads
 			// Half of the rows are already at the back of the prompt's queue.
